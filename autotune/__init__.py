@@ -1,0 +1,47 @@
+"""Find the settings that make a reinforcement-learning trainer fastest on this machine.
+
+The names in ``__all__`` are the public interface. Every submodule is private, except for the
+``train`` function of each built-in trainer.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from autotune.api import load, search
+    from autotune.attach.meter import Meter
+    from autotune.errors import AutotuneError, ResumeError, SpaceError, TrainerError
+    from autotune.result import Result
+
+__all__ = [
+    "AutotuneError",
+    "Meter",
+    "Result",
+    "ResumeError",
+    "SpaceError",
+    "TrainerError",
+    "load",
+    "search",
+]
+
+# Loaded on first use: every trial imports this package, and must not pay for the tuner.
+_HOMES = {
+    "AutotuneError": "errors",
+    "Meter": "attach.meter",
+    "Result": "result",
+    "ResumeError": "errors",
+    "SpaceError": "errors",
+    "TrainerError": "errors",
+    "load": "api",
+    "search": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'autotune' has no attribute {name!r}")
+    return getattr(import_module(f"autotune.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

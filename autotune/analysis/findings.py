@@ -1,0 +1,85 @@
+"""What a reader must know about the measurements: the evidence first, then what to do."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from autotune.analysis.trials import Trial
+from autotune.records import BUSY_CPU_PCT, BUSY_GPU_PCT, TRAINING_RATIOS, Measurement
+from autotune.space.space import Space
+
+# With this many alike, and no success, the cause is hardly in the knobs.
+SAME_FAILURES = 5
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    message: str
+
+
+def findings(
+    space: Space, trials: Sequence[Trial], measurements: Sequence[Measurement]
+) -> list[Finding]:
+    return [
+        *_training_not_measured(space, trials),
+        *_all_trials_failed(trials),
+        *_busy_machine(space, measurements),
+    ]
+
+
+def common_failure(trials: Sequence[Trial]) -> Trial | None:
+    """The latest trial, if all but the baseline failed for one reason, its figures aside."""
+    others = [trial for trial in trials if not trial.is_baseline and not trial.exclusion]
+    kinds = {(trial.status, re.sub(r"0x\w+|\d[\d.,]*", "", trial.reason)) for trial in others}
+    return others[-1] if len(kinds) == 1 and others[-1].failure else None
+
+
+def _training_not_measured(space: Space, trials: Sequence[Trial]) -> Iterator[Finding]:
+    baseline = next((trial for trial in trials if trial.is_baseline and trial.runs), None)
+    if baseline is None or space.declared_ratios(space.baseline):
+        return
+    if not any(ratio in baseline.metrics for ratio in TRAINING_RATIOS):
+        yield Finding(
+            "training_not_measured",
+            "The baseline reported no gradient update, so a config may be faster only because it "
+            "trains less. Call meter.update(batch_size) after each update, or state "
+            "samples_per_step under derived. If updates start late, set measure.warmup_steps.",
+        )
+
+
+def _all_trials_failed(trials: Sequence[Trial]) -> Iterator[Finding]:
+    if (latest := common_failure(trials)) and latest.failure:
+        count = sum(not trial.is_baseline and not trial.exclusion for trial in trials)
+        if count > 1:
+            early = " The search stops early when that happens." if count >= SAME_FAILURES else ""
+            yield Finding(
+                "all_trials_failed",
+                f"All {count} trials besides the baseline failed the same way: "
+                f"{latest.reason.rstrip('.')}.{early} See {latest.failure.log}, and mend the "
+                "trainer or narrow the space.",
+            )
+
+
+def _busy_machine(space: Space, measurements: Sequence[Measurement]) -> Iterator[Finding]:
+    machine, evidence = space.machine, []
+    if (machine.cpu_load_before_pct or 0) >= BUSY_CPU_PCT:
+        evidence.append(
+            f"The cores were {machine.cpu_load_before_pct:.0f}% busy before the search."
+        )
+    evidence += [
+        f"GPU {index} was {gpu.util_before_pct:.0f}% busy before the search."
+        for index, gpu in enumerate(machine.gpus)
+        if (gpu.util_before_pct or 0) >= BUSY_GPU_PCT
+    ]
+    if disturbed := [measurement for measurement in measurements if measurement.disturbance]:
+        counted = {(space.key(m.config), m.round): m for m in measurements}.values()
+        left = sum(bool(measurement.disturbance) for measurement in counted)
+        evidence.append(
+            f"{len(disturbed)} of {len(measurements)} measurements were disturbed "
+            f"({disturbed[-1].disturbance}); "
+            + (f"{left} of them still count." if left else "each was repeated in quiet.")
+        )
+    if evidence:
+        advice = "For figures that hold on a quiet machine, search on one."
+        yield Finding("busy_machine", " ".join([*evidence, advice]))

@@ -1,0 +1,98 @@
+"""Which trials are worth confirming, and which to recommend."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from autotune.analysis.trials import Trial
+from autotune.records import RATE
+
+BASELINE = "baseline"
+
+EFFICIENT_SHARE = 0.95  # of the fastest's speed
+# An efficient pick "matches" the baseline only if the rounds rule out a loss beyond this.
+_MATCH_LOW = 0.85
+# Single runs differ by about this much, so a runner-up this close may be the real winner.
+_RUNNER_UP_SHARE = 0.9
+# Cores, or GiB of RAM: readings closer than this factor plus this amount are a tie.
+_TIE_FACTOR, _TIE_AMOUNT = 1.15, 0.05
+# "Clearly less hardware" is at most this share, and at least this many cores or GiB less.
+_LESS_SHARE, _LESS_AMOUNT = 0.75, 0.25
+_HARDWARE = ("cpu_cores", "ram_gib")
+
+_Figures = Callable[[Trial], Mapping[str, float]]
+
+
+def finalists(trials: Sequence[Trial]) -> list[Trial]:
+    """The would-be picks other than the baseline, the most important first.
+
+    They are chosen on exploration alone, so confirming them cannot change the choice, unless
+    one of them fails or turns out not to be feasible.
+    """
+
+    def explored(trial: Trial) -> Mapping[str, float]:
+        return trial.explored.metrics if trial.explored else trial.metrics
+
+    feasible = [trial for trial in trials if trial.feasible]
+    rivals = [trial for trial in feasible if not trial.is_baseline]
+    if not rivals:
+        return []
+    first, *rest = sorted(rivals, key=lambda trial: -explored(trial)[RATE])
+    fastest = max(feasible, key=lambda trial: explored(trial)[RATE])
+    bar = _RUNNER_UP_SHARE * explored(fastest)[RATE]
+    chosen = [first, *_picks(feasible, fastest, explored).values()]
+    chosen += [trial for trial in rest[:1] if explored(trial)[RATE] >= bar]
+    return list({trial.number: trial for trial in chosen if not trial.is_baseline}.values())
+
+
+def picks(trials: Sequence[Trial]) -> dict[str, Trial]:
+    """Among confirmed trials, once any has been confirmed against the baseline."""
+    feasible = [trial for trial in trials if trial.feasible]
+    ratios = {trial.number: trial.speedup.ratio for trial in feasible if trial.speedup}
+    if not any(trial.confirmed and not trial.is_baseline for trial in feasible):
+        if not feasible:
+            return {}
+        fastest = max(feasible, key=lambda trial: trial.metrics[RATE])
+        return _picks(feasible, fastest, lambda trial: trial.metrics)
+    # Ranked on the paired ratios, which the machine's drift between rounds does not touch.
+    confirmed = [trial for trial in feasible if trial.confirmed]
+    proven = [trial for trial in confirmed if trial.speedup and trial.speedup.is_gain]
+    fastest = max(proven or confirmed, key=lambda trial: ratios[trial.number])
+    return _picks(confirmed, fastest, lambda trial: {**trial.metrics, RATE: ratios[trial.number]})
+
+
+def best_pick(chosen: Mapping[str, Trial], baseline: Trial) -> str | None:
+    if not chosen:
+        return None
+    fastest, efficient = chosen["fastest"], chosen["efficient"]
+    if not baseline.feasible or (fastest.speedup and fastest.speedup.is_gain):
+        return "fastest"
+    speedup = efficient.speedup
+    matches = speedup and speedup.ratio >= EFFICIENT_SHARE and speedup.low >= _MATCH_LOW
+    return "efficient" if matches and _clearly_leaner(efficient, baseline) else BASELINE
+
+
+def _picks(pool: Sequence[Trial], fastest: Trial, figures: _Figures) -> dict[str, Trial]:
+    lean = [t for t in pool if figures(t)[RATE] >= EFFICIENT_SHARE * figures(fastest)[RATE]]
+    fewest_gpus = min(trial.gpus for trial in lean)
+    lean = [trial for trial in lean if trial.gpus == fewest_gpus]
+    for metric in _HARDWARE:
+        tie = _TIE_FACTOR * min(figures(trial).get(metric, 0.0) for trial in lean) + _TIE_AMOUNT
+        lean = [trial for trial in lean if figures(trial).get(metric, 0.0) <= tie]
+    chosen = {"fastest": fastest, "efficient": max(lean, key=lambda trial: figures(trial)[RATE])}
+    if on_gpu := [trial for trial in pool if "gpu_util_pct" in figures(trial)]:
+        chosen["busiest_gpu"] = max(
+            on_gpu, key=lambda trial: (figures(trial)["gpu_util_pct"], figures(trial)[RATE])
+        )
+    return chosen
+
+
+def _clearly_leaner(trial: Trial, baseline: Trial) -> bool:
+    if trial.gpus != baseline.gpus:
+        return trial.gpus < baseline.gpus
+    for metric in _HARDWARE:
+        own, theirs = trial.metrics.get(metric), baseline.metrics.get(metric)
+        if own is not None and theirs is not None:
+            if own <= min(_LESS_SHARE * theirs, theirs - _LESS_AMOUNT):
+                return True
+            if own > _TIE_FACTOR * theirs + _TIE_AMOUNT:
+                return False
+    return False

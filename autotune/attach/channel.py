@@ -1,0 +1,92 @@
+"""The trainer's end of the private channel to the search that launched it.
+
+The search names a folder in the environment. Every process of the trainer writes its totals to
+the FIFO in it, one JSON line at a time, and the search asks for an end by creating a file.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import math
+import os
+import sys
+from collections.abc import Callable
+
+from autotune.attach.tally import TICK_INTERVAL_SEC, Tally
+
+TRIAL_VARIABLE = "AUTOTUNE_TRIAL"
+READINGS_FIFO = "readings"
+STOP_FILE = "stop"
+
+
+def invitation(folder: str, seed: int, speed_trial: bool) -> str:
+    """The value of ``TRIAL_VARIABLE`` that attaches a process and its children to a trial."""
+    return json.dumps({"folder": folder, "seed": seed, "speed_trial": speed_trial})
+
+
+class Channel:
+    def __init__(self, folder: str) -> None:
+        self._fifo = os.path.join(folder, READINGS_FIFO)
+        self._stop_file = os.path.join(folder, STOP_FILE)
+        self._stopped = self._polled = False
+        self._next_poll = float("-inf")
+        self.on_start: Callable[[], None] | None = None  # at the first reading and first update
+        self.after_fork()
+
+    def before_fork(self) -> None:
+        pass
+
+    def after_fork(self) -> None:
+        self._source = os.urandom(6).hex()  # pids are reused
+        self._ranked = False
+        self._trained: bool | None = None
+
+    def publish(self, tally: Tally, now: float, mark: bool) -> None:
+        if self.on_start and self._trained != bool(tally.updates):
+            self._trained = bool(tally.updates)
+            self.on_start()
+        self._ranked = self._ranked or _is_one_of_several_ranks()
+        reading = {
+            "source": self._source,
+            "time": now,
+            "steps": tally.steps,
+            "updates": tally.updates,
+            "samples": tally.samples,
+            "phase_sec": {name: round(sec, 6) for name, sec in tally.phase_sec.items() if sec},
+            "episodes": tally.episodes,
+            "return_sum": tally.return_sum if math.isfinite(tally.return_sum) else 0.0,
+            "mark": mark,
+            "ranked": self._ranked,
+            "polls": self._polled,
+        }
+        # A line is shorter than PIPE_BUF, so it arrives whole. One that finds the pipe full is
+        # dropped, which loses nothing, since the next has the totals. The FIFO is opened each
+        # time because trainers that daemonise close every descriptor.
+        with contextlib.suppress(OSError):
+            descriptor = os.open(self._fifo, os.O_WRONLY | os.O_NONBLOCK)
+            try:
+                os.write(descriptor, json.dumps(reading).encode() + b"\n")
+            finally:
+                os.close(descriptor)
+
+    def is_over(self, tally: Tally, now: float) -> bool:
+        if now >= self._next_poll and not self._stopped:
+            self._polled = True
+            self._next_poll = now + TICK_INTERVAL_SEC / 2
+            self._stopped = os.path.exists(self._stop_file) or not os.path.exists(self._fifo)
+        return self._stopped
+
+
+@functools.cache
+def trial_tally(folder: str) -> Tally:
+    """This process's one tally for a trial, however many meters it makes or is sent."""
+    return Tally(Channel(folder))
+
+
+def _is_one_of_several_ranks() -> bool:
+    is_initialized = getattr(sys.modules.get("torch.distributed"), "is_initialized", None)
+    if is_initialized is not None and is_initialized():
+        return True
+    return "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"

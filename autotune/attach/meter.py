@@ -1,0 +1,100 @@
+"""The ``Meter``: how a trainer says what it has done, and learns when to stop."""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import AbstractContextManager
+from time import perf_counter
+from typing import Any
+
+from autotune.attach.channel import TRIAL_VARIABLE, trial_tally
+from autotune.attach.step_limit import StepLimit, shared_tally
+from autotune.attach.tally import PHASES, Tally
+
+
+class Meter:
+    """Counts a trainer's work. Safe to use from threads and to pass to child processes.
+
+    For a real run, make one yourself: ``running`` then turns false after ``steps`` env steps, or
+    never. Inside a trial, every meter reports to the search, which also sets the seed and the end.
+
+    Attributes:
+        seed: the run's seed.
+        speed_trial: true where only speed is measured, so that the trainer can jump to its late
+            regime, such as its final epsilon and a filled buffer.
+    """
+
+    def __init__(self, steps: int | None = None, seed: int = 0) -> None:
+        self.seed = seed
+        self.speed_trial = False
+        self._trial_folder: str | None = None
+        if TRIAL_VARIABLE in os.environ:
+            trial = json.loads(os.environ[TRIAL_VARIABLE])
+            self.seed, self.speed_trial = trial["seed"], trial["speed_trial"]
+            self._trial_folder = trial["folder"]
+            self._tally = trial_tally(trial["folder"])
+        else:
+            self._tally = Tally(StepLimit(None if steps is None else _count(steps, "Meter")))
+
+    @property
+    def running(self) -> bool:
+        """False once the trainer should return."""
+        tally = self._tally
+        return not tally.outlet.is_over(tally, tally.clock())
+
+    def step(self, steps: int = 1) -> None:
+        """Count env steps just taken, over all envs."""
+        count = _count(steps, "meter.step")
+        if count:
+            self._tally.add_steps(count)
+
+    def update(self, samples: int) -> None:
+        """Count one gradient update on this many samples. A rank gives its own share."""
+        self._tally.add_update(_count(samples, "meter.update"))
+
+    def episode(self, episode_return: float) -> None:
+        """Count a finished episode."""
+        self._tally.add_episode(float(episode_return))
+
+    def phase(self, name: str) -> AbstractContextManager[None]:
+        """Time a block as ``env``, ``inference``, ``replay`` or ``learn``."""
+        if name not in PHASES:
+            raise ValueError(f"meter.phase takes one of {', '.join(PHASES)}, not {name!r}")
+        return _Phase(self._tally, name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        outlet = self._tally.outlet
+        if isinstance(outlet, StepLimit):
+            shared = (outlet.limit, outlet.share())
+            self._tally.flush()
+            return {**vars(self), "_tally": shared}
+        return {**vars(self), "_tally": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        folder = self._trial_folder
+        self._tally = trial_tally(folder) if folder else shared_tally(*state["_tally"])
+
+
+class _Phase:
+    __slots__ = ("_name", "_start", "_tally")
+
+    def __init__(self, tally: Tally, name: str) -> None:
+        self._tally = tally
+        self._name = name
+
+    def __enter__(self) -> None:
+        self._start = perf_counter()
+
+    def __exit__(self, *exception: object) -> None:
+        elapsed = perf_counter() - self._start
+        with self._tally.lock:
+            self._tally.phase_sec[self._name] += elapsed
+
+
+def _count(value: int, caller: str) -> int:
+    count = int(value)  # also takes numpy and torch scalars
+    if count < 0:
+        raise ValueError(f"{caller} takes a count of 0 or more, not {value!r}")
+    return count

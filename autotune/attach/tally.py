@@ -1,0 +1,111 @@
+"""One process's running totals, and when they are worth passing on."""
+
+from __future__ import annotations
+
+import multiprocessing.util
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from typing import Protocol
+
+PHASES = ("env", "inference", "replay", "learn")
+
+# Passing totals on costs some 20 microseconds, so these keep it to a thousandth of the time.
+MARK_INTERVAL_SEC = 0.02
+TICK_INTERVAL_SEC = 0.05
+
+
+class Outlet(Protocol):
+    """Where a tally goes, and who says when the run is over."""
+
+    def publish(self, tally: Tally, now: float, mark: bool) -> None: ...
+
+    def is_over(self, tally: Tally, now: float) -> bool: ...
+
+    def before_fork(self) -> None: ...
+
+    def after_fork(self) -> None: ...
+
+
+class Tally:
+    """Thread-safe totals. A forked child starts again from zero, so that totals add up.
+
+    The first step after an update is published as a *mark*: the same point of the
+    collect-and-update cycle each time, which is where rates are taken.
+    """
+
+    def __init__(self, outlet: Outlet, clock: Callable[[], float] = time.monotonic) -> None:
+        self.outlet = outlet
+        self.clock = clock
+        self._reset()
+        _live.add(self)
+
+    def _reset(self) -> None:
+        self.steps = self.updates = self.samples = self.episodes = 0
+        self.return_sum = 0.0
+        self.phase_sec = dict.fromkeys(PHASES, 0.0)
+        self.lock = threading.RLock()
+        self._updated = self._flushes_at_exit = False
+        self._next_mark = self._next_tick = float("-inf")
+
+    def add_steps(self, count: int) -> None:
+        with self.lock:
+            self.steps += count
+            now = self.clock()
+            mark = self._updated and now >= self._next_mark
+            self._updated = False
+            if mark or now >= self._next_tick:
+                self._publish(now, mark)
+
+    def add_update(self, samples: int) -> None:
+        with self.lock:
+            self.updates += 1
+            self.samples += samples
+            self._updated = True
+            now = self.clock()
+            if now >= self._next_tick or self.updates == 1:
+                self._publish(now, False)
+
+    def add_episode(self, episode_return: float) -> None:
+        with self.lock:
+            self.episodes += 1
+            self.return_sum += episode_return
+
+    def flush(self) -> None:
+        with self.lock:
+            self._publish(self.clock(), False)
+
+    def _publish(self, now: float, mark: bool) -> None:
+        self._next_tick = now + TICK_INTERVAL_SEC
+        if mark:
+            self._next_mark = now + MARK_INTERVAL_SEC
+        if not self._flushes_at_exit:
+            # Workers of multiprocessing skip atexit, but they do run its own finalizers.
+            self._flushes_at_exit = True
+            multiprocessing.util.Finalize(self, _flush, (weakref.ref(self),), exitpriority=0)
+        self.outlet.publish(self, now, mark)
+
+
+def _flush(reference: weakref.ref[Tally]) -> None:
+    tally = reference()
+    if tally is not None:
+        tally.flush()
+
+
+_live: weakref.WeakSet[Tally] = weakref.WeakSet()
+
+
+def _before_fork() -> None:
+    for tally in list(_live):
+        tally.outlet.before_fork()
+
+
+def _after_fork() -> None:
+    for tally in list(_live):
+        tally._reset()
+        tally.outlet.after_fork()
+
+
+os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

@@ -1,0 +1,165 @@
+"""The ``autotune`` command: the only place that prints or exits.
+
+Each command imports what it needs as it runs, so that ``--help`` and a wrong file answer at once.
+"""
+
+import contextlib
+import signal
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from autotune.cli.console import complain, show
+from autotune.errors import AutotuneError, ResumeError, SpaceError
+
+if TYPE_CHECKING:
+    from autotune.space.load import Loaded
+    from autotune.store import Run
+
+NOTHING_TO_RECOMMEND, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+app = typer.Typer(
+    help="Find the settings that make an RL trainer fastest on this machine, by measuring.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+SpaceFile = Annotated[Path, typer.Argument(metavar="SPACE", help="The space file.")]
+
+
+def main() -> None:
+    app(prog_name="autotune")
+
+
+@app.command()
+def search(
+    space: SpaceFile,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The run folder.", show_default="results/<SPACE's stem>"),
+    ] = None,
+    trials: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Configs to try, with the baseline and earlier runs."),
+    ] = None,
+    time: Annotated[
+        str | None, typer.Option(metavar="T", help="Time for this invocation: 90s, 10m, 1h.")
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="Seed of the sampler and the trials.")
+    ] = None,
+) -> None:
+    """Search, confirm the finalists and write the report. Run again, it resumes."""
+    with _exit_status():
+        budget = {k: v for k, v in (("trials", trials), ("time", time)) if v is not None}
+        loaded = _load(space, {"budget": budget} if budget else {})
+
+        from autotune.api import default_folder, run_search
+        from autotune.cli.progress import progress_display
+        from autotune.report.terminal import result_view
+
+        folder = out or default_folder(loaded)
+        try:
+            with progress_display() as listener:
+                outcome = run_search(loaded, folder, seed, listener)
+        except KeyboardInterrupt:
+            from autotune.store import read_run
+
+            with contextlib.suppress(AutotuneError):
+                _report(read_run(folder))
+            complain("Interrupted. Run the same command again to resume.")
+            raise
+        show(result_view(outcome, folder))
+        if outcome.best is None:
+            raise typer.Exit(NOTHING_TO_RECOMMEND)
+
+
+@app.command()
+def check(space: SpaceFile) -> None:
+    """Validate a space file, and show its knobs, configs and baseline. Trains nothing."""
+    from autotune.cli.plan import describe_space
+
+    with _exit_status():
+        show(describe_space(_load(space, {}).space))
+
+
+@app.command()
+def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]) -> None:
+    """Rebuild every output from the stored measurements, also while a search runs."""
+    with _exit_status():
+        from autotune.store import read_run
+
+        if not _report(read_run(folder)):
+            raise typer.Exit(NOTHING_TO_RECOMMEND)
+
+
+@app.command()
+def init(
+    trainer: Annotated[
+        str, typer.Argument(metavar="TRAINER", help="dqn, train.py:train or package.module:train.")
+    ] = "dqn",
+) -> None:
+    """Write a commented space.yaml, sized to this machine."""
+    from autotune.hardware.inventory import describe_machine
+    from autotune.hardware.nvml import find_cards
+    from autotune.space.problem import Problem
+    from autotune.space.starter import starter_file
+    from autotune.space.trainer import find_trainer
+
+    with _exit_status():
+        try:
+            name = find_trainer(trainer, Path.cwd()).id.name
+            text = starter_file(name, describe_machine(find_cards()))
+            with open("space.yaml", "x", encoding="utf-8") as file:
+                file.write(text)
+        except Problem as problem:
+            raise SpaceError(f"TRAINER {problem.message}") from None
+        except FileExistsError:
+            raise SpaceError("space.yaml exists already. Move it away to get a new one.") from None
+        except OSError as error:
+            raise SpaceError(f"space.yaml cannot be written: {error.strerror}.") from None
+        show("Wrote space.yaml. Next: autotune search space.yaml")
+
+
+def _load(file: Path, overrides: dict[str, Any]) -> "Loaded":
+    from autotune.hardware.inventory import describe_machine
+    from autotune.hardware.nvml import find_cards
+    from autotune.space.load import load_space
+
+    return load_space(file, overrides, describe_machine(find_cards()))
+
+
+def _report(run: "Run") -> bool:
+    """Whether there is something to recommend."""
+    from autotune.api import rebuild_outputs, stored_notices
+    from autotune.report.terminal import result_view
+
+    if run.unreadable_lines:
+        complain(" ".join(stored_notices(run)))
+    outcome = rebuild_outputs(run)
+    show(result_view(outcome, run.folder))
+    return outcome.best is not None
+
+
+@contextlib.contextmanager
+def _exit_status() -> Iterator[None]:
+    """Errors become a message and a status, and a request to end is handled as Ctrl-C is."""
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    # Under nohup, SIGHUP stays ignored. A shell's `&` ignores SIGINT only for want of a terminal.
+    taken = [n for n in numbers if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, signal.default_int_handler) for number in taken}
+    try:
+        yield
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except AutotuneError as error:
+        complain(str(error))
+        sys.exit(BAD_INPUT if isinstance(error, SpaceError | ResumeError) else NOTHING_TO_RECOMMEND)
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,41 @@
+"""The two streams: results go to stdout, and progress and errors to stderr."""
+
+import contextlib
+import sys
+
+from rich.console import Console, Group, RenderableType
+from rich.text import Text
+
+from autotune.report.text import printable
+
+_FILE_WIDTH = 120
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """A search goes on when whoever read its output has gone."""
+        self.quiet = True
+
+
+def console(stderr: bool) -> Console:
+    stream = sys.stderr if stderr else sys.stdout
+    with contextlib.suppress(AttributeError, OSError):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    width = None if stream.isatty() else _FILE_WIDTH
+    return _Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+
+
+def say(to: Console, content: RenderableType) -> None:
+    """Text is left for the terminal to wrap, so that paths and messages stay whole in a file."""
+    for part in content.renderables if isinstance(content, Group) else [content]:
+        with contextlib.suppress(OSError):  # the terminal has hung up, or its disk is full
+            shown = Text(printable(part)) if isinstance(part, str) else part
+            to.print(shown, soft_wrap=isinstance(shown, Text))
+
+
+def show(content: RenderableType) -> None:
+    say(console(stderr=False), content)
+
+
+def complain(message: str) -> None:
+    say(console(stderr=True), message)

@@ -1,0 +1,28 @@
+"""The exceptions that users catch. A failed trial is a record, not an exception."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class AutotuneError(Exception):
+    """Base of every error that autotune raises."""
+
+
+class SpaceError(AutotuneError):
+    """The space file, or the arguments that stand for it, cannot be searched."""
+
+
+class TrainerError(AutotuneError):
+    """The baseline could not be measured, so there is nothing to compare with."""
+
+
+class ResumeError(AutotuneError):
+    """A run folder cannot be opened or continued."""
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """The sentence that ends an error about an unknown name."""
+    by_folded = {option.lower(): option for option in valid}
+    if close := get_close_matches(name.lower(), by_folded, n=1):
+        return f"Did you mean {by_folded[close[0]]}?"
+    return f"Choose from: {', '.join(by_folded.values())}." if by_folded else ""

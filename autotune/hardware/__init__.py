@@ -1,0 +1,1 @@
+"""Read-only sensors of the host and its GPUs."""

@@ -1,0 +1,94 @@
+"""The host's cores and memory, as far as this process may use them."""
+
+import math
+import os
+import platform
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
+
+# The files of cgroup v2, then of v1: the limit, the use, and the cache that can be dropped.
+_MEMORY_FILES = (
+    ("memory.max", "memory.current", "inactive_file"),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+)
+
+
+def cpu_name() -> str:
+    for line in _read(Path("/proc/cpuinfo")).splitlines():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def allowed_cpus() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def usable_cores() -> int:
+    """The cores in the affinity mask, or fewer under a cgroup quota."""
+    cores = len(allowed_cpus())
+    for folder in _cgroup_folders("cpu"):
+        words = _read(folder / "cpu.max").split() or [
+            _read(folder / name).strip() for name in ("cpu.cfs_quota_us", "cpu.cfs_period_us")
+        ]
+        if len(words) == 2 and all(word.isdigit() for word in words):
+            cores = min(cores, math.ceil(int(words[0]) / int(words[1])))
+    return max(cores, 1)
+
+
+def busy_cpu_sec() -> float:
+    """A running total of the time that anything has run on the allowed cores."""
+    per_cpu = psutil.cpu_times(percpu=True)
+    # Some containers number their cores afresh, so that the mask no longer fits the list.
+    mine = [per_cpu[cpu] for cpu in allowed_cpus() if cpu < len(per_cpu)] or per_cpu
+    return sum(times.user + times.nice + times.system for times in mine)
+
+
+def total_ram_bytes() -> int:
+    return min([psutil.virtual_memory().total, *(limit for limit, *_ in _memory_limits())])
+
+
+def available_ram_bytes() -> int:
+    """What can still be allocated before the host, or a cgroup above this process, runs out."""
+    available = psutil.virtual_memory().available
+    for limit, usage_file, cache_key in _memory_limits():
+        stats = _read(usage_file.with_name("memory.stat")).split()
+        droppable = int(stats[stats.index(cache_key) + 1]) if cache_key in stats else 0
+        available = min(available, limit - int(_read(usage_file) or 0) + droppable)
+    return available
+
+
+@cache
+def _memory_limits() -> list[tuple[int, Path, str]]:
+    limits = []
+    for folder in _cgroup_folders("memory"):
+        for limit_name, usage_name, cache_key in _MEMORY_FILES:
+            limit = _read(folder / limit_name).strip()
+            if limit.isdigit() and int(limit) < psutil.virtual_memory().total:
+                limits.append((int(limit), folder / usage_name, cache_key))
+    return limits
+
+
+def _cgroup_folders(controller: str) -> Iterator[Path]:
+    """This process's cgroup and all above it, since a limit on any of them binds."""
+    for line in _read(OWN_CGROUPS).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            mount = CGROUP_ROOT / controller if controllers else CGROUP_ROOT
+            relative = Path(path.lstrip("/"))
+            yield from (mount / part for part in (relative, *relative.parents))
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

@@ -1,0 +1,53 @@
+"""What this machine is, and how busy it is before a search."""
+
+import contextlib
+import platform
+import time
+from dataclasses import replace
+from importlib import metadata
+
+from autotune.hardware import host
+from autotune.hardware.nvml import Card, Cards
+from autotune.records import GIB, Gpu, Machine
+
+_PACKAGES = ("rl-autotune", "torch", "gymnasium", "numpy", "optuna", "nvidia-ml-py")
+
+# The kernel counts CPU time in hundredths of a second, so this resolves 4% of a core.
+_LOAD_SAMPLE_SEC = 0.25
+
+
+def describe_machine(cards: Cards) -> Machine:
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return Machine(
+        cpu=host.cpu_name(),
+        cores=host.usable_cores(),
+        ram_gib=round(host.total_ram_bytes() / GIB, 1),
+        gpus=tuple(map(_describe_card, cards.allowed)),
+        gpu_driver=cards.driver,
+        no_gpu_reason=cards.why_none,
+        platform=f"{platform.system()} {platform.machine()}",
+        versions=versions,
+    )
+
+
+def with_cpu_load(machine: Machine) -> Machine:
+    """Watch the machine for a moment, and note what other processes take of its cores."""
+    start, foreign_sec = time.monotonic(), host.busy_cpu_sec() - time.process_time()
+    time.sleep(_LOAD_SAMPLE_SEC)
+    cores = (host.busy_cpu_sec() - time.process_time() - foreign_sec) / (time.monotonic() - start)
+    share = min(max(cores / len(host.allowed_cpus()), 0.0), 1.0)
+    return replace(machine, cpu_load_before_pct=round(100 * share, 1))
+
+
+def _describe_card(card: Card) -> Gpu:
+    total, used = card.total_bytes(), card.used_bytes()
+    return Gpu(
+        uuid=card.uuid,
+        name=card.name,
+        memory_gib=None if total is None else round(total / GIB, 1),
+        util_before_pct=card.util_pct(),
+        memory_before_gib=None if used is None else round(used / GIB, 2),
+    )

@@ -1,0 +1,150 @@
+"""The frozen records that cross every seam.
+
+``Machine``, ``Measurement`` and ``TrainerId`` are stored in run folders as they stand, so a field
+may be added, with a default, but never renamed or given another meaning.
+"""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+Config = dict[str, Any]
+
+GIB = 2**30
+RATE = "env_steps_per_sec"
+TRAINING_RATIOS = ("updates_per_step", "samples_per_step")
+GPU_METRICS = ("gpu_util_pct", "gpu_util_peak_pct", "gpu_memory_gib", "gpu_joules_per_kstep")
+METRICS = (RATE, *TRAINING_RATIOS, *GPU_METRICS, "cpu_cores", "ram_gib")
+
+# Others' load that counts as a disturbance. An idle desktop stays well below both.
+BUSY_CPU_PCT = 25.0  # of the cores that the trial may run on
+BUSY_GPU_PCT = 10.0
+
+
+class Status(StrEnum):
+    OK = "ok"
+    CRASHED = "crashed"
+    OUT_OF_MEMORY = "out_of_memory"
+    TIMED_OUT = "timed_out"
+    NO_PROGRESS = "no_progress"
+
+
+class Stage(StrEnum):
+    EXPLORE = "explore"
+    CONFIRM = "confirm"
+
+
+@dataclass(frozen=True)
+class Failure:
+    status: Status
+    reason: str
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """A card that the user may use, and what others were doing on it before the search."""
+
+    uuid: str
+    name: str
+    memory_gib: float | None = None
+    util_before_pct: float | None = None
+    memory_before_gib: float | None = None
+
+
+@dataclass(frozen=True)
+class Machine:
+    cpu: str
+    cores: int  # usable ones: affinity and quota applied
+    ram_gib: float
+    gpus: tuple[Gpu, ...] = ()
+    gpu_driver: str | None = None
+    no_gpu_reason: str | None = None
+    cpu_load_before_pct: float | None = None
+    platform: str = ""
+    versions: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class TrainerId:
+    """What must stay the same for two measurements to be of one trainer."""
+
+    name: str
+    source_digest: str = ""
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """A trainer as a trial loads it: ``function`` of a ``module`` or a ``file``, or a pickle."""
+
+    id: TrainerId
+    workdir: str
+    function: str = ""
+    module: str = ""
+    file: str = ""
+    pickled: bytes = b""
+
+
+@dataclass(frozen=True)
+class Timing:
+    warmup_sec: float
+    warmup_steps: int
+    duration_sec: float
+    startup_timeout_sec: float
+    stall_timeout_sec: float
+    stall_timeout_grows: bool
+
+
+@dataclass(frozen=True)
+class CardUse:
+    """What one card did during one measurement."""
+
+    uuid: str
+    util_pct: float | None = None
+    util_peak_pct: float | None = None
+    memory_gib: float | None = None
+    joules_per_kstep: float | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """A request for one measurement."""
+
+    config: Config  # knobs and derived values
+    fixed: Config
+    stage: Stage
+    round: int  # of confirmation, from 1; 0 while exploring
+    seed: int
+    environ: dict[str, str]
+    gpus: tuple[str, ...] | None  # the cards given; None leaves the trainer all of them
+    timing: Timing
+    expects_updates: bool | None  # None until a measurement has shown whether they can be seen
+    longest_pause_sec: float  # in earlier measurements
+    log: str  # relative to the run folder
+    deadline: float | None = None  # on the monotonic clock; the job is abandoned there
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One process run. What was not measured is absent from ``metrics``."""
+
+    config: Config
+    stage: Stage
+    round: int
+    seed: int
+    status: Status
+    reason: str = ""
+    metrics: dict[str, float] = field(default_factory=dict)
+    cards: tuple[CardUse, ...] = ()
+    phase_share: dict[str, float] = field(default_factory=dict)  # seconds per measured second
+    measured_sec: float = 0.0
+    wall_sec: float = 0.0
+    longest_pause_sec: float = 0.0
+    warm_start: bool = False
+    foreign_cores: float | None = None
+    disturbance: str = ""  # what else was using the machine, if enough to matter
+    started_at: str = ""
+    log: str = ""
+
+    @property
+    def ok(self) -> bool:
+        return self.status is Status.OK

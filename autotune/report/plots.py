@@ -1,0 +1,148 @@
+"""The report's figures, as the plain data that plotly.js takes."""
+
+import html
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from autotune.analysis.outcome import Outcome
+from autotune.analysis.trials import Trial
+from autotune.records import RATE
+from autotune.report.text import figure, text
+from autotune.report.words import METRIC_LABELS, named_trials
+from autotune.space.values import identity, in_order
+
+Figure = dict[str, Any]
+
+_FRONT, _FEASIBLE, _INFEASIBLE, _PICK, _BASELINE = (
+    "#2563eb",
+    "#94a3b8",
+    "#dc2626",
+    "#059669",
+    "#b45309",
+)
+
+
+@dataclass(frozen=True)
+class Effect:
+    knob: str
+    caption: str
+    figure: Figure
+
+
+def pareto_figure(outcome: Outcome) -> Figure:
+    """The first two objectives. A single one is plotted against speed, or speed against cores."""
+    axes = list(dict.fromkeys([*outcome.space.objectives, RATE, "cpu_cores"]))[:2]
+    measured = [trial for trial in outcome.trials if trial.runs]
+
+    def trace(name: str, trials: Sequence[Trial], **style: Any) -> Figure:
+        x, y = ([trial.metrics.get(axis, 0.0) for trial in trials] for axis in axes)
+        return {"name": name, "x": x, "y": y, **_points(trials), **style}
+
+    on_front = [trial for trial in measured if trial.number in outcome.front]
+    on_front.sort(key=lambda trial: trial.metrics.get(axes[0], 0.0))
+    rest = [trial for trial in measured if trial.number not in outcome.front]
+    traces = [
+        trace("Not feasible", [t for t in rest if not t.feasible], marker=_cross()),
+        trace("Feasible", [t for t in rest if t.feasible], marker=_dot(_FEASIBLE)),
+        trace(
+            "Pareto front", on_front, marker=_dot(_FRONT), mode="lines+markers", line={"width": 1}
+        ),
+    ]
+    notes = []
+    for index, (names, trial) in enumerate(named_trials(outcome)):
+        color, symbol = (_BASELINE, "diamond") if trial.is_baseline else (_PICK, "star")
+        marker = {"color": color, "symbol": symbol, "size": 15}
+        traces.append(trace(", ".join(names), [trial], marker=marker, showlegend=False))
+        x, y = (trial.metrics.get(axis, 0.0) for axis in axes)
+        label = {"text": ", ".join(names), "font": {"color": color}, "arrowcolor": color}
+        offset = {"ax": 0, "ay": (-36, 36, -60, 60)[index % 4], "arrowwidth": 1, "standoff": 8}
+        notes.append({"x": x, "y": y, "arrowhead": 0, **label, **offset})
+    x_axis, y_axis = (_axis(_axis_title(outcome, axis)) for axis in axes)
+    layout = {"xaxis": x_axis, "yaxis": y_axis, "annotations": notes, "height": 440}
+    return {"data": [item for item in traces if item["x"]], "layout": layout}
+
+
+def knob_effects(outcome: Outcome) -> list[Effect]:
+    """For each knob that was varied, the fastest feasible trial at each of its values."""
+    measured = [trial for trial in outcome.trials if trial.runs and not trial.exclusion]
+    effects = (_effect(knob, measured) for knob in outcome.space.knobs)
+    return [effect for effect in effects if effect]
+
+
+def _effect(knob: str, trials: Sequence[Trial]) -> Effect | None:
+    values = in_order([trial.config[knob] for trial in trials])
+    if len(values) < 2:
+        return None
+    place = {identity(value): index for index, value in enumerate(values)}
+
+    def trace(chosen: Sequence[Trial], **style: Any) -> Figure:
+        x = [place[identity(trial.config[knob])] for trial in chosen]
+        return {"x": x, "y": [trial.metrics[RATE] for trial in chosen], **_points(chosen), **style}
+
+    feasible = sorted((t for t in trials if t.feasible), key=lambda trial: trial.metrics[RATE])
+    top = {place[identity(trial.config[knob])]: trial for trial in feasible}
+    tops = [top[index] for index in sorted(top)]
+    caption = "Feasible at one value at most."
+    if len(tops) > 1:
+        worst, *_, best = sorted(tops, key=lambda trial: trial.metrics[RATE])
+        caption = "; ".join(
+            f"{figure(trial.metrics[RATE])} at {text(trial.config[knob])}"
+            for trial in (best, worst)
+        )
+    stride = len(values) // 10 + 1
+    x_axis = {
+        "tickvals": list(range(0, len(values), stride)),
+        "ticktext": [_escape(text(value)[:16]) for value in values[::stride]],
+        "range": [-0.5, len(values) - 0.5],
+        "zeroline": False,
+        "showgrid": False,
+    }
+    data = [
+        trace([trial for trial in trials if not trial.feasible], marker=_cross()),
+        trace(feasible, marker=_dot(_FEASIBLE)),
+        trace(tops, marker=_dot(_FRONT), mode="lines+markers"),
+    ]
+    layout = {"xaxis": x_axis, "yaxis": _axis(""), "height": 210, "showlegend": False}
+    return Effect(knob, caption, {"data": data, "layout": layout})
+
+
+def _points(trials: Sequence[Trial]) -> Figure:
+    """The page looks the hover text up by number, so that it is not stored once per plot."""
+    return {"type": "scatter", "mode": "markers", "customdata": [trial.number for trial in trials]}
+
+
+def hover_text(trial: Trial) -> str:
+    lines = [f"{name}: {text(value)}" for name, value in trial.config.items()]
+    lines += [
+        f"{label}: {figure(trial.metrics[name])}"
+        for name, label in METRIC_LABELS.items()
+        if name in trial.metrics
+    ]
+    lines += [trial.reason] if trial.reason else []
+    title = f"<b>Trial {trial.number}{', confirmed' if trial.confirmed else ''}</b>"
+    return "<br>".join([title, *(_escape(line[:100]) for line in lines)])
+
+
+def _escape(words: str) -> str:
+    """plotly.js reads tags, links among them, in any label."""
+    return html.escape(words, quote=False)
+
+
+def _axis_title(outcome: Outcome, metric: str) -> str:
+    direction = outcome.space.objectives.get(metric)
+    better = {"max": " (more is better)", "min": " (less is better)", None: ""}[direction]
+    return METRIC_LABELS[metric] + better
+
+
+def _axis(title: str) -> Figure:
+    grid = "rgba(128,128,128,0.2)"
+    return {"title": {"text": title}, "rangemode": "tozero", "gridcolor": grid, "automargin": True}
+
+
+def _dot(color: str) -> Figure:
+    return {"color": color, "size": 8}
+
+
+def _cross() -> Figure:
+    return {"color": _INFEASIBLE, "size": 7, "symbol": "x", "opacity": 0.6}

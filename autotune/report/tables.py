@@ -1,0 +1,71 @@
+"""trials.csv and pareto.csv."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from autotune.analysis.outcome import Outcome
+from autotune.records import METRICS, RATE
+from autotune.report.text import text
+
+METRIC_COLUMNS = (RATE, f"{RATE}_low", f"{RATE}_high", *METRICS[1:])
+_STATE_COLUMNS = ("status", "feasible", "pareto", "confirmed", "runs", "reason")
+
+Row = dict[str, Any]
+
+
+def knob_names(outcome: Outcome) -> list[str]:
+    """Today's knobs and derived values, then any that only earlier trials had."""
+    configs = (outcome.space.baseline, *(trial.config for trial in outcome.trials))
+    return list(dict.fromkeys(name for config in configs for name in config))
+
+
+def columns(outcome: Outcome) -> list[str]:
+    params = (f"params_{name}" for name in knob_names(outcome))
+    return ["trial", *params, *_STATE_COLUMNS, *METRIC_COLUMNS]
+
+
+def trial_rows(outcome: Outcome) -> list[Row]:
+    return [
+        {
+            "trial": trial.number,
+            **{f"params_{name}": value for name, value in trial.config.items()},
+            "status": trial.status.value,
+            "feasible": trial.feasible,
+            "pareto": trial.number in outcome.front,
+            "confirmed": trial.confirmed and trial.failure is None,
+            "runs": len(trial.runs) or 1,
+            "reason": trial.reason or None,
+            **rounded(trial.metrics),
+        }
+        for trial in outcome.trials
+    ]
+
+
+def pareto_rows(outcome: Outcome) -> list[Row]:
+    """The fastest first."""
+    return sorted((row for row in trial_rows(outcome) if row["pareto"]), key=lambda row: -row[RATE])
+
+
+def rounded(metrics: dict[str, float]) -> dict[str, float]:
+    return {name: float(f"{metrics[name]:.6g}") for name in METRIC_COLUMNS if name in metrics}
+
+
+def to_csv(header: Sequence[str], rows: Sequence[Row]) -> str:
+    output = io.StringIO()
+    writer = csv.writer(output, lineterminator="\n")
+    writer.writerow(header)
+    writer.writerows([_cell(row.get(column)) for column in header] for row in rows)
+    return output.getvalue()
+
+
+def _cell(value: Any) -> str:
+    if value is None:
+        return ""
+    # A spreadsheet runs text that starts like a formula. The apostrophe marks it as text.
+    if isinstance(value, str) and re.match(r"\s*[-+=@]|[\t\r]", value):
+        is_number = re.fullmatch(r"-\d+(\.\d+)?([eE][-+]?\d+)?", value)
+        value = value if is_number else f"'{value}"
+    return text(value).replace("\r", " ").replace("\0", " ")

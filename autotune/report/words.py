@@ -1,0 +1,119 @@
+"""A result in words, the same in every output."""
+
+from dataclasses import dataclass
+
+from autotune.analysis.outcome import Outcome
+from autotune.analysis.picks import BASELINE
+from autotune.analysis.trials import Trial
+from autotune.records import RATE, Measurement
+from autotune.report.text import figure, settings, text, times
+
+LEARNING = "not_checked"
+LEARNING_NOTE = (
+    "Learning was not checked: only speed was measured. "
+    "Compare learning curves before you rely on a new config."
+)
+METRIC_LABELS = {
+    RATE: "env steps/s",
+    "updates_per_step": "updates/step",
+    "samples_per_step": "samples/step",
+    "gpu_util_pct": "GPU %",
+    "gpu_util_peak_pct": "GPU peak %",
+    "gpu_memory_gib": "GPU GiB",
+    "gpu_joules_per_kstep": "GPU J/kstep",
+    "cpu_cores": "CPU cores",
+    "ram_gib": "RAM GiB",
+}
+
+
+@dataclass(frozen=True)
+class Answer:
+    headline: str
+    detail: str
+    changes: dict[str, tuple[str, str]]  # from, to
+
+
+def answer(outcome: Outcome) -> Answer:
+    baseline, best = outcome.baseline, outcome.best
+    if baseline is None:
+        return Answer("Nothing to recommend yet", "The baseline has not been measured.", {})
+    if baseline.failure:
+        return Answer("Nothing to recommend", f"The baseline failed: {baseline.reason}", {})
+    if best is None:
+        detail = f"No config met the limits. The baseline breaks a {baseline.reason}."
+        return Answer("Nothing to recommend", detail, {})
+    if outcome.best_pick == BASELINE:
+        return _keep(outcome, baseline)
+    changes = {name: (text(old), text(new)) for name, (old, new) in outcome.changes(best).items()}
+    rates = f"{figure(best.metrics[RATE])} env steps/s, against {figure(baseline.metrics[RATE])}"
+    if best.speedup is None:
+        detail = f"The baseline breaks a {baseline.reason}. Run the search again to confirm."
+        return Answer("The fastest config within the limits, not confirmed yet", detail, changes)
+    speedup = best.speedup
+    detail = (
+        f"{rates}: {times(speedup.ratio)} (95% interval {times(speedup.low)} to "
+        f"{times(speedup.high)}), over {speedup.rounds} rounds of fresh runs."
+    )
+    if outcome.best_pick == "efficient":
+        detail += f" It takes {_hardware(best)}, against {_hardware(baseline)}."
+        return Answer("The same speed on less hardware", detail, changes)
+    if baseline.feasible:
+        return Answer(f"{times(speedup.ratio)} as fast as the baseline", detail, changes)
+    detail += f" The baseline breaks a {baseline.reason}."
+    return Answer("The fastest config within the limits", detail, changes)
+
+
+def _keep(outcome: Outcome, baseline: Trial) -> Answer:
+    rivals = [trial for trial in outcome.trials if trial.feasible and not trial.is_baseline]
+    proven = [trial.speedup for trial in rivals if trial.speedup]
+    if not rivals:
+        others = len(outcome.trials) > 1
+        detail = "No other trial was feasible." if others else "No other config was measured."
+        return Answer("Keep what you have", detail, {})
+    if not proven:
+        detail = "No trial has been confirmed against the baseline. Run the search again to finish."
+        return Answer("No gain confirmed yet", detail, {})
+    top = max(proven, key=lambda speedup: speedup.ratio)
+    detail = (
+        f"Nothing beat the baseline's {figure(baseline.metrics[RATE])} env steps/s beyond noise. "
+        f"The best finalist ran at {times(top.ratio)} (95% interval {times(top.low)} to "
+        f"{times(top.high)})."
+    )
+    return Answer("Keep what you have", detail, {})
+
+
+def _hardware(trial: Trial) -> str:
+    cores, ram = figure(trial.metrics.get("cpu_cores")), figure(trial.metrics.get("ram_gib"))
+    return f"{trial.gpus} GPU(s), {cores} cores and {ram} GiB"
+
+
+def speedup_cell(trial: Trial) -> str:
+    speedup = trial.speedup
+    if trial.is_baseline:
+        return ""
+    if speedup is None:
+        return "unconfirmed"
+    return f"{times(speedup.ratio)} ({figure(speedup.low)} to {figure(speedup.high)})"
+
+
+def named_trials(outcome: Outcome) -> list[tuple[list[str], Trial]]:
+    """The baseline and the picks, each trial once, with all of its names."""
+    names: dict[int, list[str]] = {}
+    if outcome.baseline and outcome.baseline.runs:
+        names[outcome.baseline.number] = [BASELINE]
+    for name, trial in outcome.picks.items():
+        names.setdefault(trial.number, []).append(name)
+    return [(labels, outcome.trials[number]) for number, labels in names.items()]
+
+
+def measurement_line(label: str, measurement: Measurement, trial: Trial) -> str:
+    """A line of progress. A config is spelled out once, when it is explored."""
+    if measurement.ok:
+        outcome = f"{figure(measurement.metrics[RATE])} steps/s"
+        if "gpu_util_pct" in measurement.metrics:
+            outcome += f", GPU {measurement.metrics['gpu_util_pct']:.0f}%"
+    else:
+        outcome = measurement.status.value
+    config = "" if measurement.round else settings(measurement.config)
+    notes = "".join(f"  ({note})" for note in (trial.reason, measurement.disturbance) if note)
+    return f"{label + ':':<10} {outcome:>15}  {config}".rstrip() + notes

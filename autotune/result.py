@@ -1,0 +1,66 @@
+"""What ``search`` and ``load`` return."""
+
+import copy
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from autotune.analysis.outcome import Outcome
+from autotune.report import tables
+from autotune.report.words import answer
+
+if TYPE_CHECKING:
+    import optuna
+    import pandas as pd
+
+
+class Result:
+    """A search's result. Get one from ``autotune.search`` or ``autotune.load``."""
+
+    def __init__(self, folder: Path, outcome: Outcome) -> None:
+        self._folder = folder
+        self._outcome = outcome
+
+    @property
+    def best(self) -> dict[str, Any] | None:
+        """The recommended config, with fixed and derived values. None if nothing is feasible."""
+        trial = self._outcome.best
+        return copy.deepcopy(self._outcome.full_config(trial)) if trial else None
+
+    @property
+    def environ(self) -> dict[str, str]:
+        """The environment variables that go with ``best``. Set them before importing torch."""
+        trial = self._outcome.best
+        return self._outcome.space.environ(trial.config) if trial else {}
+
+    @property
+    def speedup(self) -> float | None:
+        """Of ``best`` over the baseline, from the confirmation runs. None if unconfirmed."""
+        trial = self._outcome.best
+        return trial.speedup.ratio if trial and trial.speedup else None
+
+    @cached_property
+    def trials(self) -> "pd.DataFrame":
+        """One row per config, as in trials.csv."""
+        return self._frame(tables.trial_rows(self._outcome))
+
+    @cached_property
+    def pareto(self) -> "pd.DataFrame":
+        """The trials on the front, as in pareto.csv."""
+        return self._frame(tables.pareto_rows(self._outcome))
+
+    @cached_property
+    def study(self) -> "optuna.Study":
+        """The trials as an in-memory Optuna study, with the guard and limits as constraints."""
+        from autotune.study.export import to_study
+
+        return to_study(self._outcome)
+
+    def __repr__(self) -> str:
+        return f"<autotune.Result in {self._folder}: {answer(self._outcome).headline}; {self.best}>"
+
+    def _frame(self, rows: list[tables.Row]) -> "pd.DataFrame":
+        import pandas as pd
+
+        frame = pd.DataFrame(rows, columns=tables.columns(self._outcome))
+        return frame.astype(dict.fromkeys(tables.METRIC_COLUMNS, float))

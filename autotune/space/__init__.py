@@ -1,0 +1,1 @@
+"""What to search: the space file, its knobs and its expressions."""

@@ -1,0 +1,116 @@
+"""Turns a space file, or the keyword arguments that stand for one, into a checked space."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from autotune.errors import SpaceError, suggest
+from autotune.records import Machine, Trainer
+from autotune.space.problem import KeyPath, Problem
+from autotune.space.request import Request
+from autotune.space.space import Space
+from autotune.space.trainer import find_trainer
+from autotune.space.values import own_keys
+from autotune.space.yaml_reader import Document, read_document
+
+# Sections of settings: an override changes the settings that it names, and keeps the others.
+_MERGED = ("budget", "measure", "verify")
+
+
+@dataclass(frozen=True)
+class Loaded:
+    space: Space
+    trainer: Trainer
+    name: str  # for the default run folder
+
+
+def load_space(file: Path | None, overrides: Mapping[str, Any], machine: Machine) -> Loaded:
+    """``overrides`` are keys of the file, and take its place. Raises SpaceError."""
+    document = Document({})
+    try:
+        if file is not None:
+            document = _read(file)
+        keys = _merge(document.data, overrides)
+        workdir = Path(os.path.abspath(file.parent if file else "."))
+        trainer = None
+        if callable(keys.get("trainer")):
+            trainer = _trainer(keys["trainer"], workdir)
+            keys["trainer"] = trainer.id.name
+        request = _validate(keys)
+        trainer = trainer or _trainer(request.trainer, workdir)
+        space = Space(request.model_copy(update={"trainer": trainer.id.name}), machine)
+        _ = space.grid  # its problems must show before any trial starts
+    except Problem as problem:
+        overridden = _is_overridden(problem.path, overrides)
+        raise SpaceError(_locate(problem, None if overridden else file, document)) from None
+    name = file.stem if file else trainer.id.name.rpartition(".")[2].rpartition(":")[2]
+    return Loaded(space, trainer, name.strip("<>()"))
+
+
+def _read(file: Path) -> Document:
+    try:
+        if file.exists() and not file.is_file() and not file.is_fifo():
+            raise Problem("is not a file. Give the path of a space file.")
+        document = read_document(file)
+    except FileNotFoundError:
+        near = [other.name for other in file.parent.glob("*.y*ml")]
+        hint = suggest(file.name, near) or "`autotune init` writes one."
+        raise Problem(f"does not exist. {hint}") from None
+    except OSError as error:
+        raise Problem(f"cannot be read: {error.strerror}.") from None
+    if document.data is None:
+        raise Problem("is empty. `autotune init` writes an example.", line=1)
+    return document
+
+
+def _merge(data: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    keys = own_keys(data, Request.model_fields, "a key of a space file")
+    for key, value in own_keys(overrides, Request.model_fields, "an argument of search").items():
+        if key in _MERGED and isinstance(keys.get(key), Mapping) and isinstance(value, Mapping):
+            kept = {name: item for name, item in keys[key].items() if name.lower() not in value}
+            value = {**kept, **value}
+        keys[key] = value
+    return keys
+
+
+def _is_overridden(path: KeyPath, overrides: Mapping[str, Any]) -> bool:
+    if not path or path[0] not in overrides:
+        return False
+    section = overrides[str(path[0])]
+    if path[0] in _MERGED and len(path) > 1 and isinstance(section, Mapping):
+        return path[1] in section
+    return True
+
+
+def _trainer(given: Any, workdir: Path) -> Trainer:
+    try:
+        return find_trainer(given, workdir)
+    except Problem as problem:
+        raise problem.under("trainer") from None
+
+
+def _validate(keys: dict[str, Any]) -> Request:
+    try:
+        return Request.model_validate(keys)
+    except ValidationError as error:
+        first = error.errors()[0]
+    cause = first.get("ctx", {}).get("error")
+    if isinstance(cause, Problem):
+        raise cause.under(*first["loc"])
+    if first["type"] == "missing":
+        raise Problem("is missing. `autotune init` writes an example.", *first["loc"])
+    raise Problem(f"is not valid: {first['msg']}.", *first["loc"])
+
+
+def _locate(problem: Problem, file: Path | None, document: Document) -> str:
+    """As in ``ppo.yaml:7: space.num_env is not a knob of ppo. Did you mean num_envs?``"""
+    subject = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in problem.path)[1:]
+    sentence = f"{subject or 'the file'} {problem.message}"
+    if file is None:
+        return sentence
+    line = problem.line or document.line_of(problem.path)
+    return f"{file}:{line}: {sentence}" if line else f"{file}: {sentence}"

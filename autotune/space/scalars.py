@@ -1,0 +1,52 @@
+"""What an unquoted word in a space file means."""
+
+import math
+import re
+from decimal import Decimal
+from typing import Any
+
+from autotune.space.problem import Problem, shown
+
+_DIGITS = r"[0-9]+(?:_[0-9]+)*"
+_NUMBER = re.compile(rf"[-+]?({_DIGITS}(\.({_DIGITS})?)?|\.{_DIGITS})([eE][-+]?[0-9]+)?")
+_LEADING_ZERO = re.compile(r"[-+]?0[0-9_]+")
+_GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([, \u00a0\u202f'][0-9]{3})+(\.[0-9]+)?")
+_CONSTANTS = {"true": True, "false": False, "null": None, "~": None, "": None}
+MAX_NUMBER = 10**30
+
+
+class Bare(str):
+    """Text that was written without quotes, and so may be a list without its brackets."""
+
+
+def read_bare(word: str) -> Any:
+    """YAML 1.2's reading, with ``1e6`` a whole number. Raises Problem where it is ambiguous."""
+    if word.lower() in _CONSTANTS:
+        return _CONSTANTS[word.lower()]
+    if _GROUPED.fullmatch(word):
+        raise ambiguous_grouping(word)
+    if _LEADING_ZERO.fullmatch(word):
+        raise Problem(
+            f"has {shown(word)}, with a leading zero. Write a number without commas and leading "
+            "zeros (1000 or 1_000), and put text in quotes."
+        )
+    if re.fullmatch(r"[-+]?\.(inf|nan)", word, re.IGNORECASE):
+        raise Problem(f"has {word}, which is not a finite number.")
+    digits = word.replace("\N{MINUS SIGN}", "-")
+    if not _NUMBER.fullmatch(digits):
+        return Bare(word)
+    number = float(digits)
+    if not math.isfinite(number) or abs(number) > MAX_NUMBER:
+        raise Problem(f"has {shown(word)}, which is too large a number. If it is text, quote it.")
+    written_as_float = "." in digits and "e" not in digits.lower()
+    if number.is_integer() and not written_as_float:
+        return int(Decimal(digits)) if number else 0
+    return number
+
+
+def ambiguous_grouping(written: str) -> Problem:
+    plain = re.sub(r"[^-+0-9.]", "", written)
+    return Problem(
+        f"has {written}, which could be one number or several. Write {plain} for one number, "
+        "or a list with a space after each comma."
+    )

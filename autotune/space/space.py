@@ -1,0 +1,183 @@
+"""A request on one machine: its configs, its objectives and its timing."""
+
+import math
+from functools import cached_property, partial
+
+from autotune.records import GPU_METRICS, RATE, TRAINING_RATIOS, Config, Machine, Timing
+from autotune.space.fitting import accept, fit, machine_defaults
+from autotune.space.formulas import Formula, Formulas
+from autotune.space.grid import Condition, Grid
+from autotune.space.problem import Problem
+from autotune.space.request import Direction, Request
+from autotune.space.values import identity
+from autotune.trainers.knobs import BUILT_INS
+
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_DEFAULT_OBJECTIVES: dict[str, Direction] = {RATE: "max", "gpu_util_pct": "max"}
+
+
+class Space:
+    """A *point* has a value for each knob. A *config* is a point with its derived values.
+
+    Everything here follows from the request and the machine, so a stored run reads the same
+    anywhere. Raises Problem for a request that cannot be searched.
+    """
+
+    def __init__(self, request: Request, machine: Machine) -> None:
+        self.asked = request
+        self.machine = machine
+        self.request, self.notices = fit(request, machine)
+        self.knobs, self.fixed = self.request.space, self.request.fixed
+        self.built_in = BUILT_INS.get(request.trainer)
+        self._defaults = self.built_in.defaults if self.built_in else {}
+        unnamed = {**machine_defaults(machine), **self._defaults} if self.built_in else {}
+        self._formulas = Formulas(self.request, {**unnamed, **self.fixed}, self.built_in)
+        self._allowed = {name: set(map(identity, values)) for name, values in self.knobs.items()}
+        self.baseline = self.config(self.request.baseline)
+        self.baseline_key = self.key(self.baseline)
+        for rule in self._formulas.trainer_rules:
+            if not self._formulas.value(rule, self.baseline):
+                raise Problem(
+                    f"breaks {request.trainer}'s rule {rule.expression.text}.", "baseline"
+                )
+        self._conditions = self._make_conditions()
+        self.objectives = self._choose_objectives()
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid(self.knobs, self._conditions)
+
+    @cached_property
+    def timing(self) -> Timing:
+        measure = self.request.measure
+        warmup_sec, duration_sec = (1.0, 5.0) if self.machine.gpus else (0.5, 2.0)  # NVML lags
+        return Timing(
+            warmup_sec=warmup_sec if measure.warmup is None else measure.warmup,
+            warmup_steps=measure.warmup_steps,
+            duration_sec=measure.duration or duration_sec,
+            startup_timeout_sec=measure.startup_timeout or 300.0,
+            stall_timeout_sec=measure.stall_timeout or 120.0,
+            stall_timeout_grows=measure.stall_timeout is None,
+        )
+
+    def config(self, point: Config) -> Config:
+        derived = {name: self._derive(name, point) for name in self._formulas.derived}
+        return {**{name: point[name] for name in self.knobs}, **derived}
+
+    def key(self, config: Config) -> str:
+        """Equal for configs that give the trainer the same work."""
+        return identity(
+            {
+                name: value
+                for name, value in config.items()
+                if name not in TRAINING_RATIOS or name in self.knobs
+                if name not in self._defaults or value != self._defaults[name]
+            }
+        )
+
+    def in_todays_terms(self, config: Config) -> Config:
+        """A stored config, with a built-in's defaults for knobs that were added since."""
+        added = {name: self._defaults[name] for name in self.knobs if name in self._defaults}
+        return {**added, **config} if added.keys() - config.keys() else config
+
+    def exclusion(self, config: Config) -> str | None:
+        """Why a config, perhaps stored under an earlier request, is not one of this space."""
+        if self.key(config) == self.baseline_key:
+            return None
+        if reason := self.why_invalid(config):
+            return reason
+        if self.key(self.config(config)) != self.key(config):
+            return "measured with other knobs or derived values"
+        return None
+
+    def why_invalid(self, config: Config) -> str | None:
+        """Why a config's knobs are not a valid point of the space."""
+        for name, allowed in self._allowed.items():
+            if name not in config:
+                return f"measured before {name} was a knob"
+            if identity(config[name]) not in allowed:
+                return f"{name} {config[name]} is no longer in the space"
+        try:
+            if broken := next((c for c in self._conditions if not c.holds(config)), None):
+                return f"breaks {broken.name}"
+        except Problem as problem:
+            return f"{problem.path[-1]} {problem.message}"
+        return None
+
+    def declared_ratios(self, config: Config) -> dict[str, float]:
+        """The training ratios that ``derived`` or a built-in trainer states for a valid config."""
+        return {name: self._formulas.ratio(name, config) for name in self._formulas.ratios}
+
+    def gpus(self, config: Config) -> tuple[str, ...] | None:
+        """The UUIDs of the cards to give the trainer, or None if ``num_gpus`` is not named."""
+        count = {**self.fixed, **config}.get("num_gpus")
+        return None if count is None else tuple(gpu.uuid for gpu in self.machine.gpus[:count])
+
+    def environ(self, config: Config) -> dict[str, str]:
+        environ = {}
+        if (gpus := self.gpus(config)) is not None:
+            environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+        if threads := {**self.fixed, **config}.get("num_threads"):
+            environ |= dict.fromkeys(_THREAD_VARIABLES, str(threads))
+        return environ
+
+    def _derive(self, name: str, point: Config) -> object:
+        value = self._formulas.value(self._formulas.derived[name], point)
+        return accept(self.built_in, "derived", name, value)
+
+    def _make_conditions(self) -> list[Condition]:
+        """In order: a rule can exclude the points at which a later formula has no value."""
+        formulas = self._formulas
+
+        def condition(formula: Formula, holds: partial[bool], name: str) -> Condition:
+            return Condition(formula.knobs, holds, name, formula.path)
+
+        conditions = [
+            condition(rule, partial(self._obeys, rule), f"the rule {rule.expression.text}")
+            for rule in formulas.rules
+        ]
+        conditions += [
+            condition(formula, partial(self._can_derive, name), "the machine's count of GPUs")
+            for name, formula in formulas.derived.items()
+        ]
+        conditions += [
+            condition(
+                rule, partial(self._obeys, rule), f"the trainer's rule {rule.expression.text}"
+            )
+            for rule in formulas.trainer_rules
+        ]
+        for name, reference in self.declared_ratios(self.baseline).items():
+            holds = partial(self._keeps_guard, name, reference)
+            knobs = formulas.ratios[name].knobs
+            conditions.append(Condition(knobs, holds, f"the guard on {name}", ("space",)))
+        if not self._has_the_gpus(self.baseline):
+            raise Problem("gives the baseline more GPUs than there are.", "derived", "num_gpus")
+        return conditions
+
+    def _obeys(self, rule: Formula, point: Config) -> bool:
+        return bool(self._formulas.value(rule, point))
+
+    def _can_derive(self, name: str, point: Config) -> bool:
+        return self._has_the_gpus({name: self._derive(name, point)})
+
+    def _has_the_gpus(self, config: Config) -> bool:
+        return bool(config.get("num_gpus", 0) <= len(self.machine.gpus))
+
+    def _keeps_guard(self, name: str, reference: float, point: Config) -> bool:
+        if not reference:
+            return True
+        bounds = self.request.guard[name]
+        multiple = round(self._formulas.ratio(name, point) / reference, 9)
+        return (bounds.min or 0) <= multiple <= (bounds.max or math.inf)
+
+    def _choose_objectives(self) -> dict[str, Direction]:
+        asked = self.request.objectives or _DEFAULT_OBJECTIVES
+        objectives = {name: way for name, way in asked.items() if name not in GPU_METRICS}
+        if self.machine.gpus or objectives == asked:
+            return asked
+        for name, way in ((RATE, "max"), ("cpu_cores", "min")):
+            if len(objectives) < len(asked):
+                objectives.setdefault(name, way)  # type: ignore[arg-type]
+        ways = " and ".join(f"{name} ({way})" for name, way in objectives.items())
+        self.notices.append(f"No GPU ({self.machine.no_gpu_reason}), so the objectives are {ways}.")
+        return objectives

@@ -1,0 +1,25 @@
+"""What a running search tells whoever is watching."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from autotune.analysis.trials import Trial
+from autotune.records import Job, Measurement
+
+
+@dataclass(frozen=True)
+class Step:
+    """A measurement that is about to start."""
+
+    job: Job
+    label: str  # as in "trial 4" or "round 2, baseline"
+    best: Trial | None  # the fastest feasible trial so far
+    seconds_left: float | None  # an estimate, for the whole search
+
+
+class Listener(Protocol):
+    def notice(self, message: str) -> None: ...
+
+    def started(self, step: Step) -> None: ...
+
+    def finished(self, step: Step, measurement: Measurement, trial: Trial) -> None: ...

@@ -1,0 +1,84 @@
+"""Chooses the next config to explore.
+
+The study is rebuilt from the trials for each proposal, so a resumed search proposes just what
+the interrupted one did.
+"""
+
+import random
+from collections.abc import Sequence
+
+from autotune.analysis.findings import common_failure
+from autotune.analysis.trials import Trial
+from autotune.records import RATE, Config
+from autotune.space.space import Space
+from autotune.space.values import identity
+
+# The model scores this many configs in one batch. Beyond it, a random sample stands for the space.
+_MAX_CANDIDATES = 1_500
+# Of a large space, every config one knob away from this many of the fastest is a candidate too.
+_NEIGHBOURED = 2
+_MAX_NEIGHBOUR_VALUES = 30
+# The model starts after one random trial per knob, within these bounds.
+_RANDOM_TRIALS = (4, 8)
+# The pick that matters most is the fastest, so only every third proposal widens the front.
+_FRONT_EVERY = 3
+# After this many failures and no success, the next trials stay close to the baseline.
+_RETREAT_AFTER = 3
+
+
+def propose(space: Space, trials: Sequence[Trial], seed: int, room: int | None) -> Config | None:
+    """A valid config that no trial has, or None once the space is used up.
+
+    ``room`` is the count of trials that are sure to follow, if that is known.
+    """
+    rng = random.Random(f"{seed}:{len(trials)}")
+    known = [trial for trial in trials if not trial.exclusion]
+    candidates = _candidates(space, known, rng)
+    if not candidates:
+        return None
+    low, high = _RANDOM_TRIALS
+    random_trials = min(max(sum(len(values) > 1 for values in space.knobs.values()), low), high)
+    if len(known) > _RETREAT_AFTER and common_failure(known):
+        point = min(candidates, key=lambda point: _distance(space, point, space.baseline))
+    elif len(known) <= random_trials or len(candidates) <= (room or 1):
+        point = rng.choice(candidates)
+    else:
+        from autotune.study.model import most_promising  # loads torch, which takes seconds
+
+        speed_only = RATE in space.objectives and len(trials) % _FRONT_EVERY
+        objectives = {RATE: space.objectives[RATE]} if speed_only else space.objectives
+        point = most_promising(space, known, candidates, objectives, rng.getrandbits(32))
+    return space.config(point)
+
+
+def _candidates(space: Space, known: Sequence[Trial], rng: random.Random) -> list[Config]:
+    grid = space.grid
+    if grid.count <= _MAX_CANDIDATES + len(known):
+        points = list(grid.points())
+    else:
+        points = [grid.sample(rng) for _ in range(_MAX_CANDIDATES)]
+        feasible = [trial for trial in known if trial.feasible]
+        for trial in sorted(feasible, key=lambda trial: -trial.metrics[RATE])[:_NEIGHBOURED]:
+            points += _neighbours(space, trial.config, rng)
+    seen = {identity({name: trial.config[name] for name in space.knobs}) for trial in known}
+    return [point for key, point in {identity(p): p for p in points}.items() if key not in seen]
+
+
+def _neighbours(space: Space, config: Config, rng: random.Random) -> list[Config]:
+    centre = {name: config[name] for name in space.knobs}
+    points = [
+        {**centre, name: value}
+        for name, values in space.knobs.items()
+        for value in rng.sample(values, min(len(values), _MAX_NEIGHBOUR_VALUES))
+    ]
+    return [point for point in points if space.why_invalid(point) is None]
+
+
+def _distance(space: Space, point: Config, other: Config) -> float:
+    """Each knob that differs counts 1, and a little more the further along its list it is."""
+    distance = 0.0
+    for name, values in space.knobs.items():
+        if point[name] != other[name]:
+            start = values.index(other[name]) if other[name] in values else 0
+            distance += 1 + abs(values.index(point[name]) - start) / len(values)
+    return distance

@@ -1,0 +1,1 @@
+"""The built-in trainers. They load by import path, like a user's function."""

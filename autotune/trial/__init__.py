@@ -1,0 +1,1 @@
+"""One measurement: starting, watching and ending a trainer's processes."""

@@ -1,0 +1,98 @@
+"""CPU and RAM of a trial's whole process tree, and what everything else took meanwhile."""
+
+import contextlib
+import time
+
+import psutil
+
+from autotune.hardware import host
+from autotune.records import GIB, Failure, Status
+from autotune.trial.keeper import Keeper
+from autotune.trial.rates import Span
+from autotune.trial.sampling import Paced, RunningTotal
+
+# Left to the rest of the machine: this share of its RAM, within these bounds.
+_RESERVE_SHARE = 0.05
+_RESERVE_BYTES = (GIB // 4, 4 * GIB)
+# A trial is stopped this long before it would reach the reserve: a few polls and a kill.
+_LOOKAHEAD_SEC = 0.2
+# PSS is dear and RSS is cheap, so a jump in RSS by this factor prompts a reading of PSS.
+_RSS_JUMP = 1.25
+
+
+class HostSensor:
+    def __init__(self, keeper: Keeper, template: psutil.Process | None) -> None:
+        self._keeper = keeper
+        # A fork shares its libraries' pages with the template, which so holds part of its PSS.
+        self._sharing = [template] if template else []
+        self._processes: list[psutil.Process] = []
+        self._tree_cpu, self._foreign_cpu = RunningTotal(), RunningTotal()
+        self._rss_bytes = self._rss_at_last_pss = self._peak_pss_bytes = 0
+        self._read_cpu, self._read_pss = Paced(self._cpu), Paced(self._pss)
+        self.pids: set[int] = set()  # every one seen
+
+        self._available_at_start = self._available = host.available_ram_bytes()
+        self._available_when = time.monotonic()
+        low, high = _RESERVE_BYTES
+        reserve = min(max(_RESERVE_SHARE * host.total_ram_bytes(), low), high)
+        self._reserve_bytes = min(reserve, self._available_at_start / 2)
+
+    def sample(self, boundary: bool = False) -> None:
+        """``boundary`` forces a reading, at either end of the measured span."""
+        self._read_cpu(force=boundary)
+        self._read_pss(force=self._rss_bytes > _RSS_JUMP * self._rss_at_last_pss)
+
+    def finish(self) -> None:
+        self._read_cpu(force=True)
+        self._read_pss(force=True)
+
+    def memory_emergency(self) -> Failure | None:
+        """A failure if the machine is about to run out of RAM and this trial is the cause."""
+        now, available = time.monotonic(), host.available_ram_bytes()
+        fall_per_sec = max(self._available - available, 0) / max(now - self._available_when, 0.01)
+        self._available, self._available_when = available, now
+        if available - fall_per_sec * _LOOKAHEAD_SEC > self._reserve_bytes:
+            return None
+        self._read_cpu(force=True)
+        if self._rss_bytes < (self._available_at_start - available) / 2:
+            return None
+        taken_gib = min(self._rss_bytes, self._available_at_start - available) / GIB
+        return Failure(
+            Status.OUT_OF_MEMORY,
+            f"stopped at {taken_gib:.1f} GiB of RAM, with {available / GIB:.1f} GiB left "
+            "on the machine",
+        )
+
+    def metrics(self, span: Span) -> dict[str, float | None]:
+        ram_gib = self._peak_pss_bytes / GIB or None
+        return {"cpu_cores": self._tree_cpu.rate(span), "ram_gib": ram_gib}
+
+    def foreign_cores(self, span: Span) -> float | None:
+        return self._foreign_cpu.rate(span)
+
+    def _cpu(self) -> None:
+        self._processes = self._keeper.trial_processes()
+        self.pids.update(process.pid for process in self._processes)
+        # A process that ends passes its time to whoever buries it: its parent, or the keeper.
+        cpu_sec, self._rss_bytes = self._keeper.reaped_cpu_sec(), 0
+        for process in self._processes:
+            with contextlib.suppress(psutil.Error), process.oneshot():
+                times = process.cpu_times()
+                cpu_sec += times.user + times.system + times.children_user + times.children_system
+                self._rss_bytes += process.memory_info().rss
+        now = time.monotonic()
+        self._tree_cpu.add(now, cpu_sec)
+        self._foreign_cpu.add(now, host.busy_cpu_sec() - cpu_sec - time.process_time())
+
+    def _pss(self) -> None:
+        self._rss_at_last_pss = self._rss_bytes
+        total = sum(map(_pss_bytes, self._processes + self._sharing))
+        self._peak_pss_bytes = max(self._peak_pss_bytes, total)
+
+
+def _pss_bytes(process: psutil.Process) -> int:
+    with contextlib.suppress(psutil.Error, AttributeError):  # only Linux has PSS
+        return process.memory_full_info().pss
+    with contextlib.suppress(psutil.Error):
+        return process.memory_info().rss
+    return 0

@@ -1,0 +1,179 @@
+"""Starts a trainer's process: in a fresh interpreter, or as a fork of a warm template."""
+
+import contextlib
+import json
+import os
+import shlex
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from autotune.attach.channel import TRIAL_VARIABLE, invitation
+from autotune.records import Job, Trainer
+from autotune.trial.fifo import Fifo
+from autotune.trial.keeper import Keeper, import_path
+from autotune.trial.template_process import OUTPUT_FIFO, READY, REPLIES_FIFO, REQUESTS_FIFO
+from autotune.trial.worker_process import IMPORTS_FILE, ORDER_FILE, PICKLE_FILE
+
+# Each holds the libraries in memory: some 300 MB with torch.
+_MAX_TEMPLATES = 4
+_FORK_TIMEOUT_SEC = 10.0
+
+# Libraries read these as they are imported. A trainer that sets one itself, before its imports,
+# would find that too late in a fork.
+_READ_AT_IMPORT = (
+    *("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "NUMEXPR_", "NUMBA_", "NPY_", "ATEN_"),
+    *("TORCH", "PYTORCH_", "DNNL_", "ONEDNN_", "XLA_", "JAX_", "TF_", "KERAS_"),
+    *("MUJOCO_", "PYOPENGL_", "SDL_", "MPL", "RAY_"),
+)
+_SET_BY_LIBRARIES = {"TORCHINDUCTOR_CACHE_DIR", "KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK"}
+
+
+@dataclass(frozen=True)
+class Started:
+    pid: int
+    command: str
+    template: psutil.Process | None = None
+
+
+class _Template:
+    """The tuner's handle on a ``template_process``."""
+
+    def __init__(self, keeper: Keeper, folder: Path, environ: dict[str, str], cwd: str) -> None:
+        self._keeper = keeper
+        self._fifos = [Fifo(folder / name) for name in (REQUESTS_FIFO, REPLIES_FIFO, OUTPUT_FIFO)]
+        self._requests, self._replies, self._output = self._fifos
+        self.argv = _python_argv("template_process", folder)
+        self._pid = keeper.start(self.argv, environ, cwd, self._output.path)
+        keeper.spared.add(self._pid)
+
+    def is_ready_within(self, timeout_sec: float) -> bool:
+        return self._reply(timeout_sec) == READY
+
+    def fork(self, folder: Path) -> Started | None:
+        self._requests.write_line(str(folder))
+        pid = self._reply(_FORK_TIMEOUT_SEC)
+        with contextlib.suppress(psutil.Error):
+            if pid:
+                command = f"{shlex.join(self.argv)}  # a template, forked for this trial"
+                return Started(int(pid), command, psutil.Process(self._pid))
+        return None
+
+    def close(self) -> None:
+        self._keeper.spared.discard(self._pid)
+        self._keeper.end_trial()
+        for fifo in self._fifos:
+            fifo.close()
+
+    def _reply(self, timeout_sec: float) -> str | None:
+        deadline = time.monotonic() + timeout_sec
+        while time.monotonic() < deadline and self._keeper.take_exit_code(self._pid) is None:
+            self._output.read()
+            if lines := self._replies.read_lines():
+                return lines[0].decode()
+            time.sleep(0.002)
+        return None
+
+
+class Launcher:
+    """Forks only once a fresh run has shown what the trainer imports, and while that is safe."""
+
+    def __init__(self, keeper: Keeper, trainer: Trainer) -> None:
+        self._keeper = keeper
+        self._trainer = trainer
+        self._libraries: list[str] | None = None
+        self._templates: dict[str, _Template] = {}  # least recently used first
+        # Elsewhere the system's libraries do not survive a fork, and nobody adopts orphans.
+        self.may_fork = sys.platform == "linux"
+
+    def start(self, job: Job, folder: Path, warm: bool) -> Started:
+        """``folder`` already holds the FIFOs. Raises OSError if no process can be started."""
+        (folder / "tmp").mkdir()
+        environ = {
+            **job.environ,
+            TRIAL_VARIABLE: invitation(str(folder), job.seed, speed_trial=True),
+            "TMPDIR": str(folder / "tmp"),
+        }
+        trainer = self._trainer
+        self._write_order(
+            folder,
+            name=trainer.id.name,
+            module=trainer.module,
+            file=trainer.file,
+            function=trainer.function,
+            config={**job.fixed, **job.config},
+            environ=environ,
+        )
+        (folder / PICKLE_FILE).write_bytes(trainer.pickled)
+        if warm and self.may_fork and self._libraries is not None:
+            template = self._template_for(job)
+            if template and (started := template.fork(folder)):
+                return started
+            self.stop_forking()
+        argv = _python_argv("worker_process", folder)
+        pid = self._keeper.start(argv, _inherit(environ), trainer.workdir, folder / OUTPUT_FIFO)
+        return Started(pid, shlex.join(argv))
+
+    def learn_from(self, folder: Path) -> None:
+        """Read what a finished worker noted of its imports."""
+        try:
+            noted = json.loads((folder / IMPORTS_FILE).read_text())
+        except OSError:
+            return
+        changed = set(noted["changed_variables"]) - _SET_BY_LIBRARIES
+        if any(name.startswith(_READ_AT_IMPORT) for name in changed):
+            self.stop_forking()
+        elif self._libraries is None:
+            self._libraries = noted["libraries"]
+
+    def stop_forking(self) -> None:
+        self.may_fork = False
+        self.close_templates()
+
+    def close_templates(self) -> None:
+        while self._templates:
+            self._templates.popitem()[1].close()
+
+    def _template_for(self, job: Job) -> _Template | None:
+        # Thread counts are read at import. The cards are read later, when CUDA starts.
+        environ = {k: v for k, v in job.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
+        key = json.dumps(environ)
+        if key in self._templates:
+            self._templates[key] = self._templates.pop(key)
+            return self._templates[key]
+        if len(self._templates) == _MAX_TEMPLATES:
+            self._templates.pop(next(iter(self._templates))).close()
+        folder = Path(tempfile.mkdtemp(dir=self._keeper.scratch))
+        self._write_order(folder, libraries=self._libraries)
+        environ = _inherit({**environ, "TMPDIR": str(folder)})
+        template = _Template(self._keeper, folder, environ, self._trainer.workdir)
+        self._templates[key] = template
+        return template if template.is_ready_within(job.timing.startup_timeout_sec) else None
+
+    def _write_order(self, folder: Path, **order: Any) -> None:
+        trainer = self._trainer
+        path = import_path()
+        if trainer.file:
+            path = [os.path.dirname(trainer.file), trainer.workdir, *path]
+        elif trainer.id.source_digest and trainer.module:  # the user's module, not a built-in
+            path = [trainer.workdir, *path]
+        (folder / ORDER_FILE).write_text(json.dumps({"path": path, **order}))
+
+
+def _inherit(environ: dict[str, str]) -> dict[str, str]:
+    return {**os.environ, "PYTHONUNBUFFERED": "1", **environ}
+
+
+def _python_argv(module: str, folder: Path) -> list[str]:
+    """Runs ``main(folder)`` on the tuner's import path, without passing that on to children."""
+    program = (
+        "import json, pathlib, sys; folder = pathlib.Path(sys.argv[1]); "
+        f'sys.path[:] = json.loads((folder / "{ORDER_FILE}").read_text())["path"]; '
+        f"from autotune.trial.{module} import main; main(folder)"
+    )
+    return [sys.executable, "-P", "-c", program, str(folder)]

@@ -1,0 +1,135 @@
+"""The process that a trial runs in: loads the trainer and calls it with a config and a meter."""
+
+import contextlib
+import faulthandler
+import importlib
+import importlib.util
+import json
+import os
+import pickle
+import signal
+import site
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from multiprocessing.reduction import ForkingPickler
+from pathlib import Path
+from types import FunctionType
+from typing import Any, NoReturn
+
+from autotune.attach.channel import Channel, trial_tally
+from autotune.attach.meter import Meter
+
+ORDER_FILE = "order.json"
+PICKLE_FILE = "trainer.pickle"
+IMPORTS_FILE = "imports.json"
+STACK_DUMP_SIGNAL = signal.SIGUSR2
+
+
+class FrozenConfig(Mapping[str, Any]):
+    """Read-only, and unlike a mapping proxy it can be sent to a child process."""
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        self._values = values
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return repr(self._values)
+
+
+def main(folder: Path) -> NoReturn:
+    """Ends without joining threads or running exit handlers, either of which can hang."""
+    code = 1
+    try:
+        _run(folder)
+        code = 0
+    except SystemExit as request:
+        if isinstance(request.code, int | None):
+            code = request.code or 0
+        else:
+            sys.stderr.write(f"{request.code}\n")
+    except BaseException as error:
+        _print_traceback(error)
+    finally:
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()
+        os._exit(code)
+
+
+def _run(folder: Path) -> None:
+    faulthandler.enable()
+    faulthandler.register(STACK_DUMP_SIGNAL)
+    order = json.loads((folder / ORDER_FILE).read_text())
+    sys.argv = [order["file"] or order["name"]]
+    environ = dict(os.environ)
+    tally = trial_tally(str(folder))
+
+    def note_imports() -> None:
+        with contextlib.suppress(OSError):
+            _note_imports(folder, environ)
+
+    assert isinstance(tally.outlet, Channel)
+    tally.outlet.on_start = note_imports
+    train = _load(order, folder)
+    note_imports()
+    train(FrozenConfig(order["config"]), Meter())
+    tally.flush()
+
+
+def _load(order: dict[str, Any], folder: Path) -> Callable[..., object]:
+    if order["module"]:
+        module = importlib.import_module(order["module"])
+    elif order["file"]:
+        name = Path(order["file"]).stem
+        spec = importlib.util.spec_from_file_location(name, order["file"])
+        assert spec and spec.loader
+        module = importlib.util.module_from_spec(spec)
+        sys.modules.setdefault(name, module)
+        spec.loader.exec_module(module)
+    else:
+        ForkingPickler.reducer_override = _send_main_by_value  # type: ignore[method-assign]
+        pickled: Callable[..., object] = pickle.loads((folder / PICKLE_FILE).read_bytes())
+        return pickled
+    named: Callable[..., object] = getattr(module, order["function"])
+    return named
+
+
+def _send_main_by_value(pickler: object, value: object) -> Any:
+    """Let multiprocessing send what the caller's script defined, which no child can import."""
+    if isinstance(value, FunctionType | type) and value.__module__ == "__main__":
+        import cloudpickle
+
+        return pickle.loads, (cloudpickle.dumps(value),)
+    return NotImplemented
+
+
+def _note_imports(folder: Path, environ_at_start: dict[str, str]) -> None:
+    """Tell the tuner which installed libraries a warm template could import ahead."""
+    installed = (*site.getsitepackages(), site.getusersitepackages())
+    libraries = []
+    for name, module in sys.modules.copy().items():
+        with contextlib.suppress(AttributeError):
+            # Past any __getattr__: lazy modules import, or warn, when they are touched.
+            spec = object.__getattribute__(module, "__spec__")
+            if spec.name == name and spec.origin.startswith(installed):
+                libraries.append(name)
+    changed = {name for name, _ in environ_at_start.items() ^ dict(os.environ).items()}
+    draft = folder / f"{IMPORTS_FILE}.{os.getpid()}"
+    draft.write_text(json.dumps({"libraries": libraries, "changed_variables": sorted(changed)}))
+    draft.replace(folder / IMPORTS_FILE)
+
+
+def _print_traceback(error: BaseException) -> None:
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_code.co_filename == __file__:
+        frames = frames.tb_next
+    traceback.print_exception(type(error), error, frames, file=sys.__stderr__)
