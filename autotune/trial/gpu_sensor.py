@@ -13,7 +13,7 @@ from autotune.trial.sampling import Paced, RunningTotal
 # A CUDA context takes some hundreds of MiB. Less than this is a desktop's jitter.
 _CONTEXT_BYTES = 128 * 2**20
 # The driver frees a dead process's memory within seconds. What stays longer is someone else's.
-RELEASE_TIMEOUT_SEC = 15.0
+_RELEASE_TIMEOUT_SEC = 15.0
 # NVML averages over up to a second, so for that long it still shows the last trial's work.
 _UTIL_LAG_SEC = 1.2
 
@@ -22,8 +22,9 @@ class _CardWatch:
     def __init__(self, card: Card) -> None:
         self.card = card
         self.util_before_pct = card.util_pct()
-        self.pids_before = card.pids()
+        self._pids_before = card.pids()
         self.pids: set[int] = set()
+        self.trial_pids: set[int] = set()
         self._bytes_before = self._peak_bytes = card.used_bytes()
         self._utils: list[tuple[float, float]] = []
         self._energy = RunningTotal()
@@ -39,6 +40,14 @@ class _CardWatch:
         self._energy.add(time.monotonic(), self.card.energy_joules())
         self.pids |= self.card.pids()
 
+    def lists_the_trial(self) -> bool:
+        """Never so in a container whose NVML gives the host's pids."""
+        return bool(self.pids & self.trial_pids)
+
+    def newcomers(self) -> set[int]:
+        """Others' processes that came during the trial, where they can be told from its own."""
+        return self.pids - self.trial_pids - self._pids_before if self.lists_the_trial() else set()
+
     def seems_used(self) -> bool:
         grown = self._grown_bytes(self._peak_bytes)
         if grown is None:
@@ -46,6 +55,8 @@ class _CardWatch:
         return grown >= _CONTEXT_BYTES
 
     def is_released(self) -> bool:
+        if self.newcomers():  # the card's total now says nothing about the trial
+            return not self.card.pids() & self.trial_pids
         return (self._grown_bytes(self.card.used_bytes()) or 0) < _CONTEXT_BYTES
 
     def is_idle_again(self) -> bool:
@@ -77,37 +88,38 @@ class GpuSensor:
             Paced(lambda: self._each(_CardWatch.sample_slowly)),
         ]
 
-    def sample(self, boundary: bool = False) -> None:
+    def sample(self, trial_pids: set[int], boundary: bool) -> None:
+        for watch in self._watches:
+            watch.trial_pids = trial_pids
         for read in self._paced:
             read(force=boundary)
 
-    def uses(self, span: Span, steps_per_sec: float, trial_pids: set[int]) -> tuple[CardUse, ...]:
-        return tuple(watch.use(span, steps_per_sec) for watch in self._counted(trial_pids))
+    def uses(self, span: Span, steps_per_sec: float) -> tuple[CardUse, ...]:
+        return tuple(watch.use(span, steps_per_sec) for watch in self._counted())
 
-    def disturbance(self, trial_pids: set[int]) -> str:
-        for watch in self._counted(trial_pids):
+    def disturbance(self) -> str:
+        for watch in self._counted():
             if (watch.util_before_pct or 0) >= BUSY_GPU_PCT:
                 return f"a GPU was {watch.util_before_pct:.0f}% busy before the trial"
-            # Only where NVML's pids are of this namespace can the trial's be told from others.
-            if watch.pids & trial_pids and watch.pids - trial_pids - watch.pids_before:
+            if watch.newcomers():
                 return "another process started on a GPU during the trial"
         return ""
 
     def await_release(self) -> None:
         """Wait until the finished trial's memory is free and its work has left the readings."""
-        start = time.monotonic()
+        start, watches = time.monotonic(), self._counted()
         for is_done, timeout_sec in (
-            (_CardWatch.is_released, RELEASE_TIMEOUT_SEC),
+            (_CardWatch.is_released, _RELEASE_TIMEOUT_SEC),
             (_CardWatch.is_idle_again, _UTIL_LAG_SEC),
         ):
-            while not all(map(is_done, self._watches)) and time.monotonic() - start < timeout_sec:
+            while not all(map(is_done, watches)) and time.monotonic() - start < timeout_sec:
                 time.sleep(0.02)
 
-    def _counted(self, trial_pids: set[int]) -> list[_CardWatch]:
+    def _counted(self) -> list[_CardWatch]:
         if self._named:
             return self._watches
         # Where the trial's pids show, memory that grew on another card is someone else's.
-        by_pid = [watch for watch in self._watches if watch.pids & trial_pids]
+        by_pid = [watch for watch in self._watches if watch.lists_the_trial()]
         return by_pid or [watch for watch in self._watches if watch.seems_used()]
 
     def _each(self, read: Callable[[_CardWatch], None]) -> None:

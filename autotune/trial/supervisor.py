@@ -116,7 +116,7 @@ class _Watch:
                 raise OutOfTime
             is_warm = first_warm_point(referee.stream, self._job.timing) is not None
             self._host.sample(boundary=is_warm != was_warm)
-            self._gpus.sample(boundary=is_warm != was_warm)
+            self._gpus.sample(self._host.pids, boundary=is_warm != was_warm)
             was_warm = is_warm
 
     def _poll(self, seconds: float) -> None:
@@ -138,9 +138,9 @@ class _Watch:
 
     def _with_figures(self, measurement: Measurement, span: Span) -> Measurement:
         self._host.finish()
-        self._gpus.sample(boundary=True)
+        self._gpus.sample(self._host.pids, boundary=True)
         rates = rates_over(self._referee.stream, span)
-        cards = self._gpus.uses(span, rates.steps, self._host.pids)
+        cards = self._gpus.uses(span, rates.steps)
         metrics = {RATE: rates.steps, **gpu_metrics(cards), **self._host.metrics(span)}
         if self._referee.stream.updates:
             metrics["updates_per_step"] = rates.updates / rates.steps
@@ -158,11 +158,12 @@ class _Watch:
 
     def _disturbance(self, foreign_cores: float) -> str:
         cpus = len(host.allowed_cpus())
-        if self._suspended:
-            return "the search was suspended during the trial"
+        causes = [self._gpus.disturbance()]
         if 100 * foreign_cores / cpus >= BUSY_CPU_PCT:
-            return f"other processes took {foreign_cores:.1f} of {cpus} cores"
-        return self._gpus.disturbance(self._host.pids)
+            causes.append(f"other processes took {foreign_cores:.1f} of {cpus} cores")
+        if self._suspended:
+            causes.append("the search was suspended during the trial")
+        return "; ".join(filter(None, causes))
 
     def _end(self, status: Status) -> None:
         (self._readings.path.parent / STOP_FILE).touch()

@@ -30,7 +30,7 @@ def main(folder: Path) -> None:
     warnings.filterwarnings("ignore", ".*fork.*", DeprecationWarning, __name__)
     replies = folder / REPLIES_FIFO
     if not _can_fork():
-        return
+        os._exit(0)  # a plain return would wait for the very threads that make it unsafe
     replies.write_text(f"{READY}\n")
     with (folder / REQUESTS_FIFO).open("rb") as requests:
         for request in requests:

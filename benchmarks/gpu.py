@@ -1,0 +1,128 @@
+"""What only a real card can show, in under 8 minutes on one.
+
+    python benchmarks/gpu.py [OUT]     # a new folder; by default results/gpu
+
+It compares autotune's readings of a steady load with nvidia-smi's, provokes a real out-of-memory,
+and runs a DQN search. The exit status is 1 if any check fails.
+"""
+
+import contextlib
+import logging
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import autotune
+from autotune.hardware.nvml import find_cards
+
+QUICKSTART = Path(__file__).parents[1] / "search_spaces" / "quickstart.yaml"
+ONE_CARD = {"num_gpus": 1}
+
+
+def steady_load(config: Mapping[str, Any], meter: autotune.Meter) -> None:
+    """Holds ``gib`` of the card, and keeps it busy for about half of the time."""
+    import torch
+
+    held = torch.zeros(config["gib"] * 2**30, dtype=torch.uint8, device="cuda")
+    matrix = torch.randn(4096, 4096, device=held.device)
+    while meter.running:
+        start = time.monotonic()
+        (matrix @ matrix).sum().item()
+        time.sleep(min(time.monotonic() - start, 0.1))
+        meter.step()
+        meter.update(1)
+
+
+@contextlib.contextmanager
+def nvidia_smi(uuid: str) -> Iterator[list[list[float]]]:
+    """Collects utilisation (%), memory (MiB) and power (W), a few times a second."""
+    query = "--query-gpu=utilization.gpu,memory.used,power.draw"
+    command = ["nvidia-smi", "-i", uuid, query, "--format=csv,noheader,nounits"]
+    rows: list[list[float]] = []
+    done = threading.Event()
+
+    def read() -> None:
+        cells = subprocess.check_output(command, text=True).split(",")
+        rows.append([float("nan" if "[" in cell else cell) for cell in cells])
+
+    def poll() -> None:
+        while not done.wait(0.2):
+            read()
+
+    read()
+    thread = threading.Thread(target=poll)
+    thread.start()
+    try:
+        yield rows
+    finally:
+        done.set()
+        thread.join()
+
+
+def check(what: str, holds: bool) -> bool:
+    print(f"{'ok  ' if holds else 'FAIL'} {what}")
+    return holds
+
+
+def compare_readings(uuid: str) -> list[bool]:
+    keys = {"space": {"gib": [2]}, "baseline": {"gib": 2}, "fixed": ONE_CARD}
+    with tempfile.TemporaryDirectory() as out, nvidia_smi(uuid) as rows:
+        ours = autotune.search(steady_load, out=out, budget={"time": 75}, **keys).trials.iloc[0]
+    idle_mib = rows[0][1]
+    loaded = [row for row in rows if row[1] - idle_mib > 2048]
+    util, mib, watts = map(statistics.median, zip(*loaded, strict=True))
+    our_watts = ours.gpu_joules_per_kstep * ours.env_steps_per_sec / 1000
+    pairs = [
+        ("utilisation, %", ours.gpu_util_pct, util, 10),
+        ("memory, GiB", ours.gpu_memory_gib, (mib - idle_mib) / 1024, 0.25),
+        ("power, W", our_watts, watts, 0.2 * watts),
+    ]
+    return [
+        check(f"{name}: {own:.2f}, nvidia-smi {theirs:.2f}", abs(own - theirs) <= slack)
+        for name, own, theirs, slack in pairs
+    ]
+
+
+def run_out_of_memory() -> list[bool]:
+    keys = {"space": {"gib": [1, 4096]}, "baseline": {"gib": 1}, "fixed": ONE_CARD}
+    with tempfile.TemporaryDirectory() as out:
+        result = autotune.search(steady_load, out=out, budget={"time": 75}, **keys)
+    last = result.trials.iloc[-1]
+    return [
+        check(f"4 TiB: {last.status}: {last.reason}", last.status == "out_of_memory"),
+        check(f"the search went on, to {result.best}", result.speedup is not None),
+    ]
+
+
+def search_dqn(out: Path) -> list[bool]:
+    result = autotune.search(QUICKSTART, out=out, budget={"trials": 16, "time": 300})
+    trials = result.trials
+    on_card = trials[trials.params_num_gpus > 0]
+    print(result.pareto.dropna(axis=1, how="all").to_string(index=False))
+    return [
+        check(f"DQN: {len(trials)} trials ran", bool((trials.status == "ok").all())),
+        check(f"DQN: {len(on_card)} used the card", bool((on_card.gpu_util_pct > 0).all())),
+        check(f"DQN: {result.speedup}x with {result.best}", result.speedup is not None),
+    ]
+
+
+def main() -> None:
+    cards, out = find_cards(), Path(sys.argv[1] if sys.argv[1:] else "results/gpu")
+    if not cards.allowed:
+        sys.exit(f"This benchmark needs a GPU: {cards.why_none}.")
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    card, start = cards.allowed[0], time.monotonic()
+    print(f"{card.name}, driver {cards.driver}")
+    checks = [*compare_readings(card.uuid), *run_out_of_memory(), *search_dqn(out)]
+    print(f"{sum(checks)} of {len(checks)} checks hold, after {time.monotonic() - start:.0f} s")
+    sys.exit(not all(checks))
+
+
+if __name__ == "__main__":
+    main()

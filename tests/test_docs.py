@@ -1,0 +1,51 @@
+"""The examples in the docs run, and the docs' links lead somewhere."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import CPU_MACHINE, ROOT
+
+import autotune
+from autotune.space.load import load_space
+from autotune.trainers.knobs import DQN
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(f"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("text", [text for page in PAGES for text in blocks(page, "yaml")])
+def test_a_space_file_in_the_docs_is_valid(text):
+    Path("train.py").write_text(blocks(ROOT / "README.md", "python")[0])
+    Path("space.yaml").write_text(text)
+    assert load_space(Path("space.yaml"), {}, CPU_MACHINE).space.grid.count > 1
+
+
+def test_the_library_example_runs():
+    Path("example.py").write_text(blocks(ROOT / "docs" / "usage.md", "python")[0])
+    subprocess.run([sys.executable, "example.py"], check=True)
+    assert autotune.load("results/mine").speedup > 1
+
+
+def test_every_setting_of_the_dqn_is_documented():
+    text = (ROOT / "docs" / "space-file.md").read_text()
+    assert [name for name in DQN.settings if f"`{name}`" not in text] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_example_run_opens():
+    assert autotune.load(ROOT / "results" / "example").speedup > 1

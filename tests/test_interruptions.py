@@ -1,0 +1,147 @@
+"""A search that is signalled, killed or run twice."""
+
+import json
+import os
+import random
+import resource
+import signal
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import psutil
+import pytest
+from support import cli, is_alive, rows, start_cli, summary, wait_for, write_space
+
+from autotune.store import read_run
+
+FOLDER = Path("results/space")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="orphans need a subreaper")
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
+    return tmp_path / "tmp"
+
+
+@pytest.fixture
+def stuck_search(tmp_path, scratch):
+    """A search whose baseline is done, and whose first trial has bred and hangs."""
+    keys = {"space": {"mode": ["breeds_and_hangs"]}, "baseline": {"mode": "fine"}}
+    space = write_space(tmp_path, "behave", fixed={"notes": str(tmp_path)}, **keys)
+    with start_cli("search", space, start_new_session=True) as process:
+        try:
+            wait_for(Path("litter").exists)
+            yield process
+        finally:
+            process.kill()
+
+
+def assert_all_goes(pids, scratch):
+    litter = json.loads(Path("litter").read_text())
+    # The 3 s that the docs promise are timed in benchmarks/. The toys would live for 60.
+    wait_for(lambda: not any(map(is_alive, pids + litter["pids"])), seconds=20)
+    assert not any(map(os.path.exists, litter["files"]))
+    assert not list(scratch.iterdir())
+
+
+def descendants(process):
+    return [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_a_signal_to_the_tuner_leaves_no_process_and_no_file(stuck_search, scratch, number):
+    pids = descendants(stuck_search)
+    os.killpg(stuck_search.pid, number)
+    stdout, stderr = stuck_search.communicate()
+    assert_all_goes(pids, scratch)
+    if number != signal.SIGKILL:
+        assert stuck_search.returncode == 130
+        assert "to resume" in stderr
+        assert "report.html" in stdout
+        assert [row["params_mode"] for row in rows(FOLDER / "trials.csv")] == ["fine"]
+
+
+def test_impatient_ctrl_c_leaves_nothing_either(stuck_search, scratch):
+    pids = descendants(stuck_search)
+    for _ in range(5):
+        stuck_search.send_signal(signal.SIGINT)
+        time.sleep(0.05)
+    assert "Traceback" not in stuck_search.communicate()[1]
+    assert_all_goes(pids, scratch)
+
+
+def test_if_the_keeper_is_killed_the_tuner_cleans_up_and_says_so(stuck_search, scratch):
+    time.sleep(2)  # the tuner looks at the tree now and then
+    pids = descendants(stuck_search)
+    (keeper,) = psutil.Process(stuck_search.pid).children()
+    keeper.kill()
+    assert "run the search again" in stuck_search.communicate()[1]
+    assert_all_goes(pids, scratch)
+
+
+def test_mid_search_a_report_works_and_a_second_search_is_refused(stuck_search):
+    second = cli("search", "space.yaml")
+    assert second.returncode == 2
+    assert "Another search is running" in second.stderr
+    assert cli("report", FOLDER).returncode == 0
+    assert summary(FOLDER)["picks"]["fastest"]["speedup"] is None
+    assert stuck_search.poll() is None
+
+
+def test_a_time_budget_ends_a_hung_trial_without_blaming_its_config(tmp_path):
+    keys = {"space": {"mode": ["hangs_at_start"]}, "baseline": {"mode": "fine"}}
+    done = cli("search", write_space(tmp_path, "behave", **keys), "--time", "5s")
+    assert done.returncode == 0
+    assert {m.config["mode"] for m in read_run(FOLDER).measurements} == {"fine"}
+
+
+def test_a_search_whose_files_cannot_grow_stops_cleanly_and_resumes(tmp_path, scratch):
+    def small_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
+
+    space = write_space(tmp_path, space={"rate": [1000, 2000, 4000]}, baseline={"rate": 1000})
+    full = cli("search", space, preexec_fn=small_disk, environ={"PYTHONDONTWRITEBYTECODE": "1"})
+    assert (full.returncode, "Traceback" in full.stderr) == (1, False)
+    assert "Free some space" in full.stderr
+    kept = read_run(FOLDER).measurements
+    assert len(kept) > 3
+    assert cli("search", space).returncode == 0
+    assert read_run(FOLDER).measurements[: len(kept)] == kept
+    assert summary(FOLDER)["picks"]["fastest"]["config"] == {"rate": 4000}
+
+
+def test_a_search_killed_at_20_random_moments_ends_complete_and_consistent(tmp_path, scratch):
+    rates = [1000 + 100 * n for n in range(39)] + [20_000]
+    journal = tmp_path / "launched"
+    keys = {"space": {"rate": rates}, "baseline": {"rate": 1000}, "budget": {"trials": 40}}
+    space = write_space(tmp_path, fixed={"journal": str(journal)}, **keys)
+    rng, kept = random.Random(20), ()
+    for kill in range(20):
+        with start_cli("search", space) as process:
+            if kill % 4:  # mostly once it is under way, and otherwise anywhere in its start-up
+                process.stderr.readline()
+            time.sleep(rng.uniform(0, 1.0))
+            process.kill()
+        assert process.returncode == -signal.SIGKILL
+        if (FOLDER / "run.json").exists():
+            now = read_run(FOLDER).measurements
+            assert now[: len(kept)] == kept
+            kept = now
+    assert kept
+    assert cli("search", space).returncode == 0
+
+    measurements = read_run(FOLDER).measurements
+    assert measurements[: len(kept)] == kept
+    slots = Counter((m.config["rate"], m.round) for m in measurements if not m.disturbance)
+    assert set(slots.values()) == {1}
+    assert len(journal.read_text().splitlines()) <= len(measurements) + 20
+    trials = rows(FOLDER / "trials.csv")
+    assert sorted(int(row["params_rate"]) for row in trials) == rates
+    assert {row["status"] for row in trials} == {"ok"}
+    assert summary(FOLDER)["picks"]["fastest"]["speedup"] == pytest.approx(20, rel=0.1)
+    assert not list(scratch.iterdir())
+    assert not list(FOLDER.glob(".*.draft"))

@@ -1,0 +1,183 @@
+"""The run folder loses nothing, and resumes only what compares."""
+
+import errno
+import functools
+import json
+import os
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from support import (
+    CPU_MACHINE,
+    GPU_MACHINE,
+    TESTS,
+    Simulator,
+    cli,
+    rows,
+    simulate,
+    space_of,
+    summary,
+)
+
+import autotune
+from autotune import AutotuneError, ResumeError, TrainerError
+from autotune.records import Measurement, Stage, Status, Trainer, TrainerId
+from autotune.space.trainer import find_trainer
+from autotune.store import open_journal, read_run
+
+KEYS = {"space": {"x": [1, 2]}, "baseline": {"x": 1}}
+TRAINER = Trainer(TrainerId("mine"), ".")
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+measurements = st.builds(
+    Measurement,
+    config=st.dictionaries(st.text(max_size=4), st.integers() | st.text(max_size=4), max_size=2),
+    stage=st.sampled_from(Stage),
+    round=st.integers(0, 9),
+    seed=st.integers(0, 9),
+    status=st.just(Status.OK),
+    reason=st.text(max_size=20),
+    metrics=st.fixed_dictionaries({"env_steps_per_sec": st.floats(1e-3, 1e9)}),
+)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=60)
+@given(st.lists(measurements, min_size=2, max_size=4), measurements, st.data())
+def test_a_file_cut_at_any_byte_keeps_its_whole_lines_and_takes_more(written, later, data):
+    folder, space = Path(tempfile.mkdtemp(dir=".")), space_of(**KEYS)
+    with open_journal(folder, space, TRAINER, 0) as journal:
+        for measurement in written:
+            journal.append(measurement)
+    file = folder / "measurements.jsonl"
+    whole = file.read_bytes()
+    cut = data.draw(st.integers(whole.index(b"\n"), len(whole)))
+    file.write_bytes(whole[:cut])
+    with open_journal(folder, space, TRAINER, 0) as journal:
+        journal.append(later)
+    survivors = written[: whole[: cut + 1].count(b"\n")]
+    assert read_run(folder).measurements == (*survivors, later)
+    assert file.read_bytes().startswith(whole[:cut])
+
+
+def test_a_full_disk_gives_a_clear_error_and_the_search_resumes(tmp_path, monkeypatch):
+    def model(job):
+        if job.round == 2:
+            patch.setattr(os, "fsync", full)
+        return 100 * job.config["x"]
+
+    def full(descriptor):
+        os.ftruncate(descriptor, os.fstat(descriptor).st_size - 40)
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch, pytest.raises(AutotuneError, match="Free some space"):
+        simulate(tmp_path, space_of(**KEYS), model)
+    assert len(read_run(tmp_path).measurements) == 4
+    runner = Simulator(lambda job: 100 * job.config["x"])
+    assert simulate(tmp_path, space_of(**KEYS), runner).best_pick == "fastest"
+    assert len(runner.jobs) == 4
+
+
+@pytest.mark.parametrize(
+    ("machine", "keys", "difference"),
+    [
+        (CPU_MACHINE, {"fixed": {"env": "B"}}, 'fixed.env was "A" and is now "B"'),
+        (CPU_MACHINE, {"fixed": {}}, 'fixed.env was "A" and is now not set'),
+        (CPU_MACHINE, {"trainer": "toys:behave"}, "paced and is now toys:behave"),
+        (replace(CPU_MACHINE, cores=8), {}, "usable cores was 4 and is now 8"),
+        (replace(CPU_MACHINE, cpu="Other"), {}, "CPU was Test CPU and is now Other"),
+        (replace(CPU_MACHINE, ram_gib=64), {}, "RAM was 16 GiB and is now 64 GiB"),
+        (GPU_MACHINE, {}, "GPUs was empty and is now Card, Card"),
+    ],
+)
+def test_another_trainer_fixed_or_machine_is_refused_by_name(tmp_path, machine, keys, difference):
+    first = {**KEYS, "fixed": {"env": "A"}}
+    simulate(tmp_path, space_of(**first), lambda job: 1)
+    before = contents(tmp_path)
+    with pytest.raises(ResumeError, match="--out") as refusal:
+        simulate(tmp_path, space_of(machine, **first | keys), lambda job: 1)
+    assert difference in str(refusal.value)
+    assert contents(tmp_path) == before
+
+
+def test_a_trainers_identity_follows_its_code_but_not_its_comments(tmp_path):
+    def identity(source):
+        Path("train.py").write_text(source)
+        return find_trainer("train.py:train", tmp_path).id
+
+    source = "SIZE = 1\ndef train(config, meter): return SIZE\n"
+    assert identity(source) == identity(f"# note\n{source}\nif __name__ == '__main__': go()")
+    assert identity(source) != identity(source.replace("1", "2"))
+
+
+def test_a_functions_identity_follows_its_helpers_and_bound_values(tmp_path):
+    def identity(helper="1", size=1, bound=1):
+        scope = {"__name__": "script"}
+        exec(
+            f"def helper(): return {helper}\n"
+            "def make(size): return lambda extra, config, meter: helper() * size",
+            scope,
+        )
+        return find_trainer(functools.partial(scope["make"](size), bound), tmp_path).id
+
+    assert identity() == identity()
+    assert len({identity(), identity(helper="2"), identity(size=2), identity(bound=2)}) == 4
+
+
+def test_after_a_failed_baseline_a_mended_request_starts_afresh_and_deletes_nothing(tmp_path):
+    with pytest.raises(TrainerError):
+        simulate(tmp_path, space_of(**KEYS, fixed={"env": "Typo"}), lambda job: "no such env")
+    assert simulate(tmp_path, space_of(**KEYS, fixed={"env": "A"}), lambda job: 1).best
+    assert read_run(tmp_path / "failed-1").measurements[0].reason == "no such env"
+
+
+def test_files_that_are_not_of_a_run_are_never_overwritten(tmp_path):
+    Path("trials.csv").write_text("mine")
+    with pytest.raises(ResumeError, match=r"holds trials\.csv but no run\.json"):
+        simulate(tmp_path, space_of(**KEYS), lambda job: 1)
+    assert Path("trials.csv").read_text() == "mine"
+
+
+def test_an_edited_request_keeps_the_earlier_one(tmp_path):
+    for values in ([1, 2], [1, 3], [1, 3]):
+        simulate(tmp_path, space_of(space={"x": values}, baseline={"x": 1}), lambda job: 1)
+    assert [old["space"] for old in read_run(tmp_path).header.earlier_requests] == [{"x": [1, 2]}]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ('{"format": 2}', "is in format 2.*Upgrade"),
+        ('{"format": 1}', "cannot be read"),
+        ("[1", "cannot be read"),
+        (None, "is not a run folder"),
+    ],
+)
+def test_a_newer_or_damaged_folder_gets_a_clear_refusal(tmp_path, content, words):
+    if content:
+        Path("run.json").write_text(content)
+    with pytest.raises(ResumeError, match=words):
+        autotune.load(tmp_path)
+
+
+def test_a_format_1_folder_opens_whole_without_its_trainer_or_its_cards(tmp_path):
+    """The fixture stays as it is for good. Its GPU figures are the NVML stand-in's."""
+    fixture = TESTS / "fixtures" / "format-1"
+    for name in ("run.json", "measurements.jsonl"):
+        shutil.copy(fixture / name, tmp_path)
+    assert cli("report", tmp_path).returncode == 0
+    assert read_run(tmp_path).unreadable_lines == 0
+    for old, new in zip(rows(fixture / "trials.csv"), rows("trials.csv"), strict=True):
+        assert old.items() <= new.items()
+    old, new = json.loads((fixture / "summary.json").read_text()), summary(tmp_path)
+    assert old["best_pick"] == new["best_pick"]
+    for name, pick in old["picks"].items():
+        assert pick.items() <= new["picks"][name].items()

@@ -1,0 +1,260 @@
+"""Toy trainers that run as real processes. They are paced by the clock, not by the CPU."""
+
+import contextlib
+import ctypes
+import json
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from multiprocessing import shared_memory
+from pathlib import Path
+
+SLEEP = [sys.executable, "-c", "import time; time.sleep(60)"]
+
+
+def loop(meter, rate=1000, batch=32, update_every=4, seconds=60):
+    """``rate`` steps a second. After a hiccup it catches up, so the rate holds under load."""
+    start, steps, updates = time.monotonic(), 0, 0
+    while meter.running and (elapsed := time.monotonic() - start) < seconds:
+        due = int(elapsed * rate)
+        meter.step(due - steps)
+        steps = due
+        while update_every and updates < steps // update_every:
+            meter.update(batch)
+            updates += 1
+        time.sleep(0.002)
+
+
+def paced(config, meter):
+    if "journal" in config:
+        with open(config["journal"], "a") as journal:
+            journal.write(json.dumps(dict(config)) + "\n")
+    loop(meter, config.get("rate", 1000), config.get("batch", 32), config.get("update_every", 4))
+
+
+def behave(config, meter):
+    """Does what ``config["mode"]`` names, then trains unless that ended it."""
+    if config["mode"] != "fine":
+        globals()[config["mode"].split("#")[0]](config, meter)
+    loop(meter, config.get("rate", 1000))
+
+
+def note(config, name, value):
+    draft = Path(config["notes"], f".{name}.{os.getpid()}")
+    draft.write_text(json.dumps(value))
+    draft.replace(Path(config["notes"], name))
+
+
+def raises(config, meter):
+    raise ValueError(f"bad shape in {os.getpid()}")
+
+
+def raises_late(config, meter):
+    loop(meter, 10**5, seconds=0.05)
+    raise RuntimeError("diverged")
+
+
+def exits(config, meter):
+    sys.exit(3)
+
+
+def exits_with_words(config, meter):
+    sys.exit("no licence")
+
+
+def segfaults(config, meter):
+    ctypes.string_at(0)
+
+
+def exhausts_host(config, meter):
+    bytearray(2**60)
+
+
+def exhausts_torch(config, meter):
+    raise RuntimeError("[enforce fail] DefaultCPUAllocator: can't allocate memory: 9 bytes")
+
+
+def exhausts_gpu(config, meter):
+    raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB\nSee the documentation")
+
+
+def killed(config, meter):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def hangs_at_start(config, meter):
+    time.sleep(60)
+
+
+def hangs_later(config, meter):
+    loop(meter, 10**5, seconds=0.05)
+    time.sleep(60)
+
+
+def hangs_deaf(config, meter):
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    hangs_later(config, meter)
+
+
+def never_updates(config, meter):
+    loop(meter, update_every=0)
+
+
+def never_steps(config, meter):
+    while meter.running:
+        meter.update(8)
+        time.sleep(0.005)
+
+
+def returns_at_once(config, meter):
+    sys.exit(0)
+
+
+def returns_early(config, meter):
+    loop(meter, seconds=0.03)
+    sys.exit(0)
+
+
+def reads_stdin(config, meter):
+    input("continue? ")
+
+
+def prints_garbage(config, meter):
+    os.write(2, b"\x1b[31m\xff\xfe caf\xe9\x07\n")
+    os._exit(2)
+
+
+def floods(config, meter):
+    print("first words")
+    for _ in range(300):
+        os.write(1, b"\xff" * 99_999 + b"\n")
+    print("last words")
+
+
+def never_looks(config, meter):
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    while True:
+        meter.step(4)
+        meter.update(32)
+        time.sleep(0.002)
+
+
+def eats_ram(config, meter):
+    held = []
+    for _ in range(60):  # bounded, in case the guard fails
+        held.append(b"x" * 2**25)
+        time.sleep(0.02)
+
+
+def holds_ram(config, meter):
+    """A child holds 300 MiB and shares it with two more, which RSS would count three times."""
+    ready = multiprocessing.Event()
+    if os.fork() == 0:
+        held = b"x" * (300 * 2**20)
+        if os.fork() and os.fork():
+            ready.set()
+        time.sleep(60)
+        os._exit(len(held) and 0)
+    ready.wait()
+
+
+def spins_in_an_orphan(config, meter):
+    if os.fork() == 0:
+        os.setsid()
+        if os.fork() == 0:
+            history = []
+            while True:
+                history.append((time.monotonic(), time.process_time()))
+                note(config, "cpu", [history[0], history[-1]])
+                sum(range(100_000))
+        os._exit(0)
+
+
+def breeds(config, meter):
+    """Leaves everything that a careless trainer can, and notes what."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # inherited by all below
+    pids = [subprocess.Popen(SLEEP).pid, subprocess.Popen(SLEEP, start_new_session=True).pid]
+    read, write = os.pipe()
+    if os.fork() == 0:
+        os.setsid()
+        if (orphan := os.fork()) == 0:
+            os.execve(SLEEP[0], SLEEP, {})
+        os.write(write, str(orphan).encode())
+        os._exit(0)
+    pids += [int(os.read(read, 20)), os.getpid()]
+    breeds.held = memory, lock = (
+        shared_memory.SharedMemory(create=True, size=4096),
+        multiprocessing.get_context("spawn").Lock(),
+    )
+    files = [tempfile.mkstemp()[1], f"/dev/shm/{memory.name}"]
+    files.append(f"/dev/shm/sem.{lock._semlock.name.lstrip('/')}")
+    note(config, "litter", {"pids": pids, "files": files})
+
+
+def breeds_and_hangs(config, meter):
+    breeds(config, meter)
+    time.sleep(60)
+
+
+def actor(meter, rate):
+    loop(meter, rate, update_every=0)
+
+
+def with_actors(config, meter):
+    context = multiprocessing.get_context(config["start"])
+    actors = [context.Process(target=actor, args=(meter, 500)) for _ in range(2)]
+    for process in actors:
+        process.start()
+    time.sleep(1.5)  # until they run
+    start, updates = time.monotonic(), 0
+    while meter.running:
+        while updates < (time.monotonic() - start) * 100:
+            meter.update(10)
+            updates += 1
+        time.sleep(0.002)
+
+
+def notes_its_world(config, meter):
+    with contextlib.suppress(TypeError):
+        config["mode"] = "changed"
+    world = {
+        "config": dict(config),
+        "cwd": os.getcwd(),
+        "seed": meter.seed,
+        "speed_trial": meter.speed_trial,
+        "environ": dict(os.environ),
+        "preloaded": "psutil" in sys.modules and "yaml" in sys.modules,
+    }
+    import yaml  # noqa: F401  (an installed library, for a template to import ahead)
+
+    note(config, "world", world)
+
+
+def on_gpu(config, meter):
+    """Tells the NVML stand-in that it works on its cards."""
+    folder = Path(os.environ["NVML_STAND_IN"])
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    cards = (
+        [config["card"]] if visible is None else [uuid[4] for uuid in visible.split(",") if uuid]
+    )
+
+    def claim(name, pid, util):
+        (folder / "draft").write_text(f"{pid} {util} 1024 {config.get('linger_ms', 0)}")
+        (folder / "draft").replace(folder / name)
+
+    with open(folder / "starts", "a") as starts:
+        starts.write(f"{time.monotonic()} {visible}\n")
+    for order, card in enumerate(cards):
+        claim(f"{card}.job", os.getpid(), config.get("util", 60) - 20 * order)
+    if config.get("intruder"):
+        claim(f"{cards[0]}.other", config["intruder"], 0)
+    if config.get("spike"):
+        loop(meter, seconds=0.3)
+        claim(f"{cards[0]}.job", os.getpid(), 95)
+        loop(meter, seconds=0.3)
+        claim(f"{cards[0]}.job", os.getpid(), config["util"])
+    loop(meter, config.get("rate", 1000) * (1 + len(cards)))
