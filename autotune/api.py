@@ -30,7 +30,7 @@ _MAX_SEED = 2**31 - 1
 
 
 def search(
-    trainer: Callable[..., object] | str | os.PathLike[str],
+    trainer: Callable[..., object] | str | os.PathLike[str] | None = None,
     *,
     out: str | os.PathLike[str] | None = None,
     seed: int | None = None,
@@ -42,7 +42,8 @@ def search(
 
     Args:
         trainer: the path of a space file; or a function ``train(config, meter)``; or a trainer's
-            name, such as ``"dqn"`` or ``"train.py:train"``, with ``space=``.
+            name, such as ``"dqn"`` or ``"train.py:train"``, with ``space=``; or nothing,
+            with ``command=``.
         out: the run folder. By default ``results/`` and the file's stem or the trainer's name.
         seed: for the sampler and the trials. By default the folder's own, or 0.
         **keys: the keys of a space file. With a file, they take the place of its own.
@@ -57,24 +58,22 @@ def search(
     else:
         file, keys = None, {**keys, "trainer": trainer}
     loaded = load_space(file, keys, describe_machine(find_cards()))
-    folder = default_folder(loaded) if out is None else Path(out)
-    outcome = run_search(loaded, folder, seed, _LogListener())
+    folder = loaded.default_folder if out is None else Path(out)
+    run, outcome = run_search(loaded, folder, seed, _LogListener())
     for finding in outcome.findings:
         _logger.warning("%s: %s", finding.code, finding.message)
-    return Result(folder, outcome)
+    return Result(run, outcome)
 
 
 def load(folder: str | os.PathLike[str]) -> Result:
     """The result in a run folder. Needs neither the trainer nor a GPU, and writes nothing."""
     run = read_run(Path(folder))
-    return Result(run.folder, assess(run.space, run.measurements))
+    return Result(run, assess(run.space, run.measurements))
 
 
-def default_folder(loaded: Loaded) -> Path:
-    return Path("results", loaded.name)
-
-
-def run_search(loaded: Loaded, folder: Path, seed: int | None, listener: Listener) -> Outcome:
+def run_search(
+    loaded: Loaded, folder: Path, seed: int | None, listener: Listener
+) -> tuple[Run, Outcome]:
     """However the search ends, its outputs are written for what was measured."""
     if TRIAL_VARIABLE in os.environ:
         raise AutotuneError(
@@ -98,7 +97,7 @@ def run_search(loaded: Loaded, folder: Path, seed: int | None, listener: Listene
             with contextlib.suppress(AutotuneError):  # the first error is the one to tell
                 rebuild_outputs(journal.run)
             raise
-        return rebuild_outputs(journal.run)
+        return journal.run, rebuild_outputs(journal.run)
 
 
 def rebuild_outputs(run: Run) -> Outcome:

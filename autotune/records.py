@@ -4,6 +4,7 @@
 may be added, with a default, but never renamed or given another meaning.
 """
 
+import shlex
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -74,7 +75,7 @@ class TrainerId:
 
 @dataclass(frozen=True)
 class Trainer:
-    """A trainer as a trial loads it: ``function`` of a ``module`` or a ``file``, or a pickle."""
+    """A pickle, or ``function`` of a ``module`` or a ``file``. A command has none of them."""
 
     id: TrainerId
     workdir: str
@@ -82,6 +83,21 @@ class Trainer:
     module: str = ""
     file: str = ""
     pickled: bytes = b""
+    import_name: str | None = None  # what `trainer:` would say, if anything can
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """What one run of a trainer is given, with every placeholder filled."""
+
+    argv: tuple[str, ...] = ()  # empty for a function
+    environ: dict[str, str] = field(default_factory=dict)  # beyond what it inherits
+    folder: str | None = None  # the run's own, if it uses one
+    files: dict[str, str] = field(default_factory=dict)  # to write there first, by name
+
+    def shell_line(self) -> str:
+        variables = (f"{name}={shlex.quote(value)}" for name, value in self.environ.items())
+        return " ".join([*variables, shlex.join(self.argv)])
 
 
 @dataclass(frozen=True)
@@ -114,12 +130,14 @@ class Job:
     stage: Stage
     round: int  # of confirmation, from 1; 0 while exploring
     seed: int
-    environ: dict[str, str]
+    invocation: Invocation
     gpus: tuple[str, ...] | None  # the cards given; None leaves the trainer all of them
     timing: Timing
     expects_updates: bool | None  # None until a measurement has shown whether they can be seen
     longest_pause_sec: float  # in earlier measurements
     log: str  # relative to the run folder
+    patterns: dict[str, Any] | None = None  # a Format's fields, to read counters from the output
+    scale: float = 1.0  # env steps per count in the output
     deadline: float | None = None  # on the monotonic clock; the job is abandoned there
 
 
@@ -136,6 +154,7 @@ class Measurement:
     metrics: dict[str, float] = field(default_factory=dict)
     cards: tuple[CardUse, ...] = ()
     phase_share: dict[str, float] = field(default_factory=dict)  # seconds per measured second
+    mean_return: float | None = None
     measured_sec: float = 0.0
     wall_sec: float = 0.0
     longest_pause_sec: float = 0.0

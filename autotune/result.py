@@ -2,12 +2,13 @@
 
 import copy
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from autotune.analysis.outcome import Outcome
 from autotune.report import tables
+from autotune.report.recipes import recipes_for
 from autotune.report.words import answer
+from autotune.store import Run
 
 if TYPE_CHECKING:
     import optuna
@@ -17,8 +18,8 @@ if TYPE_CHECKING:
 class Result:
     """A search's result. Get one from ``autotune.search`` or ``autotune.load``."""
 
-    def __init__(self, folder: Path, outcome: Outcome) -> None:
-        self._folder = folder
+    def __init__(self, run: Run, outcome: Outcome) -> None:
+        self._run = run
         self._outcome = outcome
 
     @property
@@ -30,8 +31,8 @@ class Result:
     @property
     def environ(self) -> dict[str, str]:
         """The environment variables that go with ``best``. Set them before importing torch."""
-        trial = self._outcome.best
-        return self._outcome.space.environ(trial.config) if trial else {}
+        name = self._outcome.best_pick
+        return recipes_for(self._run, self._outcome)[name].invocation.environ if name else {}
 
     @property
     def speedup(self) -> float | None:
@@ -57,7 +58,8 @@ class Result:
         return to_study(self._outcome)
 
     def __repr__(self) -> str:
-        return f"<autotune.Result in {self._folder}: {answer(self._outcome).headline}; {self.best}>"
+        headline = answer(self._outcome).headline
+        return f"<autotune.Result in {self._run.folder}: {headline}; {self.best}>"
 
     def _frame(self, rows: list[tables.Row]) -> "pd.DataFrame":
         import pandas as pd

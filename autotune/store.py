@@ -17,7 +17,8 @@ import psutil
 from pydantic import TypeAdapter, ValidationError
 
 from autotune.errors import AutotuneError, ResumeError
-from autotune.records import Machine, Measurement, Trainer, TrainerId
+from autotune.records import Invocation, Machine, Measurement, Trainer, TrainerId
+from autotune.space.digest import text_digest
 from autotune.space.problem import Problem
 from autotune.space.request import Request
 from autotune.space.space import Space
@@ -27,6 +28,7 @@ FORMAT = 1
 RUN_FILE = "run.json"
 MEASUREMENTS_FILE = "measurements.jsonl"
 LOGS_FOLDER = "logs"
+TRIALS_FOLDER = "trials"
 OUTPUT_FILES = ("trials.csv", "pareto.csv", "recommended.yaml", "summary.json", "report.html")
 _LOCK_FILE = ".lock"
 
@@ -45,6 +47,7 @@ class Header:
     workdir: str  # relative to the run folder
     request: dict[str, Any]
     machine: Machine
+    import_name: str | None = None  # of a function, for `autotune run`
     earlier_requests: tuple[dict[str, Any], ...] = ()
 
 
@@ -55,6 +58,10 @@ class Run:
     space: Space
     measurements: tuple[Measurement, ...]
     unreadable_lines: int = 0
+
+    @property
+    def workdir(self) -> Path:
+        return Path(os.path.abspath(self.folder / self.header.workdir))
 
 
 _HEADER = TypeAdapter(Header)
@@ -77,11 +84,15 @@ class Journal:
     def __init__(self, run: Run) -> None:
         self.run = run
 
-    def next_log(self, trial: int) -> str:
-        """A name, relative to the folder, that no log has: an interrupted run keeps its own."""
-        number = len(self.run.measurements)
-        names = (f"{LOGS_FOLDER}/{number:04}-trial-{trial}{'+' * n}.log" for n in count())
-        return next(name for name in names if not (self.run.folder / name).exists())
+    def next_places(self, trial: int) -> tuple[str, Path]:
+        """A new log, relative to the folder, and trial folder. An interrupted run keeps its own."""
+        folder = Path(os.path.abspath(self.run.folder))
+        for attempt in count():
+            name = f"{len(self.run.measurements):04}-trial-{trial}{f'-{attempt}' * bool(attempt)}"
+            log, trial_dir = f"{LOGS_FOLDER}/{name}.log", folder / TRIALS_FOLDER / name
+            if not (folder / log).exists() and not trial_dir.exists():
+                break
+        return log, trial_dir
 
     def append(self, measurement: Measurement) -> None:
         """On disk when this returns. A line torn by a crash is left, and closed by the next."""
@@ -138,6 +149,15 @@ def write_atomically(path: Path, text: str) -> None:
             draft.unlink()
 
 
+def write_files(invocation: Invocation) -> None:
+    """Make the run's own folder, if it uses one."""
+    if invocation.folder is not None:
+        with _writing(Path(invocation.folder)):
+            os.makedirs(invocation.folder, exist_ok=True)
+        for name, text in invocation.files.items():
+            write_atomically(Path(invocation.folder, name), text)
+
+
 def _begin(folder: Path, space: Space, trainer: Trainer, seed: int | None) -> Run:
     header = Header(
         format=FORMAT,
@@ -147,6 +167,7 @@ def _begin(folder: Path, space: Space, trainer: Trainer, seed: int | None) -> Ru
         workdir=os.path.relpath(trainer.workdir, folder),
         request=space.asked.model_dump(),
         machine=space.machine,
+        import_name=trainer.import_name,
     )
     stored = read_run(folder) if (folder / RUN_FILE).exists() else None
     if stored is None:
@@ -190,7 +211,7 @@ def _set_aside(folder: Path) -> None:
     with _writing(aside):
         aside.mkdir()
         (aside / RUN_FILE).write_bytes((folder / RUN_FILE).read_bytes())
-        for name in (LOGS_FOLDER, *OUTPUT_FILES, MEASUREMENTS_FILE):
+        for name in (LOGS_FOLDER, TRIALS_FOLDER, *OUTPUT_FILES, MEASUREMENTS_FILE):
             if (folder / name).exists():
                 (folder / name).rename(aside / name)
 
@@ -203,9 +224,13 @@ def _refuse_differences(stored: Run, new: Header) -> None:
         differences.append(f"the source of the trainer {new.trainer.name} has changed")
 
     def facts(header: Header) -> dict[str, str]:
-        machine = header.machine
+        machine, config = header.machine, header.request["config_file"] or {}
         return {
             **{f"fixed.{name}": identity(v) for name, v in header.request["fixed"].items()},
+            **{f"environ.{name}": identity(v) for name, v in header.request["environ"].items()},
+            "progress": _given(header.request["progress"]),
+            "config_file.set": identity(config.get("set")),
+            "the digest of the config file": text_digest([config.get("text", "")]),
             "the CPU": machine.cpu,
             "the count of usable cores": str(machine.cores),
             "the list of GPUs": ", ".join(gpu.name for gpu in machine.gpus) or "empty",
@@ -225,6 +250,10 @@ def _refuse_differences(stored: Run, new: Header) -> None:
             f"{stored.folder} cannot be resumed: {'; '.join(differences)}. Its measurements "
             "would not compare. Undo the change, or start a new folder with --out (out= in Python)."
         )
+
+
+def _given(section: dict[str, Any]) -> str:
+    return identity({key: value for key, value in section.items() if value not in (None, "auto")})
 
 
 def _read_header(folder: Path) -> Header:

@@ -45,7 +45,7 @@ def measure(tmp_path):
             stage=stage,
             round=int(stage is Stage.CONFIRM),
             seed=7,
-            environ=space.environ(config),
+            invocation=space.invocation(config, 7, tmp_path, speed_trial=True),
             gpus=None,
             timing=space.timing,
             expects_updates=expects_updates,

@@ -128,7 +128,7 @@ class Simulator:
 def simulate(folder, space, runner, seed=0, listener=None):
     """A whole search, through the real store and study, with no process."""
     runner = runner if isinstance(runner, Simulator) else Simulator(runner)
-    trainer = Trainer(TrainerId(space.request.trainer), str(folder))
+    trainer = Trainer(TrainerId(space.request.label), str(folder))
     with open_journal(Path(folder), space, trainer, seed) as journal:
         Search(journal, runner, listener or Silent(), clock=lambda: runner.now).run()
         return assess(journal.run.space, journal.run.measurements)

@@ -78,7 +78,7 @@ def test_recommended_yaml_reads_back_the_same_in_both_yaml_versions(tmp_path):
 
 def test_the_terminal_shows_users_text_as_text(outcome, tmp_path):
     output = io.StringIO()
-    Console(file=output, width=300).print(result_view(outcome, tmp_path))
+    Console(file=output, width=300).print(result_view(read_run(tmp_path), outcome))
     assert "[bold]\\x1b[2J" in output.getvalue()
     assert "\x1b" not in output.getvalue()
 

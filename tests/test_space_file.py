@@ -245,7 +245,9 @@ def test_the_machine_sets_the_defaults_and_drops_cards_that_it_lacks():
     with_gpu, without = space_of(GPU_MACHINE, space=knobs), space_of(space=knobs)
     assert with_gpu.baseline == {"num_gpus": 1, "num_threads": 4}
     assert with_gpu.notices == ["num_gpus 4 left out: this machine has 2 usable."]
-    assert with_gpu.environ({"num_gpus": 2}) == {"CUDA_VISIBLE_DEVICES": "GPU-a,GPU-b"}
+    assert with_gpu.invocation({"num_gpus": 2}, 0, Path(), True).environ == {
+        "CUDA_VISIBLE_DEVICES": "GPU-a,GPU-b"
+    }
     assert (with_gpu.timing.duration_sec, without.timing.duration_sec) == (5, 2)
     assert list(with_gpu.objectives) == ["env_steps_per_sec", "gpu_util_pct"]
     assert without.objectives == {"env_steps_per_sec": "max", "cpu_cores": "min"}

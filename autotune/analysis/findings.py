@@ -40,10 +40,13 @@ def _training_not_measured(space: Space, trials: Sequence[Trial]) -> Iterator[Fi
     if baseline is None or space.declared_ratios(space.baseline):
         return
     if not any(ratio in baseline.metrics for ratio in TRAINING_RATIOS):
+        remedy = "Call meter.update(batch_size) after each update"
+        if space.request.command:
+            remedy = "Give progress a pattern for updates (auto sees only torch's optimisers)"
         yield Finding(
             "training_not_measured",
             "The baseline reported no gradient update, so a config may be faster only because it "
-            "trains less. Call meter.update(batch_size) after each update, or state "
+            f"trains less. {remedy}, or state "
             "samples_per_step under derived. If updates start late, set measure.warmup_steps.",
         )
 

@@ -25,6 +25,10 @@ class Outcome:
     def best(self) -> Trial | None:
         return self.baseline if self.best_pick == BASELINE else self.picks.get(self.best_pick or "")
 
+    def named_configs(self) -> dict[str, Config]:
+        picked = {name: trial.config for name, trial in self.picks.items()}
+        return {BASELINE: self.space.baseline, **picked}
+
     def full_config(self, trial: Trial) -> Config:
         """What the trainer is given."""
         return {**self.space.fixed, **trial.config}

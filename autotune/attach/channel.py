@@ -14,7 +14,7 @@ import os
 import sys
 from collections.abc import Callable
 
-from autotune.attach.tally import TICK_INTERVAL_SEC, Tally
+from .tally import TICK_INTERVAL_SEC, Tally
 
 TRIAL_VARIABLE = "AUTOTUNE_TRIAL"
 READINGS_FIFO = "readings"
@@ -27,7 +27,8 @@ def invitation(folder: str, seed: int, speed_trial: bool) -> str:
 
 
 class Channel:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, by_meter: bool = True) -> None:
+        self._by_meter = by_meter
         self._fifo = os.path.join(folder, READINGS_FIFO)
         self._stop_file = os.path.join(folder, STOP_FILE)
         self._stopped = self._polled = False
@@ -60,6 +61,7 @@ class Channel:
             "mark": mark,
             "ranked": self._ranked,
             "polls": self._polled,
+            "by_meter": self._by_meter,
         }
         # A line is shorter than PIPE_BUF, so it arrives whole. One that finds the pipe full is
         # dropped, which loses nothing, since the next has the totals. The FIFO is opened each
@@ -82,7 +84,12 @@ class Channel:
 @functools.cache
 def trial_tally(folder: str) -> Tally:
     """This process's one tally for a trial, however many meters it makes or is sent."""
-    return Tally(Channel(folder))
+    tally = Tally(Channel(folder))
+    tally.flush()  # from now on the search listens to meters alone
+    probe = sys.modules.get("_autotune_attach.probe.state")
+    if probe is not None:
+        probe.working = False  # type: ignore[attr-defined]
+    return tally
 
 
 def _is_one_of_several_ranks() -> bool:

@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager
 from time import perf_counter
 from typing import Any
 
-from autotune.attach.channel import TRIAL_VARIABLE, trial_tally
-from autotune.attach.step_limit import StepLimit, shared_tally
-from autotune.attach.tally import PHASES, Tally
+from .channel import TRIAL_VARIABLE, trial_tally
+from .step_limit import StepLimit, shared_tally
+from .tally import PHASES, Tally
 
 
 class Meter:

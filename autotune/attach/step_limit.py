@@ -9,7 +9,7 @@ import os
 import tempfile
 import weakref
 
-from autotune.attach.tally import TICK_INTERVAL_SEC, Tally
+from .tally import TICK_INTERVAL_SEC, Tally
 
 
 class StepLimit:

@@ -68,6 +68,11 @@ class Tally:
             if now >= self._next_tick or self.updates == 1:
                 self._publish(now, False)
 
+    def add_samples(self, samples: int) -> None:
+        """More of the update just counted."""
+        with self.lock:
+            self.samples += samples
+
     def add_episode(self, episode_return: float) -> None:
         with self.lock:
             self.episodes += 1

@@ -30,6 +30,7 @@ app = typer.Typer(
 )
 
 SpaceFile = Annotated[Path, typer.Argument(metavar="SPACE", help="The space file.")]
+RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
 
 
 def main() -> None:
@@ -59,14 +60,14 @@ def search(
         budget = {k: v for k, v in (("trials", trials), ("time", time)) if v is not None}
         loaded = _load(space, {"budget": budget} if budget else {})
 
-        from autotune.api import default_folder, run_search
+        from autotune.api import run_search
         from autotune.cli.progress import progress_display
         from autotune.report.terminal import result_view
 
-        folder = out or default_folder(loaded)
+        folder = out or loaded.default_folder
         try:
             with progress_display() as listener:
-                outcome = run_search(loaded, folder, seed, listener)
+                run, outcome = run_search(loaded, folder, seed, listener)
         except KeyboardInterrupt:
             from autotune.store import read_run
 
@@ -74,7 +75,7 @@ def search(
                 _report(read_run(folder))
             complain("Interrupted. Run the same command again to resume.")
             raise
-        show(result_view(outcome, folder))
+        show(result_view(run, outcome))
         if outcome.best is None:
             raise typer.Exit(NOTHING_TO_RECOMMEND)
 
@@ -85,17 +86,36 @@ def check(space: SpaceFile) -> None:
     from autotune.cli.plan import describe_space
 
     with _exit_status():
-        show(describe_space(_load(space, {}).space))
+        show(describe_space(_load(space, {})))
 
 
 @app.command()
-def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]) -> None:
+def report(folder: RunFolder) -> None:
     """Rebuild every output from the stored measurements, also while a search runs."""
     with _exit_status():
         from autotune.store import read_run
 
         if not _report(read_run(folder)):
             raise typer.Exit(NOTHING_TO_RECOMMEND)
+
+
+@app.command("run")
+def run_pick(
+    folder: RunFolder,
+    pick: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="A pick, or baseline.", show_default="the best"),
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="End a function after N env steps.")
+    ] = None,
+) -> None:
+    """Train with a pick, its GPUs and threads applied, until the trainer ends."""
+    with _exit_status():
+        from autotune.cli.real_run import become_trainer
+        from autotune.store import read_run
+
+        become_trainer(read_run(folder), pick, steps)
 
 
 @app.command()
@@ -142,7 +162,7 @@ def _report(run: "Run") -> bool:
     if run.unreadable_lines:
         complain(" ".join(stored_notices(run)))
     outcome = rebuild_outputs(run)
-    show(result_view(outcome, run.folder))
+    show(result_view(run, outcome))
     return outcome.best is not None
 
 

@@ -1,15 +1,17 @@
 """What ``autotune check`` prints."""
 
 from autotune.report.text import settings, text
+from autotune.space.load import Loaded
 from autotune.space.request import Bounds
-from autotune.space.space import Space
+from autotune.store import TRIALS_FOLDER
 
 _VALUES_SHOWN = 16
 
 
-def describe_space(space: Space) -> str:
+def describe_space(loaded: Loaded) -> str:
+    space = loaded.space
     request, grid, timing = space.request, space.grid, space.timing
-    lines = [f"Trainer: {request.trainer} {settings(space.fixed)}".rstrip(), "Knobs:"]
+    lines = [f"Trainer: {request.label} {settings(space.fixed)}".rstrip(), "Knobs:"]
     for name, values in space.knobs.items():
         shown = [text(value) for value in values]
         if len(shown) > _VALUES_SHOWN:
@@ -28,6 +30,13 @@ def describe_space(space: Space) -> str:
         f"Budget: {' or '.join(allowed) or 'the whole space'}; each trial is measured for "
         f"{timing.duration_sec:g} s after a warm-up of {timing.warmup_sec:g} s",
     ]
+    if request.command:
+        trial_dir = loaded.default_folder.absolute() / TRIALS_FOLDER / "0000-trial-0"
+        invocation = space.invocation(space.baseline, 0, trial_dir, speed_trial=True)
+        patterns = space.output_format
+        watched = f"steps read from the output by {patterns.steps}" if patterns else "auto"
+        lines += [f"Progress: {watched}", f"The baseline's command, in {loaded.trainer.workdir}:"]
+        lines.append(f"  {invocation.shell_line()}")
     return "\n".join([*lines, *space.notices])
 
 

@@ -6,11 +6,12 @@ from plotly.offline import get_plotlyjs
 from autotune.analysis.outcome import Outcome
 from autotune.records import METRICS
 from autotune.report import plots, words
+from autotune.report.recipes import Recipe
 from autotune.report.tables import knob_names
 from autotune.report.text import figure, settings, text
 
 
-def report_html(outcome: Outcome, title: str) -> str:
+def report_html(outcome: Outcome, recipes: dict[str, Recipe], title: str) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("autotune.report", "."),
         autoescape=True,
@@ -23,6 +24,7 @@ def report_html(outcome: Outcome, title: str) -> str:
     figures = {f"effect-{index}": effect.figure for index, effect in enumerate(effects)}
     return environment.get_template("page.html.jinja").render(
         title=title,
+        recipes=recipes,
         outcome=outcome,
         machine=outcome.space.machine,
         answer=words.answer(outcome),

@@ -1,7 +1,6 @@
 """What the terminal shows of a result. Users' text is never read as markup."""
 
 from collections import Counter
-from pathlib import Path
 
 from rich import box
 from rich.console import Group, RenderableType
@@ -11,7 +10,9 @@ from rich.text import Text
 from autotune.analysis.outcome import Outcome
 from autotune.records import RATE
 from autotune.report import words
+from autotune.report.recipes import recipes_for
 from autotune.report.text import figure, printable
+from autotune.store import Run
 
 _METRICS = (RATE, "gpu_util_pct", "cpu_cores", "ram_gib")
 
@@ -20,7 +21,7 @@ def plain(message: str, style: str = "") -> Text:
     return Text(printable(message), style)
 
 
-def result_view(outcome: Outcome, folder: Path) -> RenderableType:
+def result_view(run: Run, outcome: Outcome) -> RenderableType:
     answer = words.answer(outcome)
     notes = {f.code: plain(f"{f.code}: {f.message}", "yellow") for f in outcome.findings}
     opening = notes.pop("training_not_measured", None)
@@ -33,8 +34,10 @@ def result_view(outcome: Outcome, folder: Path) -> RenderableType:
     parts += notes.values()
     if outcome.best:
         parts.append(plain(words.LEARNING_NOTE, "yellow"))
-    parts.append(plain(f"Report: {folder / 'report.html'}"))
-    parts.append(plain(f"Config: {folder / 'recommended.yaml'}"))
+    parts.append(plain(f"Report: {run.folder / 'report.html'}"))
+    parts.append(plain(f"Config: {run.folder / 'recommended.yaml'}"))
+    if outcome.best_pick:
+        parts.append(plain(f"To train: {recipes_for(run, outcome)[outcome.best_pick].command}"))
     return Group(*parts)
 
 

@@ -14,12 +14,12 @@ from typing import Any
 def module_digest(tree: ast.Module) -> str:
     """Without the main guard, which a trial never runs and which may hold the search's call."""
     code = map(ast.unparse, tree.body)
-    return _digest([text for text in code if not text.startswith("if __name__ == '__main__'")])
+    return text_digest([text for text in code if not text.startswith("if __name__ == '__main__'")])
 
 
 def callable_digest(train: object, home: str) -> str:
     """``home`` is the name of the module that defines it."""
-    return _digest(list(_what_defines(train, home, set())))
+    return text_digest(list(_what_defines(train, home, set())))
 
 
 def bound_name(node: ast.AST) -> str | None:
@@ -103,5 +103,5 @@ def _assignments(module: str, names: list[str]) -> Iterator[str]:
                 yield text
 
 
-def _digest(parts: list[str]) -> str:
+def text_digest(parts: list[str]) -> str:
     return hashlib.sha256("\n".join(parts).encode(errors="replace")).hexdigest()[:16]

@@ -27,7 +27,7 @@ def accept(built_in: BuiltIn | None, section: str, name: str, value: Any) -> Any
 
 def fit(request: Request, machine: Machine) -> tuple[Request, list[str]]:
     """The request as it will be searched, and notices of what was changed."""
-    built_in = BUILT_INS.get(request.trainer)
+    built_in = BUILT_INS.get(request.label)
     fixed = {name: accept(built_in, "fixed", name, value) for name, value in request.fixed.items()}
     space = {
         name: in_order([accept(built_in, "space", name, value) for value in values])

@@ -51,6 +51,8 @@ class Formulas:
             self._formula(_parse(text, known, "rules", index), ("rules", index))
             for index, text in enumerate(request.rules)
         ]
+        scale = _parse(request.progress.scale, known, "progress", "scale")
+        self.scale = self._formula(scale, ("progress", "scale"))
         self.trainer_rules = [
             self._formula(Expression(text, known), ("trainer",))
             for text in (built_in.rules if built_in else ())

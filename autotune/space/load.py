@@ -12,6 +12,7 @@ from autotune.errors import SpaceError, suggest
 from autotune.records import Machine, Trainer
 from autotune.space.problem import KeyPath, Problem
 from autotune.space.request import Request
+from autotune.space.script import find_script, with_config_text
 from autotune.space.space import Space
 from autotune.space.trainer import find_trainer
 from autotune.space.values import own_keys
@@ -25,7 +26,7 @@ _MERGED = ("budget", "measure", "verify")
 class Loaded:
     space: Space
     trainer: Trainer
-    name: str  # for the default run folder
+    default_folder: Path
 
 
 def load_space(file: Path | None, overrides: Mapping[str, Any], machine: Machine) -> Loaded:
@@ -41,14 +42,28 @@ def load_space(file: Path | None, overrides: Mapping[str, Any], machine: Machine
             trainer = _trainer(keys["trainer"], workdir)
             keys["trainer"] = trainer.id.name
         request = _validate(keys)
-        trainer = trainer or _trainer(request.trainer, workdir)
-        space = Space(request.model_copy(update={"trainer": trainer.id.name}), machine)
-        _ = space.grid  # its problems must show before any trial starts
+        request = with_config_text(request, workdir)
+        if request.command:
+            trainer = find_script(request, workdir)
+        else:
+            trainer = trainer or _trainer(request.trainer, workdir)
+            request = request.model_copy(update={"trainer": trainer.id.name})
+        space = Space(request, machine)
+        # Their problems must show before any trial starts.
+        _ = (
+            space.grid,
+            space.scale(space.baseline),
+            space.invocation(space.baseline, 0, workdir, True),
+        )
     except Problem as problem:
         overridden = _is_overridden(problem.path, overrides)
         raise SpaceError(_locate(problem, None if overridden else file, document)) from None
     name = file.stem if file else trainer.id.name.rpartition(".")[2].rpartition(":")[2]
-    return Loaded(space, trainer, name.strip("<>()"))
+    return Loaded(
+        space,
+        trainer,
+        Path("results", "command" if request.command and not file else name.strip("<>()")),
+    )
 
 
 def _read(file: Path) -> Document:

@@ -1,12 +1,14 @@
 """The request: a space file's keys, validated. Its dump is stored, and validates again."""
 
+import re
+import shlex
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
 from autotune.records import METRICS, TRAINING_RATIOS
-from autotune.space import values
+from autotune.space import script_keys, values
 from autotune.space.problem import Problem, shown
 
 MAX_NAMES = 100  # knobs, derived values and rules, each
@@ -89,7 +91,9 @@ class Verify(_Section):
     time: _Seconds = 300
 
 
-def _trainer(value: Any) -> str:
+def _trainer(value: Any) -> str | None:
+    if value is None:
+        return None
     if not isinstance(value, str) or not value.strip():
         raise Problem(f"must be dqn, train.py:train or package.module:train, not {shown(value)}.")
     return value.strip()
@@ -145,10 +149,48 @@ def _guard(data: Any) -> dict[str, Any]:
     return guard
 
 
+_Pattern = Annotated[str | None, BeforeValidator(script_keys.pattern)]
+
+
+class Progress(_Section):
+    format: Annotated[str | None, BeforeValidator(script_keys.format_name)] = None
+    steps: _Pattern = None
+    updates: _Pattern = None
+    returns: _Pattern = None
+    scale: Annotated[str, BeforeValidator(_expression)] = "1"
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.format == "auto" and self.steps:
+            raise Problem("has a pattern, but auto reads no output. Remove one.", "format")
+        reads_output = self.updates or self.returns or self.scale != "1"
+        if reads_output and not self.steps and self.format in (None, "auto"):
+            raise Problem("needs a format, or a pattern for steps.")
+        return self
+
+
+class ConfigFile(_Section):
+    path: Annotated[str, BeforeValidator(script_keys.template_text)]
+    set: Annotated[
+        dict[str, Annotated[Any, BeforeValidator(script_keys.template_value)]], _Named
+    ] = {}
+    text: str = ""  # the file's content, which the loader reads
+
+
+def _progress(data: Any) -> Any:
+    return {"format": data} if isinstance(data, str) else data
+
+
 class Request(_Section):
     model_config = ConfigDict(frozen=True, validate_default=True)
 
-    trainer: Annotated[str, BeforeValidator(_trainer)]
+    trainer: Annotated[str | None, BeforeValidator(_trainer)] = None
+    command: Annotated[list[str] | None, BeforeValidator(script_keys.command_words)] = None
+    environ: Annotated[
+        dict[str, Annotated[str, BeforeValidator(script_keys.template_text)]], _Named
+    ] = {}
+    config_file: ConfigFile | None = None
+    progress: Annotated[Progress, BeforeValidator(_progress)] = {}  # type: ignore[assignment]
     fixed: Annotated[dict[str, _Value], _Named] = {}
     space: Annotated[dict[str, Annotated[list[Any], BeforeValidator(values.knob_values)]], _Named]
     baseline: Annotated[dict[str, _Value], _Named] = {}
@@ -162,6 +204,25 @@ class Request(_Section):
     budget: Budget = {}  # type: ignore[assignment]
     measure: Measure = {}  # type: ignore[assignment]
     verify: Verify = {}  # type: ignore[assignment]
+
+    @property
+    def label(self) -> str:
+        """The trainer's name, or the command with its placeholders."""
+        words = (w if re.fullmatch(r"[^\s'\"]+", w) else shlex.quote(w) for w in self.command or ())
+        return self.trainer or " ".join(words)
+
+    @model_validator(mode="after")
+    def _one_trainer(self) -> Self:
+        if self.trainer and self.command:
+            raise Problem("and trainer are both given. Keep one.", "command")
+        if not self.trainer and not self.command:
+            raise Problem("or command is missing. `autotune init` writes an example.", "trainer")
+        if self.trainer and self.progress != Progress():
+            raise Problem("is for a command. A function reports through its meter.", "progress")
+        for name in self.environ:
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+                raise Problem("is not the name of an environment variable.", "environ", name)
+        return self
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -1,16 +1,20 @@
 """A request on one machine: its configs, its objectives and its timing."""
 
 import math
+from dataclasses import replace
 from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
 
-from autotune.records import GPU_METRICS, RATE, TRAINING_RATIOS, Config, Machine, Timing
+from autotune.records import GPU_METRICS, RATE, TRAINING_RATIOS, Config, Invocation, Machine, Timing
 from autotune.space.fitting import accept, fit, machine_defaults
 from autotune.space.formulas import Formula, Formulas
 from autotune.space.grid import Condition, Grid
-from autotune.space.problem import Problem
+from autotune.space.invocation import invocation, output_format, placeholders_used
+from autotune.space.problem import Problem, shown
 from autotune.space.request import Direction, Request
-from autotune.space.values import identity
-from autotune.trainers.knobs import BUILT_INS
+from autotune.space.values import identity, is_number
+from autotune.trainers.knobs import BUILT_INS, TUNER_KNOBS
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _DEFAULT_OBJECTIVES: dict[str, Direction] = {RATE: "max", "gpu_util_pct": "max"}
@@ -28,7 +32,7 @@ class Space:
         self.machine = machine
         self.request, self.notices = fit(request, machine)
         self.knobs, self.fixed = self.request.space, self.request.fixed
-        self.built_in = BUILT_INS.get(request.trainer)
+        self.built_in = BUILT_INS.get(request.label)
         self._defaults = self.built_in.defaults if self.built_in else {}
         unnamed = {**machine_defaults(machine), **self._defaults} if self.built_in else {}
         self._formulas = Formulas(self.request, {**unnamed, **self.fixed}, self.built_in)
@@ -42,6 +46,8 @@ class Space:
                 )
         self._conditions = self._make_conditions()
         self.objectives = self._choose_objectives()
+        self.output_format = output_format(request.progress)
+        self._refuse_knobs_that_go_nowhere()
 
     @cached_property
     def grid(self) -> Grid:
@@ -113,7 +119,37 @@ class Space:
         count = {**self.fixed, **config}.get("num_gpus")
         return None if count is None else tuple(gpu.uuid for gpu in self.machine.gpus[:count])
 
-    def environ(self, config: Config) -> dict[str, str]:
+    def scale(self, config: Config) -> float:
+        """Env steps per count in the trainer's output."""
+        scale = self._formulas.value(self._formulas.scale, config)
+        if not is_number(scale) or scale <= 0:
+            raise Problem(
+                f"must come to a number above 0, not {shown(scale)}.", "progress", "scale"
+            )
+        return float(scale)
+
+    def invocation(
+        self, config: Config, seed: int, trial_dir: Path, speed_trial: bool
+    ) -> Invocation:
+        """The file's ``environ`` goes before the variables of the tuner's two knobs."""
+        filled = invocation(self.request, {**self.fixed, **config}, seed, trial_dir, speed_trial)
+        return replace(filled, environ={**self._tuner_environ(config), **filled.environ})
+
+    def _refuse_knobs_that_go_nowhere(self) -> None:
+        used = placeholders_used(self.request) | TUNER_KNOBS.keys()
+        if "CUDA_VISIBLE_DEVICES" in self.request.environ and self.gpus(self.baseline) is not None:
+            raise Problem("is set by num_gpus. Remove one.", "environ", "CUDA_VISIBLE_DEVICES")
+        for name, formula in self._formulas.derived.items():
+            used |= formula.knobs if name in used else set()
+        for name in self.knobs if self.request.command else ():
+            if name not in used:
+                raise Problem(
+                    f"reaches the trainer nowhere. Put {{{name}}} in command, environ or "
+                    "config_file, or use it in a derived value that is there.",
+                    *("space", name),
+                )
+
+    def _tuner_environ(self, config: Config) -> dict[str, str]:
         environ = {}
         if (gpus := self.gpus(config)) is not None:
             environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
@@ -129,7 +165,7 @@ class Space:
         """In order: a rule can exclude the points at which a later formula has no value."""
         formulas = self._formulas
 
-        def condition(formula: Formula, holds: partial[bool], name: str) -> Condition:
+        def condition(formula: Formula, holds: partial[Any], name: str) -> Condition:
             return Condition(formula.knobs, holds, name, formula.path)
 
         conditions = [
@@ -146,6 +182,7 @@ class Space:
             )
             for rule in formulas.trainer_rules
         ]
+        conditions.append(condition(formulas.scale, partial(self.scale), "progress.scale"))
         for name, reference in self.declared_ratios(self.baseline).items():
             holds = partial(self._keeps_guard, name, reference)
             knobs = formulas.ratios[name].knobs

@@ -5,6 +5,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,10 +23,11 @@ _FORMS = "A trainer of your own is train.py:train or package.module:train."
 def find_trainer(given: Any, workdir: Path) -> Trainer:
     """Raises Problem, for the key ``trainer``."""
     if isinstance(given, str):
-        return _from_name(given.strip(), workdir)
+        trainer = _from_name(given.strip(), workdir)
+        return replace(trainer, import_name=trainer.id.name)
     for built_in in BUILT_INS.values():
         if getattr(given, "__module__", None) == built_in.module:
-            return _from_name(built_in.name, workdir)
+            return find_trainer(built_in.name, workdir)
     return _from_callable(given, workdir)
 
 
@@ -107,4 +109,8 @@ def _from_callable(train: Callable[..., object], workdir: Path) -> Trainer:
     if name in BUILT_INS:
         name += "()"
     digest = callable_digest(train, home=getattr(inner, "__module__", ""))
-    return Trainer(TrainerId(name, digest), str(workdir), pickled=pickled)
+    module = inspect.getmodule(train)
+    import_name = None
+    if module and module.__name__ != "__main__" and getattr(module, name, None) is train:
+        import_name = f"{module.__name__}:{name}"
+    return Trainer(TrainerId(name, digest), str(workdir), pickled=pickled, import_name=import_name)

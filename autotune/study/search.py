@@ -5,6 +5,7 @@ Each decision follows from the stored measurements, so resuming is no special ca
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from itertools import takewhile
 from statistics import fmean, median
 
@@ -14,7 +15,7 @@ from autotune.analysis.statistics import MIN_ROUNDS
 from autotune.analysis.trials import Trial, build_trials
 from autotune.errors import TrainerError
 from autotune.records import RATE, Config, Job, Measurement, Stage
-from autotune.store import Journal
+from autotune.store import Journal, write_files
 from autotune.study.confirm import next_confirmation, runs_to_go
 from autotune.study.progress import Listener, Step
 from autotune.study.proposer import propose
@@ -130,7 +131,8 @@ class Search:
         good = [measurement for measurement in self._measurements if measurement.ok]
         if self._space.built_in or any("updates_per_step" in m.metrics for m in good):
             return True
-        return False if good else None
+        patterns = self._space.output_format
+        return False if good or (patterns and not patterns.updates) else None
 
     def _measure(self, config: Config, round_: int, deadline: float | None) -> None:
         """A failed baseline is measured again on the spot, or ends the search."""
@@ -151,20 +153,25 @@ class Search:
         expected_sec = self._fresh_run_sec() if round_ else self._explored_run_sec()
         if deadline is not None and self._clock() + expected_sec > deadline:
             raise OutOfTime
+        seed, (log, trial_dir) = self._seed + round_, self._journal.next_places(number)
+        invocation = space.invocation(config, seed, trial_dir, speed_trial=True)
+        write_files(invocation)
         job = Job(
             config=config,
             fixed=space.fixed,
             stage=Stage.CONFIRM if round_ else Stage.EXPLORE,
             round=round_,
-            seed=self._seed + round_,
-            environ=space.environ(config),
+            seed=seed,
+            invocation=invocation,
             gpus=space.gpus(config),
             timing=space.timing,
             expects_updates=self._expects_updates(),
             longest_pause_sec=max(
                 (m.longest_pause_sec for m in self._measurements if m.ok), default=0.0
             ),
-            log=self._journal.next_log(number),
+            log=log,
+            patterns=asdict(space.output_format) if space.output_format else None,
+            scale=space.scale(config),
             deadline=deadline,
         )
         name = "baseline" if key == space.baseline_key else f"trial {number}"

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shlex
 import sys
 import tempfile
 import time
@@ -23,6 +22,7 @@ from autotune.trial.worker_process import IMPORTS_FILE, ORDER_FILE, PICKLE_FILE
 # Each holds the libraries in memory: some 300 MB with torch.
 _MAX_TEMPLATES = 4
 _FORK_TIMEOUT_SEC = 10.0
+_PROBE_STARTUP = str(Path(__file__).parents[1] / "attach" / "startup")
 
 # Libraries read these as they are imported. A trainer that sets one itself, before its imports,
 # would find that too late in a fork.
@@ -37,7 +37,7 @@ _SET_BY_LIBRARIES = {"TORCHINDUCTOR_CACHE_DIR", "KMP_DUPLICATE_LIB_OK", "KMP_INI
 @dataclass(frozen=True)
 class Started:
     pid: int
-    command: str
+    argv: tuple[str, ...]
     template: psutil.Process | None = None
 
 
@@ -60,8 +60,7 @@ class _Template:
         pid = self._reply(_FORK_TIMEOUT_SEC)
         with contextlib.suppress(psutil.Error):
             if pid:
-                command = f"{shlex.join(self.argv)}  # a template, forked for this trial"
-                return Started(int(pid), command, psutil.Process(self._pid))
+                return Started(int(pid), tuple(self.argv), psutil.Process(self._pid))
         return None
 
     def close(self) -> None:
@@ -95,29 +94,28 @@ class Launcher:
         """``folder`` already holds the FIFOs. Raises OSError if no process can be started."""
         (folder / "tmp").mkdir()
         environ = {
-            **job.environ,
+            **job.invocation.environ,
             TRIAL_VARIABLE: invitation(str(folder), job.seed, speed_trial=True),
             "TMPDIR": str(folder / "tmp"),
         }
         trainer = self._trainer
-        self._write_order(
-            folder,
-            name=trainer.id.name,
-            module=trainer.module,
-            file=trainer.file,
-            function=trainer.function,
-            config={**job.fixed, **job.config},
-            environ=environ,
-        )
+        if job.invocation.argv:
+            if job.patterns is None:
+                inherited = _inherit(environ).get("PYTHONPATH")
+                environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_PROBE_STARTUP, inherited]))
+            return self._start_fresh(list(job.invocation.argv), environ, folder)
+        self._write_order(folder, config={**job.fixed, **job.config}, environ=environ)
         (folder / PICKLE_FILE).write_bytes(trainer.pickled)
         if warm and self.may_fork and self._libraries is not None:
             template = self._template_for(job)
             if template and (started := template.fork(folder)):
                 return started
             self.stop_forking()
-        argv = _python_argv("worker_process", folder)
-        pid = self._keeper.start(argv, _inherit(environ), trainer.workdir, folder / OUTPUT_FIFO)
-        return Started(pid, shlex.join(argv))
+        return self._start_fresh(_python_argv("worker_process", folder), environ, folder)
+
+    def _start_fresh(self, argv: list[str], environ: dict[str, str], folder: Path) -> Started:
+        workdir, output = self._trainer.workdir, folder / OUTPUT_FIFO
+        return Started(self._keeper.start(argv, _inherit(environ), workdir, output), tuple(argv))
 
     def learn_from(self, folder: Path) -> None:
         """Read what a finished worker noted of its imports."""
@@ -141,7 +139,7 @@ class Launcher:
 
     def _template_for(self, job: Job) -> _Template | None:
         # Thread counts are read at import. The cards are read later, when CUDA starts.
-        environ = {k: v for k, v in job.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
+        environ = {k: v for k, v in job.invocation.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
         key = json.dumps(environ)
         if key in self._templates:
             self._templates[key] = self._templates.pop(key)
@@ -156,13 +154,18 @@ class Launcher:
         return template if template.is_ready_within(job.timing.startup_timeout_sec) else None
 
     def _write_order(self, folder: Path, **order: Any) -> None:
-        trainer = self._trainer
-        path = import_path()
-        if trainer.file:
-            path = [os.path.dirname(trainer.file), trainer.workdir, *path]
-        elif trainer.id.source_digest and trainer.module:  # the user's module, not a built-in
-            path = [trainer.workdir, *path]
-        (folder / ORDER_FILE).write_text(json.dumps({"path": path, **order}))
+        (folder / ORDER_FILE).write_text(json.dumps({**trainer_order(self._trainer), **order}))
+
+
+def trainer_order(trainer: Trainer) -> dict[str, Any]:
+    """What a worker needs in order to load the trainer."""
+    path = import_path()
+    if trainer.file:
+        path = [os.path.dirname(trainer.file), trainer.workdir, *path]
+    elif trainer.id.source_digest and trainer.module:  # the user's module, not a built-in
+        path = [trainer.workdir, *path]
+    place = {"module": trainer.module, "file": trainer.file, "function": trainer.function}
+    return {"path": path, "name": trainer.id.name, **place}
 
 
 def _inherit(environ: dict[str, str]) -> dict[str, str]:

@@ -51,8 +51,12 @@ class Log:
                 self._file.write(data)
 
 
+def without_escapes(text: str) -> str:
+    return _ESCAPES.sub("", text)
+
+
 def plain_lines(output: bytes) -> list[str]:
     """The lines that are not blank, free of colours, control codes and invalid UTF-8."""
-    text = _ESCAPES.sub("", output.decode(errors="replace"))
+    text = without_escapes(output.decode(errors="replace"))
     lines = (_CONTROLS.sub("", line).rstrip() for line in text.splitlines())
     return [line for line in lines if line]

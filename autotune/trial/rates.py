@@ -38,6 +38,7 @@ class Rates:
     updates: float
     samples: float
     phase_share: dict[str, float]
+    mean_return: float | None  # of the episodes that ended in the span
 
 
 def first_warm_point(stream: Stream, timing: Timing) -> int | None:
@@ -76,12 +77,14 @@ def steady_span(stream: Stream, timing: Timing) -> Span | None:
 
 def rates_over(stream: Stream, span: Span) -> Rates:
     """Steps and samples add up over processes. Ranks update together, so theirs count once."""
-    steps = samples = own_updates = rank_updates = 0.0
+    steps = samples = own_updates = rank_updates = episodes = return_sum = 0.0
     phases: Counter[str] = Counter()
     for source in stream.sources.values():
         first, last, seconds = _ends(source, span)
         steps += (last.steps - first.steps) / seconds
         samples += (last.samples - first.samples) / seconds
+        episodes += last.episodes - first.episodes
+        return_sum += last.return_sum - first.return_sum
         updates = (last.updates - first.updates) / seconds
         if last.ranked:
             rank_updates = max(rank_updates, updates)
@@ -93,7 +96,8 @@ def rates_over(stream: Stream, span: Span) -> Rates:
                 for name, total in last.phase_sec.items()
             }
         )
-    return Rates(steps, own_updates + rank_updates, samples, dict(phases))
+    mean_return = return_sum / episodes if episodes else None
+    return Rates(steps, own_updates + rank_updates, samples, dict(phases), mean_return)
 
 
 def _ends(source: Source, span: Span) -> tuple[Reading, Reading, float]:

@@ -1,8 +1,10 @@
 """Decides, from the readings and the clock alone, when a measurement is done or has failed."""
 
+from dataclasses import dataclass
+
 from autotune.records import Failure, Status, Timing
 from autotune.trial.rates import MIN_CYCLES, Span, steady_span
-from autotune.trial.stream import Stream
+from autotune.trial.stream import Reading, Stream
 
 # Configs of one space differ several-fold in the length of their cycle.
 _STALL_PAUSES = 5
@@ -11,15 +13,51 @@ _STALL_PAUSES = 5
 _FIRST_UPDATE_PATIENCE = 5
 
 
+@dataclass(frozen=True)
+class Advice:
+    """What the user can do, which depends on how the trainer is watched."""
+
+    nothing_seen: str
+    ended_early: str
+
+
+METER_ADVICE = Advice("call meter.step(n) in its loop", "loop while meter.running")
+PROBE_ADVICE = Advice(
+    "the probe sees gymnasium envs, in Python with PYTHONPATH kept; otherwise set progress to a "
+    "format or to {steps: 'a pattern'}",
+    "give it more total steps, since the search ends it by the clock",
+)
+OUTPUT_ADVICE = Advice(
+    "its output never showed two values of the counter that progress names; make it print them "
+    "(verbose=1 in SB3), or change progress",
+    "give it more total steps, or make it print more often",
+)
+
+
 class Referee:
     def __init__(
-        self, timing: Timing, expects_updates: bool | None, longest_pause_sec: float, now: float
+        self,
+        timing: Timing,
+        expects_updates: bool | None,
+        longest_pause_sec: float,
+        now: float,
+        advice: Advice = METER_ADVICE,
     ) -> None:
+        self._advice = advice
+        self._has_meter = False
         self.stream = Stream(timing.warmup_steps)
         self._timing = timing
         self._expects_updates = expects_updates
         self._longest_pause_sec = longest_pause_sec
         self._watching_since = now
+
+    def hear(self, reading: Reading) -> None:
+        """Once a script makes a meter, that takes the place of the probe and of its output."""
+        if reading.by_meter and not self._has_meter:
+            self._has_meter, self._advice = True, METER_ADVICE
+            self.stream = Stream(self._timing.warmup_steps)
+        if reading.by_meter == self._has_meter:
+            self.stream.add(reading)
 
     def excuse(self, now: float) -> None:
         """Restart the timeouts, after a time in which the tuner itself was not running."""
@@ -39,14 +77,14 @@ class Referee:
         if span and (stream.updates or not self._expects_updates):
             return span
         if stream.stepping.first is None or stream.stepping.last is None:
-            reason = "returned without counting an env step: call meter.step(n) in its loop"
+            reason = f"returned without counting an env step: {self._advice.nothing_seen}"
         elif self._expects_updates and not stream.updates:
             reason = f"returned after {stream.steps:,} env steps without an update"
         else:
             reason = (
                 f"returned after {stream.stepping.last - stream.stepping.first:.1f} s, before "
                 f"{timing.warmup_sec + timing.duration_sec:g} s and {MIN_CYCLES} whole cycles "
-                "could be measured: loop while meter.running"
+                f"could be measured: {self._advice.ended_early}"
             )
         return Failure(Status.NO_PROGRESS, reason)
 
@@ -63,7 +101,8 @@ class Referee:
             if now - self._watching_since <= timing.startup_timeout_sec:
                 return None
             reason = f"counted nothing within {timing.startup_timeout_sec:g} s of its start"
-            return Failure(Status.TIMED_OUT, f"{reason} (measure.startup_timeout)")
+            reason += f" (measure.startup_timeout). If it was training: {self._advice.nothing_seen}"
+            return Failure(Status.TIMED_OUT, reason)
 
         limit = timing.stall_timeout_sec
         if timing.stall_timeout_grows:
@@ -82,7 +121,9 @@ class Referee:
         if updated is not None:
             last_step = stream.updating.first if stepped is None else stepped
             if idle_sec(last_step) - idle_sec(updated) > limit:
-                return failure(Status.NO_PROGRESS, "made updates but took no env step")
+                return failure(
+                    Status.NO_PROGRESS, "made updates but took no env step that was seen"
+                )
         awaits_update = updated is not None or self._expects_updates
         if awaits_update and stream.warmup_steps_done is not None:
             since = idle_sec(updated, stream.warmup_steps_done)

@@ -18,6 +18,7 @@ class Reading:
     mark: bool = False  # taken at this process's first step after an update of its own
     ranked: bool = False  # one of several ranks that update together
     polls: bool = False  # the process looks at meter.running
+    by_meter: bool = True  # and not by the probe, or from the output
 
 
 @dataclass

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import selectors
-import shlex
 import time
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,6 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from autotune.attach.channel import READINGS_FIFO, STOP_FILE
+from autotune.attach.formats import Format
 from autotune.hardware import host
 from autotune.hardware.nvml import Card
 from autotune.records import BUSY_CPU_PCT, RATE, Failure, Job, Measurement, Status
@@ -22,8 +22,9 @@ from autotune.trial.host_sensor import HostSensor
 from autotune.trial.keeper import Keeper
 from autotune.trial.launch import Launcher, Started
 from autotune.trial.log import Log
+from autotune.trial.output_reader import OutputReader
 from autotune.trial.rates import Span, first_warm_point, rates_over
-from autotune.trial.referee import Referee
+from autotune.trial.referee import METER_ADVICE, OUTPUT_ADVICE, PROBE_ADVICE, Referee
 from autotune.trial.stream import Reading
 from autotune.trial.template_process import OUTPUT_FIFO
 from autotune.trial.worker_process import STACK_DUMP_SIGNAL
@@ -76,7 +77,15 @@ class _Watch:
         self._readings, self._output, self._log = readings, output, log
         self._gpus, self._host = gpus, HostSensor(keeper, started.template)
         self._start = time.monotonic()
-        self._referee = Referee(job.timing, job.expects_updates, job.longest_pause_sec, self._start)
+        self._reader = OutputReader(Format(**job.patterns), job.scale) if job.patterns else None
+        advice = PROBE_ADVICE if job.invocation.argv else METER_ADVICE
+        self._referee = Referee(
+            job.timing,
+            job.expects_updates,
+            job.longest_pause_sec,
+            self._start,
+            OUTPUT_ADVICE if self._reader else advice,
+        )
         self._exit_code: int | None = None
         self._suspended = False
 
@@ -125,16 +134,22 @@ class _Watch:
         with selectors.PollSelector() as selector:
             selector.register(self._output, selectors.EVENT_READ)
             while (left := until - time.monotonic()) > 0 and selector.select(left):
-                output = self._output.read()
-                self._log.write(output)
-                if len(output) < 4096:
+                if self._take_output() < 4096:
                     time.sleep(0.005)  # rather than wake for each line of a chatty trainer
         if self._exit_code is None:
             self._exit_code = self._keeper.take_exit_code(self._started.pid)
-        self._log.write(self._output.read())
+        self._take_output()
         for line in self._readings.read_lines():
             with contextlib.suppress(ValueError, TypeError):
-                self._referee.stream.add(Reading(**json.loads(line)))
+                self._referee.hear(Reading(**json.loads(line)))
+
+    def _take_output(self) -> int:
+        """The count of bytes."""
+        output, now = self._output.read(), time.monotonic()
+        self._log.write(output)
+        if output and self._reader and (reading := self._reader.feed(output, now)):
+            self._referee.hear(reading)
+        return len(output)
 
     def _with_figures(self, measurement: Measurement, span: Span) -> Measurement:
         self._host.finish()
@@ -144,13 +159,16 @@ class _Watch:
         metrics = {RATE: rates.steps, **gpu_metrics(cards), **self._host.metrics(span)}
         if self._referee.stream.updates:
             metrics["updates_per_step"] = rates.updates / rates.steps
-            metrics["samples_per_step"] = rates.samples / rates.steps
+            metrics["samples_per_step"] = (
+                rates.samples / rates.steps or None
+            )  # 0: they cannot be seen
         foreign_cores = self._host.foreign_cores(span)
         return replace(
             measurement,
             metrics={name: _tidy(value) for name, value in metrics.items() if value is not None},
             cards=cards,
             phase_share={name: round(share, 4) for name, share in rates.phase_share.items()},
+            mean_return=rates.mean_return,
             measured_sec=round(span.seconds, 3),
             foreign_cores=None if foreign_cores is None else round(foreign_cores, 2),
             disturbance=self._disturbance(foreign_cores or 0.0),
@@ -169,7 +187,7 @@ class _Watch:
         (self._readings.path.parent / STOP_FILE).touch()
         if status is Status.OUT_OF_MEMORY:
             self._keeper.end_trial(grace_sec=0)
-        elif status is Status.TIMED_OUT:
+        elif status is Status.TIMED_OUT and not self._job.invocation.argv:
             self._log.write(b"\n[autotune: timed out; the trainer was here]\n")
             for process in self._keeper.trial_processes():
                 if process.pid == self._started.pid:
@@ -186,9 +204,10 @@ class _Watch:
 
 def _log_header(job: Job, started: Started) -> str:
     """Of the environment, only what the tuner set: inherited values may be secrets."""
-    variables = "".join(f"{name}={shlex.quote(value)} " for name, value in job.environ.items())
+    command = replace(job.invocation, argv=started.argv).shell_line()
+    command += "  # a template, forked for this trial" if started.template else ""
     config = json.dumps({**job.fixed, **job.config}, ensure_ascii=False)
-    return f"$ {variables}{started.command}\n# seed {job.seed}, config {config}\n"
+    return f"$ {command}\n# seed {job.seed}, config {config}\n"
 
 
 def _tidy(value: float) -> float:

@@ -69,7 +69,6 @@ def _run(folder: Path) -> None:
     faulthandler.enable()
     faulthandler.register(STACK_DUMP_SIGNAL)
     order = json.loads((folder / ORDER_FILE).read_text())
-    sys.argv = [order["file"] or order["name"]]
     environ = dict(os.environ)
     tally = trial_tally(str(folder))
 
@@ -85,7 +84,17 @@ def _run(folder: Path) -> None:
     tally.flush()
 
 
+def real_run(order: dict[str, Any]) -> None:
+    """Outside any search, for ``autotune run``."""
+    train = _load(order, Path())
+    try:
+        train(FrozenConfig(order["config"]), Meter(order["steps"], order["seed"]))
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
 def _load(order: dict[str, Any], folder: Path) -> Callable[..., object]:
+    sys.argv = [order["file"] or order["name"]]
     if order["module"]:
         module = importlib.import_module(order["module"])
     elif order["file"]:

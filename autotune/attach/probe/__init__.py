@@ -1,0 +1,1 @@
+"""Counts the work of an unmodified script from inside it. ``startup/`` loads this."""

@@ -1,0 +1,138 @@
+"""Counts env steps: each call of ``step`` that no other env's method made.
+
+So a wrapped env counts once, a frame skip counts as the one step that the agent took, and a
+vector env counts its rows.
+"""
+
+from __future__ import annotations
+
+import functools
+import multiprocessing.process
+import sys
+from collections.abc import Callable
+from time import perf_counter
+from types import FunctionType, ModuleType
+from typing import Any
+
+from . import roles, state
+from .returns import episode_ends, rows_of
+
+_BASES = ("Env", "VectorEnv", "VecEnv", "EnvPoolMixin")
+_STEPS = ("step", "step_wait", "recv")
+_RESETS = ("reset", "reset_wait", "async_reset")
+_OTHERS = ("step_async", "send")
+_WORKER_FLAG = "_autotune_env_worker"
+_thread = state.thread
+
+
+def attach(module: ModuleType) -> None:
+    for name in _BASES:
+        base = vars(module).get(name)
+        if isinstance(base, type) and base.__module__ == module.__name__:
+            _watch_family(base, is_vector=name != "Env")
+    _flag_env_workers()
+
+
+def _watch_family(base: type, is_vector: bool) -> None:
+    own_hook = vars(base).get("__init_subclass__")
+
+    def __init_subclass__(cls: type, **keywords: Any) -> None:
+        inherited = super(base, cls).__init_subclass__  # type: ignore[arg-type]
+        (own_hook.__get__(None, cls) if own_hook else inherited)(**keywords)
+        try:
+            _watch_class(cls, is_vector)
+        except Exception as error:
+            state.give_up(error)
+
+    base.__init_subclass__ = classmethod(__init_subclass__)  # type: ignore[assignment,method-assign,arg-type]
+    family = [base]
+    while family:
+        _watch_class(family[-1], is_vector)
+        family += type.__subclasses__(family.pop())
+
+
+def _watch_class(cls: type, is_vector: bool) -> None:
+    for name in (*_STEPS, *_RESETS, *_OTHERS, *(["__init__"] if is_vector else [])):
+        # On the class that defines it, which may be a mixin, so that the lookup order stays.
+        owner = next((parent for parent in cls.__mro__ if name in vars(parent)), None)
+        method = vars(owner)[name] if owner else None
+        if isinstance(method, FunctionType) and not hasattr(method, "_autotune_watched"):
+            setattr(owner, name, _watched(method, name))
+
+
+def _watched(method: Callable[..., Any], name: str) -> Callable[..., Any]:
+    # A class of the script is pickled by value for its workers, and this wrapper with it. So it
+    # refers only to functions that can be imported there.
+    around = _build if name == "__init__" else _call
+
+    @functools.wraps(method)
+    def watched(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        return around(method, name, self, arguments, keywords)
+
+    watched._autotune_watched = True  # type: ignore[attr-defined]
+    return watched
+
+
+def _call(method: Callable[..., Any], name: str, env: Any, arguments: Any, keywords: Any) -> Any:
+    if _thread.inside_env or not state.working:
+        return method(env, *arguments, **keywords)
+    start = perf_counter()
+    _thread.inside_env = True
+    try:
+        result = method(env, *arguments, **keywords)
+    finally:
+        _thread.inside_env = False
+    try:
+        _account(name, env, result, start)
+    except Exception as error:
+        state.give_up(error)
+    return result
+
+
+def _account(name: str, env: Any, result: Any, start: float) -> None:
+    role = roles.role_of(env)
+    if name in _RESETS:
+        role.restart()
+    if role.is_worker is None:
+        role.is_worker = getattr(multiprocessing.current_process(), _WORKER_FLAG, False)
+    if role.is_worker:
+        return
+    state.close_phase("inference", start)
+    state.close_phase("env")
+    if name not in _STEPS or not isinstance(result, tuple) or len(result) < 4:
+        return
+    steps = rows_of(result)
+    if "ray.rllib" in sys.modules:  # it leaves out the rows on which an env only resets
+        steps -= role.episodes.just_ended
+    returns = episode_ends(role.episodes, result)
+    if role.trains(steps):
+        if steps:
+            state.tally.add_steps(steps)
+        for episode_return in returns:
+            state.tally.add_episode(episode_return)
+
+
+def _build(method: Callable[..., Any], name: str, env: Any, arguments: Any, keywords: Any) -> Any:
+    before = _thread.inside_env, _thread.building_vector
+    _thread.inside_env = _thread.building_vector = True
+    try:
+        return method(env, *arguments, **keywords)
+    finally:
+        _thread.inside_env, _thread.building_vector = before
+
+
+@functools.cache
+def _flag_env_workers() -> None:
+    """A process that a vector env starts must not count the steps that its parent counts.
+
+    The flag rides on the process object, which reaches the child under every start method.
+    """
+    start = multiprocessing.process.BaseProcess.start
+
+    @functools.wraps(start)
+    def flagging_start(self: Any) -> None:
+        if _thread.building_vector:
+            setattr(self, _WORKER_FLAG, True)
+        start(self)
+
+    multiprocessing.process.BaseProcess.start = flagging_start  # type: ignore[method-assign]

@@ -1,0 +1,134 @@
+"""Counts torch's gradient updates, and the samples behind each.
+
+An update is one round of the optimisers: it ends when one of them steps again, so SAC's three
+count once. Its samples are the rows of the last layer before the loss, read from the autograd
+graph, which needs no hook on any forward pass.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import sys
+import threading
+from collections import deque
+from types import ModuleType
+from typing import Any
+
+from . import roles, state
+
+# For each kind of layer, the axis of its output that counts samples.
+_SAMPLE_AXIS = {
+    "AddmmBackward0": 0,
+    "MmBackward0": 0,
+    "MvBackward0": 0,
+    "LinearBackward0": 0,
+    "ConvolutionBackward0": 0,
+    "CompiledFunctionBackward": 0,
+    "BmmBackward0": 1,
+    "BaddbmmBackward0": 1,
+}
+_MAX_NODES = 300  # the last layer is a few dozen operations from the loss
+_MAX_ROUTES = 4
+
+Site = tuple[Any, int]  # the code and the line that called backward
+
+
+class _Round(threading.local):
+    def __init__(self) -> None:
+        self.optimisers: set[int] = set()
+        self.samples = 0
+        # Since the last optimiser step. Passes from one line accumulate gradients over parts of
+        # a batch; passes from different lines are different losses on the same batch.
+        self.rows: dict[Site, int] = {}
+
+
+_round = _Round()
+_routes: dict[Site, deque[tuple[int, ...]]] = {}
+
+
+def attach(torch: ModuleType) -> None:
+    backward = torch.autograd.backward
+    # What torch.compile traces is replayed without Python, so it cannot be counted.
+    is_tracing = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
+
+    @functools.wraps(backward)
+    def watched_backward(tensors: Any, *arguments: Any, **keywords: Any) -> Any:
+        if not is_tracing() and state.working:
+            try:
+                _note_backward(tensors)
+            except Exception as error:
+                state.give_up(error)
+        return backward(tensors, *arguments, **keywords)
+
+    def after_step(optimiser: object, *_: Any) -> None:
+        if not is_tracing() and state.working:
+            try:
+                _note_step(id(optimiser))
+            except Exception as error:
+                state.give_up(error)
+
+    importlib.import_module("torch.optim.optimizer").register_optimizer_step_post_hook(after_step)
+    torch.autograd.backward = watched_backward
+
+
+def _note_step(optimiser: int) -> None:
+    state.close_phase("learn")
+    samples = max(_round.rows.values(), default=0)
+    _round.rows.clear()
+    if optimiser in _round.optimisers or not _round.optimisers:
+        roles.note_update()
+        _round.optimisers.clear()
+        _round.samples = samples
+        state.tally.add_update(samples)
+    _round.optimisers.add(optimiser)
+    if samples > _round.samples:
+        state.tally.add_samples(samples - _round.samples)
+        _round.samples = samples
+
+
+def _note_backward(tensors: Any) -> None:
+    loss = tensors[0] if isinstance(tensors, (list, tuple)) and tensors else tensors
+    root = getattr(loss, "grad_fn", None)
+    if root is None:
+        return
+    caller = sys._getframe(2)
+    while caller.f_back and caller.f_globals.get("__name__") == "torch._tensor":
+        caller = caller.f_back
+    site = (caller.f_code, caller.f_lineno)
+    _round.rows[site] = _round.rows.get(site, 0) + _batch_rows(root, site)
+
+
+def _batch_rows(root: Any, site: Site) -> int:
+    """A line builds the same graph each time, so the way to its last layer is remembered."""
+    routes = _routes.get(site) or _routes.setdefault(site, deque(maxlen=_MAX_ROUTES))
+    for route in routes:
+        node = root
+        try:
+            for index in route:
+                node = node.next_functions[index][0]
+        except (AttributeError, IndexError):
+            continue
+        if rows := _rows(node):
+            return rows
+    queue: deque[tuple[Any, tuple[int, ...]]] = deque([(root, ())])
+    seen = {root}
+    while queue and len(seen) < _MAX_NODES:
+        node, route = queue.popleft()
+        if rows := _rows(node):
+            routes.appendleft(route)
+            return rows
+        for index, (following, _) in enumerate(node.next_functions):
+            if following is not None and following not in seen:
+                seen.add(following)
+                queue.append((following, (*route, index)))
+    return 0
+
+
+def _rows(node: Any) -> int:
+    axis = _SAMPLE_AXIS.get(type(node).__name__)
+    if axis is not None:
+        for output in getattr(node, "_input_metadata", ()):
+            if len(output.shape) > axis:
+                return int(output.shape[axis])
+    return 0
