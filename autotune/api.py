@@ -110,6 +110,11 @@ def stored_notices(run: Run) -> list[str]:
     notices = [f"{run.folder} holds {len(run.measurements)} measurement(s)."] * bool(
         run.measurements
     )
+    first, now = run.header.history[0].versions, run.header.history[-1].versions
+    if changed := [
+        f"{n} {first[n]} to {now[n]}" for n in first if now.get(n, first[n]) != first[n]
+    ]:
+        notices.append(f"Since its first, {', '.join(changed)}: they may not compare.")
     if run.unreadable_lines:
         notices.append(f"{run.unreadable_lines} torn or damaged line(s) in it are passed over.")
     return notices

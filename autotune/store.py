@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import json
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -10,14 +11,14 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import filelock
 import psutil
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from autotune.errors import AutotuneError, ResumeError
-from autotune.records import Invocation, Machine, Measurement, Trainer, TrainerId
+from autotune.records import RATE, Invocation, Machine, Measurement, Trainer, TrainerId
 from autotune.space.digest import text_digest
 from autotune.space.problem import Problem
 from autotune.space.request import Request
@@ -37,18 +38,30 @@ _SAME_RAM_SHARE = 0.05
 
 
 @dataclass(frozen=True)
+class Revision:
+    """The request and the package versions under which measurements were taken, from one on."""
+
+    first_measurement: int
+    at: str
+    request: dict[str, Any]
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True)
 class Header:
     """``run.json``."""
 
     format: int
-    created_at: str
     seed: int
     trainer: TrainerId
     workdir: str  # relative to the run folder
-    request: dict[str, Any]
+    history: Annotated[tuple[Revision, ...], Field(min_length=1)]
     machine: Machine
     import_name: str | None = None  # of a function, for `autotune run`
-    earlier_requests: tuple[dict[str, Any], ...] = ()
+
+    @property
+    def request(self) -> dict[str, Any]:
+        return self.history[-1].request
 
 
 @dataclass(frozen=True)
@@ -105,6 +118,8 @@ class Journal:
             file.write(line)
             file.flush()
             os.fsync(file.fileno())
+        if not size:
+            _sync_folder(path.parent)
         self.run = replace(self.run, measurements=(*self.run.measurements, measurement))
 
 
@@ -159,13 +174,14 @@ def write_files(invocation: Invocation) -> None:
 
 
 def _begin(folder: Path, space: Space, trainer: Trainer, seed: int | None) -> Run:
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    revision = Revision(0, now, space.asked.model_dump(), space.machine.versions)
     header = Header(
         format=FORMAT,
-        created_at=datetime.now(UTC).isoformat(timespec="seconds"),
         seed=seed or 0,
         trainer=trainer.id,
         workdir=os.path.relpath(trainer.workdir, folder),
-        request=space.asked.model_dump(),
+        history=(revision,),
         machine=space.machine,
         import_name=trainer.import_name,
     )
@@ -175,21 +191,23 @@ def _begin(folder: Path, space: Space, trainer: Trainer, seed: int | None) -> Ru
     elif any(m.ok for m in stored.measurements):
         _refuse_differences(stored, header)
         old = stored.header
-        edited = old.request != header.request
+        history, last = old.history, old.history[-1]
+        if (last.request, last.versions) != (revision.request, revision.versions):
+            history += (replace(revision, first_measurement=len(stored.measurements)),)
         header = replace(
             old,
             seed=old.seed if seed is None else seed,
             workdir=header.workdir,
-            request=header.request,
+            history=history,
             # The cards may be others of the same kind. The rest still describes the first start.
             machine=old.machine if _uuids(old) == _uuids(header) else header.machine,
-            earlier_requests=(*old.earlier_requests, *([old.request] if edited else [])),
         )
     elif stored.measurements:
         _set_aside(folder)
     if stored is None or stored.header != header:
         text = json.dumps(_HEADER.dump_python(header), indent=1)
         write_atomically(folder / RUN_FILE, text + "\n")
+        _sync_folder(folder)
     return read_run(folder)
 
 
@@ -277,7 +295,10 @@ def _damaged(folder: Path, error: Exception) -> ResumeError:
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
-    return ResumeError(f"{folder / RUN_FILE} cannot be read ({cause}). Restore it from a copy.")
+    return ResumeError(
+        f"{folder / RUN_FILE} cannot be read ({cause}). Restore it from a copy, or upgrade "
+        "rl-autotune if a newer release wrote it."
+    )
 
 
 def _read_measurements(folder: Path) -> tuple[tuple[Measurement, ...], int]:
@@ -290,10 +311,24 @@ def _read_measurements(folder: Path) -> tuple[tuple[Measurement, ...], int]:
         raise ResumeError(f"{error.filename} cannot be read: {error.strerror}.") from None
     for line in filter(bytes.strip, lines):
         try:
-            measurements.append(_MEASUREMENT.validate_python(json.loads(line)))
+            measurement = _MEASUREMENT.validate_python(json.loads(line))
+            figures = [measurement.metrics.get(RATE, 0) or math.nan, *measurement.metrics.values()]
+            if measurement.ok and not all(0 <= figure < math.inf for figure in figures):
+                raise ValueError("it has no rate, or a figure that cannot be")
+            measurements.append(measurement)
         except (ValueError, RecursionError):
             unreadable += 1
     return tuple(measurements), unreadable
+
+
+def _sync_folder(folder: Path) -> None:
+    """A new file's name reaches the disk with its folder. Not every file system can be asked."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _remove_dead_drafts(folder: Path) -> None:

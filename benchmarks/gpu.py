@@ -8,6 +8,7 @@ and runs a DQN search. The exit status is 1 if any check fails.
 
 import contextlib
 import logging
+import math
 import statistics
 import subprocess
 import sys
@@ -73,7 +74,7 @@ def check(what: str, holds: bool) -> bool:
 def compare_readings(uuid: str) -> list[bool]:
     keys = {"space": {"gib": [2]}, "baseline": {"gib": 2}, "fixed": ONE_CARD}
     with tempfile.TemporaryDirectory() as out, nvidia_smi(uuid) as rows:
-        ours = autotune.search(steady_load, out=out, budget={"time": 75}, **keys).trials.iloc[0]
+        ours = autotune.search(steady_load, out=out, **keys).trials.iloc[0]
     idle_mib = rows[0][1]
     loaded = [row for row in rows if row[1] - idle_mib > 2048]
     util, mib, watts = map(statistics.median, zip(*loaded, strict=True))
@@ -86,13 +87,14 @@ def compare_readings(uuid: str) -> list[bool]:
     return [
         check(f"{name}: {own:.2f}, nvidia-smi {theirs:.2f}", abs(own - theirs) <= slack)
         for name, own, theirs, slack in pairs
+        if not math.isnan(theirs)  # nvidia-smi has none either
     ]
 
 
 def run_out_of_memory() -> list[bool]:
     keys = {"space": {"gib": [1, 4096]}, "baseline": {"gib": 1}, "fixed": ONE_CARD}
     with tempfile.TemporaryDirectory() as out:
-        result = autotune.search(steady_load, out=out, budget={"time": 75}, **keys)
+        result = autotune.search(steady_load, out=out, **keys)
     last = result.trials.iloc[-1]
     return [
         check(f"4 TiB: {last.status}: {last.reason}", last.status == "out_of_memory"),
@@ -101,7 +103,7 @@ def run_out_of_memory() -> list[bool]:
 
 
 def search_dqn(out: Path) -> list[bool]:
-    result = autotune.search(QUICKSTART, out=out, budget={"trials": 16, "time": 300})
+    result = autotune.search(QUICKSTART, out=out, budget={"trials": 16, "time": 270})
     trials = result.trials
     on_card = trials[trials.params_num_gpus > 0]
     print(result.pareto.dropna(axis=1, how="all").to_string(index=False))

@@ -19,6 +19,7 @@ from autotune.records import Gpu, Machine, Measurement, Status, Trainer, Trainer
 from autotune.space.load import load_space
 from autotune.store import open_journal
 from autotune.study.search import Search
+from autotune.trial.supervisor import OutOfTime
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -103,7 +104,7 @@ class Silent:
 
 
 class Simulator:
-    """A runner that computes its measurements. ``model(job)`` gives metrics, or a reason."""
+    """A runner that computes its measurements. ``model(job)`` gives metrics, a reason, or None."""
 
     def __init__(self, model, noise=0.0, seed=0, seconds=3.0):
         self.model, self.noise, self.seconds = model, noise, seconds
@@ -115,6 +116,9 @@ class Simulator:
         self.now += self.seconds
         base = Measurement(job.config, job.stage, job.round, job.seed, Status.OK, log=job.log)
         given = self.model(job)
+        if given is None:  # it hangs
+            self.now = job.deadline
+            raise OutOfTime
         if isinstance(given, str):
             return replace(base, status=Status.CRASHED, reason=given)
         given = dict(given) if isinstance(given, dict) else {"env_steps_per_sec": given}

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import GPU_MACHINE, Silent, Simulator, simulate, space_of
 
+import autotune
 from autotune import TrainerError
 from autotune.analysis.pareto import front
 from autotune.analysis.statistics import speedups
@@ -197,6 +198,8 @@ def test_when_every_trial_fails_the_same_way_the_search_stops_and_says_so(tmp_pa
     outcome = simulate(tmp_path, line(range(1, 100)), runner)
     assert len(explored(runner)) == 6
     assert (outcome.best_pick, codes(outcome)) == ("baseline", ["all_trials_failed"])
+    simulate(tmp_path, line(range(1, 100)), runner)
+    assert len(explored(runner)) == 6
 
 
 def test_a_space_that_mostly_fails_is_not_given_up_before_trying_near_the_baseline(tmp_path):
@@ -228,8 +231,50 @@ def test_a_time_budget_is_kept_with_a_share_for_confirmation(tmp_path):
     assert all(0 < step.seconds_left <= 50 for step in listener.steps[1:])
 
 
-def test_short_invocations_add_up_to_a_finished_search(tmp_path):
-    space = line(budget={"time": 10})
+def test_a_config_that_hangs_cannot_take_the_time_of_every_invocation(tmp_path):
+    for _ in range(4):
+        runner = Simulator(lambda job: None if job.config["x"] == 2 else by_x(job))
+        outcome = simulate(tmp_path, line(budget={"time": 25}), runner)
+    assert (runner.jobs, outcome.best.config) == ([], {"x": 4})
+    assert [trial.config["x"] for trial in outcome.trials if trial.status == "timed_out"] == [2]
+
+
+def test_when_the_leader_collapses_in_confirmation_the_next_is_confirmed(tmp_path):
+    def model(job):
+        return {1: 100, 2: 300, 3: 200, 4: 90 if job.round else 400}[job.config["x"]]
+
+    assert simulate(tmp_path, line(), model).best.config == {"x": 2}
+
+
+def test_after_an_edit_a_new_finalist_is_not_paired_with_old_runs(tmp_path):
+    simulate(tmp_path, line([1, 4]), by_x)
+    best = simulate(tmp_path, line([1, 2]), lambda job: 0.7 * by_x(job)).best
+    assert (best.speedup.ratio, best.speedup.rounds) == (pytest.approx(2), 3)
+
+
+def test_a_budget_that_went_on_an_earlier_space_is_pointed_out(tmp_path):
+    simulate(tmp_path, line(budget={"trials": 4}), by_x)
+    wider = line(space={"x": [1, 2], "num_threads": [1, 4]}, budget={"trials": 4})
+    assert "--trials 8" in simulate(tmp_path, wider, by_x).findings[0].message
+
+
+def test_without_a_working_baseline_nothing_is_feasible(tmp_path):
+    with pytest.raises(TrainerError):
+        simulate(tmp_path, line(), lambda job: "gone" if job.round == 2 else by_x(job))
+    assert not autotune.load(tmp_path).trials.feasible.any()
+
+
+def test_a_declared_ratio_stands_in_under_limits(tmp_path):
+    def model(job):
+        return {RATE: 400 / job.config["x"], "updates_per_step": None, "samples_per_step": None}
+
+    space = line(derived={"samples_per_step": "x"}, limits={"samples_per_step": {"min": 2}})
+    assert simulate(tmp_path, space, model).best.config["x"] == 2
+
+
+@pytest.mark.parametrize("seconds", [1, 10])
+def test_short_invocations_add_up_to_a_finished_search(tmp_path, seconds):
+    space = line(budget={"time": seconds})
     for _ in range(12):
         runner = Simulator(by_x)
         outcome = simulate(tmp_path, space, runner)

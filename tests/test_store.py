@@ -1,5 +1,6 @@
 """The run folder loses nothing, and resumes only what compares."""
 
+import argparse
 import errno
 import functools
 import json
@@ -132,6 +133,25 @@ def test_a_functions_identity_follows_its_helpers_and_bound_values(tmp_path):
     assert len({identity(), identity(helper="2"), identity(size=2), identity(bound=2)}) == 4
 
 
+def test_a_functions_identity_follows_the_settings_that_it_reads_from_globals(tmp_path):
+    def identity(size=1, env="A", trials=5, log=()):
+        arguments = argparse.Namespace(env=env, trials=trials)
+        scope = {"__name__": "notebook", "SIZE": size, "args": arguments, "log": list(log)}
+        exec("def train(config, meter): log.append((SIZE, args.env))", scope)
+        return find_trainer(scope["train"], tmp_path).id
+
+    assert identity() == identity(trials=9) == identity(log=[1])
+    assert len({identity(), identity(size=2), identity(env="B")}) == 3
+
+
+def test_a_line_without_a_rate_counts_as_damaged(tmp_path):
+    simulate(tmp_path, space_of(**KEYS), lambda job: 1)
+    file = Path("measurements.jsonl")
+    file.write_text(file.read_text().replace("env_steps_per_sec", "garbled", 1))
+    assert read_run(tmp_path).unreadable_lines == 1
+    assert autotune.load(tmp_path).best == {"x": 1}
+
+
 def test_after_a_failed_baseline_a_mended_request_starts_afresh_and_deletes_nothing(tmp_path):
     with pytest.raises(TrainerError):
         simulate(tmp_path, space_of(**KEYS, fixed={"env": "Typo"}), lambda job: "no such env")
@@ -149,7 +169,10 @@ def test_files_that_are_not_of_a_run_are_never_overwritten(tmp_path):
 def test_an_edited_request_keeps_the_earlier_one(tmp_path):
     for values in ([1, 2], [1, 3], [1, 3]):
         simulate(tmp_path, space_of(space={"x": values}, baseline={"x": 1}), lambda job: 1)
-    assert [old["space"] for old in read_run(tmp_path).header.earlier_requests] == [{"x": [1, 2]}]
+    assert [
+        (old.first_measurement, old.request["space"]["x"])
+        for old in read_run(tmp_path).header.history
+    ] == [(0, [1, 2]), (8, [1, 3])]
 
 
 @pytest.mark.parametrize(

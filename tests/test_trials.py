@@ -6,8 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
-from support import is_alive
 
 from autotune.hardware import host
 from autotune.records import GIB, Stage
@@ -67,6 +67,12 @@ def test_a_hang_at_import_times_out_and_the_log_shows_where(measure, tmp_path):
     assert 'slow.py", line 2' in (tmp_path / failed.log).read_text()
 
 
+def test_a_long_tmpdir_leaves_room_for_the_trainers_sockets(measure, tmp_path, monkeypatch):
+    (tmp_path / ("t" * 60)).mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / ("t" * 60)))
+    assert measure(mode="uses_a_manager").ok
+
+
 def test_a_flood_of_output_is_capped_and_keeps_both_ends(measure, tmp_path):
     measurement = measure(mode="floods")
     log = (tmp_path / measurement.log).read_bytes()
@@ -86,8 +92,6 @@ def test_a_trial_is_stopped_before_it_exhausts_the_machine(measure, monkeypatch)
 
     def available():
         """As on a machine with 1 GiB free."""
-        import psutil
-
         taken.append(sum(p.memory_info().rss for p in psutil.Process().children(recursive=True)))
         return GIB - taken[-1]
 
@@ -114,7 +118,7 @@ def test_nothing_outlives_a_trial_and_nothing_else_is_touched(measure, tmp_path,
         measurement = measure(mode="breeds")
         assert (measurement.status, measurement.warm_start) == ("ok", warm)
         litter = json.loads((tmp_path / "litter").read_text())
-        assert not any(map(is_alive, litter["pids"]))
+        assert not any(map(psutil.pid_exists, litter["pids"]))
         assert not any(map(os.path.exists, litter["files"]))
         bystander.communicate(b"\n")
     assert bystander.returncode == 0

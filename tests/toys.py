@@ -9,7 +9,9 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+import traceback
 from multiprocessing import shared_memory
 from pathlib import Path
 
@@ -63,6 +65,10 @@ def exits(config, meter):
 
 
 def exits_with_words(config, meter):
+    try:
+        exhausts_host(config, meter)
+    except MemoryError:
+        traceback.print_exc()
     sys.exit("no licence")
 
 
@@ -185,7 +191,10 @@ def breeds(config, meter):
             os.execve(SLEEP[0], SLEEP, {})
         os.write(write, str(orphan).encode())
         os._exit(0)
-    pids += [int(os.read(read, 20)), os.getpid()]
+    if (headless := os.fork()) == 0:
+        threading.Thread(target=time.sleep, args=[60]).start()
+        ctypes.CDLL(None).pthread_exit(None)
+    pids += [headless, int(os.read(read, 20)), os.getpid()]
     breeds.held = memory, lock = (
         shared_memory.SharedMemory(create=True, size=4096),
         multiprocessing.get_context("spawn").Lock(),
@@ -198,6 +207,10 @@ def breeds(config, meter):
 def breeds_and_hangs(config, meter):
     breeds(config, meter)
     time.sleep(60)
+
+
+def uses_a_manager(config, meter):
+    multiprocessing.Manager().shutdown()
 
 
 def actor(meter, rate):

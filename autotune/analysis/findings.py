@@ -24,6 +24,7 @@ def findings(
     return [
         *_training_not_measured(space, trials),
         *_all_trials_failed(trials),
+        *_budget_spent_elsewhere(space, trials),
         *_busy_machine(space, measurements),
     ]
 
@@ -60,8 +61,19 @@ def _all_trials_failed(trials: Sequence[Trial]) -> Iterator[Finding]:
                 "all_trials_failed",
                 f"All {count} trials besides the baseline failed the same way: "
                 f"{latest.reason.rstrip('.')}.{early} See {latest.failure.log}, and mend the "
-                "trainer or narrow the space.",
+                "trainer or edit the space.",
             )
+
+
+def _budget_spent_elsewhere(space: Space, trials: Sequence[Trial]) -> Iterator[Finding]:
+    budget, retired = space.request.budget.trials, sum(bool(trial.exclusion) for trial in trials)
+    if budget and len(trials) >= budget and 2 * retired >= len(trials):
+        yield Finding(
+            "budget_spent_elsewhere",
+            f"{retired} of the {len(trials)} trials are no longer part of the space, but still "
+            f"count against budget.trials. To search today's space, run with --trials "
+            f"{budget + retired}.",
+        )
 
 
 def _busy_machine(space: Space, measurements: Sequence[Measurement]) -> Iterator[Finding]:

@@ -46,8 +46,7 @@ class Outcome:
 def assess(space: Space, measurements: Sequence[Measurement]) -> Outcome:
     trials = build_trials(space, measurements)
     baseline = next((trial for trial in trials if trial.is_baseline), None)
-    # Without a baseline the guard has no reference, so nothing can be recommended.
-    chosen = picks(trials) if baseline and baseline.runs else {}
+    chosen = picks(trials)
     feasible = [trial for trial in trials if trial.feasible]
     on_front = front([scores(trial.metrics, space.objectives) for trial in feasible])
     return Outcome(

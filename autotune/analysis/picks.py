@@ -12,6 +12,8 @@ EFFICIENT_SHARE = 0.95  # of the fastest's speed
 _MATCH_LOW = 0.85
 # Single runs differ by about this much, so a runner-up this close may be the real winner.
 _RUNNER_UP_SHARE = 0.9
+# If the finalists turn out this much slower than another trial looked, it is confirmed too.
+_PROMOTION_FACTOR, _MAX_PROMOTIONS = 1.25, 3
 # Cores, or GiB of RAM: readings closer than this factor plus this amount are a tie.
 _TIE_FACTOR, _TIE_AMOUNT = 1.15, 0.05
 # "Clearly less hardware" is at most this share, and at least this many cores or GiB less.
@@ -24,8 +26,8 @@ _Figures = Callable[[Trial], Mapping[str, float]]
 def finalists(trials: Sequence[Trial]) -> list[Trial]:
     """The would-be picks other than the baseline, the most important first.
 
-    They are chosen on exploration alone, so confirming them cannot change the choice, unless
-    one of them fails or turns out not to be feasible.
+    They are chosen on exploration, so confirming them does not change the choice, unless one of
+    them fails, is not feasible, or falls far short of its first run.
     """
 
     def explored(trial: Trial) -> Mapping[str, float]:
@@ -40,7 +42,21 @@ def finalists(trials: Sequence[Trial]) -> list[Trial]:
     bar = _RUNNER_UP_SHARE * explored(fastest)[RATE]
     chosen = [first, *_picks(feasible, fastest, explored).values()]
     chosen += [trial for trial in rest[:1] if explored(trial)[RATE] >= bar]
-    return list({trial.number: trial for trial in chosen if not trial.is_baseline}.values())
+    by_number = {trial.number: trial for trial in chosen if not trial.is_baseline}
+    baseline = next(trial for trial in trials if trial.is_baseline)
+    for trial in [trial for trial in rest if trial.number not in by_number][:_MAX_PROMOTIONS]:
+        if not all(finalist.confirmed for finalist in by_number.values()):
+            break
+        top = max((t for t in (baseline, *by_number.values()) if t.feasible), key=_rate)
+        # Both in steps/s and against the baseline, since the machine may have slowed since.
+        drift = explored(baseline)[RATE] / _rate(baseline)
+        if explored(trial)[RATE] > _PROMOTION_FACTOR * _rate(top) * max(drift, 1):
+            by_number[trial.number] = trial
+    return list(by_number.values())
+
+
+def _rate(trial: Trial) -> float:
+    return trial.metrics[RATE]
 
 
 def picks(trials: Sequence[Trial]) -> dict[str, Trial]:
@@ -50,7 +66,7 @@ def picks(trials: Sequence[Trial]) -> dict[str, Trial]:
     if not any(trial.confirmed and not trial.is_baseline for trial in feasible):
         if not feasible:
             return {}
-        fastest = max(feasible, key=lambda trial: trial.metrics[RATE])
+        fastest = max(feasible, key=_rate)
         return _picks(feasible, fastest, lambda trial: trial.metrics)
     # Ranked on the paired ratios, which the machine's drift between rounds does not touch.
     confirmed = [trial for trial in feasible if trial.confirmed]

@@ -61,12 +61,18 @@ def build_trials(space: Space, measurements: Iterable[Measurement]) -> list[Tria
     gains = _speedups(trials, baseline) if baseline else {}
     trials = [_with_metrics(space, trial, gains.get(trial.number)) for trial in trials]
     reference = trials[baseline.number].metrics if baseline else {}
-    return [
-        replace(trial, constraints=tuple(constraints(space.request, trial.metrics, reference)))
-        if trial.runs
-        else trial
-        for trial in trials
-    ]
+    return [_judged(space, trial, reference) if trial.runs else trial for trial in trials]
+
+
+def _judged(space: Space, trial: Trial, reference: dict[str, float]) -> Trial:
+    if not reference:
+        unjudged = Constraint("baseline", 1.0, "there is no baseline to compare it with")
+        return replace(trial, constraints=(unjudged,))
+    metrics = trial.metrics
+    if not trial.exclusion:  # what is declared stands in for a ratio that nothing could measure
+        declared = space.declared_ratios(trial.config)
+        metrics = {name: declared[name] for name in declared.keys() - reference.keys()} | metrics
+    return replace(trial, constraints=tuple(constraints(space.request, metrics, reference)))
 
 
 def _gather(space: Space, number: int, is_baseline: bool, own: list[Measurement]) -> Trial:

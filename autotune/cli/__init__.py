@@ -17,7 +17,6 @@ from autotune.errors import AutotuneError, ResumeError, SpaceError
 
 if TYPE_CHECKING:
     from autotune.space.load import Loaded
-    from autotune.store import Run
 
 NOTHING_TO_RECOMMEND, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -69,10 +68,12 @@ def search(
             with progress_display() as listener:
                 run, outcome = run_search(loaded, folder, seed, listener)
         except KeyboardInterrupt:
+            from autotune.analysis.outcome import assess
             from autotune.store import read_run
 
             with contextlib.suppress(AutotuneError):
-                _report(read_run(folder))
+                run = read_run(folder)
+                show(result_view(run, assess(run.space, run.measurements)))
             complain("Interrupted. Run the same command again to resume.")
             raise
         show(result_view(run, outcome))
@@ -93,9 +94,15 @@ def check(space: SpaceFile) -> None:
 def report(folder: RunFolder) -> None:
     """Rebuild every output from the stored measurements, also while a search runs."""
     with _exit_status():
+        from autotune.api import rebuild_outputs, stored_notices
+        from autotune.report.terminal import result_view
         from autotune.store import read_run
 
-        if not _report(read_run(folder)):
+        run = read_run(folder)
+        complain(" ".join(stored_notices(run)))
+        outcome = rebuild_outputs(run)
+        show(result_view(run, outcome))
+        if outcome.best is None:
             raise typer.Exit(NOTHING_TO_RECOMMEND)
 
 
@@ -152,18 +159,6 @@ def _load(file: Path, overrides: dict[str, Any]) -> "Loaded":
     from autotune.space.load import load_space
 
     return load_space(file, overrides, describe_machine(find_cards()))
-
-
-def _report(run: "Run") -> bool:
-    """Whether there is something to recommend."""
-    from autotune.api import rebuild_outputs, stored_notices
-    from autotune.report.terminal import result_view
-
-    if run.unreadable_lines:
-        complain(" ".join(stored_notices(run)))
-    outcome = rebuild_outputs(run)
-    show(result_view(run, outcome))
-    return outcome.best is not None
 
 
 @contextlib.contextmanager

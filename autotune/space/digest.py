@@ -4,11 +4,21 @@ import ast
 import functools
 import hashlib
 import inspect
+import re
 import sys
 import textwrap
+from argparse import Namespace
 from collections.abc import Iterator
-from types import CodeType, FunctionType
+from dataclasses import is_dataclass
+from itertools import islice
+from pathlib import PurePath
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
+
+_MAX_ITEMS = 100
+# A constant made with one of these, such as a run's name, differs at every start by design.
+_VOLATILE = re.compile(r"\b(time|now|today|monotonic|perf_counter|uuid\d|getpid|mkdtemp|rand\w*)\(")
+_CLASS_NOTES = ("__doc__", "__firstlineno__")
 
 
 def module_digest(tree: ast.Module) -> str:
@@ -19,7 +29,7 @@ def module_digest(tree: ast.Module) -> str:
 
 def callable_digest(train: object, home: str) -> str:
     """``home`` is the name of the module that defines it."""
-    return text_digest(list(_what_defines(train, home, set())))
+    return text_digest(list(_Walk(home).parts(train)))
 
 
 def bound_name(node: ast.AST) -> str | None:
@@ -30,40 +40,66 @@ def bound_name(node: ast.AST) -> str | None:
     return node.id if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) else None
 
 
-def _what_defines(value: Any, home: str, seen: set[int]) -> Iterator[str]:
-    """A function's source, the plain values bound to it, and what it uses of its own module.
+class _Walk:
+    """A function's source, the plain values that it sees, and what it uses of its own module.
 
     Not the whole module: the call to ``search``, with its space and budget, is often in there.
     """
-    if isinstance(value, int | float | str | None):
-        yield repr(value)
-        return
-    if id(value) in seen:
-        return
-    seen.add(id(value))
-    parts: list[Any] = []
-    if isinstance(value, functools.partial):
-        parts = [value.func, *value.args, *value.keywords, *value.keywords.values()]
-    elif inspect.ismethod(value):
-        parts = [value.__func__, value.__self__]
-    elif isinstance(value, tuple | list) and len(value) < 100:
-        parts = list(value)
-    elif isinstance(value, dict) and len(value) < 100:
-        parts = [*value, *value.values()]
-    elif getattr(value, "__module__", None) == home:
-        if isinstance(value, FunctionType):
-            names = sorted(_global_names(value.__code__))
-            yield _code_of(value)
-            yield from _assignments(home, names)
-            used = [value.__globals__.get(name) for name in names]
-            parts = [item for item in used if isinstance(item, FunctionType | type)]
-            parts += [*(value.__defaults__ or ()), *map(_contents, value.__closure__ or ())]
-        elif isinstance(value, type):
-            parts = [item for item in vars(value).values() if isinstance(item, FunctionType)]
-        else:
-            parts = [type(value), *getattr(value, "__dict__", {}).values()]
-    for part in parts:
-        yield from _what_defines(part, home, seen)
+
+    def __init__(self, home: str) -> None:
+        self._home = home
+        self._seen: dict[int, object] = {}
+        self._names: set[str] = set()  # every global and attribute that the code so far spells
+        self._assignments = _assignments(home)
+
+    def parts(self, value: Any) -> Iterator[str]:
+        if isinstance(value, int | float | str | PurePath | None):
+            yield repr(value)
+        elif id(value) not in self._seen:
+            self._seen[id(value)] = value
+            if isinstance(value, FunctionType) and value.__module__ == self._home:
+                yield from self._function(value)
+            else:
+                for part in self._members(value):
+                    yield from self.parts(part)
+
+    def _function(self, function: FunctionType) -> Iterator[str]:
+        names = sorted(_global_names(function.__code__))
+        self._names.update(names)
+        yield _code_of(function)
+        for name in names:
+            source, value = self._assignments.get(name, ""), function.__globals__.get(name)
+            yield "" if "search(" in source else source
+            # A global list is more often a log that grows than a setting.
+            if value is not None and not isinstance(value, list) and not _VOLATILE.search(source):
+                yield from self.parts(value)
+        for value in (*(function.__defaults__ or ()), *map(_contents, function.__closure__ or ())):
+            yield from self.parts(value)
+
+    def _members(self, value: Any) -> list[Any]:
+        if isinstance(value, functools.partial):
+            return [value.func, *value.args, *value.keywords, *value.keywords.values()]
+        if inspect.ismethod(value):
+            return [value.__func__, value.__self__]
+        if isinstance(value, tuple | list):
+            return list(value[:_MAX_ITEMS])
+        if isinstance(value, dict):
+            return list(islice(value.items(), _MAX_ITEMS))
+        is_own = getattr(value, "__module__", None) == self._home
+        if isinstance(value, type):
+            plain = (FunctionType, int, float, str, tuple)
+            own = [
+                item
+                for name, item in vars(value).items()
+                if isinstance(item, plain) and name not in _CLASS_NOTES
+            ]
+            return own if is_own else []
+        if is_own or isinstance(value, Namespace | SimpleNamespace) or is_dataclass(value):
+            # Parsed arguments also hold the search's own options, which the trainer never reads.
+            fields = getattr(value, "__dict__", {})
+            read = self._names if isinstance(value, Namespace) else fields
+            return [type(value), *(item for name, item in fields.items() if name in read)]
+        return []
 
 
 def _contents(cell: Any) -> Any:
@@ -89,18 +125,18 @@ def _code_of(function: FunctionType) -> str:
     return f"{code.co_code.hex()} {code.co_names} {constants}"
 
 
-def _assignments(module: str, names: list[str]) -> Iterator[str]:
-    """The source of the module's constants. Their values may differ from run to run."""
+def _assignments(module: str) -> dict[str, str]:
+    """The source of the module's constants, by name, where the module has any source."""
     try:
         tree = ast.parse(inspect.getsource(sys.modules[module]))
     except (KeyError, OSError, TypeError, SyntaxError):
-        return
-    for statement in tree.body:
-        if isinstance(statement, ast.Assign | ast.AnnAssign):
-            text = ast.unparse(statement)
-            assigns_one = any(bound_name(node) in names for node in ast.walk(statement))
-            if assigns_one and "search(" not in text:
-                yield text
+        return {}
+    statements = [node for node in tree.body if isinstance(node, ast.Assign | ast.AnnAssign)]
+    return {
+        name: ast.unparse(statement)
+        for statement in statements
+        for name in filter(None, map(bound_name, ast.walk(statement)))
+    }
 
 
 def text_digest(parts: list[str]) -> str:

@@ -86,7 +86,7 @@ class Expression:
         self._tree = _parse(self.text)
         self._evaluator = simpleeval.EvalWithCompoundTypes(_OPERATORS, dict(_FUNCTIONS))
         self.names: set[str] = set()
-        called = set()
+        called, listed = set(), set()
         for node in ast.walk(self._tree):
             if not isinstance(node, _NODES):
                 raise Problem(
@@ -94,7 +94,19 @@ class Expression:
                     "comparisons, and, or, not, if-else and a few functions. "
                     "Write the dots and hyphens of a knob's name as underscores."
                 )
-            if isinstance(node, ast.Call):
+            if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.In | ast.NotIn):
+                listed.add(node.comparators[0])
+            elif isinstance(node, ast.Tuple) and node not in listed:
+                raise Problem(
+                    f"has a stray comma in {shown(self.text)}. Write 1000 for a number, `and` "
+                    "between conditions, and a list in square brackets."
+                )
+            elif isinstance(node, ast.Constant):
+                if not isinstance(node.value, int | float | str | None):
+                    raise Problem(f"has {ast.unparse(node)}, which is no plain value.")
+                if isinstance(node.value, int | float) and node.value > MAX_NUMBER:
+                    raise Problem("has a number that is too large.")
+            elif isinstance(node, ast.Call):
                 called.add(node.func)
                 if (name := ast.unparse(node.func)) not in _FUNCTIONS:
                     raise Problem(f"calls the unknown function {name}. {suggest(name, _FUNCTIONS)}")

@@ -32,6 +32,8 @@ def read_bare(word: str) -> Any:
         )
     if re.fullmatch(r"[-+]?\.(inf|nan)", word, re.IGNORECASE):
         raise Problem(f"has {word}, which is not a finite number.")
+    if re.fullmatch(r"0x[0-9a-fA-F]{1,16}|0o[0-7]{1,22}", word):
+        return int(word, 0)
     digits = word.replace("\N{MINUS SIGN}", "-")
     if not _NUMBER.fullmatch(digits):
         return Bare(word)

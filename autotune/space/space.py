@@ -192,7 +192,10 @@ class Space:
         return conditions
 
     def _obeys(self, rule: Formula, point: Config) -> bool:
-        return bool(self._formulas.value(rule, point))
+        value = self._formulas.value(rule, point)
+        if not isinstance(value, int | float):
+            raise Problem(f"must come to true or false, not {shown(value)}.", *rule.path)
+        return bool(value)
 
     def _can_derive(self, name: str, point: Config) -> bool:
         return self._has_the_gpus({name: self._derive(name, point)})

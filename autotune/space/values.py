@@ -225,7 +225,7 @@ def _range(bounds: dict[str, Decimal]) -> list[Any]:
     if factor is not None and (factor <= 1 or low <= 0):
         raise Problem("needs a factor above 1 and a min above 0, or it would never reach its max.")
     whole = low == low.to_integral_value() and high == high.to_integral_value()
-    if step is None and factor is None and not whole:
+    if step is None and factor is None and (not whole or "." in f"{low}{high}"):
         raise Problem("is a range of fractions, so it needs a step or a factor.")
     values = [low]
     while (following := values[-1] * factor if factor else values[-1] + (step or 1)) <= high:

@@ -191,6 +191,9 @@ class _Builder:
                     if not isinstance(source, dict):
                         raise Problem("can merge only mappings with <<.", *path, line=line)
                     merged |= {name: item for name, item in source.items() if name not in merged}
+            elif value is None and re.fullmatch(r"[\d.]+", key):
+                message = f"has a comma before {key}. Write decimals with a point, and lists in []."
+                raise Problem(message, *path, *list(own)[-1:], line=line)
             elif value is None and ":" in key and not event.style:
                 raise Problem(f"needs a space after the colon in {key}.", *path, line=line)
             else:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from autotune.analysis.statistics import LOOKS, MIN_ROUNDS
 from autotune.analysis.trials import Trial
-from autotune.records import Measurement, Stage
 
 # A finalist is settled when the interval's top is within a factor of its speed-up: the first for
 # a proven gain, the second where the question is whether there is any.
@@ -12,16 +11,16 @@ _PRECISE_GAIN, _PRECISE_TIE = 1.5, 1.05
 
 
 def next_confirmation(
-    baseline: Trial, finalists: Sequence[Trial], measurements: Sequence[Measurement]
+    baseline: Trial, finalists: Sequence[Trial], latest: int, is_open: bool
 ) -> tuple[Trial, int] | None:
-    """The trial to measure and its round, or None when nothing is left to settle."""
+    """The trial to measure and its round, or None when nothing is left to settle.
+
+    ``latest`` is the number of the last round begun, which is filled up only if ``is_open``.
+    """
     unsettled = {trial.number for trial in finalists if not _is_settled(trial)}
     if not unsettled and (baseline.confirmed or not baseline.feasible):
         return None
     members = [baseline, *finalists]
-    latest = max(measurement.round for measurement in measurements)
-    # A round that exploration came between is not finished: its runs would not be a pair.
-    is_open = measurements[-1].stage is Stage.CONFIRM
     for round_ in (latest, latest + 1) if is_open else (latest + 1,):
         shift = (round_ - 1) % len(members)
         for trial in members[shift:] + members[:shift]:

@@ -6,6 +6,7 @@ Each decision follows from the stored measurements, so resuming is no special ca
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from datetime import UTC, datetime
 from itertools import takewhile
 from statistics import fmean, median
 
@@ -14,7 +15,7 @@ from autotune.analysis.picks import finalists
 from autotune.analysis.statistics import MIN_ROUNDS
 from autotune.analysis.trials import Trial, build_trials
 from autotune.errors import TrainerError
-from autotune.records import RATE, Config, Job, Measurement, Stage
+from autotune.records import RATE, Config, Job, Measurement, Stage, Status
 from autotune.store import Journal, write_files
 from autotune.study.confirm import next_confirmation, runs_to_go
 from autotune.study.progress import Listener, Step
@@ -29,6 +30,11 @@ _MAX_CONFIRMATION_SHARE = 0.6
 # A baseline that has run before may fail this often in a row before the search gives up.
 _BASELINE_ATTEMPTS = 3
 _LOG_LINES_SHOWN = 15
+# A run that the time budget cuts off is stored as timed out if it had this many times as long as
+# the others need. Otherwise the next invocation would propose it again, and spend its time too.
+_OVERDUE_RUNS = 3
+# After a longer break the machine may be another, so a round is begun anew instead of finished.
+_SAME_ROUND_SEC = 600
 
 
 class Search:
@@ -45,6 +51,8 @@ class Search:
         self._deadline = clock() + self._budget.time if self._budget.time else None
         self._trials = build_trials(self._space, self._measurements)
         self._explore_sec: list[float] = []
+        self._resumed_at = len(self._measurements)
+        self._was_edited = journal.run.header.history[-1].first_measurement == self._resumed_at
 
     def run(self) -> None:
         """Raises TrainerError if the baseline cannot be measured."""
@@ -79,7 +87,9 @@ class Search:
                 self._measure(self._space.baseline, 0, deadline=None)
                 continue
             room = self._trials_to_go()
-            if not room or (new_trials >= SAME_FAILURES and common_failure(self._trials)):
+            # An edit may have mended the cause, so it earns as many tries as a new search.
+            tried = new_trials if self._was_edited else len(self._known_trials()) - 1
+            if not room or (tried >= SAME_FAILURES and common_failure(self._trials)):
                 return
             start = self._clock()
             config = propose(self._space, self._trials, self._seed, None if deadline else room)
@@ -93,11 +103,21 @@ class Search:
         most = self._affordable_finalists()
         while self._baseline:
             chosen = finalists(self._trials)[:most]
-            planned = next_confirmation(self._baseline, chosen, self._measurements)
+            planned = next_confirmation(self._baseline, chosen, *self._latest_round())
             if planned is None:
                 return
             self._measure(planned[0].config, planned[1], self._deadline)
             self._repeat_if_disturbed(self._deadline)
+
+    def _latest_round(self) -> tuple[int, bool]:
+        """Its number, and whether runs made now would still be a pair with those in it."""
+        last = self._measurements[-1]
+        is_open = last.stage is Stage.CONFIRM
+        if len(self._measurements) == self._resumed_at:
+            began = datetime.fromisoformat(last.started_at or datetime.now(UTC).isoformat())
+            break_sec = (datetime.now(UTC) - began).total_seconds() - last.wall_sec
+            is_open = is_open and not self._was_edited and break_sec < _SAME_ROUND_SEC
+        return max(measurement.round for measurement in self._measurements), is_open
 
     def _affordable_finalists(self) -> int | None:
         """Better to confirm the fastest alone than to leave all of them short of a verdict."""
@@ -140,7 +160,8 @@ class Search:
             measurement, trial = self._measure_once(config, round_, deadline)
             if measurement.ok or not trial.is_baseline:
                 return
-            if not (trial.explored or trial.rounds):
+            key = self._space.baseline_key
+            if not any(m.ok and self._space.key(m.config) == key for m in self._measurements):
                 break
         raise TrainerError(self._describe_failure(measurement))
 
@@ -151,7 +172,10 @@ class Search:
         keys = [space.key(trial.config) for trial in self._trials]
         number = keys.index(key) if key in keys else len(keys)
         expected_sec = self._fresh_run_sec() if round_ else self._explored_run_sec()
-        if deadline is not None and self._clock() + expected_sec > deadline:
+        start, overdue_sec = self._clock(), _OVERDUE_RUNS * self._fresh_run_sec()
+        if deadline is not None and len(self._measurements) == self._resumed_at:
+            deadline = max(deadline, start + overdue_sec)  # every invocation gets somewhere
+        elif deadline is not None and start + expected_sec > deadline:
             raise OutOfTime
         seed, (log, trial_dir) = self._seed + round_, self._journal.next_places(number)
         invocation = space.invocation(config, seed, trial_dir, speed_trial=True)
@@ -183,15 +207,36 @@ class Search:
             seconds_left=self._seconds_left(confirming=bool(round_)),
         )
         self._listener.started(step)
-        measurement = self._runner.measure(job)
+        try:
+            measurement = self._runner.measure(job)
+        except OutOfTime:
+            took_sec = self._clock() - start
+            if took_sec < overdue_sec or key == space.baseline_key:
+                raise
+            reason = (
+                f"not done after {took_sec:.0f} s, when budget.time ran out; "
+                f"other runs took {self._fresh_run_sec():.1f} s"
+            )
+            measurement = Measurement(
+                config,
+                job.stage,
+                round_,
+                seed,
+                Status.TIMED_OUT,
+                reason,
+                wall_sec=took_sec,
+                log=log,
+            )
         self._journal.append(measurement)
         self._trials = build_trials(space, self._measurements)
         self._listener.finished(step, measurement, self._trials[number])
         return measurement, self._trials[number]
 
+    def _known_trials(self) -> list[Trial]:
+        return [trial for trial in self._trials if not trial.exclusion]
+
     def _trials_to_go(self) -> int:
-        known = [trial.config for trial in self._trials if not trial.exclusion]
-        in_grid = len(known) - bool(self._space.why_invalid(self._space.baseline))
+        in_grid = len(self._known_trials()) - bool(self._space.why_invalid(self._space.baseline))
         unexplored = max(self._space.grid.count - in_grid, 0)
         if self._budget.trials is None:
             return unexplored

@@ -10,21 +10,26 @@ MAX_REASON_CHARS = 300
 # A failed allocation has no exception type of its own in torch on the CPU, in XLA or in C++.
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|MemoryError|can(no|')t allocate memory|not enough memory|bad_alloc"
-    r"|RESOURCE_EXHAUSTED|ResourceExhausted|_ALLOC_FAILED",
+    r"|RESOURCE_EXHAUSTED|ResourceExhausted|_ALLOC_FAILED|signal SIGKILL",
     re.IGNORECASE,
 )
 
 
 def explain_exit(code: int, output: list[str]) -> Failure:
     """For a process that ended by itself with ``code``: not 0, and negative for a signal."""
+    if code - 128 in (signal.SIGKILL, signal.SIGSEGV, signal.SIGABRT):  # as a shell passes it on
+        code = 128 - code
+    exception = _last_exception(output) if code > 0 else None
     if code == -signal.SIGKILL:
-        reason = "killed by SIGKILL, which usually means the kernel's out-of-memory killer"
-        return Failure(Status.OUT_OF_MEMORY, reason)
-    if code < 0:
+        reason = "killed by SIGKILL, which usually means that the kernel ran out of memory"
+    elif code < 0:
         reason = f"killed by {_signal_name(-code)}"
         if abort := next((line for line in output if "what():" in line), None):
             reason += f": {abort.partition('what():')[2].strip()}"
-    elif exception := _last_exception(output):
+    elif exception and exception.startswith("SystemExit: "):
+        words = exception.removeprefix("SystemExit: ")
+        reason = f"exited with status {code}" + ("" if words == str(code) else f": {words}")
+    elif exception and code == 1:
         reason = exception
         if reason.startswith("EOFError: EOF when reading a line"):
             reason += " (it asked for input, and trials have none)"
@@ -38,9 +43,14 @@ def explain_exit(code: int, output: list[str]) -> Failure:
 
 def _last_exception(output: list[str]) -> str | None:
     """The line that ends the last traceback: the first after its frames that is not indented."""
-    frames = [index for index, line in enumerate(output) if line.startswith('  File "')]
-    after = output[frames[-1] :] if frames else []
-    return next((line for line in after if not line.startswith(" ")), None)
+    exceptions, in_frames = [], False
+    for line in (re.sub(r"^\[rank\d+\]: ?", "", line) for line in output):
+        if in_frames and line and not line.startswith(" "):
+            exceptions.append(line)
+        in_frames = line.startswith('  File "') or (in_frames and line.startswith(" "))
+    # torchrun's own says only that a rank failed. The rank's says why.
+    causes = [line for line in exceptions if "ChildFailedError" not in line]
+    return next(reversed(causes or exceptions), None)
 
 
 def _signal_name(number: int) -> str:

@@ -25,6 +25,8 @@ from autotune.trial.tree import end_processes
 _PR_SET_CHILD_SUBREAPER = 36
 # The connection stays open if the tuner's process forked, so its pid is watched too.
 _PARENT_POLL_SEC = 0.25
+# Trainers make sockets below the scratch folder, and a socket's path has 104 characters at most.
+_MAX_TMPDIR_CHARS = 40
 
 
 class _Keeper:
@@ -41,7 +43,8 @@ class _Keeper:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, self._leave)
-        scratch = tempfile.mkdtemp(prefix="autotune-")
+        is_short = len(tempfile.gettempdir()) <= _MAX_TMPDIR_CHARS or not os.access("/tmp", os.W_OK)
+        scratch = tempfile.mkdtemp(prefix="autotune-", dir=None if is_short else "/tmp")
         try:
             self._tell("ready", scratch)
             while not self._leaving and os.getppid() == self._tuner_pid:

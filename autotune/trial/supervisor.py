@@ -56,6 +56,10 @@ def supervise(
             started = launcher.start(job, folder, warm)
             with Log(log_path, _log_header(job, started)) as log:
                 measurement = _Watch(job, keeper, started, gpus, readings, output, log).run()
+        except OutOfTime:
+            keeper.end_trial()
+            gpus.await_release()
+            raise
         finally:
             keeper.end_trial()
     gpus.await_release()

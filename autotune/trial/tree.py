@@ -40,4 +40,7 @@ def end_processes(
 
 
 def _is_janitor(process: psutil.Process) -> bool:
-    return any(name in word for word in process.cmdline() for name in _JANITORS)
+    try:
+        return any(name in word for word in process.cmdline() for name in _JANITORS)
+    except psutil.Error:  # as when its main thread has ended, and the others run on
+        return False

@@ -54,8 +54,8 @@ def main(folder: Path) -> NoReturn:
     except SystemExit as request:
         if isinstance(request.code, int | None):
             code = request.code or 0
-        else:
-            sys.stderr.write(f"{request.code}\n")
+        if code:
+            _print_traceback(request)  # or an earlier one, which was handled, would be the last
     except BaseException as error:
         _print_traceback(error)
     finally:
