@@ -17,7 +17,7 @@ from autotune.records import Measurement
 from autotune.report.outputs import write_outputs
 from autotune.report.words import measurement_line
 from autotune.result import Result
-from autotune.space.load import Loaded, load_space
+from autotune.space.load import Loaded, load_space, user_path
 from autotune.space.space import Space
 from autotune.store import RUN_FILE, Run, open_journal, read_run
 from autotune.study.progress import Listener, Step
@@ -54,11 +54,11 @@ def search(
         TrainerError: the baseline failed.
     """
     if _is_space_file(trainer, keys):
-        file = Path(trainer)  # type: ignore[arg-type]
+        file = user_path(trainer)  # type: ignore[arg-type]
     else:
         file, keys = None, {**keys, "trainer": trainer}
     loaded = load_space(file, keys, describe_machine(find_cards()))
-    folder = loaded.default_folder if out is None else Path(out)
+    folder = loaded.default_folder if out is None else user_path(out)
     run, outcome = run_search(loaded, folder, seed, _LogListener())
     for finding in outcome.findings:
         _logger.warning("%s: %s", finding.code, finding.message)
@@ -67,7 +67,7 @@ def search(
 
 def load(folder: str | os.PathLike[str]) -> Result:
     """The result in a run folder. Needs neither the trainer nor a GPU, and writes nothing."""
-    run = read_run(Path(folder))
+    run = read_run(user_path(folder))
     return Result(run, assess(run.space, run.measurements))
 
 

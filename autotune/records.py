@@ -83,6 +83,7 @@ class Trainer:
     module: str = ""
     file: str = ""
     pickled: bytes = b""
+    source_files: tuple[str, ...] = ()  # which every trial reads anew
     import_name: str | None = None  # what `trainer:` would say, if anything can
 
 

@@ -129,6 +129,8 @@ def open_journal(
 ) -> Iterator[Journal]:
     """Start a run folder, or resume one. A ``seed`` of None keeps the folder's own."""
     try:
+        if not (folder / RUN_FILE).exists():
+            _refuse_foreign_files(folder)
         folder.mkdir(parents=True, exist_ok=True)
         # The kernel drops this lock when its holder dies, so a dead search never blocks.
         lock = filelock.FileLock(folder / _LOCK_FILE)
@@ -186,9 +188,7 @@ def _begin(folder: Path, space: Space, trainer: Trainer, seed: int | None) -> Ru
         import_name=trainer.import_name,
     )
     stored = read_run(folder) if (folder / RUN_FILE).exists() else None
-    if stored is None:
-        _refuse_foreign_files(folder)
-    elif any(m.ok for m in stored.measurements):
+    if stored and any(m.ok for m in stored.measurements):
         _refuse_differences(stored, header)
         old = stored.header
         history, last = old.history, old.history[-1]
@@ -202,8 +202,8 @@ def _begin(folder: Path, space: Space, trainer: Trainer, seed: int | None) -> Ru
             # The cards may be others of the same kind. The rest still describes the first start.
             machine=old.machine if _uuids(old) == _uuids(header) else header.machine,
         )
-    elif stored.measurements:
-        _set_aside(folder)
+    elif stored and stored.measurements:
+        _set_aside(stored)
     if stored is None or stored.header != header:
         text = json.dumps(_HEADER.dump_python(header), indent=1)
         write_atomically(folder / RUN_FILE, text + "\n")
@@ -223,13 +223,16 @@ def _refuse_foreign_files(folder: Path) -> None:
         )
 
 
-def _set_aside(folder: Path) -> None:
+def _set_aside(run: Run) -> None:
     """Nothing in the folder ever ran, so a mended trainer may start afresh. Nothing is deleted."""
+    folder = run.folder
     aside = next(path for n in count(1) if not (path := folder / f"failed-{n}").exists())
     with _writing(aside):
-        aside.mkdir()
+        (aside / LOGS_FOLDER).mkdir(parents=True)
+        # By name, since the folder of logs may hold the user's own too.
+        logs = [f"{LOGS_FOLDER}/{Path(m.log).stem}.log" for m in run.measurements]
         (aside / RUN_FILE).write_bytes((folder / RUN_FILE).read_bytes())
-        for name in (LOGS_FOLDER, TRIALS_FOLDER, *OUTPUT_FILES, MEASUREMENTS_FILE):
+        for name in (*logs, *OUTPUT_FILES, MEASUREMENTS_FILE):
             if (folder / name).exists():
                 (folder / name).rename(aside / name)
 
@@ -239,7 +242,7 @@ def _refuse_differences(stored: Run, new: Header) -> None:
     if old.trainer.name != new.trainer.name:
         differences.append(f"the trainer was {old.trainer.name} and is now {new.trainer.name}")
     elif old.trainer != new.trainer:
-        differences.append(f"the source of the trainer {new.trainer.name} has changed")
+        differences.append(f"the code of {new.trainer.name}, or a value that it reads, has changed")
 
     def facts(header: Header) -> dict[str, str]:
         machine, config = header.machine, header.request["config_file"] or {}

@@ -91,7 +91,8 @@ print(json.dumps(list(result.trials.status)))
     assert last["warm_start"] == (sys.platform == "linux")
 
 
-def test_the_result_matches_the_files_and_loads_again(tmp_path, capfd):
+def test_the_result_matches_the_files_and_loads_again(tmp_path, capfd, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
     space = write_space(tmp_path, "behave", space={"mode": ["fine"]}, baseline={"mode": "fine"})
     keys = {
         "space": {"mode": ("fine", "raises"), "rate": np.array([4000])},
@@ -100,7 +101,7 @@ def test_the_result_matches_the_files_and_loads_again(tmp_path, capfd):
         "derived": {"half": "rate // 2"},
     }
     with ThreadPoolExecutor() as pool:  # signals belong to the main thread, which may be busy
-        result = pool.submit(autotune.search, space, out="mine", seed=3, **keys).result()
+        result = pool.submit(autotune.search, space, out="~/mine", seed=3, **keys).result()
     assert capfd.readouterr().out == ""
     assert result.best == {
         "num_threads": 1,
@@ -135,6 +136,8 @@ def test_a_search_inside_a_trial_raises_instead_of_recursing():
     [
         (toys.paced, {"budgte": {}}, "Did you mean budget?"),
         (toys.paced, {"fixed": {"env": object()}}, "through a closure"),
+        (toys.paced, {"fixed": {"rates": {0: 1.0}}}, "list of pairs"),
+        (toys.paced, {"out": ""}, "path is empty"),
         (lambda config: None, {}, r"a function of \(config, meter\)"),
         (lambda config, meter, lock=threading.Lock(): None, {}, "cannot be sent"),  # noqa: B008
         (42, {}, "trainer must be"),

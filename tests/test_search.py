@@ -14,6 +14,7 @@ from autotune import TrainerError
 from autotune.analysis.pareto import front
 from autotune.analysis.statistics import speedups
 from autotune.records import RATE
+from autotune.report.words import answer
 
 
 @pytest.fixture(autouse=True)
@@ -229,6 +230,12 @@ def test_a_time_budget_is_kept_with_a_share_for_confirmation(tmp_path):
     assert 40 < runner.now <= 50
     assert outcome.best_pick == "fastest"
     assert all(0 < step.seconds_left <= 50 for step in listener.steps[1:])
+
+
+def test_a_search_that_ran_out_of_time_gives_no_verdict(tmp_path):
+    outcome = simulate(tmp_path, line(budget={"time": 1}), by_x)
+    assert (codes(outcome), answer(outcome).headline) == (["unfinished"], "Not finished")
+    assert "3 trial(s) to explore" in outcome.findings[0].message
 
 
 def test_a_config_that_hangs_cannot_take_the_time_of_every_invocation(tmp_path):

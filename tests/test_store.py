@@ -155,7 +155,11 @@ def test_a_line_without_a_rate_counts_as_damaged(tmp_path):
 def test_after_a_failed_baseline_a_mended_request_starts_afresh_and_deletes_nothing(tmp_path):
     with pytest.raises(TrainerError):
         simulate(tmp_path, space_of(**KEYS, fixed={"env": "Typo"}), lambda job: "no such env")
+    Path("logs").mkdir()
+    for name in ("0000-trial-0.log", "mine.log"):
+        Path("logs", name).touch()
     assert simulate(tmp_path, space_of(**KEYS, fixed={"env": "A"}), lambda job: 1).best
+    assert (os.listdir("logs"), os.listdir("failed-1/logs")) == (["mine.log"], ["0000-trial-0.log"])
     assert read_run(tmp_path / "failed-1").measurements[0].reason == "no such env"
 
 

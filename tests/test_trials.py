@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from autotune import AutotuneError
 from autotune.hardware import host
 from autotune.records import GIB, Stage
 from autotune.trial.log import HEAD_BYTES, TAIL_BYTES
@@ -32,6 +33,7 @@ IMPATIENT = {"stall_timeout": 0.5}
         ("hangs_later", "timed_out", "stall_timeout"),
         ("hangs_deaf", "timed_out", "stall_timeout"),
         ("never_updates", "no_progress", "made no update"),
+        ("loses_its_learner", "no_progress", "its last error: RuntimeError: diverged"),
         ("never_steps", "no_progress", "took no env step"),
         ("returns_at_once", "no_progress", "without counting an env step"),
         ("returns_early", "no_progress", "loop while meter.running"),
@@ -171,6 +173,13 @@ def own_trainer(prelude):
     source = f"{prelude}\nimport toys\ndef train(config, meter): toys.loop(meter)\n"
     Path("mine.py").write_text(source)
     return "mine.py:train"
+
+
+def test_a_measurement_of_an_edited_trainer_is_not_kept(measure):
+    assert measure(own_trainer("")).ok
+    assert measure(own_trainer("# only a comment")).ok
+    with pytest.raises(AutotuneError, match="was edited during the search"):
+        measure(own_trainer("SIZE = 2"))
 
 
 def test_a_trainer_that_sets_a_variable_before_its_imports_is_never_forked(measure):

@@ -110,6 +110,11 @@ def never_updates(config, meter):
     loop(meter, update_every=0)
 
 
+def loses_its_learner(config, meter):
+    threading.Thread(target=raises_late, args=(config, meter)).start()
+    never_updates(config, meter)
+
+
 def never_steps(config, meter):
     while meter.running:
         meter.update(8)
@@ -235,7 +240,7 @@ def notes_its_world(config, meter):
     with contextlib.suppress(TypeError):
         config["mode"] = "changed"
     world = {
-        "config": dict(config),
+        "config": config,
         "cwd": os.getcwd(),
         "seed": meter.seed,
         "speed_trial": meter.speed_trial,

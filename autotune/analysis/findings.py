@@ -4,12 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from autotune.analysis.trials import Trial
+from autotune.analysis.picks import finalists
+from autotune.analysis.trials import Trial, trials_to_go
 from autotune.records import BUSY_CPU_PCT, BUSY_GPU_PCT, TRAINING_RATIOS, Measurement
 from autotune.space.space import Space
 
 # With this many alike, and no success, the cause is hardly in the knobs.
 SAME_FAILURES = 5
+
+UNFINISHED = "unfinished"
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ def findings(
     return [
         *_training_not_measured(space, trials),
         *_all_trials_failed(trials),
+        *_unfinished(space, trials),
         *_budget_spent_elsewhere(space, trials),
         *_busy_machine(space, measurements),
     ]
@@ -60,9 +64,24 @@ def _all_trials_failed(trials: Sequence[Trial]) -> Iterator[Finding]:
             yield Finding(
                 "all_trials_failed",
                 f"All {count} trials besides the baseline failed the same way: "
-                f"{latest.reason.rstrip('.')}.{early} See {latest.failure.log}, and mend the "
-                "trainer or edit the space.",
+                f"{latest.reason.rstrip('.')}.{early} See {latest.failure.log}. A failed "
+                "config is not tried again in its folder: edit the space, or mend the trainer "
+                "and search with a new --out.",
             )
+
+
+def _unfinished(space: Space, trials: Sequence[Trial]) -> Iterator[Finding]:
+    if not any(trial.is_baseline and trial.runs for trial in trials):
+        return
+    stopped = len(trials) > SAME_FAILURES and common_failure(trials)
+    # With no count of trials, time alone ends exploration, and that is as it was asked.
+    open_ended = space.request.budget.trials is None and len(trials) > 1
+    to_go = 0 if stopped or open_ended else trials_to_go(space, trials)
+    unconfirmed = sum(not trial.confirmed for trial in finalists(trials))
+    left = [f"{to_go:,} trial(s) to explore"] * bool(to_go)
+    left += [f"{unconfirmed} finalist(s) to confirm"] * bool(unconfirmed)
+    if left:
+        yield Finding(UNFINISHED, f"The search has {' and '.join(left)}. Run it again to go on.")
 
 
 def _budget_spent_elsewhere(space: Space, trials: Sequence[Trial]) -> Iterator[Finding]:

@@ -126,3 +126,11 @@ def _with_metrics(space: Space, trial: Trial, speedup: Speedup | None) -> Trial:
     given = space.gpus(trial.config)
     gpus = len(runs[-1].cards if given is None else given)
     return replace(trial, runs=runs, metrics=metrics, gpus=gpus, speedup=speedup)
+
+
+def trials_to_go(space: Space, trials: Sequence[Trial]) -> int:
+    """How many more the budget allows and the space has."""
+    in_grid = sum(not trial.exclusion and not trial.is_baseline for trial in trials)
+    unexplored = space.grid.count - in_grid - (space.why_invalid(space.baseline) is None)
+    budget = space.request.budget.trials
+    return max(unexplored if budget is None else min(budget - len(trials), unexplored), 0)

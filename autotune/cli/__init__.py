@@ -40,7 +40,7 @@ def main() -> None:
 def search(
     space: SpaceFile,
     out: Annotated[
-        Path | None,
+        str | None,
         typer.Option(metavar="DIR", help="The run folder.", show_default="results/<SPACE's stem>"),
     ] = None,
     trials: Annotated[
@@ -62,8 +62,9 @@ def search(
         from autotune.api import run_search
         from autotune.cli.progress import progress_display
         from autotune.report.terminal import result_view
+        from autotune.space.load import user_path
 
-        folder = out or loaded.default_folder
+        folder = loaded.default_folder if out is None else user_path(out)
         try:
             with progress_display() as listener:
                 run, outcome = run_search(loaded, folder, seed, listener)
@@ -145,7 +146,7 @@ def init(
             with open("space.yaml", "x", encoding="utf-8") as file:
                 file.write(text)
         except Problem as problem:
-            raise SpaceError(f"TRAINER {problem.message}") from None
+            raise SpaceError(f"The trainer {problem.message}") from None
         except FileExistsError:
             raise SpaceError("space.yaml exists already. Move it away to get a new one.") from None
         except OSError as error:

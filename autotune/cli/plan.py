@@ -1,6 +1,6 @@
 """What ``autotune check`` prints."""
 
-from autotune.report.text import settings, text
+from autotune.report.text import literal, settings
 from autotune.space.load import Loaded
 from autotune.space.request import Bounds
 from autotune.store import TRIALS_FOLDER
@@ -13,7 +13,7 @@ def describe_space(loaded: Loaded) -> str:
     request, grid, timing = space.request, space.grid, space.timing
     lines = [f"Trainer: {request.label} {settings(space.fixed)}".rstrip(), "Knobs:"]
     for name, values in space.knobs.items():
-        shown = [text(value) for value in values]
+        shown = [literal(value) for value in values]
         if len(shown) > _VALUES_SHOWN:
             shown[_VALUES_SHOWN - 2 : -1] = [f"... ({len(values)} in all)"]
         lines.append(f"  {name}: {', '.join(shown)}")

@@ -26,8 +26,15 @@ def text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def literal(value: Any) -> str:
+    """As ``text``, but in quotes where text could pass for a number or for several values."""
+    is_word = isinstance(value, str) and re.fullmatch(r"-*[^\W\d][^\s,]*", value)
+    plain = is_word and value.lower() not in ("true", "false", "null")
+    return value if plain else json.dumps(value, ensure_ascii=False)
+
+
 def settings(config: Config) -> str:
-    return " ".join(f"{name}={text(value)}" for name, value in config.items())
+    return " ".join(f"{name}={literal(value)}" for name, value in config.items())
 
 
 def printable(words: str) -> str:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from autotune.analysis.findings import UNFINISHED
 from autotune.analysis.outcome import Outcome
 from autotune.analysis.picks import BASELINE
 from autotune.analysis.trials import Trial
@@ -39,6 +40,12 @@ def answer(outcome: Outcome) -> Answer:
         return Answer("Nothing to recommend yet", "The baseline has not been measured.", {})
     if baseline.failure:
         return Answer("Nothing to recommend", f"The baseline failed: {baseline.reason}", {})
+    unfinished = any(finding.code == UNFINISHED for finding in outcome.findings)
+    if unfinished and outcome.best_pick in (None, BASELINE):
+        detail = (
+            f"Nothing better than the baseline is confirmed after {len(outcome.trials)} trial(s)."
+        )
+        return Answer("Not finished", detail, {})
     if best is None:
         detail = f"No config met the limits. The baseline breaks a {baseline.reason}."
         return Answer("Nothing to recommend", detail, {})
@@ -66,13 +73,10 @@ def answer(outcome: Outcome) -> Answer:
 def _keep(outcome: Outcome, baseline: Trial) -> Answer:
     rivals = [trial for trial in outcome.trials if trial.feasible and not trial.is_baseline]
     proven = [trial.speedup for trial in rivals if trial.speedup]
-    if not rivals:
+    if not proven:
         others = len(outcome.trials) > 1
         detail = "No other trial was feasible." if others else "No other config was measured."
         return Answer("Keep what you have", detail, {})
-    if not proven:
-        detail = "No trial has been confirmed against the baseline. Run the search again to finish."
-        return Answer("No gain confirmed yet", detail, {})
     top = max(proven, key=lambda speedup: speedup.ratio)
     detail = (
         f"Nothing beat the baseline's {figure(baseline.metrics[RATE])} env steps/s beyond noise. "

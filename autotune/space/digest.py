@@ -7,8 +7,9 @@ import inspect
 import re
 import sys
 import textwrap
+import time
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import is_dataclass
 from itertools import islice
 from pathlib import PurePath
@@ -18,6 +19,7 @@ from typing import Any
 _MAX_ITEMS = 100
 # A constant made with one of these, such as a run's name, differs at every start by design.
 _VOLATILE = re.compile(r"\b(time|now|today|monotonic|perf_counter|uuid\d|getpid|mkdtemp|rand\w*)\(")
+_RECENT_SEC = 30 * 86400
 _CLASS_NOTES = ("__doc__", "__firstlineno__")
 
 
@@ -25,6 +27,20 @@ def module_digest(tree: ast.Module) -> str:
     """Without the main guard, which a trial never runs and which may hold the search's call."""
     code = map(ast.unparse, tree.body)
     return text_digest([text for text in code if not text.startswith("if __name__ == '__main__'")])
+
+
+def files_digest(paths: Iterable[str]) -> str:
+    def digest(path: str) -> str:
+        try:
+            with open(path, "rb") as file:
+                raw = file.read()
+            return text_digest([ast.unparse(ast.parse(raw))])
+        except OSError:
+            return ""
+        except (SyntaxError, ValueError):  # a shell script, or Python that is half edited
+            return text_digest([raw.decode(errors="replace")])
+
+    return text_digest(list(map(digest, paths)))
 
 
 def callable_digest(train: object, home: str) -> str:
@@ -53,7 +69,9 @@ class _Walk:
         self._assignments = _assignments(home)
 
     def parts(self, value: Any) -> Iterator[str]:
-        if isinstance(value, int | float | str | PurePath | None):
+        if isinstance(value, float) and abs(value - time.time()) < _RECENT_SEC:
+            yield "the time"
+        elif isinstance(value, int | float | str | PurePath | None):
             yield repr(value)
         elif id(value) not in self._seen:
             self._seen[id(value)] = value

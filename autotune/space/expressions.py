@@ -5,7 +5,7 @@ import math
 import operator
 import re
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import simpleeval
@@ -115,6 +115,14 @@ class Expression:
                     self.names.add(node.id)
                 elif node.id.lower() not in _CONSTANTS:
                     raise Problem(f"uses the unknown name {node.id}. {suggest(node.id, known)}")
+
+    def compared_texts(self) -> Iterator[tuple[str, str]]:
+        """Each name that is compared with a text, and that text."""
+        for node in ast.walk(self._tree):
+            if isinstance(node, ast.Compare) and isinstance(node.left, ast.Name):
+                for part in ast.walk(node.comparators[0]):
+                    if isinstance(part, ast.Constant) and isinstance(part.value, str):
+                        yield node.left.id, part.value
 
     def value(self, scope: Mapping[str, Any]) -> Any:
         """A whole number comes back as an int."""

@@ -57,6 +57,23 @@ class Formulas:
             self._formula(Expression(text, known), ("trainer",))
             for text in (built_in.rules if built_in else ())
         ]
+        for formula in (*self.rules, *self.derived.values()):
+            self._refuse_misspelt_values(formula, request)
+
+    def _refuse_misspelt_values(self, formula: Formula, request: Request) -> None:
+        """A text that is near none of the knob's values may be one that was taken off its list."""
+        for alias, text in formula.expression.compared_texts():
+            name = self._knobs.get(alias, "")
+            values = [
+                str(value) for value in (*request.space.get(name, ()), request.baseline.get(name))
+            ]
+            # The same letters, since sync is no misspelling of async.
+            alike = [value for value in values if sorted(value.lower()) == sorted(text.lower())]
+            if alike and text not in values:
+                message = (
+                    f"compares {name} with {text!r}, which it never is. Did you mean {alike[0]}?"
+                )
+                raise Problem(message, *formula.path)
 
     def value(self, formula: Formula, point: Config) -> Any:
         scope = dict(self._constants)

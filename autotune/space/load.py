@@ -66,10 +66,16 @@ def load_space(file: Path | None, overrides: Mapping[str, Any], machine: Machine
     )
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    if not os.fspath(path):  # most often a shell variable that is not set
+        raise SpaceError("A path is empty. Write . for the current folder.")
+    return Path(os.path.expanduser(path))
+
+
 def _read(file: Path) -> Document:
     try:
         if file.exists() and not file.is_file() and not file.is_fifo():
-            raise Problem("is not a file. Give the path of a space file.")
+            raise Problem("is a folder or a device. Give the path of a space file.")
         document = read_document(file)
     except FileNotFoundError:
         near = [other.name for other in file.parent.glob("*.y*ml")]
@@ -124,7 +130,7 @@ def _validate(keys: dict[str, Any]) -> Request:
 def _locate(problem: Problem, file: Path | None, document: Document) -> str:
     """As in ``ppo.yaml:7: space.num_env is not a knob of ppo. Did you mean num_envs?``"""
     subject = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in problem.path)[1:]
-    sentence = f"{subject or 'the file'} {problem.message}"
+    sentence = f"{subject or 'this'} {problem.message}"
     if file is None:
         return sentence
     line = problem.line or document.line_of(problem.path)

@@ -52,3 +52,10 @@ def ambiguous_grouping(written: str) -> Problem:
         f"has {written}, which could be one number or several. Write {plain} for one number, "
         "or a list with a space after each comma."
     )
+
+
+def number_as_key(key: object) -> Problem:
+    return Problem(
+        f"has the key {shown(key)}, which would reach the trainer as text, since configs are "
+        "stored as JSON. Quote it, or use a list of pairs."
+    )

@@ -1,6 +1,5 @@
 """Finds the program and the files of a ``command``, and its identity, without running it."""
 
-import ast
 import os
 import shutil
 from itertools import pairwise
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from autotune.errors import suggest
 from autotune.records import Trainer, TrainerId
-from autotune.space.digest import text_digest
+from autotune.space.digest import files_digest
 from autotune.space.problem import Problem
 from autotune.space.request import Request
 
@@ -49,8 +48,8 @@ def find_script(request: Request, workdir: Path) -> Trainer:
     _refuse_missing_script(words, workdir)
     modules = [f"{word.replace('.', '/')}.py" for flag, word in pairwise(words) if flag == "-m"]
     paths = [workdir / word for word in (*words, *modules) if word.endswith(_SCRIPT_SUFFIXES)]
-    sources = [_source(path) for path in paths if os.path.isfile(path)]
-    return Trainer(TrainerId(request.label, text_digest(sources)), str(workdir))
+    files = tuple(str(path) for path in paths if os.path.isfile(path))
+    return Trainer(TrainerId(request.label, files_digest(files)), str(workdir), source_files=files)
 
 
 def _refuse_missing_script(words: list[str], workdir: Path) -> None:
@@ -60,11 +59,3 @@ def _refuse_missing_script(words: list[str], workdir: Path) -> None:
         if not path.is_file():
             hint = suggest(path.name, [near.name for near in path.parent.glob(f"*{path.suffix}")])
             raise Problem(f"names {script}, but there is no file {path}. {hint}".strip(), "command")
-
-
-def _source(path: Path) -> str:
-    raw = path.read_bytes() if os.access(path, os.R_OK) else b""
-    try:
-        return ast.unparse(ast.parse(raw))  # without comments and layout
-    except (SyntaxError, ValueError):
-        return raw.decode(errors="replace")

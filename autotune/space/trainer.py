@@ -17,6 +17,7 @@ from autotune.space.digest import bound_name, callable_digest, module_digest
 from autotune.space.problem import Problem, shown
 from autotune.trainers.knobs import BUILT_INS
 
+_NOT_ASYNC = "is an async function. Give a plain one that calls asyncio.run."
 _FORMS = "A trainer of your own is train.py:train or package.module:train."
 
 
@@ -37,15 +38,14 @@ def _from_name(name: str, workdir: Path) -> Trainer:
     place, _, function = name.rpartition(":")
     if not place or not function.isidentifier():
         if name.endswith(".py"):
-            raise Problem(f"names no function. Did you mean {name}:train?")
+            raise Problem(f"{name} names no function. Did you mean {name}:train?")
         raise Problem(f"{shown(name)} is not built in. {suggest(name, BUILT_INS)} {_FORMS}")
     is_file = place.endswith(".py")
     path = _find_file(place, workdir) if is_file else _find_module(place, workdir)
     tree = _parse(path, function) if path.suffix == ".py" else ast.Module([], [])
-    trainer_id = TrainerId(name, module_digest(tree))
-    if is_file:
-        return Trainer(trainer_id, str(workdir), function, file=str(path))
-    return Trainer(trainer_id, str(workdir), function, module=place)
+    trainer_id = TrainerId(f"{os.path.normpath(place)}:{function}", module_digest(tree))
+    trainer = Trainer(trainer_id, str(workdir), function, source_files=(str(path),))
+    return replace(trainer, file=str(path)) if is_file else replace(trainer, module=place)
 
 
 def _find_file(place: str, workdir: Path) -> Path:
@@ -78,6 +78,8 @@ def _parse(path: Path, function: str) -> ast.Module:
         tree = ast.parse(path.read_bytes(), path.name)
     except (SyntaxError, ValueError, OSError) as error:
         raise Problem(f"cannot be read: {error}.") from None
+    if any(isinstance(node, ast.AsyncFunctionDef) and node.name == function for node in tree.body):
+        raise Problem(_NOT_ASYNC)
     defined = {bound_name(node) for node in ast.walk(tree)}
     if not {function, "*", "__getattr__"} & defined:
         functions = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
@@ -89,6 +91,8 @@ def _parse(path: Path, function: str) -> ast.Module:
 def _from_callable(train: Callable[..., object], workdir: Path) -> Trainer:
     import cloudpickle
 
+    if inspect.iscoroutinefunction(train):
+        raise Problem(_NOT_ASYNC)
     try:
         inspect.signature(train).bind("config", "meter")
     except TypeError:
@@ -110,7 +114,8 @@ def _from_callable(train: Callable[..., object], workdir: Path) -> Trainer:
         name += "()"
     digest = callable_digest(train, home=getattr(inner, "__module__", ""))
     module = inspect.getmodule(train)
-    import_name = None
+    trainer = Trainer(TrainerId(name, digest), str(workdir), pickled=pickled)
     if module and module.__name__ != "__main__" and getattr(module, name, None) is train:
-        import_name = f"{module.__name__}:{name}"
-    return Trainer(TrainerId(name, digest), str(workdir), pickled=pickled, import_name=import_name)
+        files = (module.__file__,) if getattr(module, "__file__", None) else ()
+        return replace(trainer, import_name=f"{module.__name__}:{name}", source_files=files)  # type: ignore[arg-type]
+    return trainer

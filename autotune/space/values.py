@@ -11,7 +11,7 @@ from typing import Any
 
 from autotune.errors import suggest
 from autotune.space.problem import Problem, shown
-from autotune.space.scalars import Bare, read_bare
+from autotune.space.scalars import Bare, number_as_key, read_bare
 from autotune.space.yaml_reader import MAX_DEPTH
 
 MAX_KNOB_VALUES = 1_000
@@ -21,6 +21,10 @@ BARE_BOOLEANS = {"yes": True, "on": True, "no": False, "off": False}
 
 _UNIT_SEC = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _DURATION_PART = r"(\d+(?:\.\d*)?|\.\d+) ?(ms|sec|s|min|m|h|d) ?"
+# 10M, 2**20, (64, 64), the dots of [1, 2, ..., 8], and a block list without its spaces.
+_MEANT_AS_NUMBERS = re.compile(
+    r"[\d.]+[kKMB]|[\d.]+( ?(\*\*?|\^|/) ?[\d.]+)+|\([\d., ]+\)|\.\.\.|\u2026|-[\d.]+( -[\d.]+)+"
+)
 _LIST_KEYS = ("values", "choices", "grid_search")
 _RANGE_ALIASES = {"low": "min", "high": "max"}
 _KNOB_KEYS = ("min", "max", "step", "factor", *_RANGE_ALIASES, *_LIST_KEYS, "value")
@@ -71,10 +75,13 @@ def plain_value(value: Any, depth: int = 0) -> Any:
         return int(value)
     if isinstance(value, numbers.Real):
         if not math.isfinite(value):
-            raise Problem(f"has {value}, which is not a finite number.")
+            raise Problem(f"has {value}, which is not a finite number. Use a large one.")
         return float(value)
     if isinstance(value, Mapping):
-        return {str(name): plain_value(item, depth + 1) for name, item in value.items()}
+        for name in value:
+            if not isinstance(name, str):
+                raise number_as_key(name)
+        return {name: plain_value(item, depth + 1) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain_value(item, depth + 1) for item in value]
     if hasattr(value, "tolist"):  # numpy and torch
@@ -93,6 +100,11 @@ def _plain_word(word: Bare) -> str | None:
         raise Problem(f"has {word}, which is ambiguous. Write decimals with a point; quote text.")
     if re.fullmatch("[\u201c\u2018].*[\u201d\u2019]", word):
         raise Problem(f'has {word}, in curly quotes. Use straight ones: "{word[1:-1]}".')
+    if _MEANT_AS_NUMBERS.fullmatch(word[:60]) or word.count("(") != word.count(")"):
+        raise Problem(
+            f"has {shown(word)}, which would reach the trainer as text. Write a number in full or "
+            "as 1e6, and a list in square brackets; if it is text, quote it."
+        )
     return None if word == "None" else str(word)
 
 

@@ -15,7 +15,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from autotune.space.problem import KeyPath, Problem
-from autotune.space.scalars import ambiguous_grouping, read_bare
+from autotune.space.scalars import ambiguous_grouping, number_as_key, read_bare
 
 MAX_FILE_BYTES = 128 * 1024
 MAX_DEPTH = 20
@@ -196,6 +196,8 @@ class _Builder:
                 raise Problem(message, *path, *list(own)[-1:], line=line)
             elif value is None and ":" in key and not event.style:
                 raise Problem(f"needs a space after the colon in {key}.", *path, line=line)
+            elif len(path) > 1 and not event.style and re.fullmatch(r"-?[\d.]+", key):
+                raise Problem(number_as_key(key).message, *path, line=line)
             else:
                 own[key] = value
         return merged | own
@@ -208,7 +210,8 @@ class _Builder:
         before = re.search(r"(?<![\w.])\d{1,3},$", self._text[max(start - 5, 0) : start])
         if event.style or not before:
             return None
-        problem = ambiguous_grouping(before[0] + event.value)
+        groups = re.match(r"\d{3}(,\d{3}\b)*", self._text[start : start + 40])
+        problem = ambiguous_grouping(before[0] + (groups[0] if groups else ""))
         return Problem(problem.message, *path, line=_line(event))
 
 

@@ -13,7 +13,7 @@ from statistics import fmean, median
 from autotune.analysis.findings import SAME_FAILURES, common_failure
 from autotune.analysis.picks import finalists
 from autotune.analysis.statistics import MIN_ROUNDS
-from autotune.analysis.trials import Trial, build_trials
+from autotune.analysis.trials import Trial, build_trials, trials_to_go
 from autotune.errors import TrainerError
 from autotune.records import RATE, Config, Job, Measurement, Stage, Status
 from autotune.store import Journal, write_files
@@ -62,6 +62,8 @@ class Search:
             self._explore()
         except OutOfTime:
             self._listener.notice("Exploration has used its share of budget.time.")
+            if not finalists(self._trials):
+                return
         try:
             self._confirm()
         except OutOfTime:
@@ -86,7 +88,7 @@ class Search:
             if self._baseline_missed_its_updates():
                 self._measure(self._space.baseline, 0, deadline=None)
                 continue
-            room = self._trials_to_go()
+            room = trials_to_go(self._space, self._trials)
             # An edit may have mended the cause, so it earns as many tries as a new search.
             tried = new_trials if self._was_edited else len(self._known_trials()) - 1
             if not room or (tried >= SAME_FAILURES and common_failure(self._trials)):
@@ -95,7 +97,8 @@ class Search:
             config = propose(self._space, self._trials, self._seed, None if deadline else room)
             if config is None:
                 return
-            self._measure(config, 0, deadline)
+            # No time is kept back for confirmation while there is nothing to confirm.
+            self._measure(config, 0, deadline if finalists(self._trials) else self._deadline)
             self._explore_sec.append(self._clock() - start)
             new_trials += 1
 
@@ -235,13 +238,6 @@ class Search:
     def _known_trials(self) -> list[Trial]:
         return [trial for trial in self._trials if not trial.exclusion]
 
-    def _trials_to_go(self) -> int:
-        in_grid = len(self._known_trials()) - bool(self._space.why_invalid(self._space.baseline))
-        unexplored = max(self._space.grid.count - in_grid, 0)
-        if self._budget.trials is None:
-            return unexplored
-        return max(min(self._budget.trials - len(self._trials), unexplored), 0)
-
     def _fresh_run_sec(self) -> float:
         fresh = [m.wall_sec for m in self._measurements if m.ok and not m.warm_start]
         return max(fmean(fresh), 0.01) if fresh else 0.01
@@ -257,7 +253,7 @@ class Search:
         if confirming:
             seconds = runs_to_go(self._baseline, finalists(self._trials)) * self._fresh_run_sec()
         else:
-            seconds = self._trials_to_go() * self._explored_run_sec()
+            seconds = trials_to_go(self._space, self._trials) * self._explored_run_sec()
             seconds += _USUAL_CONFIRMATION_RUNS * self._fresh_run_sec()
         return seconds if self._deadline is None else min(seconds, self._deadline - self._clock())
 

@@ -5,7 +5,7 @@ import signal
 
 from autotune.records import Failure, Status
 
-MAX_REASON_CHARS = 300
+MAX_REASON_CHARS = 400
 
 # A failed allocation has no exception type of its own in torch on the CPU, in XLA or in C++.
 _OUT_OF_MEMORY = re.compile(
@@ -33,9 +33,25 @@ def explain_exit(code: int, output: list[str]) -> Failure:
         reason = exception
         if reason.startswith("EOFError: EOF when reading a line"):
             reason += " (it asked for input, and trials have none)"
+        elif "relative import with no known parent" in reason:
+            reason += " (name it as a module: package.module:train, or python -m package.module)"
     else:
         reason = f"exited with status {code}" + (f": {output[-1].strip()}" if output else "")
-    status = Status.OUT_OF_MEMORY if _OUT_OF_MEMORY.search(reason) else Status.CRASHED
+    return _failure(Status.CRASHED, reason)
+
+
+def explain_stall(stall: Failure, output: list[str]) -> Failure:
+    """A trainer most often stalls because one of its threads or workers has died."""
+    exception = _last_exception(output)
+    return (
+        _failure(stall.status, f"{stall.reason}; its last error: {exception}")
+        if exception
+        else stall
+    )
+
+
+def _failure(status: Status, reason: str) -> Failure:
+    status = Status.OUT_OF_MEMORY if _OUT_OF_MEMORY.search(reason) else status
     if len(reason) > MAX_REASON_CHARS:
         reason = reason[: MAX_REASON_CHARS - 3] + "..."
     return Failure(status, reason)

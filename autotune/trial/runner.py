@@ -8,6 +8,7 @@ from typing import Protocol
 from autotune.errors import AutotuneError
 from autotune.hardware.nvml import Card
 from autotune.records import Job, Measurement, Stage, Status, Trainer
+from autotune.space.digest import files_digest
 from autotune.trial.keeper import Keeper
 from autotune.trial.launch import Launcher
 from autotune.trial.supervisor import supervise
@@ -26,6 +27,7 @@ class LocalRunner:
         self._processes: tuple[Keeper, Launcher] | None = None
         self._numbers = count()
         self._fork_has_worked = False
+        self._source_digest = files_digest(trainer.source_files)
 
     def measure(self, job: Job) -> Measurement:
         if self._processes is None:
@@ -52,6 +54,14 @@ class LocalRunner:
             finally:
                 keeper.close()
 
+    def _refuse_an_edited_trainer(self) -> None:
+        if files_digest(self._trainer.source_files) != self._source_digest:
+            raise AutotuneError(
+                f"{' or '.join(self._trainer.source_files)} was edited during the search, so the "
+                "last measurement is not kept. Undo the edit and run again to resume, or start a "
+                "new folder with --out."
+            )
+
     def _may_be_the_fork(self, warm: Measurement) -> bool:
         self._fork_has_worked = self._fork_has_worked or warm.ok
         suspicious = warm.status in (Status.CRASHED, Status.TIMED_OUT)
@@ -64,6 +74,7 @@ class LocalRunner:
             folder.mkdir()
             log_path = self._run_folder / job.log
             measurement = supervise(job, keeper, launcher, self._cards, folder, log_path, warm)
+            self._refuse_an_edited_trainer()
             if measurement.ok or measurement.warm_start:
                 launcher.learn_from(folder)
             return measurement

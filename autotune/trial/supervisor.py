@@ -15,7 +15,7 @@ from autotune.attach.formats import Format
 from autotune.hardware import host
 from autotune.hardware.nvml import Card
 from autotune.records import BUSY_CPU_PCT, RATE, Failure, Job, Measurement, Status
-from autotune.trial.failures import explain_exit
+from autotune.trial.failures import explain_exit, explain_stall
 from autotune.trial.fifo import Fifo
 from autotune.trial.gpu_sensor import GpuSensor, gpu_metrics
 from autotune.trial.host_sensor import HostSensor
@@ -123,7 +123,12 @@ class _Watch:
                 if self._exit_code:
                     return explain_exit(self._exit_code, self._log.last_lines())
                 return referee.verdict_at_exit()
-            if verdict := self._host.memory_emergency() or referee.verdict(now):
+            if emergency := self._host.memory_emergency():
+                return emergency
+            verdict = referee.verdict(now)
+            if isinstance(verdict, Failure):
+                return explain_stall(verdict, self._log.last_lines())
+            if verdict:
                 return verdict
             if self._job.deadline is not None and now > self._job.deadline:
                 raise OutOfTime

@@ -11,7 +11,7 @@ import signal
 import site
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from types import FunctionType
@@ -26,23 +26,16 @@ IMPORTS_FILE = "imports.json"
 STACK_DUMP_SIGNAL = signal.SIGUSR2
 
 
-class FrozenConfig(Mapping[str, Any]):
-    """Read-only, and unlike a mapping proxy it can be sent to a child process."""
+class FrozenConfig(dict[str, Any]):
+    """Read-only, yet a dict to ``json`` and to pickle. ``copy()`` gives one that can change."""
 
-    def __init__(self, values: dict[str, Any]) -> None:
-        self._values = values
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("A trial's config is read-only. Change config.copy() instead.")
 
-    def __getitem__(self, name: str) -> Any:
-        return self._values[name]
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
-
-    def __repr__(self) -> str:
-        return repr(self._values)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrozenConfig, (dict(self),)
 
 
 def main(folder: Path) -> NoReturn:
