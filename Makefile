@@ -1,15 +1,20 @@
 PYTHON ?= python3
+PYTHON39 ?= python3.9
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test lint package-test install
+.PHONY: demo test integration-test lint package-test install
 
 demo: $(INSTALLED)
 	$(BIN)/autotune search search_spaces/quickstart.yaml
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest -n 2 $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -n 2 --ignore tests/integration $(PYTEST_ARGS)
+
+integration-test: $(INSTALLED) $(VENV)/.integration .venv-rllib/.installed .venv-old/.installed
+	RLLIB_PYTHON=$(CURDIR)/.venv-rllib/bin/python OLD_PYTHON=$(CURDIR)/.venv-old/bin/python \
+		$(BIN)/python -m pytest tests/integration $(PYTEST_ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -25,4 +30,19 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@
+
+$(VENV)/.integration: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet -c constraints.txt envpool torchrl
+	touch $@
+
+# RLlib pins an older gymnasium, and this environment has no autotune, as a user's might not.
+.venv-rllib/.installed: tests/integration/requirements-rllib.txt
+	$(PYTHON) -m venv .venv-rllib
+	.venv-rllib/bin/python -m pip install --quiet -r $<
+	touch $@
+
+.venv-old/.installed:
+	$(PYTHON39) -m venv .venv-old
+	.venv-old/bin/python -m pip install --quiet gymnasium==0.29.1
 	touch $@

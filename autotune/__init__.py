@@ -1,7 +1,7 @@
 """Find the settings that make a reinforcement-learning trainer fastest on this machine.
 
-The names in ``__all__`` are the public interface. Every submodule is private, except for the
-``train`` function of each built-in trainer.
+The names in ``__all__`` are the public interface. Every submodule is private, except for
+``autotune.sb3`` and the ``train`` function of each built-in trainer.
 """
 
 from importlib import import_module

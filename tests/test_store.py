@@ -195,9 +195,10 @@ def test_a_newer_or_damaged_folder_gets_a_clear_refusal(tmp_path, content, words
         autotune.load(tmp_path)
 
 
-def test_a_format_1_folder_opens_whole_without_its_trainer_or_its_cards(tmp_path):
-    """The fixture stays as it is for good. Its GPU figures are the NVML stand-in's."""
-    fixture = TESTS / "fixtures" / "format-1"
+@pytest.mark.parametrize("kind", ["function", "command"])
+def test_a_format_1_folder_opens_whole_without_its_trainer_or_its_cards(tmp_path, kind):
+    """The fixtures stay as they are for good. Their GPU figures are the NVML stand-in's."""
+    fixture = TESTS / "fixtures" / "format-1" / kind
     for name in ("run.json", "measurements.jsonl"):
         shutil.copy(fixture / name, tmp_path)
     assert cli("report", tmp_path).returncode == 0

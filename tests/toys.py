@@ -23,11 +23,11 @@ def loop(meter, rate=1000, batch=32, update_every=4, seconds=60):
     start, steps, updates = time.monotonic(), 0, 0
     while meter.running and (elapsed := time.monotonic() - start) < seconds:
         due = int(elapsed * rate)
-        meter.step(due - steps)
-        steps = due
-        while update_every and updates < steps // update_every:
+        while update_every and updates < due // update_every:
             meter.update(batch)
             updates += 1
+        meter.step(due - steps)  # last, so that both totals are up to date at the like point
+        steps = due
         time.sleep(0.002)
 
 

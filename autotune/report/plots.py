@@ -109,7 +109,8 @@ def _effect(knob: str, trials: Sequence[Trial]) -> Effect | None:
 
 def _points(trials: Sequence[Trial]) -> Figure:
     """The page looks the hover text up by number, so that it is not stored once per plot."""
-    return {"type": "scatter", "mode": "markers", "customdata": [trial.number for trial in trials]}
+    numbers = [trial.number for trial in trials]
+    return {"type": "scatter", "mode": "markers", "customdata": numbers, "cliponaxis": False}
 
 
 def hover_text(trial: Trial) -> str:

@@ -130,7 +130,7 @@ def _validate(keys: dict[str, Any]) -> Request:
 def _locate(problem: Problem, file: Path | None, document: Document) -> str:
     """As in ``ppo.yaml:7: space.num_env is not a knob of ppo. Did you mean num_envs?``"""
     subject = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in problem.path)[1:]
-    sentence = f"{subject or 'this'} {problem.message}"
+    sentence = f"{subject or 'the file'} {problem.message}"
     if file is None:
         return sentence
     line = problem.line or document.line_of(problem.path)
