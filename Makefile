@@ -3,36 +3,39 @@ PYTHON39 ?= python3.9
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+DEV := $(VENV)/.dev
 
-.PHONY: demo test integration-test lint package-test install
+.PHONY: demo test integration-test lint package-test
 
 demo: $(INSTALLED)
 	$(BIN)/autotune search search_spaces/quickstart.yaml
 
-test: $(INSTALLED)
+test: $(DEV)
 	$(BIN)/python -m pytest -n 2 --ignore tests/integration $(PYTEST_ARGS)
 
-integration-test: $(INSTALLED) $(VENV)/.integration .venv-rllib/.installed .venv-old/.installed
+integration-test: $(DEV) $(VENV)/.integration .venv-rllib/.installed .venv-old/.installed
 	RLLIB_PYTHON=$(CURDIR)/.venv-rllib/bin/python OLD_PYTHON=$(CURDIR)/.venv-old/bin/python \
 		$(BIN)/python -m pytest tests/integration $(PYTEST_ARGS)
 
-lint: $(INSTALLED)
+lint: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-package-test: $(INSTALLED)
+package-test: $(DEV)
 	PYTHON=$(BIN)/python bash .ci/package-test
-
-install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e .
+	touch $@
+
+$(DEV): $(INSTALLED)
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $@
 
-$(VENV)/.integration: $(INSTALLED)
+$(VENV)/.integration: $(DEV)
 	$(BIN)/python -m pip install --quiet -c constraints.txt envpool torchrl
 	touch $@
 

@@ -4,14 +4,13 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from autotune.analysis.trials import Trial
-from autotune.records import Job, Measurement
+from autotune.records import Measurement
 
 
 @dataclass(frozen=True)
 class Step:
     """A measurement that is about to start."""
 
-    job: Job
     label: str  # as in "trial 4" or "round 2, baseline"
     best: Trial | None  # the fastest feasible trial so far
     seconds_left: float | None  # an estimate, for the whole search

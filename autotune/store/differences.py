@@ -1,0 +1,51 @@
+"""Whether a folder's measurements would compare with new ones."""
+
+from typing import Any
+
+from autotune.errors import ResumeError
+from autotune.space.digest import text_digest
+from autotune.space.values import identity
+from autotune.store.run import Header, Run
+
+# The RAM that a kernel reports moves a little from boot to boot.
+_SAME_RAM_SHARE = 0.05
+
+
+def refuse_differences(stored: Run, new: Header) -> None:
+    old, differences = stored.header, []
+    if old.trainer.name != new.trainer.name:
+        differences.append(f"the trainer was {old.trainer.name} and is now {new.trainer.name}")
+    elif old.trainer != new.trainer:
+        differences.append(f"the code of {new.trainer.name}, or a value that it reads, has changed")
+
+    def facts(header: Header) -> dict[str, str]:
+        machine, config = header.machine, header.request["config_file"] or {}
+        return {
+            **{f"fixed.{name}": identity(v) for name, v in header.request["fixed"].items()},
+            **{f"environ.{name}": identity(v) for name, v in header.request["environ"].items()},
+            "progress": _given(header.request["progress"]),
+            "config_file.set": identity(config.get("set")),
+            "the digest of the config file": text_digest([config.get("text", "")]),
+            "the CPU": machine.cpu,
+            "the count of usable cores": str(machine.cores),
+            "the list of GPUs": ", ".join(gpu.name for gpu in machine.gpus) or "empty",
+        }
+
+    before, now = facts(old), facts(new)
+    differences += [
+        f"{name} was {before.get(name, 'not set')} and is now {now.get(name, 'not set')}"
+        for name in {**before, **now}
+        if before.get(name) != now.get(name)
+    ]
+    old_gib, new_gib = old.machine.ram_gib, new.machine.ram_gib
+    if abs(old_gib - new_gib) > _SAME_RAM_SHARE * old_gib:
+        differences.append(f"the RAM was {old_gib:g} GiB and is now {new_gib:g} GiB")
+    if differences:
+        raise ResumeError(
+            f"{stored.folder} cannot be resumed: {'; '.join(differences)}. Its measurements "
+            "would not compare. Undo the change, or start a new folder with --out (out= in Python)."
+        )
+
+
+def _given(section: dict[str, Any]) -> str:
+    return identity({key: value for key, value in section.items() if value not in (None, "auto")})

@@ -1,0 +1,56 @@
+"""Writing files so that a crash or a full disk leaves none half done."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from autotune.errors import AutotuneError
+from autotune.records import Invocation
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """A reader, or a crash, finds the old file or the new one, whole."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
+    try:
+        with writing(path):
+            with draft.open("w", encoding="utf-8", errors="replace", newline="") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def write_files(invocation: Invocation) -> None:
+    """Make the run's own folder, if it uses one."""
+    if invocation.folder is not None:
+        with writing(Path(invocation.folder)):
+            os.makedirs(invocation.folder, exist_ok=True)
+        for name, text in invocation.files.items():
+            write_atomically(Path(invocation.folder, name), text)
+
+
+def sync_folder(folder: Path) -> None:
+    """A new file's name reaches the disk with its folder. Not every file system can be asked."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        raise AutotuneError(
+            f"{path} cannot be written: {error.strerror}. The measurements stored so far are "
+            f"kept. {'Free some space' if full else 'Mend that'}, then run the command again."
+        ) from error

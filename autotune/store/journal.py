@@ -1,0 +1,165 @@
+"""Starting or resuming a run folder, and adding to it."""
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
+from itertools import count
+from pathlib import Path
+
+import filelock
+import psutil
+
+from autotune.errors import ResumeError
+from autotune.records import Measurement, Trainer
+from autotune.space.space import Space
+from autotune.store.differences import refuse_differences
+from autotune.store.disk import sync_folder, write_atomically, writing
+from autotune.store.run import (
+    FORMAT,
+    HEADER,
+    LOGS_FOLDER,
+    MEASUREMENT,
+    MEASUREMENTS_FILE,
+    OUTPUT_FILES,
+    RUN_FILE,
+    TRIALS_FOLDER,
+    Header,
+    Revision,
+    Run,
+    read_run,
+)
+
+_LOCK_FILE = ".lock"
+
+
+class Journal:
+    """A run folder that this process alone may add to."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+    def next_places(self, trial: int) -> tuple[str, Path]:
+        """A new log, relative to the folder, and trial folder. An interrupted run keeps its own."""
+        folder = Path(os.path.abspath(self.run.folder))
+        for attempt in count():
+            name = f"{len(self.run.measurements):04}-trial-{trial}{f'-{attempt}' * bool(attempt)}"
+            log, trial_dir = f"{LOGS_FOLDER}/{name}.log", folder / TRIALS_FOLDER / name
+            if not (folder / log).exists() and not trial_dir.exists():
+                break
+        return log, trial_dir
+
+    def append(self, measurement: Measurement) -> None:
+        """On disk when this returns. A line torn by a crash is left, and closed by the next."""
+        path = self.run.folder / MEASUREMENTS_FILE
+        line = json.dumps(MEASUREMENT.dump_python(measurement), allow_nan=False).encode() + b"\n"
+        with writing(path), path.open("a+b") as file:
+            size = file.seek(0, os.SEEK_END)
+            if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
+                line = b"\n" + line
+            file.write(line)
+            file.flush()
+            os.fsync(file.fileno())
+        if not size:
+            sync_folder(path.parent)
+        self.run = replace(self.run, measurements=(*self.run.measurements, measurement))
+
+
+@contextlib.contextmanager
+def open_journal(
+    folder: Path, space: Space, trainer: Trainer, seed: int | None
+) -> Iterator[Journal]:
+    """Start a run folder, or resume one. A ``seed`` of None keeps the folder's own."""
+    try:
+        if not (folder / RUN_FILE).exists():
+            _refuse_foreign_files(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        # The kernel drops this lock when its holder dies, so a dead search never blocks.
+        lock = filelock.FileLock(folder / _LOCK_FILE)
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise ResumeError(
+            f"Another search is running in {folder}. Wait for it, or choose another folder "
+            "with --out. `autotune report` works meanwhile."
+        ) from None
+    except OSError as error:
+        raise ResumeError(
+            f"{folder} cannot be a run folder: {error.strerror}. Choose another with --out."
+        ) from None
+    try:
+        _remove_dead_drafts(folder)
+        yield Journal(_begin(folder, space, trainer, seed))
+    finally:
+        lock.release()
+
+
+def _begin(folder: Path, space: Space, trainer: Trainer, seed: int | None) -> Run:
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    revision = Revision(0, now, space.asked.model_dump(), space.machine.versions)
+    header = Header(
+        format=FORMAT,
+        seed=seed or 0,
+        trainer=trainer.id,
+        workdir=os.path.relpath(trainer.workdir, folder),
+        history=(revision,),
+        machine=space.machine,
+        import_name=trainer.import_name,
+    )
+    stored = read_run(folder) if (folder / RUN_FILE).exists() else None
+    if stored and any(m.ok for m in stored.measurements):
+        refuse_differences(stored, header)
+        old = stored.header
+        history, last = old.history, old.history[-1]
+        if (last.request, last.versions) != (revision.request, revision.versions):
+            history += (replace(revision, first_measurement=len(stored.measurements)),)
+        header = replace(
+            old,
+            seed=old.seed if seed is None else seed,
+            workdir=header.workdir,
+            history=history,
+            # The cards may be others of the same kind. The rest still describes the first start.
+            machine=old.machine if _uuids(old) == _uuids(header) else header.machine,
+        )
+    elif stored and stored.measurements:
+        _set_aside(stored)
+    if stored is None or stored.header != header:
+        text = json.dumps(HEADER.dump_python(header), indent=1)
+        write_atomically(folder / RUN_FILE, text + "\n")
+        sync_folder(folder)
+    return read_run(folder)
+
+
+def _uuids(header: Header) -> list[str]:
+    return [gpu.uuid for gpu in header.machine.gpus]
+
+
+def _refuse_foreign_files(folder: Path) -> None:
+    if found := [name for name in (MEASUREMENTS_FILE, *OUTPUT_FILES) if (folder / name).exists()]:
+        raise ResumeError(
+            f"{folder} holds {found[0]} but no {RUN_FILE}, so it cannot be resumed, and a search "
+            "would overwrite that file. Choose another folder with --out."
+        )
+
+
+def _set_aside(run: Run) -> None:
+    """Nothing in the folder ever ran, so a mended trainer may start afresh. Nothing is deleted."""
+    folder = run.folder
+    aside = next(path for n in count(1) if not (path := folder / f"failed-{n}").exists())
+    with writing(aside):
+        (aside / LOGS_FOLDER).mkdir(parents=True)
+        # By name, since the folder of logs may hold the user's own too.
+        logs = [f"{LOGS_FOLDER}/{Path(m.log).stem}.log" for m in run.measurements]
+        (aside / RUN_FILE).write_bytes((folder / RUN_FILE).read_bytes())
+        for name in (*logs, *OUTPUT_FILES, MEASUREMENTS_FILE):
+            if (folder / name).exists():
+                (folder / name).rename(aside / name)
+
+
+def _remove_dead_drafts(folder: Path) -> None:
+    for draft in folder.glob(".*.draft"):
+        match = re.fullmatch(r"\.(.+)\.(\d+)\.draft", draft.name)
+        if match and match[1] in (RUN_FILE, *OUTPUT_FILES) and not psutil.pid_exists(int(match[2])):
+            draft.unlink(missing_ok=True)
