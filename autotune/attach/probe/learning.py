@@ -12,7 +12,7 @@ import importlib
 import sys
 import threading
 from collections import deque
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from . import roles, state
@@ -30,6 +30,7 @@ _SAMPLE_AXIS = {
 }
 _MAX_NODES = 300  # the last layer is a few dozen operations from the loss
 _MAX_ROUTES = 4
+_MAX_FRAMES = 6  # between an optimiser's step and the one that it calls
 
 Site = tuple[Any, int]  # the code and the line that called backward
 
@@ -64,12 +65,25 @@ def attach(torch: ModuleType) -> None:
     def after_step(optimiser: object, *_: Any) -> None:
         if not is_tracing() and state.working:
             try:
-                _note_step(id(optimiser))
+                if not _is_nested(sys._getframe(1)):
+                    _note_step(id(optimiser))
             except Exception as error:
                 state.give_up(error)
 
     importlib.import_module("torch.optim.optimizer").register_optimizer_step_post_hook(after_step)
     torch.autograd.backward = watched_backward
+
+
+def _is_nested(hook_caller: FrameType) -> bool:
+    """An optimiser that calls its parent's step runs the hooks for both."""
+    frame = hook_caller.f_back
+    for _ in range(_MAX_FRAMES):
+        if frame is None:
+            break
+        if frame.f_code is hook_caller.f_code:
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _note_step(optimiser: int) -> None:
