@@ -245,6 +245,16 @@ def test_two_losses_on_one_batch_count_its_samples_once(run):
     assert totals.work == (0, 1, 16)
 
 
+def test_states_passed_in_one_batch_with_their_successors_count_once(run):
+    totals = run("""
+        for _ in range(2):
+            now, later = net(torch.randn(2 * 16, 4)).chunk(2)
+            (now - later.detach()).mean().backward()
+            optimiser.step()
+    """)
+    assert totals.work == (0, 2, 32)
+
+
 def test_samples_follow_a_batch_that_changes_size(run):
     assert run("for rows in (32, 32, 7): learn(net, optimiser, rows)").work == (0, 3, 71)
 

@@ -117,26 +117,34 @@ def _batch_rows(root: Any, site: Site) -> int:
     """A line builds the same graph each time, so the way to its last layer is remembered."""
     routes = _routes.get(site) or _routes.setdefault(site, deque(maxlen=_MAX_ROUTES))
     for route in routes:
-        node = root
-        try:
-            for index in route:
-                node = node.next_functions[index][0]
-        except (AttributeError, IndexError):
-            continue
-        if rows := _rows(node):
+        if rows := _rows_along(root, route):
             return rows
     queue: deque[tuple[Any, tuple[int, ...]]] = deque([(root, ())])
     seen = {root}
     while queue and len(seen) < _MAX_NODES:
         node, route = queue.popleft()
-        if rows := _rows(node):
+        if _rows(node):
             routes.appendleft(route)
-            return rows
+            return _rows_along(root, route)
         for index, (following, _) in enumerate(node.next_functions):
             if following is not None and following not in seen:
                 seen.add(following)
                 queue.append((following, (*route, index)))
     return 0
+
+
+def _rows_along(node: Any, route: tuple[int, ...]) -> int:
+    """Some DQNs pass states and their successors as one batch, and then cut it in half."""
+    pieces = []
+    try:
+        for index in route:
+            if type(node).__name__ == "SplitBackward0" and node._saved_dim == 0:
+                pieces = [int(output.shape[0]) for output in node._input_metadata]
+            node = node.next_functions[index][0]
+    except (AttributeError, IndexError):
+        return 0
+    rows = _rows(node)
+    return rows // 2 if pieces == [rows // 2] * 2 else rows
 
 
 def _rows(node: Any) -> int:

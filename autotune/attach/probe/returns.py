@@ -20,7 +20,7 @@ def rows_of(result: Any) -> int:
     flags = result[2]
     if isinstance(flags, (list, tuple)):
         return len(flags)
-    shape = getattr(flags, "shape", ())
+    shape: Any = getattr(flags, "shape", ())
     return int(shape[0]) if len(shape) else 1
 
 

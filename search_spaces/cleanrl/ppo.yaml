@@ -1,0 +1,15 @@
+# CleanRL's ppo.py, unmodified. Copy cleanrl/ppo.py from github.com/vwxyzjn/cleanrl to beside this
+# file, and install tyro and tensorboard. Each trial leaves its TensorBoard log under runs/.
+command: >-
+  python ppo.py --num-envs {num_envs} --num-steps {num_steps} --num-minibatches {num_minibatches}
+  --seed {seed}
+
+space:
+  num_envs: [4, 8, 16, 32]
+  num_minibatches: [1, 2, 4]
+  num_threads: [1, 2]
+
+derived: {num_steps: 512 // num_envs}   # the rollout keeps its size as envs grow
+
+baseline: {num_envs: 4, num_minibatches: 4}
+budget: {trials: 12}

@@ -1,0 +1,117 @@
+"""The probe, the output format and the callback, against Stable-Baselines3's own counts."""
+
+import probed
+import pytest
+
+from autotune.attach.formats import FORMATS
+from autotune.trial.output_reader import OutputReader
+
+PREAMBLE = """
+    import functools
+    import torch._dynamo  # the first optimiser imports it, which takes seconds
+    from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
+    from stable_baselines3.common.callbacks import EvalCallback
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
+
+    def envs(name, kind=DummyVecEnv, **keywords):
+        return make_vec_env(name, 2, seed=0, vec_env_cls=kind, vec_env_kwargs=keywords)
+
+    def evaluation(name):
+        return EvalCallback(make_vec_env(name), n_eval_episodes=1, eval_freq=70)
+
+    def tell_counts(model):
+        if isinstance(model, PPO):  # its _n_updates counts epochs
+            rollout = model.n_steps * model.n_envs
+            updates = model._n_updates * -(-rollout // model.batch_size)
+            samples = model._n_updates * rollout
+        else:
+            updates = model._n_updates
+            samples = updates * (getattr(model, "batch_size", 0) or model.n_steps * model.n_envs)
+        returns = [episode["r"] for episode in model.ep_info_buffer]
+        tell([[model.num_timesteps, updates, samples], len(returns), sum(returns)])
+"""
+MODELS = {
+    "DQN": ("CartPole-v1", "learning_starts=100, batch_size=24"),
+    "PPO": ("CartPole-v1", "n_steps=50, batch_size=32, n_epochs=3"),  # with a short last minibatch
+    "A2C": ("CartPole-v1", "n_steps=5"),
+    "SAC": ("Pendulum-v1", "learning_starts=300, batch_size=24"),
+    "TD3": ("Pendulum-v1", "learning_starts=300, batch_size=24"),
+}
+
+
+@pytest.fixture(scope="module")
+def run():
+    with probed.forking(PREAMBLE) as run_in_fork:
+        yield run_in_fork
+
+
+def training(algorithm, envs="envs(name)", callback="None", verbose=0):
+    name, settings = MODELS[algorithm]
+    return f"""
+        name = {name!r}
+        model = {algorithm}("MlpPolicy", {envs}, seed=0, verbose={verbose}, {settings})
+        tell_counts(model.learn(400, callback={callback}))
+        model.env.close()
+    """
+
+
+def assert_counts_agree(totals):
+    work, episodes, return_sum = totals.told
+    assert min(*work, episodes) > 0
+    assert (list(totals.work), totals.episodes) == (work, episodes)
+    assert totals.return_sum == pytest.approx(return_sum)
+
+
+@pytest.mark.parametrize("algorithm", MODELS)
+def test_the_probe_counts_as_the_library_does(run, algorithm):
+    assert_counts_agree(run(training(algorithm)))
+
+
+@pytest.mark.parametrize("algorithm", ["DQN", "PPO", "SAC"])
+def test_subprocess_envs_count_once(run, algorithm):
+    assert_counts_agree(run(training(algorithm, "envs(name, SubprocVecEnv, start_method='fork')")))
+
+
+def test_subprocess_envs_count_once_under_the_default_start_method(run):
+    assert_counts_agree(run(training("PPO", "envs(name, SubprocVecEnv)")))
+
+
+@pytest.mark.parametrize("algorithm", ["DQN", "PPO", "SAC"])
+def test_evaluation_does_not_count(run, algorithm):
+    totals = run(training(algorithm, callback="evaluation(name)"))
+    assert "Eval num_timesteps" in totals.output
+    assert_counts_agree(totals)
+
+
+def test_returns_are_from_before_normalisation(run):
+    assert_counts_agree(run(training("PPO", "VecNormalize(envs(name))")))
+
+
+@pytest.mark.parametrize("algorithm", MODELS)
+def test_the_callback_counts_as_the_library_does(run, algorithm):
+    imports = "from autotune import Meter; from autotune.sb3 import MeterCallback"
+    totals = run(imports, training(algorithm, callback="MeterCallback(Meter())"))
+    assert all(reading.by_meter for reading in totals.readings)
+    assert_counts_agree(totals)
+
+
+def test_the_callback_ends_a_real_run_at_the_meters_limit():
+    from stable_baselines3 import DQN
+
+    from autotune import Meter
+    from autotune.sb3 import MeterCallback
+
+    model = DQN("MlpPolicy", "CartPole-v1").learn(10_000, callback=MeterCallback(Meter(steps=150)))
+    assert model.num_timesteps == 150
+
+
+def test_the_output_format_follows_real_tables_and_passes_over_evaluation(run):
+    output = run(training("PPO", callback="evaluation(name)", verbose=1)).output
+    assert "eval/" in output
+    reader = OutputReader(FORMATS["sb3"], scale=1)
+    lines = enumerate(output.encode().splitlines(keepends=True))
+    readings = [reading for second, line in lines if (reading := reader.feed(line, second))]
+    # Four rollouts of 100 steps, of which the first only shows where the counter stands.
+    assert [reading.steps for reading in readings] == [100, 200, 300]
+    assert readings[-1].episodes == output.count("ep_rew_mean") == 4
