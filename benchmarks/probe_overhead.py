@@ -99,8 +99,9 @@ def main() -> None:
     costs = [1 - bare / watched for watched, bare in pairs[WARMUP_PAIRS:]]
     draws = [statistics.median(random.Random(n).choices(costs, k=len(costs))) for n in range(1000)]
     low, *_, high = statistics.quantiles(draws, n=40)
+    rate = ROLLOUT / statistics.median(bare for _, bare in pairs)
     print(
-        f"{len(costs)} pairs, {ROLLOUT / statistics.median(bare for _, bare in pairs):,.0f} steps/s: "
+        f"{len(costs)} pairs, {rate:,.0f} steps/s: "
         f"median cost {statistics.median(costs):.2%} (95% interval {low:.2%} to {high:.2%})"
     )
 

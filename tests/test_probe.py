@@ -131,6 +131,19 @@ def test_workers_in_fresh_interpreters_do_not_count_again(context, maker):
     assert totals.steps == 24
 
 
+@pytest.mark.parametrize("rows", [2, 40])
+def test_long_episodes_add_up_in_few_rows_and_in_many(run, rows):
+    totals = run(f"""
+        class Endless(Five):
+            def step(self, action):
+                return np.zeros(1, np.float32), 2.0, False, False, {{}}
+        limited = lambda: gym.wrappers.TimeLimit(Endless(), 300)
+        play_vector(gym.vector.SyncVectorEnv([limited] * {rows}), 601)
+    """)
+    assert (totals.steps, totals.episodes) == (601 * rows, 2 * rows)
+    assert totals.return_sum == 2 * rows * 600
+
+
 def test_a_step_in_two_halves_counts_once(run):
     totals = run("""
         envs = gym.vector.AsyncVectorEnv([Five] * 2, context="fork")
@@ -264,9 +277,7 @@ def test_time_goes_to_the_phase_in_which_it_passed(run):
     totals = run("""
         import sys
         now = 0
-        for name, module in list(sys.modules.items()):
-            if name.startswith("_autotune_attach") and hasattr(module, "perf_counter"):
-                module.perf_counter = lambda: now
+        sys.modules["_autotune_attach.probe.state"].perf_counter = lambda: now
 
         class Slow(Five):
             def step(self, action):

@@ -50,4 +50,3 @@ def test_impala_is_counted_as_rllib_counts_it(with_rllib):
     # Its runner and learner go on after the result, with a few fragments and batches under way.
     assert 0 < steps <= totals.steps <= steps + 4 * (4 * 50)
     assert 0 < samples <= totals.samples <= samples + 4 * 700
-    print(totals, totals.told)

@@ -1,5 +1,6 @@
 """Each shipped space file's baseline, measured once by the real tuner."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -7,15 +8,19 @@ import sys
 from pathlib import Path
 
 import pytest
+from ruamel.yaml import YAML
 from support import ROOT, cli, rows
 
 SPACES = ROOT / "search_spaces"
 
 
-def measure_baseline(name, before=()):
+def measure_baseline(name, before=(), measure=None):
     space = Path(shutil.copytree((SPACES / name).parent, "copy"), Path(name).name)
     # With a limit that nothing meets, there is nothing to confirm.
-    space.write_text(space.read_text() + "limits: {ram_gib: {max: 0.001}}\n")
+    keys = {**YAML().load(space), "limits": {"ram_gib": {"max": 0.001}}, "measure": measure or {}}
+    if "num_threads" in keys["space"]:
+        keys["baseline"]["num_threads"] = 1  # on a busy machine, more threads wait for each other
+    space.write_text(json.dumps(keys))
     search = [sys.executable, "-m", "autotune", "search", space, "--trials", "1", "--out", "out"]
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(
@@ -45,8 +50,7 @@ def test_rllibs_dqn_is_measured(with_rllib):
 
 
 def test_rllibs_impala_is_measured(with_rllib):
-    updates, samples = measure_baseline("rllib/impala.yaml", with_rllib)
-    print(updates, samples)
+    updates, samples = measure_baseline("rllib/impala.yaml", with_rllib, {"duration": "1s"})
     assert samples / updates == pytest.approx(500, rel=0.1)
 
 

@@ -10,12 +10,10 @@ import functools
 import multiprocessing.process
 import sys
 from collections.abc import Callable
-from time import perf_counter
 from types import FunctionType, ModuleType
 from typing import Any
 
 from . import roles, state
-from .returns import episode_ends, rows_of
 
 _BASES = ("Env", "VectorEnv", "VecEnv", "EnvPoolMixin")
 _STEPS = ("step", "step_wait", "recv")
@@ -62,49 +60,62 @@ def _watch_class(cls: type, is_vector: bool) -> None:
 
 def _watched(method: Callable[..., Any], name: str) -> Callable[..., Any]:
     # A class of the script is pickled by value for its workers, and this wrapper with it. So it
-    # refers only to functions that can be imported there.
-    around = _build if name == "__init__" else _call
+    # refers only to modules and functions that can be imported there.
+    account = _account_step if name in _STEPS else _account_reset if name in _RESETS else _account
 
-    @functools.wraps(method)
-    def watched(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        return around(method, name, self, arguments, keywords)
+    def built(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        return _build(method, self, arguments, keywords)
 
+    def called(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        thread = state.thread
+        if thread.inside_env or not state.working:
+            return method(self, *arguments, **keywords)
+        start = state.perf_counter()
+        thread.inside_env = True
+        try:
+            result = method(self, *arguments, **keywords)
+        finally:
+            thread.inside_env = False
+        try:
+            account(self, result, start)
+        except Exception as error:
+            state.give_up(error)
+        return result
+
+    watched = functools.wraps(method)(built if name == "__init__" else called)
     watched._autotune_watched = True  # type: ignore[attr-defined]
     return watched
 
 
-def _call(method: Callable[..., Any], name: str, env: Any, arguments: Any, keywords: Any) -> Any:
-    if _thread.inside_env or not state.working:
-        return method(env, *arguments, **keywords)
-    start = perf_counter()
-    _thread.inside_env = True
-    try:
-        result = method(env, *arguments, **keywords)
-    finally:
-        _thread.inside_env = False
-    try:
-        _account(name, env, result, start)
-    except Exception as error:
-        state.give_up(error)
-    return result
-
-
-def _account(name: str, env: Any, result: Any, start: float) -> None:
-    role = roles.role_of(env)
-    if name in _RESETS:
-        role.restart()
+def _account(env: Any, result: Any, start: float) -> roles.Role | None:
+    """Times the call. Gives the env's role, unless another process counts for it."""
+    role = roles.by_id.get(id(env)) or roles.new_role(env)
     if role.is_worker is None:
         role.is_worker = getattr(multiprocessing.current_process(), _WORKER_FLAG, False)
     if role.is_worker:
+        return None
+    phase_sec, last, now = state.tally.phase_sec, _thread.last_event, state.perf_counter()
+    if last is not None:
+        phase_sec["inference"] += start - last
+    phase_sec["env"] += now - start
+    _thread.last_event = now
+    return role
+
+
+def _account_reset(env: Any, result: Any, start: float) -> None:
+    if role := _account(env, result, start):
+        role.restart()
+
+
+def _account_step(env: Any, result: Any, start: float) -> None:
+    role = _account(env, result, start)
+    if role is None or not isinstance(result, tuple) or len(result) < 4:
         return
-    state.close_phase("inference", start)
-    state.close_phase("env")
-    if name not in _STEPS or not isinstance(result, tuple) or len(result) < 4:
-        return
-    steps = rows_of(result)
-    if "ray.rllib" in sys.modules:  # it leaves out the rows on which an env only resets
-        steps -= role.episodes.just_ended
-    returns = episode_ends(role.episodes, result)
+    episodes = role.episodes
+    # RLlib leaves out the rows on which an env only resets.
+    left_out = episodes.just_ended if episodes.just_ended and "ray.rllib" in sys.modules else 0
+    rows, returns = episodes.read(result)
+    steps = rows - left_out
     if role.trains(steps):
         if steps:
             state.tally.add_steps(steps)
@@ -112,7 +123,7 @@ def _account(name: str, env: Any, result: Any, start: float) -> None:
             state.tally.add_episode(episode_return)
 
 
-def _build(method: Callable[..., Any], name: str, env: Any, arguments: Any, keywords: Any) -> Any:
+def _build(method: Callable[..., Any], env: Any, arguments: Any, keywords: Any) -> Any:
     before = _thread.inside_env, _thread.building_vector
     _thread.inside_env = _thread.building_vector = True
     try:

@@ -49,7 +49,7 @@ _routes: dict[Site, deque[tuple[int, ...]]] = {}
 
 
 def attach(torch: ModuleType) -> None:
-    backward = torch.autograd.backward
+    backward, base = torch.autograd.backward, torch.optim.Optimizer
     # What torch.compile traces is replayed without Python, so it cannot be counted.
     is_tracing = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
 
@@ -65,7 +65,7 @@ def attach(torch: ModuleType) -> None:
     def after_step(optimiser: object, *_: Any) -> None:
         if not is_tracing() and state.working:
             try:
-                if not _is_nested(sys._getframe(1)):
+                if type(optimiser).__base__ is base or not _is_nested(sys._getframe(1)):
                     _note_step(id(optimiser))
             except Exception as error:
                 state.give_up(error)

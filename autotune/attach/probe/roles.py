@@ -47,7 +47,7 @@ class Role:
                 return False
         if self.is_late is None:
             here = threading.get_ident()
-            has_elder = any(role.thread == here for role in list(_roles.values()))
+            has_elder = any(role.thread == here for role in list(by_id.values()))
             self.is_late = _interval.has_updated and has_elder
             self.thread = None if self.is_late else here
         if self.is_late:
@@ -58,15 +58,13 @@ class Role:
 
 
 _interval = _Interval()
-_roles: dict[int, Role] = {}  # by id, since nothing may be stored on the script's objects
+by_id: dict[int, Role] = {}  # nothing may be stored on the script's objects
 
 
-def role_of(env: object) -> Role:
-    role = _roles.get(id(env))
-    if role is None:
-        role = _roles[id(env)] = Role()
-        with contextlib.suppress(TypeError):
-            weakref.finalize(env, _roles.pop, id(env), None)
+def new_role(env: object) -> Role:
+    role = by_id[id(env)] = Role()
+    with contextlib.suppress(TypeError):
+        weakref.finalize(env, by_id.pop, id(env), None)
     return role
 
 
@@ -95,7 +93,7 @@ def _names_evaluation(function: str) -> bool:
 
 
 def _start_afresh() -> None:
-    _roles.clear()
+    by_id.clear()
     _interval.__init__()  # type: ignore[misc]
     state.thread.inside_env = state.thread.building_vector = False
     state.thread.last_event = None

@@ -6,7 +6,7 @@ import json
 import os
 import sys
 import threading
-from time import perf_counter
+from time import perf_counter as perf_counter
 
 from ..channel import TRIAL_VARIABLE, Channel
 from ..tally import Tally
@@ -23,9 +23,9 @@ tally = Tally(Channel(json.loads(os.environ[TRIAL_VARIABLE])["folder"], by_meter
 working = True
 
 
-def close_phase(name: str, now: float | None = None) -> None:
+def close_phase(name: str) -> None:
     """Give ``name`` the time since this thread's last event."""
-    now = perf_counter() if now is None else now
+    now = perf_counter()
     if thread.last_event is not None:
         tally.phase_sec[name] += now - thread.last_event
     thread.last_event = now
