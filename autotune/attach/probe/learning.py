@@ -12,7 +12,7 @@ import importlib
 import sys
 import threading
 from collections import deque
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from . import roles, state
@@ -30,6 +30,7 @@ _SAMPLE_AXIS = {
 }
 _MAX_NODES = 300  # the last layer is a few dozen operations from the loss
 _MAX_ROUTES = 4
+_MAX_FRAMES = 6  # between an optimiser's step and the one that it calls
 
 Site = tuple[Any, int]  # the code and the line that called backward
 
@@ -48,7 +49,7 @@ _routes: dict[Site, deque[tuple[int, ...]]] = {}
 
 
 def attach(torch: ModuleType) -> None:
-    backward = torch.autograd.backward
+    backward, base = torch.autograd.backward, torch.optim.Optimizer
     # What torch.compile traces is replayed without Python, so it cannot be counted.
     is_tracing = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
 
@@ -64,12 +65,25 @@ def attach(torch: ModuleType) -> None:
     def after_step(optimiser: object, *_: Any) -> None:
         if not is_tracing() and state.working:
             try:
-                _note_step(id(optimiser))
+                if type(optimiser).__base__ is base or not _is_nested(sys._getframe(1)):
+                    _note_step(id(optimiser))
             except Exception as error:
                 state.give_up(error)
 
     importlib.import_module("torch.optim.optimizer").register_optimizer_step_post_hook(after_step)
     torch.autograd.backward = watched_backward
+
+
+def _is_nested(hook_caller: FrameType) -> bool:
+    """An optimiser that calls its parent's step runs the hooks for both."""
+    frame = hook_caller.f_back
+    for _ in range(_MAX_FRAMES):
+        if frame is None:
+            break
+        if frame.f_code is hook_caller.f_code:
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _note_step(optimiser: int) -> None:
@@ -103,26 +117,34 @@ def _batch_rows(root: Any, site: Site) -> int:
     """A line builds the same graph each time, so the way to its last layer is remembered."""
     routes = _routes.get(site) or _routes.setdefault(site, deque(maxlen=_MAX_ROUTES))
     for route in routes:
-        node = root
-        try:
-            for index in route:
-                node = node.next_functions[index][0]
-        except (AttributeError, IndexError):
-            continue
-        if rows := _rows(node):
+        if rows := _rows_along(root, route):
             return rows
     queue: deque[tuple[Any, tuple[int, ...]]] = deque([(root, ())])
     seen = {root}
     while queue and len(seen) < _MAX_NODES:
         node, route = queue.popleft()
-        if rows := _rows(node):
+        if _rows(node):
             routes.appendleft(route)
-            return rows
+            return _rows_along(root, route)
         for index, (following, _) in enumerate(node.next_functions):
             if following is not None and following not in seen:
                 seen.add(following)
                 queue.append((following, (*route, index)))
     return 0
+
+
+def _rows_along(node: Any, route: tuple[int, ...]) -> int:
+    """Some DQNs pass states and their successors as one batch, and then cut it in half."""
+    pieces = []
+    try:
+        for index in route:
+            if type(node).__name__ == "SplitBackward0" and node._saved_dim == 0:
+                pieces = [int(output.shape[0]) for output in node._input_metadata]
+            node = node.next_functions[index][0]
+    except (AttributeError, IndexError):
+        return 0
+    rows = _rows(node)
+    return rows // 2 if pieces == [rows // 2] * 2 else rows
 
 
 def _rows(node: Any) -> int:
