@@ -20,10 +20,17 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("text", [text for page in PAGES for text in blocks(page, "yaml")])
-def test_a_space_file_in_the_docs_is_valid(text):
-    Path("train.py").write_text(blocks(ROOT / "README.md", "python")[0])
+def test_a_space_file_in_the_docs_is_valid(text, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent))
+    for script in ("train.py", "ppo.py"):
+        Path(script).touch()
     Path("space.yaml").write_text(text)
     assert load_space(Path("space.yaml"), {}, CPU_MACHINE).space.grid.count > 1
+
+
+def test_the_readme_shows_the_shipped_sb3_space_file():
+    shipped = (ROOT / "search_spaces" / "sb3" / "ppo.yaml").read_text()
+    assert blocks(ROOT / "README.md", "yaml") == [shipped]
 
 
 def test_the_library_example_runs():

@@ -6,7 +6,6 @@ the FIFO in it, one JSON line at a time, and the search asks for an end by creat
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import json
 import math
@@ -14,11 +13,17 @@ import os
 import sys
 from collections.abc import Callable
 
-from .tally import TICK_INTERVAL_SEC, Tally
+from .tally import PHASES, TICK_INTERVAL_SEC, Tally
 
 TRIAL_VARIABLE = "AUTOTUNE_TRIAL"
 READINGS_FIFO = "readings"
 STOP_FILE = "stop"
+
+_LINE = (
+    '{"source":"%s","time":%.6f,"steps":%d,"updates":%d,"samples":%d,"phase_sec":{'
+    + ",".join(f'"{name}":%.6f' for name in PHASES)
+    + '},"episodes":%d,"return_sum":%.12e,"mark":%d,"ranked":%d,"polls":%d,"by_meter":%d}\n'
+)
 
 
 def invitation(folder: str, seed: int, speed_trial: bool) -> str:
@@ -49,34 +54,30 @@ class Channel:
             self._trained = bool(tally.updates)
             self.on_start()
         self._ranked = self._ranked or _is_one_of_several_ranks()
-        reading = {
-            "source": self._source,
-            "time": now,
-            "steps": tally.steps,
-            "updates": tally.updates,
-            "samples": tally.samples,
-            "phase_sec": {name: round(sec, 6) for name, sec in tally.phase_sec.items() if sec},
-            "episodes": tally.episodes,
-            "return_sum": tally.return_sum if math.isfinite(tally.return_sum) else 0.0,
-            "mark": mark,
-            "ranked": self._ranked,
-            "polls": self._polled,
-            "by_meter": self._by_meter,
-        }
+        # By hand: with its code out of the CPU's cache, json.dumps took most of a publication.
+        phase_sec, return_sum = tally.phase_sec, tally.return_sum
+        line = _LINE % (
+            *(self._source, now, tally.steps, tally.updates, tally.samples),
+            *phase_sec.values(),
+            *(tally.episodes, return_sum if math.isfinite(return_sum) else 0.0),
+            *(mark, self._ranked, self._polled, self._by_meter),
+        )
         # A line is shorter than PIPE_BUF, so it arrives whole. One that finds the pipe full is
         # dropped, which loses nothing, since the next has the totals. The FIFO is opened each
         # time because trainers that daemonise close every descriptor.
-        with contextlib.suppress(OSError):
+        try:
             descriptor = os.open(self._fifo, os.O_WRONLY | os.O_NONBLOCK)
             try:
-                os.write(descriptor, json.dumps(reading).encode() + b"\n")
+                os.write(descriptor, line.encode())
             finally:
                 os.close(descriptor)
+        except OSError:
+            pass
 
     def is_over(self, tally: Tally, now: float) -> bool:
         if now >= self._next_poll and not self._stopped:
             self._polled = True
-            self._next_poll = now + TICK_INTERVAL_SEC / 2
+            self._next_poll = now + TICK_INTERVAL_SEC
             self._stopped = os.path.exists(self._stop_file) or not os.path.exists(self._fifo)
         return self._stopped
 

@@ -12,8 +12,8 @@ from typing import Protocol
 
 PHASES = ("env", "inference", "replay", "learn")
 
-# Passing totals on costs some 20 microseconds, so these keep it to a thousandth of the time.
-MARK_INTERVAL_SEC = 0.02
+# Passing totals on costs about 0.1 ms, so these keep it to a few thousandths of the time.
+MARK_INTERVAL_SEC = 0.04
 TICK_INTERVAL_SEC = 0.05
 
 

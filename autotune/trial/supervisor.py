@@ -176,7 +176,9 @@ class _Watch:
             measurement,
             metrics={name: _tidy(value) for name, value in metrics.items() if value is not None},
             cards=cards,
-            phase_share={name: round(share, 4) for name, share in rates.phase_share.items()},
+            phase_share={
+                name: round(share, 4) for name, share in rates.phase_share.items() if share
+            },
             mean_return=rates.mean_return,
             measured_sec=round(span.seconds, 3),
             foreign_cores=None if foreign_cores is None else round(foreign_cores, 2),

@@ -19,6 +19,7 @@ _BASES = ("Env", "VectorEnv", "VecEnv", "EnvPoolMixin")
 _STEPS = ("step", "step_wait", "recv")
 _RESETS = ("reset", "reset_wait", "async_reset")
 _OTHERS = ("step_async", "send")
+_STARS = 0x04 | 0x08  # the flags of code with *arguments or **keywords
 _WORKER_FLAG = "_autotune_env_worker"
 _thread = state.thread
 
@@ -67,24 +68,51 @@ def _watched(method: Callable[..., Any], name: str) -> Callable[..., Any]:
         return _build(method, self, arguments, keywords)
 
     def called(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        thread = state.thread
-        if thread.inside_env or not state.working:
+        if state.thread.inside_env:
             return method(self, *arguments, **keywords)
-        start = state.perf_counter()
-        thread.inside_env = True
-        try:
-            result = method(self, *arguments, **keywords)
-        finally:
-            thread.inside_env = False
-        try:
-            account(self, result, start)
-        except Exception as error:
-            state.give_up(error)
-        return result
+        return _outermost(account, method, self, *arguments, **keywords)
 
-    watched = functools.wraps(method)(built if name == "__init__" else called)
+    # Every layer of every env runs one of these at each step. Without stars the interpreter makes
+    # the call itself, at a fraction of the cost.
+    def called_with_one(self: Any, action: Any) -> Any:
+        if state.thread.inside_env:
+            return method(self, action)
+        return _outermost(account, method, self, action)
+
+    def called_with_none(self: Any) -> Any:
+        if state.thread.inside_env:
+            return method(self)
+        return _outermost(account, method, self)
+
+    code = method.__code__
+    has_options = method.__defaults__ or code.co_kwonlyargcount or code.co_flags & _STARS
+    wrapper: Any = built if name == "__init__" else called
+    if wrapper is called and not has_options and code.co_argcount in (1, 2):
+        wrapper = called_with_one if code.co_argcount == 2 else called_with_none
+        # The method's own names, so that it can still be called with keywords.
+        wrapper.__code__ = wrapper.__code__.replace(
+            co_varnames=code.co_varnames[: code.co_argcount]
+        )
+    watched = functools.wraps(method)(wrapper)
     watched._autotune_watched = True  # type: ignore[attr-defined]
     return watched
+
+
+def _outermost(
+    account: Callable[..., Any], method: Callable[..., Any], /, *arguments: Any, **keywords: Any
+) -> Any:
+    start = state.perf_counter()
+    _thread.inside_env = True
+    try:
+        result = method(*arguments, **keywords)
+    finally:
+        _thread.inside_env = False
+    if state.working:
+        try:
+            account(arguments[0], result, start)
+        except Exception as error:
+            state.give_up(error)
+    return result
 
 
 def _account(env: Any, result: Any, start: float) -> roles.Role | None:

@@ -30,9 +30,11 @@ _SAMPLE_AXIS = {
 }
 _MAX_NODES = 300  # the last layer is a few dozen operations from the loss
 _MAX_ROUTES = 4
+_STEADY_PASSES = 300  # more than the minibatches of an epoch, whose last may be short
+_CHECK_EVERY = 17  # a prime, so as not to fall in step with an epoch
 _MAX_FRAMES = 6  # between an optimiser's step and the one that it calls
 
-Site = tuple[Any, int]  # the code and the line that called backward
+Site = tuple[int, int]  # the place in the script that called backward
 
 
 class _Round(threading.local):
@@ -44,8 +46,27 @@ class _Round(threading.local):
         self.rows: dict[Site, int] = {}
 
 
+class _Batches:
+    """The batches of one line. Reading the graph costs 2% of a small update, so a size that has
+    long been steady is only checked now and then. One that has ever varied is always read.
+    """
+
+    def __init__(self) -> None:
+        self.routes: deque[tuple[int, ...]] = deque(maxlen=_MAX_ROUTES)
+        self._rows = self._passes = 0
+        self._varies = False
+
+    def rows(self, loss: Any) -> int:
+        self._passes += 1
+        if self._varies or self._passes <= _STEADY_PASSES or not self._passes % _CHECK_EVERY:
+            rows = 0 if loss.grad_fn is None else _batch_rows(loss.grad_fn, self.routes)
+            self._varies = self._varies or (self._passes > 1 and rows != self._rows)
+            self._rows = rows
+        return self._rows
+
+
 _round = _Round()
-_routes: dict[Site, deque[tuple[int, ...]]] = {}
+_sites: dict[Site, _Batches] = {}
 
 
 def attach(torch: ModuleType) -> None:
@@ -103,19 +124,18 @@ def _note_step(optimiser: int) -> None:
 
 def _note_backward(tensors: Any) -> None:
     loss = tensors[0] if isinstance(tensors, (list, tuple)) and tensors else tensors
-    root = getattr(loss, "grad_fn", None)
-    if root is None:
+    if not hasattr(type(loss), "grad_fn"):
         return
     caller = sys._getframe(2)
     while caller.f_back and caller.f_globals.get("__name__") == "torch._tensor":
         caller = caller.f_back
-    site = (caller.f_code, caller.f_lineno)
-    _round.rows[site] = _round.rows.get(site, 0) + _batch_rows(root, site)
+    site = (id(caller.f_code), caller.f_lasti)  # hashing code, or finding its line, is slow
+    batches, rows = _sites.get(site) or _sites.setdefault(site, _Batches()), _round.rows
+    rows[site] = rows.get(site, 0) + batches.rows(loss)
 
 
-def _batch_rows(root: Any, site: Site) -> int:
+def _batch_rows(root: Any, routes: deque[tuple[int, ...]]) -> int:
     """A line builds the same graph each time, so the way to its last layer is remembered."""
-    routes = _routes.get(site) or _routes.setdefault(site, deque(maxlen=_MAX_ROUTES))
     for route in routes:
         if rows := _rows_along(root, route):
             return rows
