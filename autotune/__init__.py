@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from autotune.api import load, search
+    from autotune.api import load, search, verify
     from autotune.attach.meter import Meter
     from autotune.errors import AutotuneError, ResumeError, SpaceError, TrainerError
     from autotune.result import Result
@@ -22,6 +22,7 @@ __all__ = [
     "TrainerError",
     "load",
     "search",
+    "verify",
 ]
 
 # Loaded on first use: every trial imports this package, and must not pay for the tuner.
@@ -34,6 +35,7 @@ _HOMES = {
     "TrainerError": "errors",
     "load": "api",
     "search": "api",
+    "verify": "api",
 }
 
 

@@ -1,32 +1,27 @@
-"""``search`` and ``load``. The command line is a thin layer over the same functions."""
+"""``search``, ``verify`` and ``load``."""
 
-import contextlib
 import logging
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from autotune.analysis.outcome import Outcome, assess
+from autotune.analysis.outcome import Outcome
 from autotune.analysis.trials import Trial
-from autotune.attach.channel import TRIAL_VARIABLE
-from autotune.errors import AutotuneError, SpaceError
-from autotune.hardware.inventory import describe_machine, with_cpu_load
+from autotune.hardware.inventory import describe_machine
 from autotune.hardware.nvml import find_cards
+from autotune.operations import outcome_of, run_search, run_verify
 from autotune.records import Measurement
-from autotune.report.outputs import write_outputs
 from autotune.report.words import measurement_line
 from autotune.result import Result
-from autotune.space.load import Loaded, load_space, user_path
-from autotune.space.space import Space
-from autotune.store import RUN_FILE, Run, open_journal, read_run
-from autotune.study.progress import Listener, Step
-from autotune.study.search import Search
-from autotune.trial.runner import LocalRunner
+from autotune.space.load import load_space, user_path
+from autotune.store import Run, read_run
+from autotune.study.progress import Step
 
 _logger = logging.getLogger("autotune")
 
-_MAX_SEED = 2**31 - 1
+# By run folder. A folder cannot name a closure, or a function of a script or a notebook.
+_functions: dict[Path, Callable[..., object]] = {}
 
 
 def search(
@@ -60,64 +55,37 @@ def search(
     loaded = load_space(file, keys, describe_machine(find_cards()))
     folder = loaded.default_folder if out is None else user_path(out)
     run, outcome = run_search(loaded, folder, seed, _LogListener())
-    for finding in outcome.findings:
-        _logger.warning("%s: %s", finding.code, finding.message)
-    return Result(run, outcome)
+    if callable(trainer):
+        _functions[folder.resolve()] = trainer
+    return _logged(run, outcome)
+
+
+def verify(folder: str | os.PathLike[str]) -> Result:
+    """Train the baseline and the finalists of a search for real, and compare their learning.
+
+    The settings are those of the search's ``verify`` key. Called again, it resumes, or returns at
+    once. For a function that cannot be imported, call ``search`` in the same process first.
+
+    Raises:
+        SpaceError: the trainer cannot be found, or its output has no pattern for returns.
+        ResumeError: the folder holds no search, is in use, or the trainer or machine has changed.
+        TrainerError: the baseline failed, or reports no episode returns.
+    """
+    path = user_path(folder)
+    return _logged(*run_verify(path, _LogListener(), _functions.get(path.resolve())))
 
 
 def load(folder: str | os.PathLike[str]) -> Result:
     """The result in a run folder. Needs neither the trainer nor a GPU, and writes nothing."""
     run = read_run(user_path(folder))
-    return Result(run, assess(run.space, run.measurements))
+    return Result(run, outcome_of(run))
 
 
-def run_search(
-    loaded: Loaded, folder: Path, seed: int | None, listener: Listener
-) -> tuple[Run, Outcome]:
-    """However the search ends, its outputs are written for what was measured."""
-    if TRIAL_VARIABLE in os.environ:
-        raise AutotuneError(
-            "autotune.search was called inside a trial, and would start searches without end. "
-            "Call it outside the trainer. In a module that the trials import, put it under "
-            '`if __name__ == "__main__":`.'
-        )
-    if seed is not None and not (isinstance(seed, int) and 0 <= seed <= _MAX_SEED):
-        raise SpaceError(f"seed must be a whole number from 0 to {_MAX_SEED}, not {seed!r}.")
-    space = loaded.space
-    if not (folder / RUN_FILE).exists():
-        space = Space(space.asked, with_cpu_load(space.machine))
-    with open_journal(folder, space, loaded.trainer, seed) as journal:
-        for notice in (*space.notices, *stored_notices(journal.run)):
-            listener.notice(notice)
-        runner = LocalRunner(loaded.trainer, find_cards().allowed, folder)
-        try:
-            with contextlib.closing(runner):
-                Search(journal, runner, listener).run()
-        except BaseException:
-            with contextlib.suppress(AutotuneError):  # the first error is the one to tell
-                rebuild_outputs(journal.run)
-            raise
-        return journal.run, rebuild_outputs(journal.run)
-
-
-def rebuild_outputs(run: Run) -> Outcome:
-    outcome = assess(run.space, run.measurements)
-    write_outputs(run, outcome)
-    return outcome
-
-
-def stored_notices(run: Run) -> list[str]:
-    notices = [f"{run.folder} holds {len(run.measurements)} measurement(s)."] * bool(
-        run.measurements
-    )
-    first, now = run.header.history[0].versions, run.header.history[-1].versions
-    if changed := [
-        f"{n} {first[n]} to {now[n]}" for n in first if now.get(n, first[n]) != first[n]
-    ]:
-        notices.append(f"Since its first, {', '.join(changed)}: they may not compare.")
-    if run.unreadable_lines:
-        notices.append(f"{run.unreadable_lines} torn or damaged line(s) in it are passed over.")
-    return notices
+def _logged(run: Run, outcome: Outcome) -> Result:
+    for finding in outcome.findings:
+        level = logging.WARNING if finding.is_warning else logging.INFO
+        _logger.log(level, "%s: %s", finding.code, finding.message)
+    return Result(run, outcome)
 
 
 def _is_space_file(trainer: object, keys: Mapping[str, Any]) -> bool:
@@ -133,5 +101,5 @@ class _LogListener:
     def started(self, step: Step) -> None:
         pass
 
-    def finished(self, step: Step, measurement: Measurement, trial: Trial) -> None:
+    def finished(self, step: Step, measurement: Measurement, trial: Trial | None) -> None:
         _logger.info("%s", measurement_line(step.label, measurement, trial))

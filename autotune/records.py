@@ -20,6 +20,8 @@ METRICS = (RATE, *TRAINING_RATIOS, *GPU_METRICS, "cpu_cores", "ram_gib")
 # Others' load that counts as a disturbance. An idle desktop stays well below both.
 BUSY_CPU_PCT = 25.0  # of the cores that the trial may run on
 BUSY_GPU_PCT = 10.0
+# A CUDA context takes some hundreds of MiB. Less than this is a desktop's jitter.
+CONTEXT_BYTES = 128 * 2**20
 
 
 class Status(StrEnum):
@@ -33,6 +35,18 @@ class Status(StrEnum):
 class Stage(StrEnum):
     EXPLORE = "explore"
     CONFIRM = "confirm"
+    VERIFY = "verify"
+    DIAGNOSE = "diagnose"
+
+
+class Ending(StrEnum):
+    """Of a learning run."""
+
+    REACHED = "reached"
+    TIME_UP = "time_up"
+    FINISHED = "finished"  # the trainer ended by itself, short of the target
+    FAILED = "failed"
+    NO_RETURNS = "no_returns"
 
 
 @dataclass(frozen=True)
@@ -63,6 +77,7 @@ class Machine:
     cpu_load_before_pct: float | None = None
     platform: str = ""
     versions: dict[str, str] = field(default_factory=dict)
+    ram_free_before_gib: float | None = None
 
 
 @dataclass(frozen=True)
@@ -123,13 +138,58 @@ class CardUse:
 
 
 @dataclass(frozen=True)
+class Timeline:
+    """A run from its first env step, cut at like points. Each column has a value for each cut.
+
+    Counts and seconds are running totals. A column that was not measured is empty.
+    """
+
+    sec: tuple[float, ...]
+    steps: tuple[float, ...]
+    steady_from: int  # the cut at which the measured span starts
+    first_update_sec: float | None = None
+    cycle_steps: float = 0.0  # between like points
+    phase_sec: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    cpu_sec: tuple[float, ...] = ()
+    ram_gib: tuple[float, ...] = ()
+    # Choices of actions: all of them, those that ran a network, and the time that the latter took.
+    acts: tuple[tuple[float, float, float], ...] = ()
+    # At the GPU's own readings, and not at the cuts: seconds, utilisation, updates so far.
+    gpu_trace: tuple[tuple[float, float, float], ...] = ()
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What ends a learning run."""
+
+    target_return: float | None  # None in the pilot, which finds out what can be reached
+    limit_sec: float
+    episodes: int  # over which the return is smoothed
+    returns_within_sec: float | None = None  # where it is in doubt that any are reported
+
+
+@dataclass(frozen=True)
+class Learning:
+    """How a learning run went. Its clock starts at the first env step."""
+
+    goal: Goal
+    ending: Ending
+    seconds: float
+    steps: int
+    episodes: int
+    startup_sec: float | None = None
+    curve: tuple[tuple[float, int, float], ...] = ()  # seconds, env steps, smoothed return
+    noise: float = 0.0  # the standard error of a smoothed return
+
+
+@dataclass(frozen=True)
 class Job:
     """A request for one measurement."""
 
     config: Config  # knobs and derived values
     fixed: Config
     stage: Stage
-    round: int  # of confirmation, from 1; 0 while exploring
+    round: int  # of confirmation or of verify, from 1; 0 while exploring and in a pilot
     seed: int
     invocation: Invocation
     gpus: tuple[str, ...] | None  # the cards given; None leaves the trainer all of them
@@ -140,6 +200,11 @@ class Job:
     patterns: dict[str, Any] | None = None  # a Format's fields, to read counters from the output
     scale: float = 1.0  # env steps per count in the output
     deadline: float | None = None  # on the monotonic clock; the job is abandoned there
+    speed_trial: bool = True
+    least_sec: float = 0.0  # from the first env step, however soon a rate is known
+    goal: Goal | None = None  # makes it a learning run
+    variant: Config = field(default_factory=dict)  # what a diagnosis changes from the baseline
+    companions: tuple["Job", ...] = ()  # copies to run beside it
 
 
 @dataclass(frozen=True)
@@ -164,6 +229,15 @@ class Measurement:
     disturbance: str = ""  # what else was using the machine, if enough to matter
     started_at: str = ""
     log: str = ""
+    processes: int = 0
+    threads: int = 0
+    # Where updates are made in processes that take no env step: the shares of one of those.
+    learner_phase_share: dict[str, float] | None = None
+    actors: int = 0  # processes that take env steps
+    timeline: Timeline | None = None
+    learning: Learning | None = None
+    variant: Config = field(default_factory=dict)
+    copy_rates: tuple[float, ...] = ()  # of copies side by side; the metrics are of them all
 
     @property
     def ok(self) -> bool:

@@ -13,7 +13,7 @@
 #include <time.h>
 
 enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7, NO_DRIVER = 9 };
-enum { MAX_CARDS = 8, MIG = 7, WATTS = 100 };
+enum { MAX_CARDS = 9, MIG = 8, WATTS = 100 };
 typedef unsigned long long u64;
 typedef struct { unsigned pid; u64 memory; unsigned gpu_instance, compute_instance; } process;
 typedef struct { unsigned util, count, pids[2]; u64 mib; } state;
@@ -74,7 +74,8 @@ int nvmlDeviceGetHandleByUUID(const char *uuid, int **out) {
 
 int nvmlDeviceGetUUID(int *card, char *out, unsigned size) {
     int n = card - handles;
-    snprintf(out, size, "%s-%d%d%d%daaaa", n == MIG ? "MIG" : "GPU", n, n, n, n);
+    if (n == MIG) snprintf(out, size, "MIG-7777aaaa");
+    else snprintf(out, size, "GPU-%d%d%d%daaaa", n, n, n, n);
     return OK;
 }
 

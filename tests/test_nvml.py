@@ -110,7 +110,7 @@ def test_the_next_trial_waits_until_the_last_ones_memory_is_free(nvml, tmp_path)
 def test_load_on_a_card_before_the_search_is_reported(nvml, tmp_path):
     (nvml / "0.idle").write_text("30 900")
     done, _ = search(tmp_path, space={"num_gpus": [1]}, **EXPLORE_ONLY)
-    assert "GPU 0 was 30% busy before the search" in done.stdout
+    assert "GPU 0 was 30% busy beforehand" in done.stdout
     assert "busy_machine" in [finding["code"] for finding in summary(FOLDER)["findings"]]
 
 

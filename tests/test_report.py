@@ -10,7 +10,7 @@ from rich.console import Console
 from ruamel.yaml import YAML
 from support import Simulator, need, rows, simulate, space_of, summary
 
-from autotune.api import rebuild_outputs
+from autotune.operations import rebuild_outputs
 from autotune.records import RATE
 from autotune.report.terminal import result_view
 from autotune.store import read_run
@@ -60,7 +60,15 @@ def test_the_csv_has_the_documented_columns_and_no_formula(outcome):
 
 def test_the_summary_has_the_documented_shape(outcome):
     facts = summary(".")
-    assert list(facts) == ["format", "baseline", "best_pick", "picks", "findings"]
+    assert list(facts) == [
+        "format",
+        "baseline",
+        "best_pick",
+        "picks",
+        "findings",
+        "phases",
+        "verify",
+    ]
     pick = facts["picks"][facts["best_pick"]]
     low, high = pick["speedup_interval"]
     assert low < 24 < high

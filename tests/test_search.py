@@ -35,7 +35,8 @@ def explored(runner):
 
 
 def codes(outcome):
-    return [finding.code for finding in outcome.findings]
+    """Without those about knobs, of which these made-up trainers earn many."""
+    return [f.code for f in outcome.findings if f.code not in ("no_effect", "at_edge_of_space")]
 
 
 def test_the_baseline_comes_first_no_config_twice_and_a_used_up_space_ends_early(tmp_path):

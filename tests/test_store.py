@@ -42,7 +42,7 @@ def contents(folder):
 measurements = st.builds(
     Measurement,
     config=st.dictionaries(st.text(max_size=4), st.integers() | st.text(max_size=4), max_size=2),
-    stage=st.sampled_from(Stage),
+    stage=st.sampled_from([Stage.EXPLORE, Stage.CONFIRM]),
     round=st.integers(0, 9),
     seed=st.integers(0, 9),
     status=st.just(Status.OK),

@@ -276,3 +276,21 @@ def on_gpu(config, meter):
         loop(meter, seconds=0.3)
         claim(f"{cards[0]}.job", os.getpid(), config["util"])
     loop(meter, config.get("rate", 1000) * (1 + len(cards)))
+
+
+def learns(config, meter):
+    """Its return climbs from -100 to -10, by 1 in each episode of 4 steps."""
+    if not meter.speed_trial and "journal" in config:
+        with open(config["journal"], "a") as journal:
+            journal.write(json.dumps([config["rate"], meter.seed]) + "\n")
+    rate, start, episodes = config["rate"], time.monotonic(), 0
+    while meter.running:
+        while episodes < (time.monotonic() - start) * rate / 4:
+            meter.update(32)
+            meter.step(4)
+            episodes += 1
+            if not config.get("silent"):
+                meter.episode(float("nan") if episodes == 3 else min(episodes - 100, -10))
+        if rate == config.get("crashes") and episodes > 50 and not meter.speed_trial:
+            raise RuntimeError("the loss is NaN")
+        time.sleep(0.002)

@@ -1,11 +1,11 @@
 """Which trials are worth confirming, and which to recommend."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 
 from autotune.analysis.trials import Trial
 from autotune.records import RATE
 
-BASELINE = "baseline"
+BASELINE, TO_TARGET = "baseline", "fastest_to_target"
 
 EFFICIENT_SHARE = 0.95  # of the fastest's speed
 # An efficient pick "matches" the baseline only if the rounds rule out a loss beyond this.
@@ -75,12 +75,21 @@ def picks(trials: Sequence[Trial]) -> dict[str, Trial]:
     return _picks(confirmed, fastest, lambda trial: {**trial.metrics, RATE: ratios[trial.number]})
 
 
-def best_pick(chosen: Mapping[str, Trial], baseline: Trial) -> str | None:
+def best_pick(
+    chosen: Mapping[str, Trial], baseline: Trial, barred: Container[int] = ()
+) -> str | None:
+    """``barred`` are the numbers of the trials that must not be recommended."""
     if not chosen:
         return None
+    if chosen.get(TO_TARGET, baseline) is not baseline:
+        return TO_TARGET
     fastest, efficient = chosen["fastest"], chosen["efficient"]
-    if not baseline.feasible or (fastest.speedup and fastest.speedup.is_gain):
+    if not baseline.feasible:
+        return None if fastest.number in barred else "fastest"
+    if fastest.speedup and fastest.speedup.is_gain and fastest.number not in barred:
         return "fastest"
+    if efficient.number in barred:
+        return BASELINE
     speedup = efficient.speedup
     matches = speedup and speedup.ratio >= EFFICIENT_SHARE and speedup.low >= _MATCH_LOW
     return "efficient" if matches and _clearly_leaner(efficient, baseline) else BASELINE

@@ -22,13 +22,18 @@ STOP_FILE = "stop"
 _LINE = (
     '{"source":"%s","time":%.6f,"steps":%d,"updates":%d,"samples":%d,"phase_sec":{'
     + ",".join(f'"{name}":%.6f' for name in PHASES)
-    + '},"episodes":%d,"return_sum":%.12e,"mark":%d,"ranked":%d,"polls":%d,"by_meter":%d}\n'
+    + '},"episodes":%d,"return_sum":%.12e,"mark":%d,"ranked":%d,"polls":%d,"by_meter":%d,'
+    + '"acts":[%d,%d,%.6f]}\n'
 )
 
 
-def invitation(folder: str, seed: int, speed_trial: bool) -> str:
-    """The value of ``TRIAL_VARIABLE`` that attaches a process and its children to a trial."""
-    return json.dumps({"folder": folder, "seed": seed, "speed_trial": speed_trial})
+def invitation(folder: str, seed: int, speed_trial: bool, closely: bool = False) -> str:
+    """The value of ``TRIAL_VARIABLE`` that attaches a process and its children to a trial.
+
+    ``closely`` has the probe watch forward passes too, at some cost.
+    """
+    trial = {"folder": folder, "seed": seed, "speed_trial": speed_trial, "closely": closely}
+    return json.dumps(trial)
 
 
 class Channel:
@@ -61,6 +66,7 @@ class Channel:
             *phase_sec.values(),
             *(tally.episodes, return_sum if math.isfinite(return_sum) else 0.0),
             *(mark, self._ranked, self._polled, self._by_meter),
+            *tally.acts,
         )
         # A line is shorter than PIPE_BUF, so it arrives whole. One that finds the pipe full is
         # dropped, which loses nothing, since the next has the totals. The FIFO is opened each

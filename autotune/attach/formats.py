@@ -18,6 +18,7 @@ class Format:
     skip_from: str | None = None  # lines are passed over from one that matches this...
     skip_until: str | None = None  # ...up to one that matches this, or else just that one
     never_restarts: bool = False  # so a lower value is some other part's, and is passed over
+    returns_are_means: bool = False  # over recent episodes, so they need no more smoothing
 
 
 FORMATS = {
@@ -29,6 +30,7 @@ FORMATS = {
     "sb3": Format(
         steps=rf"total_timesteps\s*\|\s*{_COUNT}",
         returns=rf"ep_rew_mean\s*\|\s*{_REAL}",
+        returns_are_means=True,
         skip_from=r"\|\s*eval/",
         skip_until=r"^-{5,}",
     ),
@@ -36,6 +38,7 @@ FORMATS = {
     "rllib": Format(
         steps=rf"num_env_steps_sampled_lifetime['\"]?[\s:=|\u2502]+(?:np\.\w+\()?{_COUNT}",
         returns=rf"(?<![a-z_])episode_return_mean['\"]?[\s:=|\u2502]+(?:np\.\w+\()?{_REAL}",
+        returns_are_means=True,
         never_restarts=True,
     ),
     "acme": Format(
@@ -46,10 +49,14 @@ FORMATS = {
         never_restarts=True,
     ),
     "sample_factory": Format(
-        steps=rf"Total num frames: {_COUNT}", returns=rf"Avg episode reward: \[\(0, '{_REAL}"
+        steps=rf"Total num frames: {_COUNT}",
+        returns=rf"Avg episode reward: \[\(0, '{_REAL}",
+        returns_are_means=True,
     ),
     "rsl_rl": Format(
-        steps=rf"Total (?:time)?steps:\s*{_COUNT}", returns=rf"Mean reward:\s*{_REAL}"
+        steps=rf"Total (?:time)?steps:\s*{_COUNT}",
+        returns=rf"Mean reward:\s*{_REAL}",
+        returns_are_means=True,
     ),
     "rl_games": Format(steps=rf"\bframes: {_COUNT}"),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import multiprocessing.util
 import os
 import threading
@@ -46,6 +47,8 @@ class Tally:
         self.steps = self.updates = self.samples = self.episodes = 0
         self.return_sum = 0.0
         self.phase_sec = dict.fromkeys(PHASES, 0.0)
+        # In a diagnosis: choices of actions, those that ran a network, and the latter's seconds.
+        self.acts = [0, 0, 0.0]
         self.lock = threading.RLock()
         self._updated = self._flushes_at_exit = False
         self._next_mark = self._next_tick = float("-inf")
@@ -74,9 +77,10 @@ class Tally:
             self.samples += samples
 
     def add_episode(self, episode_return: float) -> None:
-        with self.lock:
-            self.episodes += 1
-            self.return_sum += episode_return
+        if math.isfinite(episode_return):  # one NaN would spoil the sum for good
+            with self.lock:
+                self.episodes += 1
+                self.return_sum += episode_return
 
     def flush(self) -> None:
         with self.lock:

@@ -7,6 +7,7 @@ import contextlib
 import signal
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,6 +17,7 @@ from autotune.cli.console import complain, show
 from autotune.errors import AutotuneError, ResumeError, SpaceError
 
 if TYPE_CHECKING:
+    from autotune.analysis.outcome import Outcome
     from autotune.space.load import Loaded
 
 NOTHING_TO_RECOMMEND, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -53,33 +55,60 @@ def search(
     seed: Annotated[
         int | None, typer.Option(metavar="N", help="Seed of the sampler and the trials.")
     ] = None,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Then check that the finalists still learn.")
+    ] = False,
 ) -> None:
     """Search, confirm the finalists and write the report. Run again, it resumes."""
     with _exit_status():
         budget = {k: v for k, v in (("trials", trials), ("time", time)) if v is not None}
         loaded = _load(space, {"budget": budget} if budget else {})
 
-        from autotune.api import run_search
-        from autotune.cli.progress import progress_display
-        from autotune.report.terminal import result_view
+        from autotune.cli.watching import watch
+        from autotune.operations import run_search
         from autotune.space.load import user_path
 
         folder = loaded.default_folder if out is None else user_path(out)
-        try:
-            with progress_display() as listener:
-                run, outcome = run_search(loaded, folder, seed, listener)
-        except KeyboardInterrupt:
-            from autotune.analysis.outcome import assess
-            from autotune.store import read_run
+        _end(watch(lambda listener: run_search(loaded, folder, seed, listener, verify), folder))
 
-            with contextlib.suppress(AutotuneError):
-                run = read_run(folder)
-                show(result_view(run, assess(run.space, run.measurements)))
-            complain("Interrupted. Run the same command again to resume.")
-            raise
-        show(result_view(run, outcome))
-        if outcome.best is None:
-            raise typer.Exit(NOTHING_TO_RECOMMEND)
+
+@app.command()
+def diagnose(
+    subject: Annotated[
+        list[str],
+        typer.Argument(metavar="SPACE | -- COMMAND...", help="A space file, or any command."),
+    ],
+    time: Annotated[str, typer.Option(metavar="T", help="How long to watch it train.")] = "30s",
+    out: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="The run folder.", show_default="a new one in results/"),
+    ] = None,
+    copies: Annotated[
+        int, typer.Option(metavar="N", min=1, max=64, help="Also run 1 to N copies side by side.")
+    ] = 1,
+) -> None:
+    """Watch a trainer as it stands, and say what limits it and whether that is normal."""
+    with _exit_status():
+        from autotune.cli.subject import load_subject, training_sec
+        from autotune.space.load import user_path
+
+        seconds, (loaded, fresh) = training_sec(time), load_subject(subject)
+        folder = fresh if out is None else user_path(out)
+
+        from autotune.cli.watching import watch
+        from autotune.operations import run_diagnosis
+
+        watch(partial(run_diagnosis, loaded, folder, seconds, copies), folder, resumes=False)
+
+
+@app.command("verify")
+def verify_learning(folder: RunFolder) -> None:
+    """Train the baseline and the finalists for real, and compare their time to a target return."""
+    with _exit_status():
+        from autotune.cli.watching import watch
+        from autotune.operations import run_verify
+
+        _end(watch(partial(run_verify, folder), folder))
 
 
 @app.command()
@@ -95,7 +124,7 @@ def check(space: SpaceFile) -> None:
 def report(folder: RunFolder) -> None:
     """Rebuild every output from the stored measurements, also while a search runs."""
     with _exit_status():
-        from autotune.api import rebuild_outputs, stored_notices
+        from autotune.operations import rebuild_outputs, stored_notices
         from autotune.report.terminal import result_view
         from autotune.store import read_run
 
@@ -103,8 +132,7 @@ def report(folder: RunFolder) -> None:
         complain(" ".join(stored_notices(run)))
         outcome = rebuild_outputs(run)
         show(result_view(run, outcome))
-        if outcome.best is None:
-            raise typer.Exit(NOTHING_TO_RECOMMEND)
+        _end(outcome)
 
 
 @app.command("run")
@@ -152,6 +180,12 @@ def init(
         except OSError as error:
             raise SpaceError(f"space.yaml cannot be written: {error.strerror}.") from None
         show("Wrote space.yaml. Next: autotune search space.yaml")
+
+
+def _end(outcome: "Outcome") -> None:
+    is_diagnosed = outcome.is_diagnosis and outcome.baseline and outcome.baseline.runs
+    if outcome.best is None and not is_diagnosed:
+        raise typer.Exit(NOTHING_TO_RECOMMEND)
 
 
 def _load(file: Path, overrides: dict[str, Any]) -> "Loaded":

@@ -6,7 +6,7 @@ import sys
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
-from autotune.report.text import printable
+from autotune.text import printable
 
 _FILE_WIDTH = 120
 

@@ -1,9 +1,9 @@
 """What ``autotune check`` prints."""
 
-from autotune.report.text import literal, settings
 from autotune.space.load import Loaded
 from autotune.space.request import Bounds
 from autotune.store import TRIALS_FOLDER
+from autotune.text import literal, settings
 
 _VALUES_SHOWN = 16
 

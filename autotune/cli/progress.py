@@ -11,9 +11,9 @@ from rich.text import Text
 from autotune.analysis.trials import Trial
 from autotune.cli.console import console, say
 from autotune.records import RATE, Measurement
-from autotune.report.text import figure
 from autotune.report.words import measurement_line
 from autotune.study.progress import Listener, Step
+from autotune.text import figure
 
 
 class _Display:
@@ -28,9 +28,9 @@ class _Display:
     def started(self, step: Step) -> None:
         self._step, self._step_start = step, time.monotonic()
 
-    def finished(self, step: Step, measurement: Measurement, trial: Trial) -> None:
+    def finished(self, step: Step, measurement: Measurement, trial: Trial | None) -> None:
         line = measurement_line(step.label, measurement, trial)
-        if not self._console.is_interactive and (left := self._time_left()):
+        if trial and not self._console.is_interactive and (left := self._time_left()):
             line += f"  [{left}]"
         say(self._console, line)
 
@@ -47,7 +47,8 @@ class _Display:
         if self._step is None or self._step.seconds_left is None:
             return ""
         spent = time.monotonic() - self._step_start
-        return f"about {_clock(max(self._step.seconds_left - spent, 0))} left"
+        how = "at most" if self._step.is_upper_bound else "about"
+        return f"{how} {_clock(max(self._step.seconds_left - spent, 0))} left"
 
 
 @contextlib.contextmanager

@@ -8,12 +8,12 @@ from itertools import count
 from pathlib import Path
 from typing import NoReturn
 
-from autotune.analysis.outcome import assess
 from autotune.cli.console import complain
 from autotune.errors import AutotuneError, SpaceError, suggest
 from autotune.hardware.inventory import describe_machine
 from autotune.hardware.nvml import find_cards
-from autotune.report.words import LEARNING_NOTE
+from autotune.operations import outcome_of
+from autotune.report.learning_words import learning_note
 from autotune.space.problem import Problem
 from autotune.space.space import Space
 from autotune.space.trainer import find_trainer
@@ -24,7 +24,7 @@ RUNS_FOLDER = "runs"
 
 
 def become_trainer(run: Run, pick: str | None, steps: int | None) -> NoReturn:
-    outcome = assess(run.space, run.measurements)
+    outcome = outcome_of(run)
     name = pick or outcome.best_pick
     if name is None:
         raise AutotuneError(f"{run.folder} has nothing to recommend. See `autotune report`.")
@@ -52,7 +52,8 @@ def become_trainer(run: Run, pick: str | None, steps: int | None) -> NoReturn:
         raise SpaceError(f"{'.'.join(map(str, problem.path)) or 'trainer'} {problem}") from None
     write_files(invocation)
     shown = invocation.shell_line() if invocation.argv else json.dumps(given)
-    complain(f"Running {name}: {shown}" + ("" if name == "baseline" else f"\n{LEARNING_NOTE}"))
+    note = f"\n{learning_note(outcome, outcome.picks[name])}" if name in outcome.picks else ""
+    complain(f"Running {name}: {shown}{note}")
     os.chdir(run.workdir)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that
         signal.signal(number, signal.SIG_DFL)

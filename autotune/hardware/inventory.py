@@ -34,12 +34,13 @@ def describe_machine(cards: Cards) -> Machine:
 
 
 def with_cpu_load(machine: Machine) -> Machine:
-    """Watch the machine for a moment, and note what other processes take of its cores."""
+    """Watch the machine for a moment, and note what other processes take of it."""
     start, foreign_sec = time.monotonic(), host.busy_cpu_sec() - time.process_time()
     time.sleep(_LOAD_SAMPLE_SEC)
     cores = (host.busy_cpu_sec() - time.process_time() - foreign_sec) / (time.monotonic() - start)
     share = min(max(cores / len(host.allowed_cpus()), 0.0), 1.0)
-    return replace(machine, cpu_load_before_pct=round(100 * share, 1))
+    free_gib = round(host.available_ram_bytes() / GIB, 1)
+    return replace(machine, cpu_load_before_pct=round(100 * share, 1), ram_free_before_gib=free_gib)
 
 
 def _describe_card(card: Card) -> Gpu:

@@ -3,7 +3,7 @@ const { figures, hovers } = JSON.parse(document.getElementById("data").textConte
 for (const [id, figure] of Object.entries(figures)) {
   const element = document.getElementById(id);
   if (!element) continue;
-  for (const trace of figure.data) {
+  for (const trace of figure.data.filter((trace) => trace.customdata)) {
     trace.hovertext = trace.customdata.map((number) => hovers[number]);
     trace.hoverinfo = "text";
   }
@@ -18,7 +18,7 @@ for (const [id, figure] of Object.entries(figures)) {
     hoverlabel: { align: "left" },
     ...figure.layout,
   };
-  const toolbar = id === "pareto" ? "hover" : false;
+  const toolbar = id.startsWith("effect") ? false : "hover";
   Plotly.newPlot(element, figure.data, layout, {
     responsive: true,
     displaylogo: false,

@@ -5,10 +5,10 @@ from plotly.offline import get_plotlyjs
 
 from autotune.analysis.outcome import Outcome
 from autotune.records import METRICS
-from autotune.report import plots, words
+from autotune.report import curves, learning_words, plots, time_words, words
 from autotune.report.recipes import Recipe
 from autotune.report.tables import knob_names
-from autotune.report.text import figure, settings, text
+from autotune.text import figure, settings, text
 
 
 def report_html(outcome: Outcome, recipes: dict[str, Recipe], title: str) -> str:
@@ -22,13 +22,22 @@ def report_html(outcome: Outcome, recipes: dict[str, Recipe], title: str) -> str
     environment.filters.update(figure=figure, text=text, settings=settings)
     effects = plots.knob_effects(outcome)
     figures = {f"effect-{index}": effect.figure for index, effect in enumerate(effects)}
+    checked = learning_words.shown_check(outcome)
+    figures |= curves.learning_figures(checked) if checked else {}
+    timed = list({t.number: t for t in (outcome.baseline, outcome.best) if t and t.runs}.values())
+    if timeline := curves.timeline_figure(timed):
+        figures["timeline"] = timeline
     return environment.get_template("page.html.jinja").render(
         title=title,
         recipes=recipes,
         outcome=outcome,
         machine=outcome.space.machine,
         answer=words.answer(outcome),
-        learning_note=words.LEARNING_NOTE,
+        learning_words=learning_words,
+        time_words=time_words,
+        trial_name=words.trial_name,
+        checked=checked,
+        timed=timed,
         named=words.named_trials(outcome),
         speedup_cell=words.speedup_cell,
         knobs=knob_names(outcome),

@@ -1,4 +1,4 @@
-"""The report's figures, as the plain data that plotly.js takes."""
+"""The figures of a search's trials, as the plain data that plotly.js takes."""
 
 import html
 from collections.abc import Sequence
@@ -8,9 +8,9 @@ from typing import Any
 from autotune.analysis.outcome import Outcome
 from autotune.analysis.trials import Trial
 from autotune.records import RATE
-from autotune.report.text import figure, text
 from autotune.report.words import METRIC_LABELS, named_trials
 from autotune.space.values import identity, in_order
+from autotune.text import figure, text
 
 Figure = dict[str, Any]
 
@@ -36,7 +36,7 @@ def pareto_figure(outcome: Outcome) -> Figure:
     measured = [trial for trial in outcome.trials if trial.runs]
 
     def trace(name: str, trials: Sequence[Trial], **style: Any) -> Figure:
-        x, y = ([trial.metrics.get(axis, 0.0) for trial in trials] for axis in axes)
+        x, y = ([trial.metrics.get(name, 0.0) for trial in trials] for name in axes)
         return {"name": name, "x": x, "y": y, **_points(trials), **style}
 
     on_front = [trial for trial in measured if trial.number in outcome.front]
@@ -54,11 +54,11 @@ def pareto_figure(outcome: Outcome) -> Figure:
         color, symbol = (_BASELINE, "diamond") if trial.is_baseline else (_PICK, "star")
         marker = {"color": color, "symbol": symbol, "size": 15}
         traces.append(trace(", ".join(names), [trial], marker=marker, showlegend=False))
-        x, y = (trial.metrics.get(axis, 0.0) for axis in axes)
+        x, y = (trial.metrics.get(name, 0.0) for name in axes)
         label = {"text": ", ".join(names), "font": {"color": color}, "arrowcolor": color}
         offset = {"ax": 0, "ay": (-36, 36, -60, 60)[index % 4], "arrowwidth": 1, "standoff": 8}
         notes.append({"x": x, "y": y, "arrowhead": 0, **label, **offset})
-    x_axis, y_axis = (_axis(_axis_title(outcome, axis)) for axis in axes)
+    x_axis, y_axis = (axis(_axis_title(outcome, name)) for name in axes)
     layout = {"xaxis": x_axis, "yaxis": y_axis, "annotations": notes, "height": 440}
     return {"data": [item for item in traces if item["x"]], "layout": layout}
 
@@ -103,7 +103,7 @@ def _effect(knob: str, trials: Sequence[Trial]) -> Effect | None:
         trace(feasible, marker=_dot(_FEASIBLE)),
         trace(tops, marker=_dot(_FRONT), mode="lines+markers"),
     ]
-    layout = {"xaxis": x_axis, "yaxis": _axis(""), "height": 210, "showlegend": False}
+    layout = {"xaxis": x_axis, "yaxis": axis(""), "height": 210, "showlegend": False}
     return Effect(knob, caption, {"data": data, "layout": layout})
 
 
@@ -136,7 +136,7 @@ def _axis_title(outcome: Outcome, metric: str) -> str:
     return METRIC_LABELS[metric] + better
 
 
-def _axis(title: str) -> Figure:
+def axis(title: str) -> Figure:
     grid = "rgba(128,128,128,0.2)"
     return {"title": {"text": title}, "rangemode": "tozero", "gridcolor": grid, "automargin": True}
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import textwrap
 from dataclasses import asdict
 from typing import Any
@@ -9,14 +10,17 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
+from autotune.analysis.learning import Arm
 from autotune.analysis.outcome import Outcome
 from autotune.analysis.picks import BASELINE
 from autotune.analysis.trials import Trial
+from autotune.report.learning_words import learning_note, shown_check
 from autotune.report.recipes import Recipe
 from autotune.report.tables import rounded
-from autotune.report.text import printable
-from autotune.report.words import LEARNING, LEARNING_NOTE, answer
+from autotune.report.time_words import phase_rows
+from autotune.report.words import answer
 from autotune.space.portable_yaml import represent_float, represent_text
+from autotune.text import printable
 
 SUMMARY_FORMAT = 1
 
@@ -35,6 +39,10 @@ def summary(outcome: Outcome, recipes: dict[str, Recipe]) -> dict[str, Any]:
             name: _pick(outcome, trial, recipes[name]) for name, trial in outcome.picks.items()
         },
         "findings": [asdict(finding) for finding in outcome.findings],
+        "phases": {row.name: round(row.share, 4) for row in phase_rows(baseline)}
+        if baseline
+        else {},
+        "verify": _verify(outcome),
     }
 
 
@@ -51,7 +59,7 @@ def recommended_yaml(outcome: Outcome, recipes: dict[str, Recipe]) -> str:
         "picks": facts["picks"],
         "baseline": facts["baseline"],
     }
-    comment = printable(f"{said.headline}. {said.detail} {LEARNING_NOTE}")
+    comment = printable(f"{said.headline}. {said.detail} {learning_note(outcome, best)}")
     output = io.StringIO()
     output.writelines(f"# {line}\n" for line in textwrap.wrap(" ".join(comment.split()), 98))
     yaml = YAML(typ="safe", pure=True)
@@ -71,8 +79,39 @@ def _pick(outcome: Outcome, trial: Trial, recipe: Recipe) -> dict[str, Any]:
         "metrics": rounded(trial.metrics),
         "speedup": round(speedup.ratio, 4) if speedup else None,
         "speedup_interval": [round(speedup.low, 4), round(speedup.high, 4)] if speedup else None,
-        "learning": LEARNING,
+        "learning": outcome.learning(trial).value,
     }
+
+
+def _verify(outcome: Outcome) -> dict[str, Any] | None:
+    checked = shown_check(outcome)
+    if checked is None:
+        return None
+    return {
+        "target_return": checked.target,
+        "baseline": _arm(checked.baseline),
+        "finalists": [
+            {"learning": arm.verdict.value, **_arm(arm), **_time_ratio(arm)} for arm in checked.arms
+        ],
+    }
+
+
+def _arm(arm: Arm) -> dict[str, Any]:
+    return {
+        "trial": arm.trial.number,
+        "seeds": len(arm.runs),
+        "reached": len(arm.reached),
+        "time_to_target_sec": arm.median_of("seconds"),
+        "steps_to_target": arm.median_of("steps"),
+        "reason": arm.failure.reason if arm.failure else None,
+    }
+
+
+def _time_ratio(arm: Arm) -> dict[str, Any]:
+    """JSON has no infinity, so what is unbounded is null."""
+    values = (arm.ratio.estimate[1], *arm.ratio.interval) if arm.ratio else (math.inf, 0, math.inf)
+    ratio, *interval = (round(value, 4) if value < math.inf else None for value in values)
+    return {"time_ratio": ratio, "time_ratio_interval": interval}
 
 
 def _how_to_run(recipe: Recipe | None) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""trials.csv and pareto.csv."""
+"""trials.csv, pareto.csv and verify.csv."""
 
 import csv
 import io
@@ -7,11 +7,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from autotune.analysis.outcome import Outcome
-from autotune.records import METRICS, RATE
-from autotune.report.text import text
+from autotune.records import METRICS, RATE, Ending
+from autotune.text import text
 
 METRIC_COLUMNS = (RATE, f"{RATE}_low", f"{RATE}_high", *METRICS[1:])
 _STATE_COLUMNS = ("status", "feasible", "pareto", "confirmed", "runs", "reason")
+_VERIFY_COLUMNS = (
+    *("seed", "role", "status", "ending", "reached", "target_return", "time_to_target_sec"),
+    *("steps_to_target", "seconds", "env_steps", "last_return", "startup_sec", "reason", "log"),
+)
 
 Row = dict[str, Any]
 
@@ -23,8 +27,7 @@ def knob_names(outcome: Outcome) -> list[str]:
 
 
 def columns(outcome: Outcome) -> list[str]:
-    params = (f"params_{name}" for name in knob_names(outcome))
-    return ["trial", *params, *_STATE_COLUMNS, *METRIC_COLUMNS]
+    return ["trial", *_param_columns(outcome), *_STATE_COLUMNS, *METRIC_COLUMNS]
 
 
 def trial_rows(outcome: Outcome) -> list[Row]:
@@ -47,6 +50,38 @@ def trial_rows(outcome: Outcome) -> list[Row]:
 def pareto_rows(outcome: Outcome) -> list[Row]:
     """The fastest first."""
     return sorted((row for row in trial_rows(outcome) if row["pareto"]), key=lambda row: -row[RATE])
+
+
+def verify_csv(outcome: Outcome) -> str | None:
+    """A row for each learning run, or None if there is none."""
+    checked, space = outcome.verification, outcome.space
+    if checked is None or not checked.runs:
+        return None
+    numbers = {space.key(trial.config): trial.number for trial in outcome.trials}
+    roles = {id(checked.pilot): "pilot"}
+    for arm in (checked.baseline, *checked.arms):
+        role = "baseline" if arm.trial.is_baseline else "finalist"
+        roles |= {id(run): role for run in arm.runs.values()}
+    rows = []
+    for run in checked.runs:
+        learning = run.learning
+        assert learning
+        reached = learning.ending is Ending.REACHED
+        values = (
+            *(run.seed, roles.get(id(run), "superseded"), run.status.value, learning.ending.value),
+            *(reached, learning.goal.target_return),
+            *((learning.seconds, learning.steps) if reached else (None, None)),
+            *(learning.seconds, learning.steps, learning.curve[-1][2] if learning.curve else None),
+            *(learning.startup_sec, run.reason or run.disturbance or None, run.log),
+        )
+        params = {f"params_{name}": value for name, value in run.config.items()}
+        own = dict(zip(_VERIFY_COLUMNS, values, strict=True))
+        rows.append({"trial": numbers.get(space.key(run.config)), **params, **own})
+    return to_csv(["trial", *_param_columns(outcome), *_VERIFY_COLUMNS], rows)
+
+
+def _param_columns(outcome: Outcome) -> list[str]:
+    return [f"params_{name}" for name in knob_names(outcome)]
 
 
 def rounded(metrics: dict[str, float]) -> dict[str, float]:

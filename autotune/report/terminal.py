@@ -1,18 +1,21 @@
 """What the terminal shows of a result. Users' text is never read as markup."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from autotune.analysis.findings.finding import Finding
+from autotune.analysis.learning import Verdict, Verification
 from autotune.analysis.outcome import Outcome
 from autotune.records import RATE
-from autotune.report import words
+from autotune.report import learning_words, time_words, words
 from autotune.report.recipes import recipes_for
-from autotune.report.text import figure, printable
 from autotune.store import Run
+from autotune.text import figure, printable
 
 _METRICS = (RATE, "gpu_util_pct", "cpu_cores", "ram_gib")
 
@@ -23,22 +26,76 @@ def plain(message: str, style: str = "") -> Text:
 
 def result_view(run: Run, outcome: Outcome) -> RenderableType:
     answer = words.answer(outcome)
-    notes = {f.code: plain(f"{f.code}: {f.message}", "yellow") for f in outcome.findings}
-    opening = notes.pop("training_not_measured", None)
-    parts: list[RenderableType] = [opening] if opening else []
+    opening = [f for f in outcome.findings if f.code == "training_not_measured"]
+    notes = [_note(finding) for finding in outcome.findings if finding not in opening]
+    parts: list[RenderableType] = [*map(_note, opening)]
     parts += [plain(answer.headline, "bold"), plain(answer.detail)]
+    if outcome.is_diagnosis:
+        return Group(*parts, *_diagnosis(outcome, notes), _report_line(run))
     parts += [plain(f"  {knob}: {old} -> {new}") for knob, (old, new) in answer.changes.items()]
     if words.named_trials(outcome):
         parts.append(_picks_table(outcome))
     parts.append(plain(_tally(outcome)))
-    parts += notes.values()
-    if outcome.best:
-        parts.append(plain(words.LEARNING_NOTE, "yellow"))
-    parts.append(plain(f"Report: {run.folder / 'report.html'}"))
+    parts += notes
+    if checked := learning_words.shown_check(outcome):
+        parts += _learning(outcome, checked)
+    if best := outcome.best:
+        style = "" if outcome.learning(best) is Verdict.AS_GOOD else "yellow"
+        parts.append(plain(learning_words.learning_note(outcome, best), style))
+    parts.append(_report_line(run))
     parts.append(plain(f"Config: {run.folder / 'recommended.yaml'}"))
     if outcome.best_pick:
         parts.append(plain(f"To train: {recipes_for(run, outcome)[outcome.best_pick].command}"))
     return Group(*parts)
+
+
+def _note(finding: Finding) -> Text:
+    code = plain(f"{finding.code}: ", "bold yellow" if finding.is_warning else "bold")
+    return Text.assemble(code, plain(finding.message))
+
+
+def _report_line(run: Run) -> Text:
+    return plain(f"Report: {run.folder / 'report.html'}")
+
+
+def _diagnosis(outcome: Outcome, notes: Sequence[Text]) -> list[RenderableType]:
+    phases = time_words.phase_rows(outcome.baseline) if outcome.baseline else []
+    tables = (
+        (time_words.PHASE_COLUMNS, [row.cells for row in phases]),
+        (time_words.RUN_COLUMNS, time_words.run_rows(outcome)),
+    )
+    spaced = [part for note in notes for part in (note, Text())]
+    return [*(_table(columns, rows) for columns, rows in tables if rows), *spaced]
+
+
+def _learning(outcome: Outcome, checked: Verification) -> list[RenderableType]:
+    if checked.target is None:
+        return []
+    rows = [
+        (words.trial_name(arm.trial), *learning_words.arm_cells(arm))
+        for arm in (checked.baseline, *checked.arms)
+    ]
+    parts: list[RenderableType] = [
+        plain(learning_words.target_words(checked)),
+        _table(("", *learning_words.COLUMNS), rows),
+    ]
+    worse = [
+        plain(f"Trial {arm.trial.number} is {learning_words.verdict_words(arm, checked)}")
+        for arm in checked.arms
+        if arm.verdict is Verdict.WORSE
+    ]
+    return [Text(), *parts, *worse]
+
+
+def _table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+    """Without the columns that are empty throughout."""
+    shown = [index for index in range(len(columns)) if any(row[index] for row in rows)]
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for index in shown:
+        table.add_column(columns[index], justify="right" if index else "left")
+    for row in rows:
+        table.add_row(*(row[index] for index in shown))
+    return table
 
 
 def _picks_table(outcome: Outcome) -> Table:

@@ -2,18 +2,16 @@
 
 from dataclasses import dataclass
 
-from autotune.analysis.findings import UNFINISHED
+from autotune.analysis.findings.search_state import UNFINISHED
+from autotune.analysis.learning import Verdict
 from autotune.analysis.outcome import Outcome
-from autotune.analysis.picks import BASELINE
+from autotune.analysis.picks import BASELINE, TO_TARGET
 from autotune.analysis.trials import Trial
 from autotune.records import RATE, Measurement
-from autotune.report.text import figure, settings, text, times
+from autotune.report.learning_words import run_words
+from autotune.report.time_words import diagnosis_facts, diagnosis_headline
+from autotune.text import figure, settings, text, times
 
-LEARNING = "not_checked"
-LEARNING_NOTE = (
-    "Learning was not checked: only speed was measured. "
-    "Compare learning curves before you rely on a new config."
-)
 METRIC_LABELS = {
     RATE: "env steps/s",
     "updates_per_step": "updates/step",
@@ -36,10 +34,17 @@ class Answer:
 
 def answer(outcome: Outcome) -> Answer:
     baseline, best = outcome.baseline, outcome.best
+    nothing = "Nothing to diagnose" if outcome.is_diagnosis else "Nothing to recommend"
     if baseline is None:
-        return Answer("Nothing to recommend yet", "The baseline has not been measured.", {})
+        return Answer(f"{nothing} yet", "The baseline has not been measured.", {})
     if baseline.failure:
-        return Answer("Nothing to recommend", f"The baseline failed: {baseline.reason}", {})
+        return Answer(nothing, f"The baseline failed: {baseline.reason}", {})
+    if outcome.is_diagnosis:
+        slows = any(finding.code == "slowing_down" for finding in outcome.findings)
+        headline = diagnosis_headline(baseline) + ", and slowing down" * slows
+        return Answer(headline, diagnosis_facts(outcome, baseline), {})
+    if outcome.best_pick in (None, BASELINE) and (refusal := _learns_worse(outcome)):
+        return refusal
     unfinished = any(finding.code == UNFINISHED for finding in outcome.findings)
     if unfinished and outcome.best_pick in (None, BASELINE):
         detail = (
@@ -53,6 +58,8 @@ def answer(outcome: Outcome) -> Answer:
         return _keep(outcome, baseline)
     changes = {name: (text(old), text(new)) for name, (old, new) in outcome.changes(best).items()}
     rates = f"{figure(best.metrics[RATE])} env steps/s, against {figure(baseline.metrics[RATE])}"
+    if outcome.best_pick == TO_TARGET:
+        return _sooner(outcome, best, changes)
     if best.speedup is None:
         detail = f"The baseline breaks a {baseline.reason}. Run the search again to confirm."
         return Answer("The fastest config within the limits, not confirmed yet", detail, changes)
@@ -68,6 +75,43 @@ def answer(outcome: Outcome) -> Answer:
         return Answer(f"{times(speedup.ratio)} as fast as the baseline", detail, changes)
     detail += f" The baseline breaks a {baseline.reason}."
     return Answer("The fastest config within the limits", detail, changes)
+
+
+def _learns_worse(outcome: Outcome) -> Answer | None:
+    checked = outcome.verification
+    worse = [arm for arm in checked.arms if arm.verdict is Verdict.WORSE] if checked else []
+    if checked is None or not worse:
+        return None
+    names = ", ".join(str(arm.trial.number) for arm in worse)
+    detail = f"Trial(s) {names} passed the search, but learned worse than the baseline."
+    if not checked.is_done:
+        return Answer("Not finished", detail, {})
+    return Answer("Keep what you have" if outcome.best else "Nothing to recommend", detail, {})
+
+
+def _sooner(outcome: Outcome, best: Trial, changes: dict[str, tuple[str, str]]) -> Answer:
+    checked = outcome.verification
+    arm = checked.arm(best) if checked else None
+    assert checked and arm and arm.ratio
+    low, high = arm.ratio.estimate
+    goal = f"a return of {figure(checked.target)}"
+    headline = f"The soonest to {goal} within the limits"
+    if high < 1:
+        headline = f"{'' if low == high else 'At least '}{times(1 / high)} sooner to {goal}"
+    if arm.verdict is not Verdict.AS_GOOD:
+        headline += ", but not beyond doubt"
+    own, theirs = (a.median_of("seconds") for a in (arm, checked.baseline))
+    detail = (
+        [f"{figure(own)} s in the median, against {figure(theirs)} s."] if own and theirs else []
+    )
+    if speedup := best.speedup:
+        detail.append(
+            f"It takes env steps {times(speedup.ratio)} as fast (95% interval {times(speedup.low)} "
+            f"to {times(speedup.high)})."
+        )
+    if not checked.baseline.trial.feasible:
+        detail.append(f"The baseline breaks a {checked.baseline.trial.reason}.")
+    return Answer(headline, " ".join(detail), changes)
 
 
 def _keep(outcome: Outcome, baseline: Trial) -> Answer:
@@ -100,6 +144,10 @@ def speedup_cell(trial: Trial) -> str:
     return f"{times(speedup.ratio)} ({figure(speedup.low)} to {figure(speedup.high)})"
 
 
+def trial_name(trial: Trial) -> str:
+    return BASELINE if trial.is_baseline else f"trial {trial.number}"
+
+
 def named_trials(outcome: Outcome) -> list[tuple[list[str], Trial]]:
     """The baseline and the picks, each trial once, with all of its names."""
     names: dict[int, list[str]] = {}
@@ -110,14 +158,18 @@ def named_trials(outcome: Outcome) -> list[tuple[list[str], Trial]]:
     return [(labels, outcome.trials[number]) for number, labels in names.items()]
 
 
-def measurement_line(label: str, measurement: Measurement, trial: Trial) -> str:
+def measurement_line(label: str, measurement: Measurement, trial: Trial | None) -> str:
     """A line of progress. A config is spelled out once, when it is explored."""
+    if measurement.learning:
+        note = f"  ({measurement.disturbance})" if measurement.disturbance else ""
+        return f"{label}: {run_words(measurement)}{note}"
     if measurement.ok:
         outcome = f"{figure(measurement.metrics[RATE])} steps/s"
         if "gpu_util_pct" in measurement.metrics:
             outcome += f", GPU {measurement.metrics['gpu_util_pct']:.0f}%"
     else:
         outcome = measurement.status.value
-    config = "" if measurement.round else settings(measurement.config)
-    notes = "".join(f"  ({note})" for note in (trial.reason, measurement.disturbance) if note)
+    config = "" if measurement.round or trial is None else settings(measurement.config)
+    reason = trial.reason if trial else measurement.reason
+    notes = "".join(f"  ({note})" for note in (reason, measurement.disturbance) if note)
     return f"{label + ':':<10} {outcome:>15}  {config}".rstrip() + notes

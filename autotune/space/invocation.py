@@ -59,7 +59,10 @@ def output_format(progress: Progress) -> Format | None:
     own = {name: getattr(progress, name) for name in ("steps", "updates", "returns")}
     own = {name: pattern for name, pattern in own.items() if pattern}
     if progress.format in FORMATS:
-        return replace(FORMATS[progress.format], **own)
+        known = FORMATS[progress.format]
+        return replace(
+            known, **own, returns_are_means=known.returns_are_means and not progress.returns
+        )
     return Format(**own) if own else None
 
 

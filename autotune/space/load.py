@@ -20,6 +20,7 @@ from autotune.space.yaml_reader import Document, read_document
 
 # Sections of settings: an override changes the settings that it names, and keeps the others.
 _MERGED = ("budget", "measure", "verify")
+_FOR_VERIFY = {"verify", "progress"}
 
 
 @dataclass(frozen=True)
@@ -27,21 +28,31 @@ class Loaded:
     space: Space
     trainer: Trainer
     default_folder: Path
+    file: str | None = None  # its name, unless arguments override what verify would read there
 
 
-def load_space(file: Path | None, overrides: Mapping[str, Any], machine: Machine) -> Loaded:
+def load_space(
+    file: Path | None,
+    overrides: Mapping[str, Any],
+    machine: Machine,
+    workdir: Path = Path(),
+    needs_knobs: bool = True,
+) -> Loaded:
     """``overrides`` are keys of the file, and take its place. Raises SpaceError."""
     document = Document({})
     try:
         if file is not None:
             document = _read(file)
         keys = _merge(document.data, overrides)
-        workdir = Path(os.path.abspath(file.parent if file else "."))
+        workdir = Path(os.path.abspath(file.parent if file else workdir))
         trainer = None
         if callable(keys.get("trainer")):
             trainer = _trainer(keys["trainer"], workdir)
             keys["trainer"] = trainer.id.name
         request = _validate(keys)
+        if needs_knobs and not request.space:
+            state = "has no knobs" if "space" in keys else "is missing"
+            raise Problem(f"{state}. Add a knob, such as batch_size: [32, 64, 128].", "space")
         request = with_config_text(request, workdir)
         if request.command:
             trainer = find_script(request, workdir)
@@ -51,7 +62,7 @@ def load_space(file: Path | None, overrides: Mapping[str, Any], machine: Machine
         space = Space(request, machine)
         # Their problems must show before any trial starts.
         _ = (
-            space.grid,
+            space.grid if needs_knobs else None,
             space.scale(space.baseline),
             space.invocation(space.baseline, 0, workdir, True),
         )
@@ -63,7 +74,20 @@ def load_space(file: Path | None, overrides: Mapping[str, Any], machine: Machine
         space,
         trainer,
         Path("results", "command" if request.command and not file else name.strip("<>()")),
+        file.name if file and not _FOR_VERIFY & set(map(str.lower, overrides)) else None,
     )
+
+
+def verify_settings(file: Path) -> dict[str, Any]:
+    """The sections of a space file that verify reads anew. Raises SpaceError."""
+    document = Document({})
+    try:
+        document = _read(file)
+        keys = _merge(document.data, {})
+        own = {name: keys[name] for name in _FOR_VERIFY if name in keys}
+        return _validate({"command": "any", **own}).model_dump(include=_FOR_VERIFY)
+    except Problem as problem:
+        raise SpaceError(_locate(problem, file, document)) from None
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:

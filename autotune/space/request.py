@@ -192,7 +192,9 @@ class Request(_Section):
     config_file: ConfigFile | None = None
     progress: Annotated[Progress, BeforeValidator(_progress)] = {}  # type: ignore[assignment]
     fixed: Annotated[dict[str, _Value], _Named] = {}
-    space: Annotated[dict[str, Annotated[list[Any], BeforeValidator(values.knob_values)]], _Named]
+    space: Annotated[
+        dict[str, Annotated[list[Any], BeforeValidator(values.knob_values)]], _Named
+    ] = {}
     baseline: Annotated[dict[str, _Value], _Named] = {}
     derived: Annotated[dict[str, Annotated[str, BeforeValidator(_expression)]], _Named] = {}
     rules: Annotated[
@@ -226,8 +228,6 @@ class Request(_Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if not self.space:
-            raise Problem("has no knobs. Add one, such as batch_size: [32, 64, 128].", "space")
         for section in ("space", "derived", "rules"):
             if len(getattr(self, section)) > MAX_NAMES:
                 raise Problem(f"has more than {MAX_NAMES} entries.", section)

@@ -103,6 +103,10 @@ class Space:
                 return f"measured before {name} was a knob"
             if identity(config[name]) not in allowed:
                 return f"{name} {config[name]} is no longer in the space"
+        return self.broken_condition(config)
+
+    def broken_condition(self, config: Config) -> str | None:
+        """The rule or declared guard that a point breaks, whether or not its values are listed."""
         try:
             if broken := next((c for c in self._conditions if not c.holds(config)), None):
                 return f"breaks {broken.name}"
@@ -134,6 +138,15 @@ class Space:
         """The file's ``environ`` goes before the variables of the tuner's two knobs."""
         filled = invocation(self.request, {**self.fixed, **config}, seed, trial_dir, speed_trial)
         return replace(filled, environ={**self._tuner_environ(config), **filled.environ})
+
+    @property
+    def passes_seed(self) -> bool:
+        """Whether the trainer can learn a run's seed, short of a script making its own meter."""
+        return not self.request.command or "seed" in placeholders_used(self.request)
+
+    @property
+    def hears_of_speed_trials(self) -> bool:
+        return not self.request.command or "speed_trial" in placeholders_used(self.request)
 
     def _refuse_knobs_that_go_nowhere(self) -> None:
         used = placeholders_used(self.request) | TUNER_KNOBS.keys()

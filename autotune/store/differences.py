@@ -48,4 +48,6 @@ def refuse_differences(stored: Run, new: Header) -> None:
 
 
 def _given(section: dict[str, Any]) -> str:
-    return identity({key: value for key, value in section.items() if value not in (None, "auto")})
+    """Without the pattern for returns, which no speed depends on, and which verify may ask for."""
+    given = {key: value for key, value in section.items() if value not in (None, "auto")}
+    return identity({key: value for key, value in given.items() if key != "returns"})

@@ -42,11 +42,11 @@ class Journal:
     def __init__(self, run: Run) -> None:
         self.run = run
 
-    def next_places(self, trial: int) -> tuple[str, Path]:
+    def next_places(self, label: str) -> tuple[str, Path]:
         """A new log, relative to the folder, and trial folder. An interrupted run keeps its own."""
         folder = Path(os.path.abspath(self.run.folder))
         for attempt in count():
-            name = f"{len(self.run.measurements):04}-trial-{trial}{f'-{attempt}' * bool(attempt)}"
+            name = f"{len(self.run.measurements):04}-{label}{f'-{attempt}' * bool(attempt)}"
             log, trial_dir = f"{LOGS_FOLDER}/{name}.log", folder / TRIALS_FOLDER / name
             if not (folder / log).exists() and not trial_dir.exists():
                 break
@@ -70,9 +70,14 @@ class Journal:
 
 @contextlib.contextmanager
 def open_journal(
-    folder: Path, space: Space, trainer: Trainer, seed: int | None
+    folder: Path,
+    space: Space,
+    trainer: Trainer,
+    seed: int | None,
+    space_file: str | None = None,
+    is_diagnosis: bool = False,
 ) -> Iterator[Journal]:
-    """Start a run folder, or resume one. A ``seed`` of None keeps the folder's own."""
+    """Start a run folder, or resume a search's. A ``seed`` of None keeps the folder's own."""
     try:
         if not (folder / RUN_FILE).exists():
             _refuse_foreign_files(folder)
@@ -91,25 +96,36 @@ def open_journal(
         ) from None
     try:
         _remove_dead_drafts(folder)
-        yield Journal(_begin(folder, space, trainer, seed))
+        header = _new_header(folder, space, trainer, seed or 0)
+        header = replace(header, space_file=space_file, is_diagnosis=is_diagnosis)
+        yield Journal(_begin(folder, header, seed))
     finally:
         lock.release()
 
 
-def _begin(folder: Path, space: Space, trainer: Trainer, seed: int | None) -> Run:
+def _new_header(folder: Path, space: Space, trainer: Trainer, seed: int) -> Header:
     now = datetime.now(UTC).isoformat(timespec="seconds")
     revision = Revision(0, now, space.asked.model_dump(), space.machine.versions)
-    header = Header(
+    return Header(
         format=FORMAT,
-        seed=seed or 0,
+        seed=seed,
         trainer=trainer.id,
         workdir=os.path.relpath(trainer.workdir, folder),
         history=(revision,),
         machine=space.machine,
         import_name=trainer.import_name,
     )
+
+
+def _begin(folder: Path, header: Header, seed: int | None) -> Run:
     stored = read_run(folder) if (folder / RUN_FILE).exists() else None
+    revision = header.history[0]
     if stored and any(m.ok for m in stored.measurements):
+        if stored.header.is_diagnosis or header.is_diagnosis:
+            kind = "diagnosis" if stored.header.is_diagnosis else "search"
+            raise ResumeError(
+                f"{folder} holds a {kind}, which is kept. Choose another folder with --out."
+            )
         refuse_differences(stored, header)
         old = stored.header
         history, last = old.history, old.history[-1]
@@ -119,6 +135,7 @@ def _begin(folder: Path, space: Space, trainer: Trainer, seed: int | None) -> Ru
             old,
             seed=old.seed if seed is None else seed,
             workdir=header.workdir,
+            space_file=header.space_file,
             history=history,
             # The cards may be others of the same kind. The rest still describes the first start.
             machine=old.machine if _uuids(old) == _uuids(header) else header.machine,

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import Field, TypeAdapter, ValidationError
 
 from autotune.errors import ResumeError
-from autotune.records import RATE, Machine, Measurement, TrainerId
+from autotune.records import RATE, Machine, Measurement, Stage, TrainerId
 from autotune.space.problem import Problem
 from autotune.space.request import Request
 from autotune.space.space import Space
@@ -20,7 +20,10 @@ RUN_FILE = "run.json"
 MEASUREMENTS_FILE = "measurements.jsonl"
 LOGS_FOLDER = "logs"
 TRIALS_FOLDER = "trials"
-OUTPUT_FILES = ("trials.csv", "pareto.csv", "recommended.yaml", "summary.json", "report.html")
+OUTPUT_FILES = (
+    *("trials.csv", "pareto.csv", "verify.csv"),
+    *("recommended.yaml", "summary.json", "report.html"),
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class Header:
     history: Annotated[tuple[Revision, ...], Field(min_length=1)]
     machine: Machine
     import_name: str | None = None  # of a function, for `autotune run`
+    space_file: str | None = None  # in the workdir; verify takes its settings from there
+    is_diagnosis: bool = False
 
     @property
     def request(self) -> dict[str, Any]:
@@ -57,6 +62,10 @@ class Run:
     space: Space
     measurements: tuple[Measurement, ...]
     unreadable_lines: int = 0
+
+    @property
+    def speed_runs(self) -> list[Measurement]:
+        return [m for m in self.measurements if m.stage is not Stage.VERIFY]
 
     @property
     def workdir(self) -> Path:
@@ -115,10 +124,22 @@ def _read_measurements(folder: Path) -> tuple[tuple[Measurement, ...], int]:
     for line in filter(bytes.strip, lines):
         try:
             measurement = MEASUREMENT.validate_python(json.loads(line))
-            figures = [measurement.metrics.get(RATE, 0) or math.nan, *measurement.metrics.values()]
-            if measurement.ok and not all(0 <= figure < math.inf for figure in figures):
-                raise ValueError("it has no rate, or a figure that cannot be")
+            if not _can_be(measurement):
+                raise ValueError("it lacks its main figure, or has one that cannot be")
             measurements.append(measurement)
         except (ValueError, RecursionError):
             unreadable += 1
     return tuple(measurements), unreadable
+
+
+def _can_be(measurement: Measurement) -> bool:
+    if measurement.stage is Stage.VERIFY:
+        learning = measurement.learning
+        return learning is not None and (not measurement.ok or 0 < learning.seconds < math.inf)
+    if line := measurement.timeline:
+        columns = (line.steps, line.cpu_sec, line.ram_gib, line.acts, *line.phase_sec.values())
+        cuts = len(line.sec)
+        if not 0 <= line.steady_from < cuts - 1 or any(len(c) not in (0, cuts) for c in columns):
+            return False
+    figures = [measurement.metrics.get(RATE, 0) or math.nan, *measurement.metrics.values()]
+    return not measurement.ok or all(0 <= figure < math.inf for figure in figures)

@@ -1,21 +1,20 @@
 """Takes one measurement for the search: makes its job, runs it, stores it and announces it."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import replace
 
 from autotune.analysis.trials import Trial, build_trials
 from autotune.errors import TrainerError
 from autotune.records import RATE, Config, Job, Measurement, Stage, Status
-from autotune.store import Journal, write_files
+from autotune.store import Journal
+from autotune.study.jobs import describe_failure, make_job
 from autotune.study.progress import Listener, Step
 from autotune.study.schedule import Schedule
-from autotune.trial.log import plain_lines
 from autotune.trial.runner import Runner
 from autotune.trial.supervisor import OutOfTime
 
 # A baseline that has run before may fail this often in a row before the search gives up.
 _BASELINE_ATTEMPTS = 3
-_LOG_LINES_SHOWN = 15
 # A run that the time budget cuts off is stored as timed out if it had this many times as long as
 # the others need. Otherwise the next invocation would propose it again, and spend its time too.
 _OVERDUE_RUNS = 3
@@ -32,19 +31,11 @@ class Bench:
 
     @property
     def measurements(self) -> Sequence[Measurement]:
-        return self._journal.run.measurements
+        return self._journal.run.speed_runs
 
     @property
     def baseline(self) -> Trial | None:
         return next((trial for trial in self.trials if trial.is_baseline), None)
-
-    def expects_updates(self) -> bool | None:
-        """None until a measurement has shown whether the trainer's updates can be seen."""
-        good = [measurement for measurement in self.measurements if measurement.ok]
-        if self._space.built_in or any("updates_per_step" in m.metrics for m in good):
-            return True
-        patterns = self._space.output_format
-        return False if good or (patterns and not patterns.updates) else None
 
     def measure(self, config: Config, round_: int, deadline: float | None) -> None:
         """Raises OutOfTime at the deadline, and TrainerError if the baseline keeps failing."""
@@ -57,7 +48,7 @@ class Bench:
                 m.ok and space.key(m.config) == space.baseline_key for m in self.measurements
             ):
                 break
-        raise TrainerError(self._describe_failure(measurement))
+        raise TrainerError(describe_failure(measurement, self._journal.run.folder))
 
     def _measure_once(self, config: Config, round_: int, deadline: float | None) -> Measurement:
         space, schedule, key = self._space, self._schedule, self._space.key(config)
@@ -68,8 +59,10 @@ class Bench:
             deadline = max(deadline, start + _OVERDUE_RUNS * usual_sec)  # always get somewhere
         elif deadline is not None and start + schedule.run_sec(bool(round_)) > deadline:
             raise OutOfTime
-        job = self._job(config, number, round_, deadline)
-        write_files(job.invocation)
+        stage = Stage.CONFIRM if round_ else Stage.EXPLORE
+        seed, label = self._journal.run.header.seed + round_, f"trial-{number}"
+        job = make_job(self._journal, config, stage, round_, seed, label, speed_trial=True)
+        job = replace(job, deadline=deadline)
         step = self._step(job, "baseline" if key == space.baseline_key else f"trial {number}")
         self._listener.started(step)
         try:
@@ -85,27 +78,6 @@ class Bench:
         self._listener.finished(step, measurement, self.trials[number])
         return measurement
 
-    def _job(self, config: Config, number: int, round_: int, deadline: float | None) -> Job:
-        space, seed = self._space, self._journal.run.header.seed + round_
-        log, trial_dir = self._journal.next_places(number)
-        pauses_sec = [m.longest_pause_sec for m in self.measurements if m.ok]
-        return Job(
-            config=config,
-            fixed=space.fixed,
-            stage=Stage.CONFIRM if round_ else Stage.EXPLORE,
-            round=round_,
-            seed=seed,
-            invocation=space.invocation(config, seed, trial_dir, speed_trial=True),
-            gpus=space.gpus(config),
-            timing=space.timing,
-            expects_updates=self.expects_updates(),
-            longest_pause_sec=max(pauses_sec, default=0.0),
-            log=log,
-            patterns=asdict(space.output_format) if space.output_format else None,
-            scale=space.scale(config),
-            deadline=deadline,
-        )
-
     def _step(self, job: Job, name: str) -> Step:
         feasible, baseline = [trial for trial in self.trials if trial.feasible], self.baseline
         left = (
@@ -117,19 +89,6 @@ class Bench:
             label=f"round {job.round}, {name}" if job.round else name,
             best=max(feasible, key=lambda trial: trial.metrics[RATE], default=None),
             seconds_left=left,
-        )
-
-    def _describe_failure(self, measurement: Measurement) -> str:
-        log = self._journal.run.folder / measurement.log
-        try:
-            output = plain_lines(log.read_bytes())[2:]  # after the command and the config
-        except OSError:
-            output = []
-        shown = "".join(f"\n  {line[:300]}" for line in output[-_LOG_LINES_SHOWN:])
-        return (
-            f"The baseline failed ({measurement.status}): {measurement.reason}"
-            + (f"\nIts last lines:{shown}" if shown else "")
-            + f"\nLog: {log}"
         )
 
 

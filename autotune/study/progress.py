@@ -14,6 +14,7 @@ class Step:
     label: str  # as in "trial 4" or "round 2, baseline"
     best: Trial | None  # the fastest feasible trial so far
     seconds_left: float | None  # an estimate, for the whole search
+    is_upper_bound: bool = False  # and not an estimate
 
 
 class Listener(Protocol):
@@ -21,4 +22,4 @@ class Listener(Protocol):
 
     def started(self, step: Step) -> None: ...
 
-    def finished(self, step: Step, measurement: Measurement, trial: Trial) -> None: ...
+    def finished(self, step: Step, measurement: Measurement, trial: Trial | None) -> None: ...

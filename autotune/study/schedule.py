@@ -39,7 +39,7 @@ class Schedule:
         return max(sum(need <= runs for need in needed), needed.count(0) + 1)
 
     def fresh_run_sec(self) -> float:
-        fresh = [m.wall_sec for m in self._journal.run.measurements if m.ok and not m.warm_start]
+        fresh = [m.wall_sec for m in self._journal.run.speed_runs if m.ok and not m.warm_start]
         return max(fmean(fresh or [0]), _UNKNOWN_SEC)
 
     def run_sec(self, confirming: bool) -> float:

@@ -8,13 +8,14 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from itertools import count, takewhile
 
-from autotune.analysis.findings import SAME_FAILURES, common_failure
+from autotune.analysis.findings.search_state import SAME_FAILURES, common_failure
 from autotune.analysis.picks import finalists
 from autotune.analysis.trials import trials_to_go
 from autotune.records import Stage
 from autotune.store import Journal
 from autotune.study.bench import Bench
 from autotune.study.confirm import next_confirmation
+from autotune.study.jobs import expects_updates
 from autotune.study.progress import Listener
 from autotune.study.proposer import propose
 from autotune.study.schedule import Schedule
@@ -35,6 +36,7 @@ class Search:
     ) -> None:
         run = journal.run
         self._space, self._seed, self._listener = run.space, run.header.seed, listener
+        self._journal = journal
         self._schedule = Schedule(journal, clock)
         self._bench = Bench(journal, runner, listener, self._schedule)
         self._was_edited = run.header.history[-1].first_measurement == len(run.measurements)
@@ -114,4 +116,4 @@ class Search:
         baseline = self._bench.baseline
         if baseline is None or baseline.rounds or "updates_per_step" in baseline.metrics:
             return False
-        return bool(self._bench.expects_updates())
+        return bool(expects_updates(self._journal.run))

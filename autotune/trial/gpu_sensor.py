@@ -6,12 +6,10 @@ from itertools import pairwise
 from statistics import fmean
 
 from autotune.hardware.nvml import Card
-from autotune.records import BUSY_GPU_PCT, GIB, CardUse
+from autotune.records import BUSY_GPU_PCT, CONTEXT_BYTES, GIB, CardUse
 from autotune.trial.rates import Span
 from autotune.trial.sampling import Paced, RunningTotal
 
-# A CUDA context takes some hundreds of MiB. Less than this is a desktop's jitter.
-_CONTEXT_BYTES = 128 * 2**20
 # The driver frees a dead process's memory within seconds. What stays longer is someone else's.
 _RELEASE_TIMEOUT_SEC = 15.0
 # NVML averages over up to a second, so for that long it still shows the last trial's work.
@@ -26,13 +24,13 @@ class _CardWatch:
         self.pids: set[int] = set()
         self.trial_pids: set[int] = set()
         self._bytes_before = self._peak_bytes = card.used_bytes()
-        self._utils: list[tuple[float, float]] = []
+        self.utils: list[tuple[float, float]] = []
         self._energy = RunningTotal()
 
     def sample(self) -> None:
         now, util, used = time.monotonic(), self.card.util_pct(), self.card.used_bytes()
         if util is not None:
-            self._utils.append((now, util))
+            self.utils.append((now, util))
         if used is not None and self._peak_bytes is not None:
             self._peak_bytes = max(self._peak_bytes, used)
 
@@ -51,19 +49,19 @@ class _CardWatch:
     def seems_used(self) -> bool:
         grown = self._grown_bytes(self._peak_bytes)
         if grown is None:
-            return max((util for _, util in self._utils), default=0) > (self.util_before_pct or 0)
-        return grown >= _CONTEXT_BYTES
+            return max((util for _, util in self.utils), default=0) > (self.util_before_pct or 0)
+        return grown >= CONTEXT_BYTES
 
     def is_released(self) -> bool:
         if self.newcomers():  # the card's total now says nothing about the trial
             return not self.card.pids() & self.trial_pids
-        return (self._grown_bytes(self.card.used_bytes()) or 0) < _CONTEXT_BYTES
+        return (self._grown_bytes(self.card.used_bytes()) or 0) < CONTEXT_BYTES
 
     def is_idle_again(self) -> bool:
         return (self.card.util_pct() or 0) < BUSY_GPU_PCT
 
     def use(self, span: Span, steps_per_sec: float) -> CardUse:
-        utils = [(at, util) for at, util in self._utils if span.start <= at <= span.end]
+        utils = [(at, util) for at, util in self.utils if span.start <= at <= span.end]
         watts, grown = self._energy.rate(span), self._grown_bytes(self._peak_bytes)
         return CardUse(
             uuid=self.card.uuid,
@@ -96,6 +94,11 @@ class GpuSensor:
 
     def uses(self, span: Span, steps_per_sec: float) -> tuple[CardUse, ...]:
         return tuple(watch.use(span, steps_per_sec) for watch in self._counted())
+
+    def trace(self) -> list[tuple[float, float]]:
+        """Each reading's time, and the mean utilisation of the cards."""
+        rounds = zip(*(watch.utils for watch in self._counted()), strict=False)
+        return [(cards[0][0], fmean(util for _, util in cards)) for cards in rounds]
 
     def disturbance(self) -> str:
         for watch in self._counted():

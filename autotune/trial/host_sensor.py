@@ -3,7 +3,9 @@
 import contextlib
 import time
 
+import numpy as np
 import psutil
+from numpy.typing import NDArray
 
 from autotune.hardware import host
 from autotune.records import GIB, Failure, Status
@@ -30,6 +32,9 @@ class HostSensor:
         self._rss_bytes = self._rss_at_last_pss = self._peak_pss_bytes = 0
         self._read_cpu, self._read_pss = Paced(self._cpu), Paced(self._pss)
         self.pids: set[int] = set()  # every one seen
+        self.most_processes = self.most_threads = 0
+        # RSS follows growth closely, and the rarer readings of PSS say how much of it is shared.
+        self._rss, self._shared = RunningTotal(), RunningTotal()
 
         self._available_at_start = self._available = host.available_ram_bytes()
         self._available_when = time.monotonic()
@@ -70,6 +75,13 @@ class HostSensor:
     def foreign_cores(self, span: Span) -> float | None:
         return self._foreign_cpu.rate(span)
 
+    def cpu_sec_at(self, moments: NDArray[np.float64]) -> NDArray[np.float64]:
+        return self._tree_cpu.at(moments)
+
+    def ram_bytes_at(self, moments: NDArray[np.float64]) -> NDArray[np.float64]:
+        rss, shared = self._rss.at(moments), self._shared.at(moments)
+        return np.maximum(rss - shared, 0) if len(rss) and len(shared) else np.empty(0)
+
     def _cpu(self) -> None:
         self._processes = self._keeper.trial_processes()
         self.pids.update(process.pid for process in self._processes)
@@ -82,12 +94,21 @@ class HostSensor:
                 self._rss_bytes += process.memory_info().rss
         now = time.monotonic()
         self._tree_cpu.add(now, cpu_sec)
+        self._rss.add(now, self._rss_bytes or None)
         self._foreign_cpu.add(now, host.busy_cpu_sec() - cpu_sec - time.process_time())
 
     def _pss(self) -> None:
         self._rss_at_last_pss = self._rss_bytes
         total = sum(map(_pss_bytes, self._processes + self._sharing))
         self._peak_pss_bytes = max(self._peak_pss_bytes, total)
+        rss_bytes = threads = 0
+        for process in self._processes:
+            with contextlib.suppress(psutil.Error):
+                rss_bytes += process.memory_info().rss
+                threads += process.num_threads()
+        self._shared.add(time.monotonic(), rss_bytes - total if rss_bytes else None)
+        self.most_threads = max(self.most_threads, threads)
+        self.most_processes = max(self.most_processes, len(self._processes))
 
 
 def _pss_bytes(process: psutil.Process) -> int:

@@ -13,7 +13,7 @@ from typing import Any
 import psutil
 
 from autotune.attach.channel import TRIAL_VARIABLE, invitation
-from autotune.records import Job, Trainer
+from autotune.records import Job, Stage, Trainer
 from autotune.trial.fifo import Fifo
 from autotune.trial.keeper import Keeper, import_path
 from autotune.trial.template_process import OUTPUT_FIFO, READY, REPLIES_FIFO, REQUESTS_FIFO
@@ -93,9 +93,10 @@ class Launcher:
     def start(self, job: Job, folder: Path, warm: bool) -> Started:
         """``folder`` already holds the FIFOs. Raises OSError if no process can be started."""
         (folder / "tmp").mkdir()
+        closely = job.stage is Stage.DIAGNOSE
         environ = {
             **job.invocation.environ,
-            TRIAL_VARIABLE: invitation(str(folder), job.seed, speed_trial=True),
+            TRIAL_VARIABLE: invitation(str(folder), job.seed, job.speed_trial, closely),
             "TMPDIR": str(folder / "tmp"),
         }
         trainer = self._trainer

@@ -4,6 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
+from statistics import fmean
 
 from autotune.attach.tally import TICK_INTERVAL_SEC
 from autotune.records import Timing
@@ -39,6 +40,8 @@ class Rates:
     samples: float
     phase_share: dict[str, float]
     mean_return: float | None  # of the episodes that ended in the span
+    learner_phase_share: dict[str, float] | None  # as in Measurement
+    actors: int
 
 
 def first_warm_point(stream: Stream, timing: Timing) -> int | None:
@@ -46,7 +49,7 @@ def first_warm_point(stream: Stream, timing: Timing) -> int | None:
     origin = stream.updating.first if stream.updates else stream.stepping.first
     if origin is None or stream.warmup_steps_done is None:
         return None
-    warm = max(origin + timing.warmup_sec, stream.warmup_steps_done)
+    warm = max(origin + timing.warmup_sec, stream.warmup_steps_done, stream.not_before)
     index = bisect_left(stream.like_points, warm)
     return index if index < len(stream.like_points) else None
 
@@ -79,6 +82,8 @@ def rates_over(stream: Stream, span: Span) -> Rates:
     """Steps and samples add up over processes. Ranks update together, so theirs count once."""
     steps = samples = own_updates = rank_updates = episodes = return_sum = 0.0
     phases: Counter[str] = Counter()
+    learners: list[dict[str, float]] = []
+    actors = 0
     for source in stream.sources.values():
         first, last, seconds = _ends(source, span)
         steps += (last.steps - first.steps) / seconds
@@ -90,14 +95,26 @@ def rates_over(stream: Stream, span: Span) -> Rates:
             rank_updates = max(rank_updates, updates)
         else:
             own_updates += updates
-        phases.update(
-            {
-                name: (total - first.phase_sec.get(name, 0.0)) / seconds
-                for name, total in last.phase_sec.items()
-            }
-        )
+        shares = {
+            name: (total - first.phase_sec.get(name, 0.0)) / seconds
+            for name, total in last.phase_sec.items()
+        }
+        phases.update(shares)
+        if last.steps > first.steps:
+            actors += 1
+        elif updates:
+            learners.append(shares)
     mean_return = return_sum / episodes if episodes else None
-    return Rates(steps, own_updates + rank_updates, samples, dict(phases), mean_return)
+    learner = {name: fmean(own.get(name, 0.0) for own in learners) for name in phases if learners}
+    return Rates(
+        steps,
+        own_updates + rank_updates,
+        samples,
+        dict(phases),
+        mean_return,
+        learner if learners else None,
+        actors,
+    )
 
 
 def _ends(source: Source, span: Span) -> tuple[Reading, Reading, float]:

@@ -42,7 +42,9 @@ class Referee:
         longest_pause_sec: float,
         now: float,
         advice: Advice = METER_ADVICE,
+        least_sec: float = 0.0,
     ) -> None:
+        self._least_sec = least_sec
         self._advice = advice
         self._has_meter = False
         self.stream = Stream(timing.warmup_steps)
@@ -65,7 +67,9 @@ class Referee:
 
     def verdict(self, now: float) -> Span | Failure | None:
         """The span to report, why there will be none, or None to go on."""
-        span = steady_span(self.stream, self._timing)
+        began = self.stream.stepping.first
+        too_soon = self._least_sec and began is not None and now - began < self._least_sec
+        span = None if too_soon else steady_span(self.stream, self._timing)
         if span and (self.stream.updates or self._may_end_without_updates(span)):
             return span
         return self._stall(now)

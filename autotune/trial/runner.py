@@ -72,8 +72,8 @@ class LocalRunner:
         folder = keeper.scratch / str(next(self._numbers))
         try:
             folder.mkdir()
-            log_path = self._run_folder / job.log
-            measurement = supervise(job, keeper, launcher, self._cards, folder, log_path, warm)
+            cards, run_folder = self._cards, self._run_folder
+            measurement = supervise(job, keeper, launcher, cards, folder, run_folder, warm)
             self._refuse_an_edited_trainer()
             if measurement.ok or measurement.warm_start:
                 launcher.learn_from(folder)

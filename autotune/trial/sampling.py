@@ -1,8 +1,10 @@
 """What the sensors share: how often to read, and how to read a running total between samples."""
 
 import time
-from bisect import bisect_left
 from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
 
 from autotune.trial.rates import Span
 
@@ -35,6 +37,13 @@ class RunningTotal:
         if total is not None:
             self._samples.append((now, total))
 
+    def at(self, moments: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Empty if nothing was sampled."""
+        if not self._samples:
+            return np.empty(0)
+        times, totals = np.array(self._samples).T
+        return np.asarray(np.interp(moments, times, totals))
+
     def rate(self, span: Span) -> float | None:
         """Growth per second over as much of the span as was sampled."""
         if len(self._samples) < 2:
@@ -42,9 +51,5 @@ class RunningTotal:
         start, end = max(span.start, self._samples[0][0]), min(span.end, self._samples[-1][0])
         if end <= start:
             return None
-        return max((self._at(end) - self._at(start)) / (end - start), 0.0)
-
-    def _at(self, moment: float) -> float:
-        after = max(bisect_left(self._samples, moment, key=lambda sample: sample[0]), 1)
-        (time0, total0), (time1, total1) = self._samples[after - 1 : after + 1]
-        return total0 + (total1 - total0) * (moment - time0) / (time1 - time0)
+        before, after = self.at(np.array([start, end]))
+        return max(float(after - before) / (end - start), 0.0)

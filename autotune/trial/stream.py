@@ -1,6 +1,9 @@
 """The readings of all of a trainer's processes, sorted by source, with their like points."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Reading:
     ranked: bool = False  # one of several ranks that update together
     polls: bool = False  # the process looks at meter.running
     by_meter: bool = True  # and not by the probe, or from the output
+    acts: Sequence[float] = (0, 0, 0.0)  # as in Timeline
 
 
 @dataclass
@@ -43,6 +47,15 @@ class Movement:
         self.last = time if self.last is None else max(self.last, time)
 
 
+class EpisodeTotals(NamedTuple):
+    """Over all processes, at a moment when episodes had ended."""
+
+    time: float
+    steps: int
+    episodes: int
+    return_sum: float
+
+
 class Stream:
     def __init__(self, warmup_steps: int = 0) -> None:
         self.sources: dict[str, Source] = {}
@@ -51,15 +64,17 @@ class Stream:
         self.warmup_steps_done: float | None = None
         self.longest_pause_sec = 0.0
         self.polled = False
+        self.not_before = -math.inf  # copies side by side are measured once all are warm
+        self.episode_totals = [EpisodeTotals(-math.inf, 0, 0, 0.0)]
+        self.step_times: list[float] = []
         self._warmup_steps = warmup_steps
-        self._step_times: list[float] = []
         self._cycle_starts: list[float] = []
         self._updaters: set[str] = set()  # since the last cycle start
 
     @property
     def like_points(self) -> list[float]:
         """When a cycle of collecting and updating began; with no updates, when steps came."""
-        return self._cycle_starts if self.updates else self._step_times
+        return self._cycle_starts if self.updates else self.step_times
 
     def add(self, reading: Reading) -> None:
         source = self.sources.setdefault(reading.source, Source())
@@ -77,13 +92,20 @@ class Stream:
         if steps:
             self._add_steps(reading, steps)
         source.steps_seen, source.updates_seen = self.steps, self.updates
+        if (episodes := reading.episodes - previous.episodes) > 0:
+            last = self.episode_totals[-1]
+            return_sum = last.return_sum + reading.return_sum - previous.return_sum
+            time = max(last.time, reading.time)
+            self.episode_totals.append(
+                EpisodeTotals(time, self.steps, last.episodes + episodes, return_sum)
+            )
 
     def _add_steps(self, reading: Reading, steps: int) -> None:
         self._note_pause(self.stepping, reading.time)
         self.steps += steps
         if self.warmup_steps_done is None and self.steps >= self._warmup_steps:
             self.warmup_steps_done = reading.time
-        _append_in_order(self._step_times, reading.time)
+        _append_in_order(self.step_times, reading.time)
         if reading.mark or self._updaters - {reading.source}:
             _append_in_order(self._cycle_starts, reading.time)
             self._updaters.clear()

@@ -17,3 +17,4 @@ derived:
 
 baseline: {n_envs: 1, batch_size: 64}
 budget: {trials: 12}
+verify: {target_return: 150, time: 2m}

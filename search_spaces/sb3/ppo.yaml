@@ -6,3 +6,4 @@ space:
 derived: {n_steps: 2048 // n_envs}   # the rollout keeps its size as envs grow
 baseline: {n_envs: 1, batch_size: 64}
 budget: {trials: 10}
+verify: {target_return: 200, time: 1m}

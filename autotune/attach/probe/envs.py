@@ -13,7 +13,7 @@ from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any
 
-from . import roles, state
+from . import forwards, roles, state
 
 _BASES = ("Env", "VectorEnv", "VecEnv", "EnvPoolMixin")
 _STEPS = ("step", "step_wait", "recv")
@@ -115,7 +115,7 @@ def _outermost(
     return result
 
 
-def _account(env: Any, result: Any, start: float) -> roles.Role | None:
+def _account(env: Any, result: Any, start: float, chooses: bool = False) -> roles.Role | None:
     """Times the call. Gives the env's role, unless another process counts for it."""
     role = roles.by_id.get(id(env)) or roles.new_role(env)
     if role.is_worker is None:
@@ -127,6 +127,10 @@ def _account(env: Any, result: Any, start: float) -> roles.Role | None:
         phase_sec["inference"] += start - last
     phase_sec["env"] += now - start
     _thread.last_event = now
+    if forwards.watching:
+        if last is not None and chooses:
+            forwards.note_act(start - last)
+        forwards.arm()
     return role
 
 
@@ -136,9 +140,10 @@ def _account_reset(env: Any, result: Any, start: float) -> None:
 
 
 def _account_step(env: Any, result: Any, start: float) -> None:
-    role = _account(env, result, start)
+    role = _account(env, result, start, True)
     if role is None or not isinstance(result, tuple) or len(result) < 4:
         return
+    _thread.has_env = True
     episodes = role.episodes
     # RLlib leaves out the rows on which an env only resets.
     left_out = episodes.just_ended if episodes.just_ended and "ray.rllib" in sys.modules else 0

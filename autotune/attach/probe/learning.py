@@ -15,7 +15,7 @@ from collections import deque
 from types import FrameType, ModuleType
 from typing import Any
 
-from . import roles, state
+from . import forwards, roles, state
 
 # For each kind of layer, the axis of its output that counts samples.
 _SAMPLE_AXIS = {
@@ -93,6 +93,7 @@ def attach(torch: ModuleType) -> None:
 
     importlib.import_module("torch.optim.optimizer").register_optimizer_step_post_hook(after_step)
     torch.autograd.backward = watched_backward
+    forwards.attach(torch)
 
 
 def _is_nested(hook_caller: FrameType) -> bool:
@@ -108,7 +109,9 @@ def _is_nested(hook_caller: FrameType) -> bool:
 
 
 def _note_step(optimiser: int) -> None:
-    state.close_phase("learn")
+    state.close_update()
+    if forwards.watching:
+        forwards.arm()
     samples = max(_round.rows.values(), default=0)
     _round.rows.clear()
     if optimiser in _round.optimisers or not _round.optimisers:

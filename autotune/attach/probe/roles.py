@@ -96,7 +96,8 @@ def _start_afresh() -> None:
     by_id.clear()
     _interval.__init__()  # type: ignore[misc]
     state.thread.inside_env = state.thread.building_vector = False
-    state.thread.last_event = None
+    state.thread.last_event = state.thread.first_forward = state.thread.cpu_sec = None
+    state.thread.has_env = False
 
 
 os.register_at_fork(after_in_child=_start_afresh)

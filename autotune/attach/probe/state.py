@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 from time import perf_counter as perf_counter
+from time import thread_time
 
 from ..channel import TRIAL_VARIABLE, Channel
 from ..tally import Tally
@@ -16,19 +17,30 @@ class ThreadState(threading.local):
     inside_env = False  # an env's method is running, so any that it calls is not the outermost
     building_vector = False
     last_event: float | None = None  # the end of the last env call or optimiser step
+    first_forward: float | None = None  # since that event, where forward passes are watched
+    has_env = False
+    cpu_sec: float | None = None  # at the last optimiser step of a thread with no env
 
 
 thread = ThreadState()
-tally = Tally(Channel(json.loads(os.environ[TRIAL_VARIABLE])["folder"], by_meter=False))
+trial = json.loads(os.environ[TRIAL_VARIABLE])
+tally = Tally(Channel(trial["folder"], by_meter=False))
 working = True
 
 
-def close_phase(name: str) -> None:
-    """Give ``name`` the time since this thread's last event."""
-    now = perf_counter()
-    if thread.last_event is not None:
-        tally.phase_sec[name] += now - thread.last_event
+def close_update() -> None:
+    """Account for the time from this thread's last event to an optimiser's step."""
+    last, now = thread.last_event, perf_counter()
     thread.last_event = now
+    if not thread.has_env:
+        # A learner that others feed spends some of that time waiting, which takes no CPU.
+        before, thread.cpu_sec = thread.cpu_sec, thread_time()
+        if before is not None:
+            tally.phase_sec["learn"] += thread.cpu_sec - before
+    elif last is not None:
+        batch_ready = thread.first_forward or last
+        tally.phase_sec["replay"] += batch_ready - last
+        tally.phase_sec["learn"] += now - batch_ready
 
 
 def give_up(error: Exception) -> None:

@@ -14,11 +14,31 @@ def figure(value: float | None) -> str:
         return ""
     if abs(value) < 0.001:
         return f"{value:.2g}"
-    return f"{value:,.{max(2 - math.floor(math.log10(abs(value))), 0)}f}"
+    magnitude = math.floor(math.log10(abs(float(f"{value:.3g}"))))  # 0.9999 is 1.00
+    return f"{value:,.{max(2 - magnitude, 0)}f}"
 
 
 def times(ratio: float) -> str:
     return f"{figure(ratio)}x"
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}" if not 0 < share < 0.005 else "under 1%"
+
+
+def duration(seconds: float) -> str:
+    for unit, factor in (("days", 86_400), ("h", 3_600), ("min", 60)):
+        if seconds >= 2 * factor:
+            return f"{seconds / factor:,.{int(seconds < 10 * factor)}f} {unit}"
+    return f"{figure(seconds)} s"
+
+
+def size(count: float) -> str:
+    """Of bytes, in decimal units, as the sizes of buffers are quoted."""
+    for unit, factor in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= factor:
+            return f"{figure(count / factor)} {unit}"
+    return f"{figure(count)} bytes"
 
 
 def text(value: Any) -> str:

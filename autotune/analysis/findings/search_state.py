@@ -1,12 +1,12 @@
-"""What a reader must know about the measurements: the evidence first, then what to do."""
+"""How far a search has come, and what keeps its result from meaning much."""
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
+from autotune.analysis.findings.finding import Finding
 from autotune.analysis.picks import finalists
 from autotune.analysis.trials import Trial, trials_to_go
-from autotune.records import BUSY_CPU_PCT, BUSY_GPU_PCT, TRAINING_RATIOS, Measurement
+from autotune.records import TRAINING_RATIOS
 from autotune.space.space import Space
 
 # With this many alike, and no success, the cause is hardly in the knobs.
@@ -15,22 +15,11 @@ SAME_FAILURES = 5
 UNFINISHED = "unfinished"
 
 
-@dataclass(frozen=True)
-class Finding:
-    code: str
-    message: str
-
-
-def findings(
-    space: Space, trials: Sequence[Trial], measurements: Sequence[Measurement]
-) -> list[Finding]:
-    return [
-        *_training_not_measured(space, trials),
-        *_all_trials_failed(trials),
-        *_unfinished(space, trials),
-        *_budget_spent_elsewhere(space, trials),
-        *_busy_machine(space, measurements),
-    ]
+def search_state(space: Space, trials: Sequence[Trial]) -> Iterator[Finding]:
+    yield from _training_not_measured(space, trials)
+    yield from _all_trials_failed(trials)
+    yield from _unfinished(space, trials)
+    yield from _budget_spent_elsewhere(space, trials)
 
 
 def common_failure(trials: Sequence[Trial]) -> Trial | None:
@@ -93,27 +82,3 @@ def _budget_spent_elsewhere(space: Space, trials: Sequence[Trial]) -> Iterator[F
             f"count against budget.trials. To search today's space, run with --trials "
             f"{budget + retired}.",
         )
-
-
-def _busy_machine(space: Space, measurements: Sequence[Measurement]) -> Iterator[Finding]:
-    machine, evidence = space.machine, []
-    if (machine.cpu_load_before_pct or 0) >= BUSY_CPU_PCT:
-        evidence.append(
-            f"The cores were {machine.cpu_load_before_pct:.0f}% busy before the search."
-        )
-    evidence += [
-        f"GPU {index} was {gpu.util_before_pct:.0f}% busy before the search."
-        for index, gpu in enumerate(machine.gpus)
-        if (gpu.util_before_pct or 0) >= BUSY_GPU_PCT
-    ]
-    if disturbed := [measurement for measurement in measurements if measurement.disturbance]:
-        counted = {(space.key(m.config), m.round): m for m in measurements}.values()
-        left = sum(bool(measurement.disturbance) for measurement in counted)
-        evidence.append(
-            f"{len(disturbed)} of {len(measurements)} measurements were disturbed "
-            f"({disturbed[-1].disturbance}); "
-            + (f"{left} of them still count." if left else "each was repeated in quiet.")
-        )
-    if evidence:
-        advice = "For figures that hold on a quiet machine, search on one."
-        yield Finding("busy_machine", " ".join([*evidence, advice]))

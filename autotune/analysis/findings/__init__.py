@@ -1,0 +1,1 @@
+"""What the measurements say about a trainer. Thresholds are named, beside their reasons."""

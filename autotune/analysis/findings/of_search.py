@@ -1,0 +1,65 @@
+"""The findings of a search, backed by its trials."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from autotune.analysis.findings.bottleneck import bottleneck
+from autotune.analysis.findings.cards import bursty_gpu, gpu_memory_reserved, gpu_unused
+from autotune.analysis.findings.course import course
+from autotune.analysis.findings.finding import Finding
+from autotune.analysis.findings.knobs import at_edge_of_space, no_effect
+from autotune.analysis.findings.memory import memory_growth
+from autotune.analysis.findings.noise import noisy_runs
+from autotune.analysis.findings.scaling import among_trials, gpu_scaling, too_many_threads
+from autotune.analysis.trials import Trial
+from autotune.records import Measurement
+from autotune.space.space import Space
+
+# The other findings about a run's course explain what a search never quotes.
+_OF_THE_COURSE = ("slowing_down", "epsilon_falling")
+
+
+def of_search(
+    space: Space,
+    trials: Sequence[Trial],
+    baseline: Trial,
+    best: Trial | None,
+    fastest: Trial | None,
+) -> Iterator[Finding]:
+    """Those of single runs are about the baseline, and the recommendation where it differs."""
+
+    def of_run(run: Measurement) -> Iterator[Finding]:
+        yield from (finding for finding in course(run) if finding.code in _OF_THE_COURSE)
+        yield from memory_growth(space, run)
+        yield from gpu_unused(space, run)
+        yield from bursty_gpu(run)
+        yield from gpu_memory_reserved(space, run)
+
+    told = [*bottleneck(space, baseline, "The baseline"), *_in_most(baseline, "baseline", of_run)]
+    yield from told
+    if best and best is not baseline:
+        name = "recommended config"
+        own = (*bottleneck(space, best, f"The {name}"), *_in_most(best, name, of_run))
+        codes = {finding.code for finding in told} - {"memory_growth"}
+        yield from (finding for finding in own if finding.code not in codes)
+    if compared := among_trials(space, trials, baseline, "num_threads"):
+        yield from too_many_threads(compared)
+    if compared := among_trials(space, trials, baseline, "num_gpus"):
+        yield from gpu_scaling(compared)
+    yield from no_effect(space, trials)
+    if fastest and fastest.confirmed:
+        yield from at_edge_of_space(space, trials, fastest)
+    yield from noisy_runs(trials)
+
+
+def _in_most(
+    trial: Trial, name: str, find: Callable[[Measurement], Iterable[Finding]]
+) -> Iterator[Finding]:
+    """What more than half of a trial's runs show, in the figures of the latest."""
+    by_code: dict[str, list[Finding]] = {}
+    for run in trial.runs:
+        for finding in find(run):
+            by_code.setdefault(finding.code, []).append(finding)
+    for code, found in by_code.items():
+        if 2 * len(found) > len(trial.runs):
+            basis = f"In {len(found)} of the {name}'s {len(trial.runs)} run(s)."
+            yield Finding(code, f"{basis} {found[-1].message}")

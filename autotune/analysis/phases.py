@@ -1,0 +1,54 @@
+"""Where a trainer's time goes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from autotune.attach.tally import PHASES
+from autotune.records import Measurement
+
+OTHER, WAITING = "other", "waiting"
+ACTING, LEARNING = ("env", "inference"), ("replay", "learn")
+# One loop's phases cannot add up to more than its time. Beyond this, threads overlap.
+_OVERLAP = 1.15
+
+
+@dataclass(frozen=True)
+class Split:
+    """Shares of wall time. Each mapping adds up to 1."""
+
+    loop: dict[str, float]  # of the one loop that does everything, or else of an actor
+    learner: dict[str, float] | None  # where it runs beside the actors
+
+
+def split(runs: Sequence[Measurement]) -> Split | None:
+    """Over runs of one config. None if no phase was timed."""
+    shares = _mean([run.phase_share for run in runs])
+    if not shares:
+        return None
+    loops = max(runs[-1].actors, 1)
+    each = {name: share / loops for name, share in shares.items()}
+    apart = [run.learner_phase_share for run in runs if run.learner_phase_share is not None]
+    if not apart and sum(each.values()) <= _OVERLAP:
+        return Split(_whole(each, OTHER), None)
+    learner = _mean(apart) if apart else each
+    return Split(
+        _whole({name: each[name] for name in ACTING if name in each}, OTHER),
+        _whole({name: learner[name] for name in LEARNING if name in learner}, WAITING),
+    )
+
+
+def most_gain(share: float) -> float | None:
+    """The speed-up if a phase took no time at all. None where the rest is too small to tell."""
+    return 1 / (1 - share) if share < 0.99 else None
+
+
+def _mean(shares: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    timed = [name for name in PHASES if any(name in own for own in shares)]
+    return {name: fmean(own.get(name, 0.0) for own in shares) for name in timed}
+
+
+def _whole(shares: Mapping[str, float], rest: str) -> dict[str, float]:
+    total = max(sum(shares.values()), 1.0)
+    scaled = {name: share / total for name, share in shares.items()}
+    return {**scaled, rest: max(1 - sum(scaled.values()), 0.0)}

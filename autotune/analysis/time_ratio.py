@@ -1,0 +1,52 @@
+"""Compares two small sets of times to a target, some of which are known only to be longer.
+
+The estimate is Hodges and Lehmann's, the median of all pairwise ratios, and the interval is the
+one that the Mann-Whitney test gives. They assume no distribution: times to a target have long
+tails. A run that never got there enters as a range, and each bound takes its less favourable end.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from statistics import median
+
+# On each side. With five seeds a 95% interval would span nearly every pair.
+_TAIL = 0.05
+
+Time = tuple[float, float]  # the least and the most that it can be
+
+
+@dataclass(frozen=True)
+class TimeRatio:
+    """A finalist's time over the baseline's. Both ranges may run from 0 and up to infinity."""
+
+    estimate: tuple[float, float]  # one value twice, unless unfinished runs leave it open
+    interval: tuple[float, float]  # of 90%
+
+
+def time_ratio(own: Sequence[Time], baseline: Sequence[Time]) -> TimeRatio:
+    """The baseline's least times must be finite."""
+    pairs = [(mine, theirs) for mine in own for theirs in baseline]
+    least = sorted(0.0 if math.isinf(b) else a / b for (a, _), (_, b) in pairs)
+    most = sorted(a / b if b else math.inf for (_, a), (b, _) in pairs)
+    rank = _critical_rank(len(own), len(baseline))
+    interval = (least[rank - 1], most[-rank]) if rank else (0.0, math.inf)
+    return TimeRatio((median(least), median(most)), interval)
+
+
+@cache
+def _critical_rank(m: int, n: int) -> int:
+    """How many values of U lie within the tail. 0 where there are too few seeds for any."""
+    # Counts of orderings by U: the coefficients of the Gaussian binomial, built factor by factor.
+    counts = [1] + [0] * (m * n)
+    for i in range(1, m + 1):
+        for u in range(m * n, n + i - 1, -1):
+            counts[u] -= counts[u - n - i]
+        for u in range(i, m * n + 1):
+            counts[u] += counts[u - i]
+    rank, within = 0, counts[0]
+    while within <= _TAIL * math.comb(m + n, m):
+        rank += 1
+        within += counts[rank]
+    return rank

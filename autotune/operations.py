@@ -1,0 +1,139 @@
+"""A search, a learning check and a diagnosis, each from its start to its outputs."""
+
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from autotune.analysis.outcome import Outcome, assess, assess_diagnosis
+from autotune.attach.channel import TRIAL_VARIABLE
+from autotune.errors import AutotuneError, ResumeError, SpaceError
+from autotune.hardware.inventory import describe_machine, with_cpu_load
+from autotune.hardware.nvml import find_cards
+from autotune.report.outputs import write_outputs
+from autotune.space.load import Loaded
+from autotune.space.reload import reload_space
+from autotune.space.space import Space
+from autotune.store import RUN_FILE, Journal, Run, open_journal, read_run
+from autotune.study.diagnose import Diagnoser
+from autotune.study.progress import Listener
+from autotune.study.search import Search
+from autotune.study.verify import Verifier, refuse_unreadable_returns
+from autotune.trial.runner import LocalRunner, Runner
+
+_MAX_SEED = 2**31 - 1
+
+_Work = Callable[[Journal, Runner, Listener], None]
+
+
+def run_search(
+    loaded: Loaded, folder: Path, seed: int | None, listener: Listener, verify: bool = False
+) -> tuple[Run, Outcome]:
+    if seed is not None and not (isinstance(seed, int) and 0 <= seed <= _MAX_SEED):
+        raise SpaceError(f"seed must be a whole number from 0 to {_MAX_SEED}, not {seed!r}.")
+    if verify:
+        refuse_unreadable_returns(loaded.space)
+    return _carry_out([_search, _verify] if verify else [_search], loaded, folder, seed, listener)
+
+
+def run_verify(
+    folder: Path, listener: Listener, function: Callable[..., object] | None = None
+) -> tuple[Run, Outcome]:
+    """``function`` is the trainer, where the folder cannot name it."""
+    _refuse_recursion()
+    run = read_run(folder)
+    header = run.header
+    if header.is_diagnosis:
+        raise ResumeError(f"{folder} holds a diagnosis. Give the folder of a search.")
+    if not any(measurement.ok for measurement in run.measurements):
+        raise ResumeError(f"{folder} has no measurement to verify. Run the search first.")
+    loaded = reload_space(
+        *(header.request, run.workdir, header.space_file, header.import_name),
+        function,
+        describe_machine(find_cards()),
+    )
+    refuse_unreadable_returns(loaded.space)
+    return _carry_out([_verify], loaded, folder, None, listener)
+
+
+def run_diagnosis(
+    loaded: Loaded, folder: Path, seconds: float, copies: int, listener: Listener
+) -> tuple[Run, Outcome]:
+    work = partial(_diagnose, seconds=seconds, copies=copies)
+    return _carry_out([work], loaded, folder, None, listener, is_diagnosis=True)
+
+
+def outcome_of(run: Run) -> Outcome:
+    return (assess_diagnosis if run.header.is_diagnosis else assess)(run.space, run.measurements)
+
+
+def rebuild_outputs(run: Run) -> Outcome:
+    outcome = outcome_of(run)
+    write_outputs(run, outcome)
+    return outcome
+
+
+def stored_notices(run: Run) -> list[str]:
+    notices = [f"{run.folder} holds {len(run.measurements)} measurement(s)."] * bool(
+        run.measurements
+    )
+    first, now = run.header.history[0].versions, run.header.history[-1].versions
+    if changed := [
+        f"{n} {first[n]} to {now[n]}" for n in first if now.get(n, first[n]) != first[n]
+    ]:
+        notices.append(f"Since its first, {', '.join(changed)}: they may not compare.")
+    if run.unreadable_lines:
+        notices.append(f"{run.unreadable_lines} torn or damaged line(s) in it are passed over.")
+    return notices
+
+
+def _carry_out(
+    works: Sequence[_Work],
+    loaded: Loaded,
+    folder: Path,
+    seed: int | None,
+    listener: Listener,
+    is_diagnosis: bool = False,
+) -> tuple[Run, Outcome]:
+    """However the work ends, the outputs are written for what was measured."""
+    _refuse_recursion()
+    space = loaded.space
+    if not (folder / RUN_FILE).exists():
+        space = Space(space.asked, with_cpu_load(space.machine))
+    with open_journal(folder, space, loaded.trainer, seed, loaded.file, is_diagnosis) as journal:
+        for notice in (*(space.notices if _search in works else ()), *stored_notices(journal.run)):
+            listener.notice(notice)
+        runner = LocalRunner(loaded.trainer, find_cards().allowed, folder)
+        try:
+            with contextlib.closing(runner):
+                for work in works:
+                    work(journal, runner, listener)
+        except BaseException:
+            with contextlib.suppress(AutotuneError):  # the first error is the one to tell
+                rebuild_outputs(journal.run)
+            raise
+        return journal.run, rebuild_outputs(journal.run)
+
+
+def _search(journal: Journal, runner: Runner, listener: Listener) -> None:
+    Search(journal, runner, listener).run()
+
+
+def _verify(journal: Journal, runner: Runner, listener: Listener) -> None:
+    Verifier(journal, runner, listener).run()
+
+
+def _diagnose(
+    journal: Journal, runner: Runner, listener: Listener, seconds: float, copies: int
+) -> None:
+    Diagnoser(journal, runner, listener, seconds).run(copies)
+
+
+def _refuse_recursion() -> None:
+    if TRIAL_VARIABLE in os.environ:
+        raise AutotuneError(
+            "autotune was called inside a trial, and would start trials without end. "
+            "Call it outside the trainer. In a module that the trials import, put it under "
+            '`if __name__ == "__main__":`.'
+        )

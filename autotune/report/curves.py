@@ -1,0 +1,116 @@
+"""The figures that follow runs over time: learning curves, and the timeline."""
+
+from collections.abc import Sequence
+
+from autotune.analysis.learning import Verification
+from autotune.analysis.stretches import Stretch
+from autotune.analysis.trials import Trial
+from autotune.records import Ending, Measurement, Timeline
+from autotune.report.plots import Figure, axis
+from autotune.report.words import trial_name
+
+_COLORS = ("#b45309", "#2563eb", "#059669", "#9333ea", "#db2777", "#0891b2")  # the baseline's first
+_GUIDE = {"color": "#94a3b8", "width": 1, "dash": "dash"}
+_PANEL_HEIGHT = 130
+
+
+def learning_figures(checked: Verification) -> dict[str, Figure]:
+    return {
+        "learning-time": _learning_figure(checked, 0, "seconds of training"),
+        "learning-steps": _learning_figure(checked, 1, "env steps"),
+    }
+
+
+def _learning_figure(checked: Verification, column: int, title: str) -> Figure:
+    groups = [
+        (trial_name(a.trial), list(a.runs.values())) for a in (checked.baseline, *checked.arms)
+    ]
+    if checked.pilot and not checked.baseline.runs:
+        groups = [("baseline's pilot", [checked.pilot])]
+    data = []
+    for index, (name, runs) in enumerate(groups):
+        drawn = [run for run in runs if run.learning and run.learning.curve]
+        color = _COLORS[index % len(_COLORS)]
+        data += [
+            {**_curve(run, column, name, color), "showlegend": run is drawn[0]} for run in drawn
+        ]
+    layout: Figure = {
+        "xaxis": axis(title),
+        "yaxis": {**axis("smoothed return"), "rangemode": "normal"},
+    }
+    if checked.target is not None:
+        across = {"xref": "paper", "x0": 0, "x1": 1, "y0": checked.target, "y1": checked.target}
+        layout["shapes"] = [{"type": "line", "line": _GUIDE, **across}]
+    return {"data": data, "layout": {**layout, "height": 380, "showlegend": True}}
+
+
+def _curve(run: Measurement, column: int, name: str, color: str) -> Figure:
+    """It ends in a dot at the target, or in a cross."""
+    assert run.learning
+    curve, reached = run.learning.curve, run.learning.ending is Ending.REACHED
+    return {
+        "x": [point[column] for point in curve],
+        "y": [point[2] for point in curve],
+        "name": name,
+        "legendgroup": name,
+        "mode": "lines+markers",
+        "line": {"color": color, "width": 1.5},
+        "marker": {"size": [0] * (len(curve) - 1) + [9], "symbol": "circle" if reached else "x"},
+        "hovertemplate": f"{name}, seed {run.seed}: %{{y:.4~r}} at %{{x:,.4~r}}<extra></extra>",
+    }
+
+
+def timeline_figure(trials: Sequence[Trial]) -> Figure | None:
+    """Each trial's latest run, in a panel for each quantity."""
+    lines = [(trial_name(t), line) for t in trials if (line := t.runs[-1].timeline)]
+    series = [(name, _panels(line)) for name, line in lines]
+    titles = list(dict.fromkeys(title for _, panels in series for title in panels))
+    if not titles:
+        return None
+    layout: Figure = {
+        "xaxis": {**axis("seconds from the first env step"), "anchor": f"y{len(titles)}"},
+        "height": 60 + _PANEL_HEIGHT * len(titles),
+        "showlegend": len(lines) > 1,
+    }
+    data = []
+    for row, title in enumerate(titles):
+        number, top = str(row + 1) * bool(row), 1 - row / len(titles)
+        layout[f"yaxis{number}"] = {**axis(title), "domain": [top - 0.86 / len(titles), top]}
+        data += [
+            {
+                **panels[title],
+                "name": name,
+                "legendgroup": name,
+                "showlegend": not row,
+                "yaxis": f"y{number}",
+                "mode": "lines",
+                "line": {"color": _COLORS[index], "width": 1.5, "shape": "vh"},
+                "hovertemplate": f"%{{y:,.3~r}} {title} at %{{x:.1f}} s<extra>{name}</extra>",
+            }
+            for index, (name, panels) in enumerate(series)
+            if title in panels
+        ]
+    if len(lines) == 1 and (began := lines[0][1].first_update_sec) is not None:
+        upright = {"yref": "paper", "y0": 0, "y1": 1, "x0": began, "x1": began}
+        layout["shapes"] = [{"type": "line", "line": _GUIDE, **upright}]
+    return {"data": data, "layout": layout}
+
+
+def _panels(line: Timeline) -> dict[str, Figure]:
+    """Each value holds for the time since the one before it."""
+    slices = Stretch(line, 0, len(line.sec) - 1).slices()
+    ends = [0.0, *(line.sec[part.last] for part in slices)]
+
+    def per_second(column: tuple[float, ...]) -> Figure:
+        rates = [max(part.growth(column), 0) / part.seconds for part in slices]
+        return {"x": ends, "y": [round(rate, 3) for rate in (*rates[:1], *rates)]}
+
+    panels = {"env steps/s": per_second(line.steps)}
+    if line.gpu_trace:
+        seconds, utils, _ = zip(*line.gpu_trace, strict=True)
+        panels["GPU %"] = {"x": seconds, "y": utils}
+    if line.cpu_sec:
+        panels["CPU cores"] = per_second(line.cpu_sec)
+    if line.ram_gib:
+        panels["RAM GiB"] = {"x": line.sec, "y": line.ram_gib}
+    return panels

@@ -1,0 +1,122 @@
+"""A learning check in words. A few seeds prove little, and the words must not say more."""
+
+import math
+
+from autotune.analysis.learning import TARGET_SHARE, Arm, Verdict, Verification
+from autotune.analysis.outcome import Outcome
+from autotune.analysis.trials import Trial
+from autotune.records import Ending, Measurement
+from autotune.text import duration, figure, percent, times
+
+NOT_CHECKED = (
+    "Learning was not checked: only speed was measured. Run `autotune verify` on this folder "
+    "before you rely on a new config."
+)
+COLUMNS = ("learning", "reached", "time", "time ratio (90%)", "env steps")
+
+
+def shown_check(outcome: Outcome) -> Verification | None:
+    """The learning check, once it has something to show."""
+    checked = outcome.verification
+    return checked if checked and (checked.pilot or checked.baseline.runs) else None
+
+
+def learning_note(outcome: Outcome, trial: Trial | None) -> str:
+    """What is known of how this trial learns."""
+    checked = shown_check(outcome)
+    if checked is None or trial is None:
+        return NOT_CHECKED
+    arm = checked.arm(trial)
+    if not checked.is_done and (arm is None or arm.verdict is Verdict.NOT_CHECKED):
+        return "Learning was not checked to the end. Run `autotune verify` again to go on."
+    if trial.is_baseline:
+        return "Learning was checked: no finalist is known to reach the target sooner."
+    return f"Learning: {verdict_words(arm, checked)}" if arm else NOT_CHECKED
+
+
+def verdict_words(arm: Arm, checked: Verification) -> str:
+    if arm.failure:
+        seconds = arm.failure.learning.seconds if arm.failure.learning else 0.0
+        return (
+            f"worse. It failed after {duration(seconds)} of training ({arm.failure.status}): "
+            f"{arm.failure.reason.rstrip('.')}. See {arm.failure.log}."
+        )
+    if checked.target is None or checked.target_is_trivial:
+        return "inconclusive. There was no target that shows learning."
+    evidence = (
+        f"It reached a return of {figure(checked.target)} on {_reached(arm)} seeds (the baseline "
+        f"on {_reached(checked.baseline)})"
+    )
+    if ratio := _estimate(arm):
+        evidence += f", in {ratio} the baseline's time"
+        evidence += f" (90% interval {interval})" if (interval := _interval(arm)) else ""
+    caveat = {
+        Verdict.AS_GOOD: f" {checked.seeds} seeds cannot show rare failures, nor how good it gets "
+        "beyond the target.",
+        Verdict.INCONCLUSIVE: " These seeds cannot tell whether it is as good: raise verify.seeds.",
+    }
+    name = {Verdict.AS_GOOD: "as good, on these seeds", Verdict.NOT_CHECKED: "not checked yet"}
+    return f"{name.get(arm.verdict, arm.verdict)}. {evidence}.{caveat.get(arm.verdict, '')}"
+
+
+def target_words(checked: Verification) -> str:
+    runs = [run.learning for run in checked.runs if run.learning]
+    episodes = runs[-1].goal.episodes if runs else 1
+    mean = (
+        f"the mean of the last {episodes} episodes" if episodes > 1 else "as the trainer prints it"
+    )
+    if checked.target is None:
+        return "There is no target return."
+    words = f"The target is a return of {figure(checked.target)} ({mean})"
+    if checked.pilot and (pilot := checked.pilot.learning):
+        best = max(smoothed for *_, smoothed in pilot.curve)
+        words += (
+            f": {percent(TARGET_SHARE)} of the way from {figure(pilot.curve[0][2])} to the "
+            f"{figure(best)} that the baseline reached in a pilot run of {duration(pilot.seconds)}"
+        )
+    return f"{words}. Times are medians, from the first env step."
+
+
+def arm_cells(arm: Arm) -> tuple[str, ...]:
+    """Under ``COLUMNS``."""
+    seconds, interval = arm.median_of("seconds"), _interval(arm)
+    return (
+        "" if arm.trial.is_baseline else arm.verdict.value,
+        _reached(arm),
+        "" if seconds is None else f"{figure(seconds)} s",
+        _estimate(arm) + (f" ({interval})" if interval and _estimate(arm) else ""),
+        figure(arm.median_of("steps")),
+    )
+
+
+def run_words(run: Measurement) -> str:
+    """For a line of progress."""
+    learning = run.learning
+    assert learning
+    after = f"{duration(learning.seconds)} and {learning.steps:,} env steps"
+    if not run.ok:
+        return f"{run.status} after {after}  ({run.reason})"
+    if learning.ending is Ending.REACHED:
+        return f"reached the target in {after}"
+    level = f"return {figure(learning.curve[-1][2])}" if learning.curve else "no smoothed return"
+    ended = "ended by itself" if learning.ending is Ending.FINISHED else "stopped"
+    missed = "" if learning.goal.target_return is None else "missed the target; "
+    return f"{missed}{ended} after {after}, at {level}"
+
+
+def _reached(arm: Arm) -> str:
+    return f"{len(arm.reached)} of {len(arm.runs)}"
+
+
+def _estimate(arm: Arm) -> str:
+    low, high = arm.ratio.estimate if arm.ratio and not arm.failure else (0.0, math.inf)
+    if high < math.inf:
+        return times(high) if low == high else f"at most {times(high)}"
+    return f"over {times(low)}" if 0 < low < math.inf else ""
+
+
+def _interval(arm: Arm) -> str:
+    low, high = arm.ratio.interval if arm.ratio else (0.0, math.inf)
+    if high < math.inf:
+        return f"{figure(low)} to {figure(high)}"
+    return f"{figure(low)} or more" if 0 < low < math.inf else ""

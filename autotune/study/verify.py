@@ -1,0 +1,169 @@
+"""Trains the baseline and the finalists for real, seed by seed, in an order that rotates.
+
+Each decision follows from the stored runs, so resuming is no special case.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from autotune.analysis.learning import PILOT_SHARE, Arm, Verdict, Verification
+from autotune.analysis.outcome import assess
+from autotune.analysis.trials import Trial
+from autotune.errors import SpaceError, TrainerError
+from autotune.records import Ending, Goal, Measurement, Stage
+from autotune.space.space import Space
+from autotune.store import Journal
+from autotune.study.jobs import describe_failure, make_job
+from autotune.study.progress import Listener, Step
+from autotune.text import duration, figure
+from autotune.trial.runner import Runner
+
+SMOOTHED_EPISODES = 20
+# Apart from the seeds of the search, and from each other: vector envs take consecutive ones.
+_SEED_STRIDE = 1_000
+_SEEDS = 2**31
+# A finalist is stopped at this many times the slowest baseline run. It has lost to all by then.
+_PATIENCE = 2.0
+# Of verify.time, for a first episode to end where none has been seen.
+_SILENCE_SHARE = 0.1
+
+_HOW_TO_REPORT = {
+    "meter": "Call meter.episode(episode_return) as each episode ends. That changes the trainer, "
+    "so search again with a new --out.",
+    "probe": "The probe takes them from gymnasium's episodes, if their rewards and end flags are "
+    "numbers or numpy arrays. Otherwise print them, and set progress: {steps: 'a pattern', "
+    "returns: 'a pattern'}.",
+    "output": "Add a pattern to progress in the space file, as in returns: 'return=(\\S+)'.",
+}
+
+
+@dataclass(frozen=True)
+class _Planned:
+    trial: Trial
+    round: int
+    limit_sec: float
+
+
+def refuse_unreadable_returns(space: Space) -> None:
+    if space.output_format and not space.output_format.returns:
+        raise SpaceError(
+            f"Learning cannot be checked: progress reads no episode returns. "
+            f"{_HOW_TO_REPORT['output']}"
+        )
+
+
+class Verifier:
+    def __init__(self, journal: Journal, runner: Runner, listener: Listener) -> None:
+        self._journal, self._runner, self._listener = journal, runner, listener
+        self._space = journal.run.space
+
+    def run(self) -> None:
+        """Raises TrainerError if the baseline cannot be trained, or reports no returns."""
+        checked = self._verification()
+        if checked is None or not checked.arms:
+            self._listener.notice("Nothing to verify: the search recommends no change.")
+            return
+        if self._next(checked):
+            self._announce(checked)
+        while checked and (planned := self._next(checked)):
+            self._train(planned, checked)
+            checked = self._verification()
+            if checked and checked.target is not None and not planned.round:
+                self._listener.notice(f"The target is a return of {figure(checked.target)}.")
+
+    def _verification(self) -> Verification | None:
+        return assess(self._space, self._journal.run.measurements).verification
+
+    def _announce(self, checked: Verification) -> None:
+        names = ", ".join(str(arm.trial.number) for arm in checked.arms)
+        self._listener.notice(
+            f"Checking the learning of trial(s) {names} against the baseline, on {checked.seeds} "
+            f"seed(s). This takes at most {duration(self._longest_sec(checked))}, and once more "
+            "the time of any run that has to be repeated. Runs stop at the target."
+        )
+        if not self._space.passes_seed:
+            self._listener.notice(
+                "The command has no {seed}. If the script fixes its own, all runs are one seed."
+            )
+
+    def _longest_sec(self, checked: Verification) -> float:
+        starts = [m.wall_sec - m.measured_sec for m in self._journal.run.speed_runs if m.ok]
+        startup_sec = max(starts, default=0.0)
+        runs = sum(checked.seeds - len(arm.runs) for arm in _open_arms(checked))
+        pilot_sec = PILOT_SHARE * checked.limit_sec + startup_sec if checked.target is None else 0
+        return pilot_sec + runs * (checked.limit_sec + startup_sec)
+
+    def _next(self, checked: Verification) -> _Planned | None:
+        if checked.is_futile:
+            return None
+        if checked.target is None:
+            return _Planned(checked.baseline.trial, 0, PILOT_SHARE * checked.limit_sec)
+        arms, repeat = _open_arms(checked), _to_repeat(checked)
+        patience_sec = min(_PATIENCE * checked.baseline.slowest_sec, checked.limit_sec)
+        everyone = [checked.baseline, *checked.arms]
+        for round_ in range(1, checked.seeds + 1):
+            shift = (round_ - 1) % len(everyone)
+            for arm in everyone[shift:] + everyone[:shift]:
+                is_due = round_ not in arm.runs and any(arm is other for other in arms)
+                if is_due or (repeat and arm.runs.get(round_) is repeat):
+                    limit_sec = checked.limit_sec if arm.trial.is_baseline else patience_sec
+                    return _Planned(arm.trial, round_, limit_sec)
+        return None
+
+    def _train(self, planned: _Planned, checked: Verification) -> None:
+        trial, round_, run = planned.trial, planned.round, self._journal.run
+        fresh_seed = (run.header.seed + _SEED_STRIDE * (round_ + 1)) % _SEEDS
+        seed = next((m.seed for m in checked.runs if m.round == round_), fresh_seed)
+        label = f"verify-trial-{trial.number}"
+        job = make_job(self._journal, trial.config, Stage.VERIFY, round_, seed, label)
+        name = "baseline" if trial.is_baseline else f"trial {trial.number}"
+        name = f"seed {round_} of {checked.seeds}, {name}" if round_ else "pilot, baseline"
+        step = Step(name, None, self._longest_sec(checked), is_upper_bound=True)
+        self._listener.started(step)
+        measurement = self._runner.measure(replace(job, goal=self._goal(planned, checked)))
+        self._journal.append(measurement)
+        self._listener.finished(step, measurement, trial)
+        self._refuse_a_blind_run(trial, measurement)
+
+    def _goal(self, planned: _Planned, checked: Verification) -> Goal:
+        patterns, stored = self._space.output_format, self._journal.run.measurements
+        has_returns = any(
+            m.learning.episodes if m.learning else m.mean_return is not None for m in stored
+        )
+        return Goal(
+            target_return=checked.target,
+            limit_sec=planned.limit_sec,
+            episodes=1 if patterns and patterns.returns_are_means else SMOOTHED_EPISODES,
+            returns_within_sec=None if has_returns else _SILENCE_SHARE * checked.limit_sec,
+        )
+
+    def _refuse_a_blind_run(self, trial: Trial, measurement: Measurement) -> None:
+        learning, space = measurement.learning, self._space
+        assert learning
+        if learning.ending is Ending.NO_RETURNS:
+            kind = (
+                "output" if space.output_format else "probe" if space.request.command else "meter"
+            )
+            raise TrainerError(
+                f"Learning cannot be checked: the trainer reported no episode return in the "
+                f"search, or in {duration(learning.seconds)} of training. {_HOW_TO_REPORT[kind]} "
+                "If its episodes take longer than that, raise verify.time."
+            )
+        if trial.is_baseline and not measurement.ok:
+            after = self._verification()
+            kept = (after.pilot, *after.baseline.runs.values()) if after else ()
+            if measurement not in kept:
+                raise TrainerError(describe_failure(measurement, self._journal.run.folder))
+
+
+def _open_arms(checked: Verification) -> list[Arm]:
+    """Those whose further runs can change a verdict."""
+    undecided = [arm for arm in checked.arms if arm.verdict is Verdict.NOT_CHECKED]
+    return [checked.baseline, *undecided] if undecided else []
+
+
+def _to_repeat(checked: Verification) -> Measurement | None:
+    """The last run, if disturbed. Once a repeat has been disturbed too, the load is steady."""
+    disturbed = Counter((str(m.config), m.round) for m in checked.runs if m.disturbance)
+    last = checked.runs[-1] if checked.runs else None
+    return last if last and last.disturbance and max(disturbed.values()) == 1 else None

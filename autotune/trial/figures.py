@@ -1,0 +1,51 @@
+"""A speed measurement's figures, from its readings and its sensors."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from autotune.records import RATE, Measurement
+from autotune.trial.gpu_sensor import GpuSensor, gpu_metrics
+from autotune.trial.host_sensor import HostSensor
+from autotune.trial.rates import Span, rates_over
+from autotune.trial.stream import Stream
+from autotune.trial.timeline import timeline
+
+
+def with_speed_figures(
+    measurement: Measurement,
+    streams: Sequence[Stream],
+    spans: Sequence[Span],
+    host: HostSensor,
+    gpus: GpuSensor,
+) -> Measurement:
+    """Of several copies, the speed and the hardware are of all, and the rest is of the first."""
+    each = [rates_over(stream, span) for stream, span in zip(streams, spans, strict=True)]
+    stream, span, rates = streams[0], spans[0], each[0]
+    total = sum(copy.steps for copy in each)
+    cards = gpus.uses(span, total)
+    metrics = {RATE: total, **gpu_metrics(cards), **host.metrics(span)}
+    if stream.updates:
+        metrics["updates_per_step"] = rates.updates / rates.steps
+        metrics["samples_per_step"] = rates.samples / rates.steps or None  # 0: they cannot be seen
+    learner = rates.learner_phase_share
+    return replace(
+        measurement,
+        metrics={name: _tidy(value) for name, value in metrics.items() if value is not None},
+        cards=cards,
+        phase_share=_shares(rates.phase_share),
+        learner_phase_share=None if learner is None else _shares(learner),
+        actors=rates.actors,
+        mean_return=rates.mean_return,
+        processes=host.most_processes,
+        threads=host.most_threads,
+        timeline=timeline(stream, span, host, gpus) if len(each) == 1 else None,
+        copy_rates=tuple(_tidy(copy.steps) for copy in each) if len(each) > 1 else (),
+    )
+
+
+def _shares(by_phase: Mapping[str, float]) -> dict[str, float]:
+    return {name: round(share, 4) for name, share in by_phase.items() if share}
+
+
+def _tidy(value: float) -> float:
+    return float(f"{value:.6g}")

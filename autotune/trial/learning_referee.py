@@ -1,0 +1,110 @@
+"""Follows a learning run's smoothed return, and says when the run has shown what it can."""
+
+import math
+from bisect import bisect_right
+from itertools import pairwise
+from statistics import fmean
+
+from autotune.records import Ending, Failure, Goal, Learning, Status, Timing
+from autotune.trial.rates import Span
+from autotune.trial.referee import Advice, Referee
+from autotune.trial.stream import EpisodeTotals
+
+# The stored curve has a point each time that the run has grown this much longer.
+_CURVE_STRIDE = 1.02
+
+
+class LearningReferee(Referee):
+    def __init__(
+        self, goal: Goal, timing: Timing, longest_pause_sec: float, now: float, advice: Advice
+    ) -> None:
+        # Updates are not awaited: a real run may fill its buffer for a long time.
+        super().__init__(timing, False, longest_pause_sec, now, advice)
+        self._goal, self._start = goal, now
+        self._ending, self._end = Ending.FAILED, now
+        self._followed = self.stream
+        self._unread = 1  # of the stream's episode totals
+        self._points: list[tuple[EpisodeTotals, float]] = []  # with the smoothed return
+
+    def verdict(self, now: float) -> Span | Failure | None:
+        began, goal = self.stream.stepping.first, self._goal
+        self._end = now
+        if began is None:
+            return self._stall(now)
+        if self._has_reached():
+            return self._ended(Ending.REACHED, began)
+        silent = not self.stream.episode_totals[-1].episodes
+        if silent and now - began >= (goal.returns_within_sec or math.inf):
+            return self._ended(Ending.NO_RETURNS, began)
+        if now - began >= goal.limit_sec:
+            return self._ended(Ending.TIME_UP, began)
+        return self._stall(now)
+
+    def verdict_at_exit(self) -> Span | Failure:
+        began = self.stream.stepping.first
+        if began is None:
+            reason = f"returned without counting an env step: {self._advice.nothing_seen}"
+            return Failure(Status.NO_PROGRESS, reason)
+        if self._has_reached():
+            return self._ended(Ending.REACHED, began)
+        silent = self._goal.returns_within_sec and not self.stream.episode_totals[-1].episodes
+        return self._ended(Ending.NO_RETURNS if silent else Ending.FINISHED, began)
+
+    def learning(self) -> Learning:
+        stream, began = self.stream, self.stream.stepping.first
+        if began is None:
+            return Learning(self._goal, self._ending, 0.0, 0, 0)
+        reached = self._ending is Ending.REACHED
+        last = self._points[-1][0] if reached else stream.episode_totals[-1]
+        return Learning(
+            goal=self._goal,
+            ending=self._ending,
+            seconds=round(max(self._end - began, 0.001), 3),
+            steps=last.steps if reached else stream.steps,
+            episodes=last.episodes,
+            startup_sec=round(began - self._start, 3),
+            curve=self._curve(began),
+            noise=_episode_noise(stream.episode_totals) / math.sqrt(self._goal.episodes),
+        )
+
+    def _ended(self, ending: Ending, began: float) -> Span:
+        self._ending = ending
+        if ending is Ending.REACHED:
+            self._end = self._points[-1][0].time
+        return Span(began, self._end)
+
+    def _has_reached(self) -> bool:
+        """Takes in the new episodes, up to the first at which the target is met."""
+        if self._followed is not self.stream:  # a meter has taken the probe's place
+            self._followed, self._unread, self._points = self.stream, 1, []
+        totals, target = self.stream.episode_totals, self._goal.target_return
+        for latest in totals[self._unread :]:
+            self._unread += 1
+            start = latest.episodes - self._goal.episodes
+            if start >= 0:
+                earlier = totals[bisect_right(totals, start, key=lambda at: at.episodes) - 1]
+                self._points.append((latest, _mean_between(earlier, latest)))
+                if target is not None and self._points[-1][1] >= target:
+                    return True
+        return False
+
+    def _curve(self, began: float) -> tuple[tuple[float, int, float], ...]:
+        curve: list[tuple[float, int, float]] = []
+        for at, smoothed in self._points:
+            seconds = round(max(at.time - began, 0.0), 3)
+            if not curve or seconds > _CURVE_STRIDE * curve[-1][0] or at is self._points[-1][0]:
+                curve.append((seconds, at.steps, smoothed))
+        return tuple(curve)
+
+
+def _mean_between(earlier: EpisodeTotals, later: EpisodeTotals) -> float:
+    """Rounded: a difference of sums can fall a hair short of a target that every episode met."""
+    mean = (later.return_sum - earlier.return_sum) / (later.episodes - earlier.episodes)
+    return float(f"{mean:.7g}")
+
+
+def _episode_noise(totals: list[EpisodeTotals]) -> float:
+    """The deviation of one return, from neighbours' differences, which learning barely moves."""
+    groups = [(_mean_between(a, b), b.episodes - a.episodes) for a, b in pairwise(totals)]
+    squares = [(x - y) * (x - y) / (1 / m + 1 / n) for (x, m), (y, n) in pairwise(groups)]
+    return math.sqrt(fmean(squares)) if squares else 0.0
