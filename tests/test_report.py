@@ -1,6 +1,8 @@
 """The outputs, and the page in a real browser."""
 
+import contextlib
 import io
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,11 +11,13 @@ from playwright.sync_api import expect, sync_playwright
 from rich.console import Console
 from ruamel.yaml import YAML
 from support import Simulator, need, rows, simulate, space_of, summary
+from test_findings import run
+from test_verdicts import FOLDER, NEVER, by_batch, verify
 
 from autotune.operations import rebuild_outputs
-from autotune.records import RATE
+from autotune.records import RATE, Trainer, TrainerId
 from autotune.report.terminal import result_view
-from autotune.store import read_run
+from autotune.store import open_journal, read_run
 
 HOSTILE = "=</script><img src=x onerror='window.ran=1'><a href='//x'>[bold]\x1b[2J"
 
@@ -93,6 +97,12 @@ def test_the_terminal_shows_users_text_as_text(outcome, tmp_path):
 
 @pytest.fixture
 def page(outcome, tmp_path):
+    with opened(tmp_path) as page:
+        yield page
+
+
+@contextlib.contextmanager
+def opened(folder):
     """The report, opened offline. It may fetch nothing, and may raise no error."""
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=need("chromium"))
@@ -101,7 +111,7 @@ def page(outcome, tmp_path):
         page.on(
             "request", lambda request: request.url.endswith(".html") or troubles.append(request)
         )
-        page.goto((tmp_path / "report.html").as_uri())
+        page.goto((folder / "report.html").as_uri())
         yield page
         browser.close()
     assert troubles == []
@@ -131,3 +141,30 @@ def test_the_page_answers_first_then_plots_sorts_and_lists_failures(page):
     expect(page.locator("#machine")).to_contain_text("Test CPU, 4 usable cores")
     assert page.evaluate("window.ran") is None
     assert page.locator("img, svg a").count() == 0
+
+
+def test_the_page_shows_each_seed_against_both_time_and_steps(tmp_path):
+    verify(by_batch(b32=40, b64=10, b128=NEVER))
+    with opened(tmp_path / FOLDER) as page:
+        expect(page.locator("h1")).to_have_text("4.00x sooner to a return of -200")
+        for plot, title in (("time", "seconds of training"), ("steps", "env steps")):
+            expect(page.locator(f"#learning-{plot} .scatterlayer .trace")).to_have_count(18)
+            expect(page.locator(f"#learning-{plot} .xtitle")).to_have_text(title)
+        expect(page.locator("#verdicts tr", has_text="worse")).to_contain_text("0 of 3")
+        expect(page.locator("body")).not_to_contain_text("Learning was not checked")
+
+
+def test_the_page_of_a_diagnosis_has_its_phases_and_its_timeline(tmp_path):
+    space = space_of(space={"x": [1]}, baseline={"x": 1})
+    main = run(lambda at: {"env": 225})
+    line = replace(main.timeline, cpu_sec=main.timeline.sec, gpu_trace=((0, 5, 0), (9, 7, 1)))
+    with open_journal(tmp_path, space, Trainer(TrainerId("t"), "."), 0, None, True) as journal:
+        journal.append(replace(main, config=space.baseline, timeline=line))
+        rebuild_outputs(journal.run)
+    with opened(tmp_path) as page:
+        expect(page.locator("h1")).to_contain_text("limited by stepping the envs")
+        expect(page.locator(".phases tr", has_text="env")).to_contain_text("75%4.00x")
+        for title in ("env steps/s", "GPU %", "CPU cores", "RAM GiB"):
+            expect(page.locator("#timeline")).to_contain_text(title)
+        expect(page.locator("#timeline .scatterlayer .trace")).to_have_count(4)
+        expect(page.locator("#pareto")).to_have_count(0)

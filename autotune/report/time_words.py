@@ -45,8 +45,9 @@ def phase_rows(trial: Trial) -> list[PhaseRow]:
     ]
 
 
-def diagnosis_headline(baseline: Trial) -> str:
+def diagnosis_headline(baseline: Trial, slows: bool) -> str:
     shares, rate = split(baseline.runs), f"{figure(baseline.metrics[RATE])} env steps/s"
+    rate += " and falling" * slows
     if shares is None:
         return rate
     phase = limiting_phase(shares)

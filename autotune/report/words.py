@@ -41,7 +41,7 @@ def answer(outcome: Outcome) -> Answer:
         return Answer(nothing, f"The baseline failed: {baseline.reason}", {})
     if outcome.is_diagnosis:
         slows = any(finding.code == "slowing_down" for finding in outcome.findings)
-        headline = diagnosis_headline(baseline) + ", and slowing down" * slows
+        headline = diagnosis_headline(baseline, slows)
         return Answer(headline, diagnosis_facts(outcome, baseline), {})
     if outcome.best_pick in (None, BASELINE) and (refusal := _learns_worse(outcome)):
         return refusal

@@ -1,0 +1,267 @@
+"""Findings, as pure functions of made-up measurements whose causes are known."""
+
+import random
+from dataclasses import replace
+from itertools import accumulate
+from pathlib import Path
+
+import pytest
+from support import CPU_MACHINE, GPU_MACHINE, Simulator, simulate, space_of
+
+from autotune.analysis.outcome import assess_diagnosis
+from autotune.records import GIB, RATE, CardUse, Gpu, Measurement, Stage, Status, Timeline
+from autotune.space.load import load_space
+
+PHASES = ("env", "inference", "replay", "learn")
+EIGHT_CARDS = replace(GPU_MACHINE, gpus=tuple(Gpu(f"GPU-{n}", "Card", 16, 0) for n in range(8)))
+
+
+def run(costs=lambda at: {}, ram=lambda steps: GIB, asks=None, seconds=30, metrics=(), **fields):
+    """Each phase costs 25 microseconds a step, unless ``costs(at)`` says otherwise."""
+    cuts = [n / 2 for n in range(2 * seconds + 1)]
+    each = [dict.fromkeys(PHASES, 25) | costs(at + 0.25) for at in cuts[:-1]]
+    taken = [0.5e6 / sum(own.values()) for own in each]
+
+    def totals(per_step):
+        return tuple(accumulate((n * x for n, x in zip(taken, per_step, strict=True)), initial=0))
+
+    steps = totals([1] * len(taken))
+    phases = {name: totals([own[name] / 1e6 for own in each]) for name in PHASES}
+    acts = ()
+    if asks:  # the share of steps that ask the network, at 125 microseconds
+        shares = [asks(at + 0.25) for at in cuts[:-1]]
+        acts = tuple(zip(steps, totals(shares), totals([s * 125e-6 for s in shares]), strict=True))
+    line = Timeline(
+        tuple(cuts), steps, 0, 0.0, 10, phases, (), tuple(ram(n) / GIB for n in steps), acts
+    )
+    usual = {"updates_per_step": 0.25, "samples_per_step": 6, "cpu_cores": 1, "ram_gib": 1}
+    known = {
+        "metrics": {RATE: steps[-1] / seconds, **usual, **dict(metrics)},
+        "phase_share": {name: phases[name][-1] / seconds for name in PHASES},
+        "measured_sec": seconds,
+        "actors": 1,
+        "timeline": line,
+    }
+    return Measurement({}, Stage.DIAGNOSE, 0, 0, Status.OK, **known | fields)
+
+
+def slower(factor, **fields):
+    return run(lambda at: dict.fromkeys(PHASES, 25 * factor), **fields)
+
+
+def found(*runs, machine=CPU_MACHINE, **keys):
+    space = load_space(None, {"command": "true", **keys}, machine, needs_knobs=False).space
+    return {f.code: f.message for f in assess_diagnosis(space, runs).findings}
+
+
+def test_a_balanced_steady_run_has_no_finding():
+    assert found(run()) == {}
+
+
+def test_a_phase_with_three_quarters_of_the_time_could_gain_four_times():
+    (message,) = found(run(lambda at: {"env": 225})).values()
+    assert "75% of its time on stepping the envs" in message
+    assert "at most 4.00x" in message
+
+
+@pytest.mark.parametrize(
+    ("learner", "actors", "code", "words"),
+    [
+        ({"learn": 0.07}, {"env": 3.2, "inference": 0.6}, "env_bound", "waits 93%"),
+        ({"learn": 0.07}, {"env": 0.6, "inference": 3.2}, "inference_bound", "80% of theirs"),
+        ({"learn": 0.2, "replay": 0.7}, {"env": 3.9}, "replay_bound", "70% of its time"),
+        ({"learn": 0.95}, {"env": 0.4}, "learner_bound", "for 5%"),
+        ({"learn": 0.1}, {"env": 0.4}, "measure_next", "queues"),
+    ],
+)
+def test_a_learner_beside_four_actors(learner, actors, code, words):
+    findings = found(run(phase_share=actors | learner, learner_phase_share=learner, actors=4))
+    assert list(findings) == [code]
+    assert words in findings[code]
+
+
+def test_an_idle_card_that_a_desktop_shares_is_explained():
+    machine = replace(GPU_MACHINE, gpus=(Gpu("GPU-a", "Card", 16, 4),))
+    gpu = {"metrics": {"gpu_util_pct": 7}, "cards": (CardUse("GPU-a", 7, 9, 1),)}
+    findings = found(run(lambda at: {"env": 225}, **gpu), machine=machine)
+    assert "shows 7% (4% before the run), which is to be expected" in findings["env_bound"]
+
+
+def test_a_fall_from_10000_to_900_in_half_an_hour_shows_in_30_seconds():
+    findings = found(run(lambda at: {"replay": 25 + at * (1e6 / 900 - 100) / 1800}))
+    assert list(findings) == ["slowing_down"]
+    assert "What grows is replay" in findings["slowing_down"]
+
+
+@pytest.mark.parametrize(
+    "costs",
+    [
+        lambda at: dict.fromkeys(PHASES, 25 + at),  # the machine
+        lambda at: {"learn": 25 + 40 * (at > 15)},  # once
+        lambda at: {"learn": 25 + 40 * min(at / 10, 1)},  # and then no more
+    ],
+)
+def test_other_slowing_is_not_called_a_decay(costs):
+    assert "slowing_down" not in found(run(costs))
+
+
+def test_noise_alone_is_rarely_called_a_decay():
+    rng = random.Random(0)
+
+    def wandering():
+        levels = [rng.lognormvariate(0, 0.1) for _ in range(4)]
+        return lambda at: {
+            p: 25 * levels[int(at / 7.5)] * rng.lognormvariate(0, 0.1) for p in PHASES
+        }
+
+    assert sum("slowing_down" in found(run(wandering())) for _ in range(100)) <= 2
+
+
+def test_the_final_rate_is_foreseen_from_the_first_tenth_of_an_epsilon_schedule():
+    findings = found(run(lambda at: {"inference": 25 + at / 3}, asks=lambda at: at / 300))
+    assert list(findings) == ["epsilon_falling"]
+    assert "to about 5,000 env steps/s" in findings["epsilon_falling"]  # 75 + 125 microseconds
+
+
+@pytest.mark.parametrize(("late", "code"), [(125, "epsilon_falling"), (26, "slowing_down")])
+def test_a_late_run_tells_epsilon_from_a_leak_in_inference(late, code):
+    growing = run(lambda at: {"inference": 25 + at})
+    jumped = run(lambda at: {"inference": late}, seconds=5, variant={"late": True})
+    assert list(found(growing, jumped)) == [code]
+
+
+def test_a_million_atari_stacks_are_projected_and_the_limit_is_foreseen():
+    atari = slower(10, ram=lambda steps: GIB + 4 * 84 * 84 * steps)  # 1,000 steps/s for 30 s
+    keys = {"command": None, "trainer": "dqn", "limits": {"ram_gib": {"max": 8}}}
+    message = found(atari, **keys, fixed={"buffer_size": 10**6})["memory_growth"]
+    for words in (
+        "28.2 kB per env step",
+        "takes 28.2 GB",
+        "limit of 8 in 3.9 min",
+        "free in 9.0 min",
+    ):
+        assert words in message
+    assert message.endswith("Keep buffer_size under 260,000.")
+    assert found(atari, **keys, fixed={"buffer_size": 10**5})["memory_growth"].endswith("fits.")
+
+
+@pytest.mark.parametrize("ram", [lambda n: GIB * (1 + (n > 200_000)), lambda n: GIB + 10 * n])
+def test_one_allocation_or_a_trickle_is_no_growth(ram):
+    assert found(run(ram=ram)) == {}
+
+
+@pytest.mark.parametrize(
+    ("cost", "cores", "fires"), [(1.5, 1, True), (3, 1, False), (1, 19, False)]
+)
+def test_19_cores_must_earn_their_keep(cost, cores, fires):
+    one = slower(cost, metrics={"cpu_cores": cores}, variant={"num_threads": 1})
+    findings = found(run(metrics={"cpu_cores": 19}, threads=64), one)
+    assert ("19.0 cores, in 64 threads" in findings.get("too_many_threads", "")) == fires
+
+
+def test_a_short_run_is_compared_over_the_same_steps():
+    def decay(at):
+        return {"replay": 25 + 10 * at}
+
+    cards = (CardUse("GPU-a", 50, 50, 1),)
+    on_cpu = run(lambda at: decay(at) | {"learn": 50}, seconds=5, variant={"num_gpus": 0})
+    main = run(decay, cards=cards)
+    assert on_cpu.metrics[RATE] > 1.2 * main.metrics[RATE]
+    assert list(found(main, on_cpu, machine=GPU_MACHINE)) == ["replay_bound", "slowing_down"]
+
+
+def test_cards_that_hold_memory_but_do_nothing_are_named():
+    cards = (CardUse("GPU-a", 40, 60, 1), CardUse("GPU-b", 0, 0, 1))
+    message = found(run(cards=cards), machine=GPU_MACHINE)["gpu_unused"]
+    assert "holds memory on GPU 1 (Card)" in message
+    assert "never touched GPU 0 (Card), GPU 1" in found(run(), machine=GPU_MACHINE)["gpu_unused"]
+
+
+@pytest.mark.parametrize(("delay", "words"), [(0.3, "of updates"), (2.0, "do not follow")])
+def test_spikes_are_tied_to_updates_only_if_they_come_with_them(delay, words):
+    times = [n / 10 for n in range(300)]
+    trace = tuple((t, 95 if (t - delay) % 4 < 0.25 else 1, 10 * ((t + 3.95) // 4)) for t in times)
+    main = run(cards=(CardUse("GPU-a", 7, 95, 1),), metrics={"gpu_util_pct": 7})
+    main = replace(main, timeline=replace(main.timeline, gpu_trace=trace))
+    message = found(main, machine=GPU_MACHINE)["bursty_gpu"]
+    assert message.startswith("The GPU averages 7%, with spikes to 95% every 4.00 s.")
+    assert words in message
+
+
+def test_copies_that_run_out_of_memory_end_the_count():
+    copies = [slower(1 / total, variant={"copies": n}) for n, total in ((1, 1), (2, 1.9))]
+    failed = replace(run(variant={"copies": 3}), status=Status.OUT_OF_MEMORY, reason="CUDA")
+    message = found(run(), *copies, failed)["room_for_copies"]
+    for words in ("1.90x one alone", "95% of its speed", "3 copies failed", "Run 2 side by side."):
+        assert words in message
+
+
+def test_thin_evidence_gives_advice_and_no_guess():
+    assert "--time" in found(run(seconds=3))["measure_next"]
+    assert "meter.phase" in found(run(phase_share={}))["measure_next"]
+
+
+def searched(model, noise=0.0, seed=0, machine=CPU_MACHINE, **keys):
+    folder = Path(f"run-{len(list(Path().iterdir()))}")
+    runner = Simulator(lambda job: model(**job.config), noise, seed)
+    return {f.code: f.message for f in simulate(folder, space_of(machine, **keys), runner).findings}
+
+
+TWO_KNOBS = {"space": {"x": [1, 2, 4], "y": [1, 2]}, "baseline": {"x": 1, "y": 1}}
+
+
+def test_no_effect_names_the_idle_knob_and_needs_evidence():
+    def count(effect, noise):
+        runs = (searched(lambda x, y: x * effect**y, noise, s, **TWO_KNOBS) for s in range(10))
+        return sum(findings.get("no_effect", "").startswith("y (1 to 2)") for findings in runs)
+
+    assert (count(1, 0.02), count(1.15, 0.02), count(1, 0.3)) == (10, 0, 0)
+
+
+def test_a_knob_that_changes_only_the_hardware_has_an_effect():
+    assert "no_effect" not in searched(lambda x, y: {RATE: x, "cpu_cores": y}, **TWO_KNOBS)
+
+
+def test_a_batch_size_that_never_arrives_is_named_however_noisy_the_runs():
+    keys = {"space": {"batch_size": [32, 64]}, "baseline": {"batch_size": 32}}
+    assert "still had 32.0 samples" in searched(lambda batch_size: 1, 0.3, **keys)["no_effect"]
+
+
+@pytest.mark.parametrize(
+    ("rates", "rules", "fires"),
+    [
+        ((1, 2, 3), [], True),
+        ((1, 2, 2.1), [], False),
+        ((1, 3, 2), [], False),
+        ((1, 2, 3), ["x < 8"], False),
+    ],
+)
+def test_a_range_is_too_narrow_only_where_more_is_likely_and_allowed(rates, rules, fires):
+    findings = searched(lambda x, y: rates[x // 2], rules=rules, **TWO_KNOBS)
+    assert ("Add 8 to the space" in findings.get("at_edge_of_space", "")) == fires
+
+
+def test_noisy_runs_are_named():
+    assert "noisy" in searched(lambda x, y: x, 0.3, **TWO_KNOBS)
+    assert "noisy" not in searched(lambda x, y: x, 0.03, **TWO_KNOBS)
+
+
+@pytest.mark.parametrize(
+    ("rates", "codes"),
+    [
+        ({0: 50, 1: 100, 2: 105, 8: 90}, ["extra_gpus_wasted"]),
+        ({0: 200, 1: 100, 2: 190, 8: 150}, ["extra_gpus_wasted", "cpu_faster"]),
+        ({0: 50, 1: 100, 2: 190, 8: 700}, []),
+    ],
+)
+def test_a_search_gives_the_scaling_over_gpus(rates, codes):
+    def model(num_gpus):
+        return {RATE: rates[num_gpus], "samples_per_step": 6}
+
+    keys = {"space": {"num_gpus": list(rates)}, "baseline": {"num_gpus": 8}}
+    findings = searched(model, machine=EIGHT_CARDS, **keys)
+    findings.pop("gpu_unused")  # the simulator shows no card at work
+    assert list(findings) == codes
+    if codes:
+        assert "A batch of 24 is 3 samples per GPU" in findings["extra_gpus_wasted"]
+        assert "Use 1," in findings["extra_gpus_wasted"]
