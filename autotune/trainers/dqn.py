@@ -1,4 +1,4 @@
-"""Deep Q-learning (Mnih et al., 2015), for discrete actions and vector observations.
+"""Deep Q-learning (Mnih et al., 2015), for discrete actions and vector or image observations.
 
 ``batch_size``, ``num_envs`` and ``buffer_size`` are totals over all ranks, and every schedule
 counts env steps over all envs, so that no knob but ``update_every`` changes how often it learns.
@@ -7,7 +7,6 @@ counts env steps over all envs, so that no knob but ``update_every`` changes how
 import copy
 from collections.abc import Mapping
 from contextlib import closing
-from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,9 +17,11 @@ from torch import nn
 
 from autotune.attach.meter import Meter
 from autotune.trainers.envs import Envs
+from autotune.trainers.image_replay import ImageBuffer
 from autotune.trainers.knobs import DQN
+from autotune.trainers.networks import image_network, vector_network
 from autotune.trainers.ranks import Rank, devices_for, run_ranks
-from autotune.trainers.replay import Batch, Batches, ReplayBuffer
+from autotune.trainers.replay import Batch, Batches, Buffer, ReplayBuffer
 
 __all__ = ["train"]
 
@@ -48,12 +49,12 @@ def train_rank(rank: Rank, settings: dict[str, Any], meter: Meter) -> nn.Module:
     batch_size = rank.share(s.batch_size)
 
     # The envs come first: async ones fork, which is unsafe once there are threads.
-    envs = Envs(s.env, rank.share(s.num_envs), s.vectorization, seeds[1])
-    buffer = ReplayBuffer(max(rank.share(s.buffer_size), 2 * envs.count), envs.obs_size)
+    envs = Envs(s.env, rank.share(s.num_envs), s.vectorization, seeds[1], torch.get_num_threads())
+    buffer = buffer_for(envs, max(rank.share(s.buffer_size), 2 * envs.count))
     batches = Batches(buffer, batch_size, rank.device, s.replay_threads, seeds[2])
     with closing(envs), closing(batches):
         torch.manual_seed(meter.seed)
-        learner = Learner(envs.obs_size, envs.num_actions, s, rank)
+        learner = Learner(network_for(envs, s), s, rank)
 
         steps = 0
         if meter.speed_trial:
@@ -92,6 +93,18 @@ def train_rank(rank: Rank, settings: dict[str, Any], meter: Meter) -> nn.Module:
     return learner.q
 
 
+def buffer_for(envs: Envs, capacity: int) -> Buffer:
+    if envs.has_images:
+        return ImageBuffer(capacity, envs.obs_shape, envs.count)
+    return ReplayBuffer(capacity, envs.obs_shape[0])
+
+
+def network_for(envs: Envs, s: SimpleNamespace) -> nn.Module:
+    if envs.has_images:
+        return image_network(envs.obs_shape, envs.num_actions)
+    return vector_network(envs.obs_shape[0], envs.num_actions, s.hidden_size, s.hidden_layers)
+
+
 def epsilon_at(steps: int, s: SimpleNamespace) -> float:
     progress = min(steps / s.exploration_steps, 1.0)
     return float(s.epsilon_start + progress * (s.epsilon_final - s.epsilon_start))
@@ -113,10 +126,8 @@ def act(
 
 
 class Learner:
-    def __init__(self, obs_size: int, num_actions: int, s: SimpleNamespace, rank: Rank) -> None:
-        sizes = [obs_size, *[s.hidden_size] * s.hidden_layers]
-        hidden = [part for pair in pairwise(sizes) for part in (nn.Linear(*pair), nn.ReLU())]
-        self.q = nn.Sequential(*hidden, nn.Linear(sizes[-1], num_actions)).to(rank.device)
+    def __init__(self, q: nn.Module, s: SimpleNamespace, rank: Rank) -> None:
+        self.q = q.to(rank.device)
         self._synchronised_q = rank.synchronised(self.q)
         self._target = copy.deepcopy(self.q).requires_grad_(False)
         self._optimizer = torch.optim.Adam(self.q.parameters(), s.learning_rate, fused=True)

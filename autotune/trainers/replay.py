@@ -3,10 +3,11 @@
 import threading
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from autotune.trainers.envs import Floats, Transitions
 
@@ -19,6 +20,23 @@ class Batch(NamedTuple):
     action: torch.Tensor
     reward: torch.Tensor
     terminated: torch.Tensor
+
+
+class Buffer(Protocol):
+    """``sample`` gives one array, which ``unpack`` splits once it is on the device."""
+
+    def add(self, new: Any) -> None: ...
+    def fill_by_repeating(self) -> None: ...
+    def sample(self, count: int, rng: np.random.Generator) -> NDArray[Any]: ...
+    def unpack(self, rows: torch.Tensor) -> Batch: ...
+
+
+def repeat_rows(rows: NDArray[Any], filled: int) -> None:
+    """Copy the first ``filled`` rows over all the rest."""
+    while filled < len(rows):
+        count = min(filled, len(rows) - filled)
+        rows[filled : filled + count] = rows[:count]
+        filled += count
 
 
 class ReplayBuffer:
@@ -54,12 +72,8 @@ class ReplayBuffer:
 
     def fill_by_repeating(self) -> None:
         """Write every row, so that memory and cache misses are those of a long run."""
-        filled, capacity = len(self), len(self._rows)
-        while filled < capacity:
-            count = min(filled, capacity - filled)
-            self._rows[filled : filled + count] = self._rows[:count]
-            filled += count
-        self._added = self._adding_until = max(self._added, capacity)
+        repeat_rows(self._rows, len(self))
+        self._added = self._adding_until = max(self._added, len(self._rows))
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
         """Rows drawn uniformly. One that was being overwritten meanwhile is drawn again."""
@@ -82,7 +96,7 @@ class Batches:
     """With ``threads`` of 0, ``next`` samples on the spot. Otherwise threads work ahead of it."""
 
     def __init__(
-        self, buffer: ReplayBuffer, size: int, device: torch.device, threads: int, seed: int
+        self, buffer: Buffer, size: int, device: torch.device, threads: int, seed: int
     ) -> None:
         self._buffer, self._size, self._device = buffer, size, device
         self._pin = bool(threads) and device.type == "cuda"
