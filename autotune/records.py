@@ -166,6 +166,7 @@ class Goal:
     limit_sec: float
     episodes: int  # over which the return is smoothed
     returns_within_sec: float | None = None  # where it is in doubt that any are reported
+    pattern: str | None = None  # by which returns are read from the output
 
 
 @dataclass(frozen=True)
@@ -234,6 +235,7 @@ class Measurement:
     # Where updates are made in processes that take no env step: the shares of one of those.
     learner_phase_share: dict[str, float] | None = None
     actors: int = 0  # processes that take env steps
+    by_probe: bool = False  # which infers the phases, where a meter is told them
     timeline: Timeline | None = None
     learning: Learning | None = None
     variant: Config = field(default_factory=dict)

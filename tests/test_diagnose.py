@@ -131,3 +131,11 @@ def test_a_command_runs_as_typed_and_its_folder_opens_and_is_never_overwritten()
 def test_bad_input_starts_nothing(arguments, words):
     done = cli("diagnose", *arguments)
     assert (done.returncode, words in done.stderr, Path("results").exists()) == (2, True, False)
+
+
+def test_learning_that_the_probe_cannot_see_is_not_called_inference():
+    program = "import gymnasium, time\nenv = gymnasium.make('Pendulum-v1'); env.reset()\n"
+    program += "while True: env.step([0.0]); time.sleep(0.005)"
+    findings = diagnose("--time", 1, "--", sys.executable, "-c", program)
+    assert findings.keys() - {"busy_machine"} == {"measure_next"}
+    assert summary("out")["phases"].keys() == {"env", "other"}

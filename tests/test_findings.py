@@ -71,6 +71,7 @@ def test_a_phase_with_three_quarters_of_the_time_could_gain_four_times():
         ({"learn": 0.07}, {"env": 0.6, "inference": 3.2}, "inference_bound", "80% of theirs"),
         ({"learn": 0.2, "replay": 0.7}, {"env": 3.9}, "replay_bound", "70% of its time"),
         ({"learn": 0.95}, {"env": 0.4}, "learner_bound", "for 5%"),
+        ({"learn": 0.55}, {"env": 3.9}, "env_bound", "waits 45%"),
         ({"learn": 0.1}, {"env": 0.4}, "measure_next", "queues"),
     ],
 )
@@ -239,6 +240,11 @@ def test_a_batch_size_that_never_arrives_is_named_however_noisy_the_runs():
 def test_a_range_is_too_narrow_only_where_more_is_likely_and_allowed(rates, rules, fires):
     findings = searched(lambda x, y: rates[x // 2], rules=rules, **TWO_KNOBS)
     assert ("Add 8 to the space" in findings.get("at_edge_of_space", "")) == fires
+
+
+def test_a_range_that_ends_at_the_guard_is_not_too_narrow():
+    findings = searched(lambda x, y: {RATE: x, "updates_per_step": 1 / x}, **TWO_KNOBS)
+    assert "at_edge_of_space" not in findings
 
 
 def test_noisy_runs_are_named():

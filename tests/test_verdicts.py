@@ -56,15 +56,19 @@ def speed(job):
     return {RATE: batch * (1 + envs / 4), "updates_per_step": 8 / batch}
 
 
-def verify(model, **settings):
+def space_for(limits=None, **settings):
     """The finalists have batch 128, 64 and 32. The baseline has 32 and one env."""
-    space = space_of(
+    return space_of(
         space={"batch": [32, 64, 128], "envs": [1, 3, 4]},
         baseline={"batch": 32, "envs": 1},
         verify={"target_return": -200, **settings},
+        limits=limits,
     )
-    outcome = simulate(FOLDER, space, Simulator(speed))
-    assert outcome.best.config == {"batch": 128, "envs": 4}
+
+
+def verify(model, **settings):
+    space = space_for(**settings)
+    simulate(FOLDER, space, Simulator(speed))
     runner = model if isinstance(model, Learner) else Learner(model)
     with open_journal(FOLDER, space, Trainer(TrainerId(space.request.label), "."), 0) as journal:
         runner.listener = Silent()
@@ -145,6 +149,38 @@ def test_with_every_finalist_worse_the_answer_is_to_keep_the_baseline():
     outcome, runner = verify(OnlyTheBaseline(None))
     assert (outcome.best_pick, answer(outcome).headline) == ("baseline", "Keep what you have")
     assert len(runner.jobs) == 12
+
+
+@pytest.mark.parametrize(
+    ("baseline", "finalist"), [([20, 20, 20, 20, NEVER], 200), ([20, 20, *[NEVER] * 3], NEVER)]
+)
+def test_what_only_looks_worse_is_not_recommended_either(baseline, finalist):
+    outcome, _ = verify(by_batch(b32=baseline, b64=finalist, b128=finalist))
+    assert verdicts(outcome)[128] == "inconclusive"
+    assert outcome.best.config["batch"] == 32
+
+
+@pytest.mark.parametrize("fault", ["crashes", NEVER])
+@pytest.mark.parametrize("edit", [{"seeds": 10}, {"target_return": -150}])
+def test_an_edit_does_not_bring_a_worse_config_back(fault, edit):
+    verify(by_batch(b32=10, b64=5, b128=fault))
+    space = space_for(**edit)
+    assert simulate(FOLDER, space, Simulator(speed)).best.config["batch"] != 128
+
+
+def test_a_finalist_within_the_limits_may_be_slower_than_a_baseline_beyond_them():
+    outcome, _ = verify(
+        Learner(lambda batch, seed: 10 if batch == 32 else 50), limits={RATE: {"min": 100}}
+    )
+    assert outcome.best_pick == "fastest_to_target"
+    assert "within the limits" in answer(outcome).headline
+
+
+def test_a_target_outlives_more_time_and_a_disturbed_pilot_is_repeated():
+    outcomes = iter([NEVER, *[10] * 99])
+    runner = Learner(lambda *_: next(outcomes), disturbed=(1,))
+    assert verify(runner, target_return=None)[0].verification.target == -180
+    assert verify(lambda *_: 10, target_return=None, time=900)[1].jobs == []
 
 
 def test_two_seeds_prove_nothing():

@@ -4,6 +4,7 @@ from autotune.analysis.findings.cards import reserves_memory, touched
 from autotune.analysis.findings.course import DECAY_SHARE, excess_growth
 from autotune.analysis.findings.memory import ram_growth
 from autotune.analysis.findings.scaling import MANY_CORES_FACTOR
+from autotune.analysis.stretches import quarters
 from autotune.records import Config, Measurement
 from autotune.space.problem import Problem
 from autotune.space.space import Space
@@ -16,9 +17,10 @@ def suspicions(space: Space, main: Measurement) -> list[Config]:
     has_threads = {**space.fixed, **main.config}.get("num_threads") != 1
     cards = 0 if "CUDA_VISIBLE_DEVICES" in space.request.environ else len(touched(space, main))
     # Only a function may be deaf to it, so one is tried only on evidence. A late regime may fill
-    # the whole buffer at once, so it is not tried where memory grows.
+    # the whole buffer at once, so it is tried only where memory was seen not to grow.
     is_function = not space.built_in and not space.request.command
     suspect = not is_function or excess_growth(main).get("inference", 0) >= DECAY_SHARE
+    suspect = suspect and bool(main.timeline and quarters(main.timeline))
     wanted: list[tuple[Config, bool]] = [
         (ONE_THREAD, has_threads and main.metrics.get("cpu_cores", 0) >= MANY_CORES_FACTOR),
         (ONE_GPU, cards > 1),

@@ -19,6 +19,7 @@ PILOT_SHARE = 0.5
 TARGET_SHARE = 0.8
 # Standard errors. The best of some hundred windows of pure noise lies about 4 above the first.
 _LEAST_GAIN_ERRORS = 5
+_EARLY_MEANS = 3
 
 
 class Verdict(StrEnum):
@@ -34,6 +35,7 @@ class Arm:
 
     trial: Trial
     runs: dict[int, Measurement]
+    has_missed: bool = False  # in any run, for any target
     verdict: Verdict = Verdict.NOT_CHECKED
     ratio: TimeRatio | None = None
 
@@ -55,7 +57,9 @@ class Arm:
 
     @property
     def slowest_sec(self) -> float:
-        """To the target. Infinite if a seed missed it, or none has run."""
+        """To the target. Infinite if a seed missed it, none has run, or it breaks a limit."""
+        if not self.trial.feasible:
+            return math.inf
         return max((_time(run, True)[1] for run in self.learnings), default=math.inf)
 
     def median_of(self, name: str) -> float | None:
@@ -102,6 +106,15 @@ class Verification:
     def is_done(self) -> bool:
         return all(arm.verdict is not Verdict.NOT_CHECKED for arm in self.arms)
 
+    def speaks_against(self, arm: Arm) -> bool:
+        """Whether it is worse, or looks so on evidence that is short of a verdict."""
+        if arm.verdict in (Verdict.WORSE, Verdict.AS_GOOD) or not self.baseline.trial.feasible:
+            return arm.verdict is Verdict.WORSE
+        low, high = arm.ratio.estimate if arm.ratio else (0.0, math.inf)
+        if arm.verdict is Verdict.NOT_CHECKED:
+            return arm.has_missed or low > 1
+        return low > 1 or (high >= 1 and len(arm.reached) < len(self.baseline.reached))
+
     def arm(self, trial: Trial) -> Arm | None:
         return next((arm for arm in self.arms if arm.trial.number == trial.number), None)
 
@@ -111,9 +124,11 @@ def verification(
 ) -> Verification:
     settings = space.request.verify
     limit_sec = settings.time or 300.0
+    pattern = space.output_format.returns if space.output_format else None
     by_config: dict[str, list[Measurement]] = {}
     for run in runs:
-        if _ending(run) is not Ending.NO_RETURNS:
+        is_readable = run.learning and run.learning.goal.pattern == pattern
+        if not run.ok or (is_readable and _ending(run) is not Ending.NO_RETURNS):
             by_config.setdefault(space.key(run.config), []).append(run)
     target, pilot = settings.target_return, None
     if target is None:
@@ -131,7 +146,10 @@ def verification(
             or run.learning.goal.limit_sec >= needed_sec
             if not trial.is_baseline or run.ok or run.learning.episodes
         }
-        return Arm(trial, dict(sorted(own.items())))
+        stored = () if trial.is_baseline else by_config.get(space.key(trial.config), ())
+        own |= {run.round: run for run in stored if not run.ok}  # whatever the target was
+        has_missed = any(_ending(run) is not Ending.REACHED for run in stored)
+        return Arm(trial, dict(sorted(own.items())), has_missed)
 
     reference = arm(baseline, limit_sec)
     needed_sec = min(AS_GOOD_RATIO * reference.slowest_sec, limit_sec)
@@ -140,11 +158,18 @@ def verification(
     return replace(unjudged, arms=[_judged(arm, unjudged) for arm in arms])
 
 
+def rise(pilot: Learning) -> tuple[float, float]:
+    """Its first and its best smoothed return. The first printed means are of too few episodes."""
+    skipped = min(_EARLY_MEANS, len(pilot.curve) // 4) if pilot.goal.episodes == 1 else 0
+    returns = [smoothed for *_, smoothed in pilot.curve[skipped:]]
+    return returns[0], max(returns)
+
+
 def derived_target(pilot: Learning) -> float | None:
     """None if the pilot's return did not rise beyond its noise."""
     if not pilot.curve:
         return None
-    start, best = pilot.curve[0][2], max(smoothed for *_, smoothed in pilot.curve)
+    start, best = rise(pilot)
     gain = best - start
     if gain <= _LEAST_GAIN_ERRORS * pilot.noise:
         return None
@@ -173,12 +198,13 @@ def _ending(run: Measurement) -> Ending:
 
 
 def _pilot(runs: Sequence[Measurement], limit_sec: float) -> Measurement | None:
-    """One that failed once it had learned something still shows what can be reached."""
+    """One that found a target stands when the time is raised, and even if it then failed."""
     pilots = [
         run
         for run in runs
-        if run.round == 0 and run.learning and run.learning.goal.limit_sec == limit_sec
-        if run.ok or derived_target(run.learning) is not None
+        if run.round == 0 and run.learning and run.learning.goal.limit_sec <= limit_sec
+        if derived_target(run.learning) is not None
+        or (run.ok and run.learning.goal.limit_sec == limit_sec)
     ]
     return pilots[-1] if pilots else None
 
@@ -200,7 +226,9 @@ def _judged(arm: Arm, checked: Verification) -> Arm:
     elif ratio.interval[1] <= AS_GOOD_RATIO:
         verdict = Verdict.AS_GOOD
     else:
-        verdict = Verdict.WORSE if ratio.interval[0] > 1 else Verdict.INCONCLUSIVE
+        # It is no fault to be slower than a baseline that breaks a limit.
+        is_slower = ratio.interval[0] > 1 and baseline.trial.feasible
+        verdict = Verdict.WORSE if is_slower else Verdict.INCONCLUSIVE
     return replace(arm, verdict=verdict, ratio=ratio)
 
 

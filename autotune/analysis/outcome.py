@@ -109,19 +109,15 @@ def _with_learning(outcome: Outcome, baseline: Trial, runs: Sequence[Measurement
         if trial.feasible and not trial.is_baseline and trial.number not in numbers
         if space.key(trial.config) in trained
     ]
-    checked = verification(space, baseline, [*finalists, *earlier], runs)
-    arms = [
-        arm
-        for arm in checked.arms
-        if arm.trial.number in numbers or (arm.runs and arm.verdict is not Verdict.NOT_CHECKED)
-    ]
-    checked, chosen = replace(checked, arms=arms), dict(outcome.picks)
-    if arms and (soonest := fastest_to_target(checked)):
+    former = verification(space, baseline, earlier, runs).arms if earlier else []
+    decided = [arm.trial for arm in former if arm.runs and arm.verdict is not Verdict.NOT_CHECKED]
+    checked = verification(space, baseline, [*finalists, *decided], runs)
+    chosen = dict(outcome.picks)
+    if checked.arms and (soonest := fastest_to_target(checked)):
         chosen[TO_TARGET] = soonest
-    barred = {arm.trial.number for arm in arms if arm.verdict is Verdict.WORSE}
-    if barred:  # speed has been shown to mislead here, so nothing goes by speed alone
-        passed = (Verdict.AS_GOOD, Verdict.INCONCLUSIVE)
-        trusted = {arm.trial.number for arm in arms if arm.verdict in passed}
-        barred = {trial.number for trial in trials} - trusted
+    barred = {arm.trial.number for arm in checked.arms if checked.speaks_against(arm)}
+    if barred:  # speed has been seen to mislead here, so nothing goes by speed alone
+        judged = {arm.trial.number for arm in checked.arms if arm.verdict != Verdict.NOT_CHECKED}
+        barred |= {trial.number for trial in trials} - judged
     name = best_pick(chosen, baseline, barred)
     return replace(outcome, picks=chosen, best_pick=name, verification=checked)

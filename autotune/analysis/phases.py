@@ -19,6 +19,7 @@ class Split:
 
     loop: dict[str, float]  # of the one loop that does everything, or else of an actor
     learner: dict[str, float] | None  # where it runs beside the actors
+    by_probe: bool
 
 
 def split(runs: Sequence[Measurement]) -> Split | None:
@@ -30,11 +31,12 @@ def split(runs: Sequence[Measurement]) -> Split | None:
     each = {name: share / loops for name, share in shares.items()}
     apart = [run.learner_phase_share for run in runs if run.learner_phase_share is not None]
     if not apart and sum(each.values()) <= _OVERLAP:
-        return Split(_whole(each, OTHER), None)
+        return Split(_whole(each, OTHER), None, runs[-1].by_probe)
     learner = _mean(apart) if apart else each
     return Split(
         _whole({name: each[name] for name in ACTING if name in each}, OTHER),
         _whole({name: learner[name] for name in LEARNING if name in learner}, WAITING),
+        runs[-1].by_probe,
     )
 
 

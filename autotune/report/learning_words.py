@@ -2,7 +2,7 @@
 
 import math
 
-from autotune.analysis.learning import TARGET_SHARE, Arm, Verdict, Verification
+from autotune.analysis.learning import TARGET_SHARE, Arm, Verdict, Verification, rise
 from autotune.analysis.outcome import Outcome
 from autotune.analysis.trials import Trial
 from autotune.records import Ending, Measurement
@@ -55,6 +55,10 @@ def verdict_words(arm: Arm, checked: Verification) -> str:
         "beyond the target.",
         Verdict.INCONCLUSIVE: " These seeds cannot tell whether it is as good: raise verify.seeds.",
     }
+    if not checked.baseline.trial.feasible:
+        caveat[Verdict.INCONCLUSIVE] = " It may be slower, but the baseline breaks a limit."
+    elif checked.baseline_fails:
+        caveat[Verdict.INCONCLUSIVE] = " The baseline gives too little to compare with."
     name = {Verdict.AS_GOOD: "as good, on these seeds", Verdict.NOT_CHECKED: "not checked yet"}
     return f"{name.get(arm.verdict, arm.verdict)}. {evidence}.{caveat.get(arm.verdict, '')}"
 
@@ -69,9 +73,9 @@ def target_words(checked: Verification) -> str:
         return "There is no target return."
     words = f"The target is a return of {figure(checked.target)} ({mean})"
     if checked.pilot and (pilot := checked.pilot.learning):
-        best = max(smoothed for *_, smoothed in pilot.curve)
+        start, best = rise(pilot)
         words += (
-            f": {percent(TARGET_SHARE)} of the way from {figure(pilot.curve[0][2])} to the "
+            f": {percent(TARGET_SHARE)} of the way from {figure(start)} to the "
             f"{figure(best)} that the baseline reached in a pilot run of {duration(pilot.seconds)}"
         )
     return f"{words}. Times are medians, from the first env step."

@@ -79,11 +79,12 @@ def answer(outcome: Outcome) -> Answer:
 
 def _learns_worse(outcome: Outcome) -> Answer | None:
     checked = outcome.verification
-    worse = [arm for arm in checked.arms if arm.verdict is Verdict.WORSE] if checked else []
+    worse = [arm for arm in checked.arms if checked.speaks_against(arm)] if checked else []
     if checked is None or not worse:
         return None
     names = ", ".join(str(arm.trial.number) for arm in worse)
-    detail = f"Trial(s) {names} passed the search, but learned worse than the baseline."
+    how = "learned" if all(arm.verdict is Verdict.WORSE for arm in worse) else "seem to learn"
+    detail = f"Trial(s) {names} passed the search, but {how} worse than the baseline."
     if not checked.is_done:
         return Answer("Not finished", detail, {})
     return Answer("Keep what you have" if outcome.best else "Nothing to recommend", detail, {})
@@ -98,7 +99,7 @@ def _sooner(outcome: Outcome, best: Trial, changes: dict[str, tuple[str, str]]) 
     headline = f"The soonest to {goal} within the limits"
     if high < 1:
         headline = f"{'' if low == high else 'At least '}{times(1 / high)} sooner to {goal}"
-    if arm.verdict is not Verdict.AS_GOOD:
+    if high < 1 <= arm.ratio.interval[1]:
         headline += ", but not beyond doubt"
     own, theirs = (a.median_of("seconds") for a in (arm, checked.baseline))
     detail = (

@@ -141,7 +141,9 @@ class Space:
 
     @property
     def passes_seed(self) -> bool:
-        """Whether the trainer can learn a run's seed, short of a script making its own meter."""
+        """Whether each run's own seed reaches the trainer, and no value of the user's hides it."""
+        if "seed" in {**self.fixed, **self.baseline}:
+            return False
         return not self.request.command or "seed" in placeholders_used(self.request)
 
     @property

@@ -38,6 +38,7 @@ budget: {{trials: 20}}        # add time: 10m to bound one invocation
 # rules: [batch_size >= num_envs]           # a config that breaks one is never run
 # derived: {{rollout: 2048 // num_envs}}      # computed knobs, for a trainer of your own
 # limits: {{cpu_cores: {{max: {cores}}}, ram_gib: {{max: {ram_gib}}}}}
+# verify: {{target_return: 150, time: 2m}}    # for `autotune verify`; time is for each run
 
 # A config may not win by training less. These are the defaults, as multiples of the baseline's:
 # guard:

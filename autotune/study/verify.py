@@ -83,7 +83,7 @@ class Verifier:
         )
         if not self._space.passes_seed:
             self._listener.notice(
-                "The command has no {seed}. If the script fixes its own, all runs are one seed."
+                "The runs' own seeds may not reach the trainer: see {seed} in the space file."
             )
 
     def _longest_sec(self, checked: Verification) -> float:
@@ -94,11 +94,11 @@ class Verifier:
         return pilot_sec + runs * (checked.limit_sec + startup_sec)
 
     def _next(self, checked: Verification) -> _Planned | None:
+        arms, repeat = _open_arms(checked), _to_repeat(checked)
+        if checked.target is None and checked.pilot in (None, repeat):
+            return _Planned(checked.baseline.trial, 0, PILOT_SHARE * checked.limit_sec)
         if checked.is_futile:
             return None
-        if checked.target is None:
-            return _Planned(checked.baseline.trial, 0, PILOT_SHARE * checked.limit_sec)
-        arms, repeat = _open_arms(checked), _to_repeat(checked)
         patience_sec = min(_PATIENCE * checked.baseline.slowest_sec, checked.limit_sec)
         everyone = [checked.baseline, *checked.arms]
         for round_ in range(1, checked.seeds + 1):
@@ -135,6 +135,7 @@ class Verifier:
             limit_sec=planned.limit_sec,
             episodes=1 if patterns and patterns.returns_are_means else SMOOTHED_EPISODES,
             returns_within_sec=None if has_returns else _SILENCE_SHARE * checked.limit_sec,
+            pattern=patterns.returns if patterns else None,
         )
 
     def _refuse_a_blind_run(self, trial: Trial, measurement: Measurement) -> None:

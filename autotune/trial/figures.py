@@ -27,18 +27,24 @@ def with_speed_figures(
     if stream.updates:
         metrics["updates_per_step"] = rates.updates / rates.steps
         metrics["samples_per_step"] = rates.samples / rates.steps or None  # 0: they cannot be seen
-    learner = rates.learner_phase_share
+    learner, shares = rates.learner_phase_share, _shares(rates.phase_share)
+    by_probe = bool(shares) and not any(s.readings[-1].by_meter for s in stream.sources.values())
+    line = timeline(stream, span, host, gpus) if len(each) == 1 else None
+    if by_probe and not stream.updates:  # what lies between env steps may then be learning too
+        for by_phase in (shares, line.phase_sec if line else {}):
+            by_phase.pop("inference", None)
     return replace(
         measurement,
         metrics={name: _tidy(value) for name, value in metrics.items() if value is not None},
         cards=cards,
-        phase_share=_shares(rates.phase_share),
+        phase_share=shares,
         learner_phase_share=None if learner is None else _shares(learner),
         actors=rates.actors,
+        by_probe=by_probe,
         mean_return=rates.mean_return,
         processes=host.most_processes,
         threads=host.most_threads,
-        timeline=timeline(stream, span, host, gpus) if len(each) == 1 else None,
+        timeline=line,
         copy_rates=tuple(_tidy(copy.steps) for copy in each) if len(each) > 1 else (),
     )
 

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from itertools import pairwise
-from statistics import fmean
+from statistics import fmean, median
 
 from autotune.records import Ending, Failure, Goal, Learning, Status, Timing
 from autotune.trial.rates import Span
@@ -12,6 +12,7 @@ from autotune.trial.stream import EpisodeTotals
 
 # The stored curve has a point each time that the run has grown this much longer.
 _CURVE_STRIDE = 1.02
+_SPACED_MEANS = 12
 
 
 class LearningReferee(Referee):
@@ -64,7 +65,7 @@ class LearningReferee(Referee):
             episodes=last.episodes,
             startup_sec=round(began - self._start, 3),
             curve=self._curve(began),
-            noise=_episode_noise(stream.episode_totals) / math.sqrt(self._goal.episodes),
+            noise=self._noise(),
         )
 
     def _ended(self, ending: Ending, began: float) -> Span:
@@ -87,6 +88,15 @@ class LearningReferee(Referee):
                 if target is not None and self._points[-1][1] >= target:
                     return True
         return False
+
+    def _noise(self) -> float:
+        if self._goal.episodes > 1:
+            return _episode_noise(self.stream.episode_totals) / math.sqrt(self._goal.episodes)
+        # Neighbouring prints of a running mean share most of their episodes.
+        spaced = [mean for _, mean in self._points[:: len(self._points) // _SPACED_MEANS + 1]]
+        steps = [abs(later - earlier) for earlier, later in pairwise(spaced)]
+        # The median of such a difference is about one deviation. A few are mostly learning.
+        return median(steps) if len(steps) >= _SPACED_MEANS / 2 else min(steps, default=0.0) / 2
 
     def _curve(self, began: float) -> tuple[tuple[float, int, float], ...]:
         curve: list[tuple[float, int, float]] = []

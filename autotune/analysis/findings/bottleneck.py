@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from autotune.analysis.findings.cards import touched
 from autotune.analysis.findings.finding import BOUND_BY, Finding
 from autotune.analysis.phases import ACTING, LEARNING, OTHER, WAITING, Split, most_gain, split
 from autotune.analysis.trials import Trial
@@ -10,6 +11,8 @@ from autotune.text import figure, percent, times
 
 # A phase with this share costs as much as all others together.
 BOUND_SHARE = 0.5
+# A learner this busy is the limit, even beside actors that never pause.
+_SATURATED_SHARE = 0.85
 # Under this mean a card is mostly idle, which a reader will want explained.
 _IDLE_GPU_PCT = 30.0
 
@@ -27,7 +30,7 @@ _REMEDIES = {
     "replay": "Sample ahead in threads (replay_threads), keep the data in preallocated arrays, or "
     "draw fewer and larger batches.",
     "learn": "Make fewer and larger updates on the same samples per env step, and check with "
-    "verify that it still learns. More envs or actors would not help much.",
+    "verify that it still learns.",
 }
 _MORE_ACTORS = {
     "env": "Add actors while there are free cores, or make the env cheaper.",
@@ -41,9 +44,14 @@ def limiting_phase(shares: Split) -> str | None:
     if shares.learner is None:
         phase = max(shares.loop, key=shares.loop.__getitem__)
         return phase if shares.loop[phase] >= BOUND_SHARE else None
-    for own, phases in ((shares.learner, LEARNING), (shares.loop, ACTING)):
-        if sum(own.get(name, 0.0) for name in phases) >= BOUND_SHARE:
-            return max(phases, key=lambda name: own.get(name, 0.0))
+    learning, acting = 1 - shares.learner[WAITING], 1 - shares.loop[OTHER]
+    # The probe cannot tell an actor's waiting from its inference.
+    surely_acting = shares.loop.get("env", 0.0) if shares.by_probe else acting
+    if learning >= max(BOUND_SHARE, min(surely_acting, _SATURATED_SHARE)):
+        own = shares.learner
+        return max(LEARNING, key=lambda name: own.get(name, 0.0))
+    if acting >= BOUND_SHARE:
+        return max(ACTING, key=lambda name: shares.loop.get(name, 0.0))
     return OTHER
 
 
@@ -58,6 +66,8 @@ def bottleneck(space: Space, trial: Trial, subject: str) -> Iterator[Finding]:
     else:
         evidence = _side_by_side(shares.loop, shares.learner, phase, subject)
         remedy = _MORE_ACTORS.get(phase) or _REMEDIES[phase]
+    if phase == "learn" and shares.by_probe and "replay" not in (shares.learner or shares.loop):
+        evidence += " That includes drawing the batches, which this run could not tell apart."
     parts = (evidence, _on_the_gpu(space, trial, phase), remedy)
     yield Finding(BOUND_BY[phase], " ".join(filter(None, parts)))
 
@@ -91,18 +101,19 @@ def _side_by_side(
 
 
 def _on_the_gpu(space: Space, trial: Trial, phase: str) -> str:
-    util = trial.metrics.get("gpu_util_pct")
+    cards = touched(space, trial.runs[-1])
+    util = max((card.util_pct for card in cards if card.util_pct is not None), default=None)
     if util is None or util >= _IDLE_GPU_PCT:
         return ""
-    used = {card.uuid for card in trial.runs[-1].cards}
+    used = {card.uuid for card in cards}
     before = [gpu.util_before_pct for gpu in space.machine.gpus if gpu.uuid in used]
     load = max((pct for pct in before if pct is not None), default=None)
-    reading = f"The GPU shows {util:.0f}%"
+    reading = f"The {'busiest ' * (len(cards) > 1)}GPU shows {util:.0f}%"
     reading += "" if load is None else f" ({load:.0f}% before the run)"
     if phase == "learn":
         samples, updates = (
             trial.metrics.get(f"{name}_per_step") for name in ("samples", "updates")
         )
         batch = f" of {figure(samples / updates)} samples" if samples and updates else ""
-        return f"{reading}: an update{batch} takes longer to launch than to run."
+        return f"{reading}: most of an update{batch} is spent on the CPU."
     return f"{reading}, which is to be expected: it has little to do meanwhile."

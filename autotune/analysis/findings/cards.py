@@ -32,10 +32,11 @@ def reserves_memory(space: Space, run: Measurement) -> bool:
     return any(held and total and held >= RESERVING_SHARE * total for held, total in sizes)
 
 
-def gpu_unused(space: Space, run: Measurement) -> Iterator[Finding]:
+def gpu_unused(space: Space, run: Measurement, of_all: bool = False) -> Iterator[Finding]:
+    """Of the cards given by ``num_gpus``; or else of all, if asked or if it used none."""
     gpus, used = space.machine.gpus, touched(space, run)
     given = space.gpus(run.config)
-    if given is None and gpus and not run.cards:
+    if given is None and (of_all or not run.cards):
         given = tuple(gpu.uuid for gpu in gpus)
     untouched = set(given or ()) - {card.uuid for card in used}
     # A small net can round to 0%. That is known to mean no work only beside a card that shows some.
@@ -48,7 +49,7 @@ def gpu_unused(space: Space, run: Measurement) -> Iterator[Finding]:
     evidence = [f"The trainer never touched {names(untouched)}."] * bool(untouched)
     evidence += [f"It holds memory on {names(idle)}, but ran nothing there."] * bool(idle)
     if evidence and used:
-        advice = f"Give it {len(used) - len(idle)} card(s), or start one rank for each card."
+        advice = f"It works on {len(used) - len(idle)}. Give the others runs or ranks of their own."
         yield Finding("gpu_unused", " ".join([*evidence, advice]))
     elif evidence:
         advice = "If it should, check its device setting, and that its framework is a CUDA build."
@@ -97,15 +98,15 @@ def gpu_memory_reserved(
     switches = "TF_FORCE_GPU_ALLOW_GROWTH=true or XLA_PYTHON_CLIENT_PREALLOCATE=false"
     needed = unreserved.metrics.get("gpu_memory_gib") if unreserved else None
     if needed is None:
-        more = f"TensorFlow and JAX take that much at their start, unless you set {switches}."
+        more = f"It may need far less: TensorFlow and JAX reserve that unless you set {switches}."
     elif needed < RESERVING_SHARE * held:
-        more = f"It ran in {figure(needed)} GiB with preallocation off: set {switches}."
+        more = f"That is reserved, not needed. It ran in {figure(needed)} GiB with {switches}."
     else:
         more = (
             "Turning off TensorFlow's and JAX's preallocation changed little. Look for the "
             "script's own memory setting; in torch, see torch.cuda.max_memory_allocated()."
         )
-    yield Finding("gpu_memory_reserved", f"{evidence} Reserved is not needed. {more}")
+    yield Finding("gpu_memory_reserved", f"{evidence} {more}")
 
 
 def _gpu(space: Space, card: CardUse) -> Gpu:

@@ -136,7 +136,11 @@ def _learning_started(line: Timeline, parts: Sequence[Stretch]) -> Iterator[Find
 def _epsilon_by_counts(parts: Sequence[Stretch]) -> Finding | None:
     """From the probe's count of the steps on which a network ran."""
     line, last = parts[0].line, parts[-1]
-    if not line.acts or not all(part.acts()[0] for part in parts):
+    if (
+        not line.acts
+        or "inference" not in line.phase_sec
+        or not all(part.acts()[0] for part in parts)
+    ):
         return None
     acts, asked, asked_sec = steady(line).acts()
     if min(asked, acts - asked) < _LEAST_ACTS:

@@ -147,17 +147,21 @@ def at_edge_of_space(space: Space, trials: Sequence[Trial], best: Trial) -> Iter
         if not twins and len(rivals) < 2:
             continue
         rival = max(twins or rivals, key=lambda trial: trial.metrics[RATE])
-        if (gain := best.metrics[RATE] / rival.metrics[RATE]) >= least_gain:
+        gain = best.metrics[RATE] / rival.metrics[RATE]
+        if gain >= least_gain and not _next_step_breaks(rival, best):
             kind = "which is alike in all else" if twins else f"the fastest of {len(rivals)}"
-            tight = [c.name for c in best.constraints if c.excess > -math.log(EDGE_GAIN)]
-            tight = [name for name in tight if not name.startswith("guard.samples")]
             yield Finding(
                 "at_edge_of_space",
                 f"The fastest config has {knob} {best.config[knob]}, where its range ends, and is "
                 f"{times(gain)} as fast as trial {rival.number} at {inner}, {kind}. Add {beyond:g} "
-                "to the space and search again"
-                + (f", though {tight[0]} is nearly reached." if tight else "."),
+                "to the space and search again.",
             )
+
+
+def _next_step_breaks(rival: Trial, best: Trial) -> bool:
+    """Whether going on as from one to the other would break the guard or a limit."""
+    before = {constraint.name: constraint.excess for constraint in rival.constraints}
+    return any(2 * c.excess - before.get(c.name, c.excess) > 0 for c in best.constraints)
 
 
 def _next_value(space: Space, knob: str, values: Sequence[Any], chosen: Any) -> float | None:

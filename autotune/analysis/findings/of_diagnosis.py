@@ -40,13 +40,17 @@ def of_diagnosis(
     def run_of(variant: Config) -> Measurement | None:
         return next((run for run in follow_ups if run.variant == variant and run.ok), None)
 
-    yield from bottleneck(space, baseline, "The trainer")
+    def if_learning(findings: Iterator[Finding]) -> Iterator[Finding]:
+        doubt = " This holds only if learning had begun." * ("updates_per_step" not in main.metrics)
+        return (Finding(finding.code, finding.message + doubt) for finding in findings)
+
+    yield from if_learning(bottleneck(space, baseline, "The trainer"))
     yield from course(main, run_of({LATE: True}))
     yield from memory_growth(space, main)
-    yield from too_many_threads(_compared(main, None, {1: run_of(ONE_THREAD)}))
-    yield from gpu_unused(space, main)
+    yield from if_learning(too_many_threads(_compared(main, None, {1: run_of(ONE_THREAD)})))
+    yield from gpu_unused(space, main, of_all=True)
     fewer_gpus = {0: run_of(NO_GPU), 1: run_of(ONE_GPU)}
-    yield from gpu_scaling(_compared(main, len(touched(space, main)), fewer_gpus))
+    yield from if_learning(gpu_scaling(_compared(main, len(touched(space, main)), fewer_gpus)))
     yield from bursty_gpu(main)
     yield from gpu_memory_reserved(space, main, run_of({UNRESERVED: True}))
     copies = {run.variant[COPIES]: run for run in follow_ups if COPIES in run.variant}
@@ -77,7 +81,6 @@ def _over_a_limit(baseline: Trial) -> Iterator[Finding]:
 
 def _gaps(space: Space, main: Measurement, follow_ups: Sequence[Measurement]) -> Iterator[str]:
     line, shares = main.timeline, split([main])
-    by_probe = bool(space.request.command) and not space.output_format
     if "updates_per_step" not in main.metrics:
         how = "call meter.update(batch_size) after each"
         if space.request.command:
@@ -94,7 +97,9 @@ def _gaps(space: Space, main: Measurement, follow_ups: Sequence[Measurement]) ->
             'with meter.phase("env"), "inference", "replay" and "learn".'
         )
     elif limiting_phase(shares) == OTHER:
-        how = "Profile it, as with py-spy." if by_probe else "Put more of it under meter.phase."
+        how = (
+            "Profile it, as with py-spy." if main.by_probe else "Put more of it under meter.phase."
+        )
         if shares.learner is None:
             yield f"{percent(shares.loop[OTHER])} of the time is in no timed phase. {how}"
         else:

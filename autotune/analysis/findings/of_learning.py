@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from autotune.analysis.findings.finding import Finding
-from autotune.analysis.learning import Verification
+from autotune.analysis.learning import Verification, rise
 from autotune.space.space import Space
 from autotune.text import duration, figure
 
@@ -11,12 +11,12 @@ from autotune.text import duration, figure
 def of_learning(space: Space, checked: Verification) -> Iterator[Finding]:
     baseline = checked.baseline
     if checked.target is None and checked.pilot and (pilot := checked.pilot.learning):
-        returns = [smoothed for *_, smoothed in pilot.curve]
         seen = f"only {pilot.episodes} episode(s) ended, and {pilot.goal.episodes} are averaged"
-        if returns:
+        if pilot.curve:
+            start, top = rise(pilot)
             seen = (
-                f"its smoothed return started at {figure(returns[0])} and never passed "
-                f"{figure(max(returns))}, which is within its noise"
+                f"its smoothed return started at {figure(start)} and never passed "
+                f"{figure(top)}, which is within its noise"
             )
         yield Finding(
             "baseline_did_not_learn",
@@ -43,6 +43,6 @@ def of_learning(space: Space, checked: Verification) -> Iterator[Finding]:
     if not space.passes_seed:
         yield Finding(
             "seed_not_passed",
-            "The command has no {seed}. If the script fixes its own, the learning runs repeat one "
-            "seed, and their intervals are too narrow.",
+            "The command has no {seed}, or the file gives seed a value. If the trainer then always "
+            "takes the same one, the learning runs repeat it, and their intervals are too narrow.",
         )

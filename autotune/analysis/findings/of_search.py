@@ -10,6 +10,7 @@ from autotune.analysis.findings.knobs import at_edge_of_space, no_effect
 from autotune.analysis.findings.memory import memory_growth
 from autotune.analysis.findings.noise import noisy_runs
 from autotune.analysis.findings.scaling import among_trials, gpu_scaling, too_many_threads
+from autotune.analysis.stretches import quarters
 from autotune.analysis.trials import Trial
 from autotune.records import Measurement
 from autotune.space.space import Space
@@ -49,6 +50,20 @@ def of_search(
     if fastest and fastest.confirmed:
         yield from at_edge_of_space(space, trials, fastest)
     yield from noisy_runs(trials)
+    if best:
+        yield from _growth_unseen(space, best)
+
+
+def _growth_unseen(space: Space, best: Trial) -> Iterator[Finding]:
+    """A built-in's speed trial runs on a full buffer, so it has nothing left to grow."""
+    line = best.runs[-1].timeline
+    if "ram_gib" in space.request.limits and not space.built_in and line and not quarters(line):
+        yield Finding(
+            "measure_next",
+            "The trials were too short to show whether RAM keeps growing, as it does while a "
+            "buffer fills, so the ram_gib limit may be passed later. `autotune diagnose` shows "
+            "that, as does a search with measure.duration of 10s.",
+        )
 
 
 def _in_most(
