@@ -11,7 +11,7 @@ demo: $(INSTALLED)
 	$(BIN)/autotune search search_spaces/quickstart.yaml
 
 test: $(DEV)
-	$(BIN)/python -m pytest -n 2 --ignore tests/integration $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -n 3 --ignore tests/integration $(PYTEST_ARGS)
 
 integration-test: $(DEV) $(VENV)/.integration .venv-rllib/.installed .venv-old/.installed
 	RLLIB_PYTHON=$(CURDIR)/.venv-rllib/bin/python OLD_PYTHON=$(CURDIR)/.venv-old/bin/python \

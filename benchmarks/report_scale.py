@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from autotune.records import Machine, Measurement, Stage, Status
+from autotune.records import Machine, Measurement, Stage, Status, Timeline
 from autotune.space.load import load_space
 from autotune.store import open_journal
 
@@ -40,8 +40,11 @@ def write_run(folder: Path, count: int) -> None:
                 "cpu_cores": rng.uniform(1, 8),
                 "ram_gib": rng.uniform(1, 2),
             }
+            sec = tuple(0.2 * cut + rng.random() / 100 for cut in range(14))
+            phases = dict.fromkeys(("env", "inference", "replay", "learn"), sec)
+            line = Timeline(sec, sec, 3, 0.0, 1, phases, sec, sec)  # as long as a real trial's
             outcome = (Status.CRASHED, "made up") if index % 10 == 9 else (Status.OK, "", metrics)
-            journal.append(Measurement(config, Stage.EXPLORE, 0, 0, *outcome))
+            journal.append(Measurement(config, Stage.EXPLORE, 0, 0, *outcome, timeline=line))
 
 
 def report(folder: Path) -> tuple[float, float]:

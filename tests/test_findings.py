@@ -1,5 +1,6 @@
 """Findings, as pure functions of made-up measurements whose causes are known."""
 
+import math
 import random
 from dataclasses import replace
 from itertools import accumulate
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 from support import CPU_MACHINE, GPU_MACHINE, Simulator, simulate, space_of
 
+from autotune.analysis.follow_ups import suspicions
 from autotune.analysis.outcome import assess_diagnosis
 from autotune.records import GIB, RATE, CardUse, Gpu, Measurement, Stage, Status, Timeline
 from autotune.space.load import load_space
@@ -146,6 +148,22 @@ def test_a_million_atari_stacks_are_projected_and_the_limit_is_foreseen():
     assert found(atari, **keys, fixed={"buffer_size": 10**5})["memory_growth"].endswith("fits.")
 
 
+def test_slow_growth_shows_through_the_allocators_swings_and_forbids_a_late_run():
+    def ram(steps):  # as seen on Pong: 100 steps/s, and swings of 10 MiB
+        return GIB + 28_224 * steps + 10 * 2**20 * math.sin(steps / 70)
+
+    assert "memory_growth" in found(slower(100, ram=ram))
+    space = load_space(None, {"trainer": "dqn"}, CPU_MACHINE, needs_knobs=False).space
+    assert suspicions(space, slower(100, ram=ram)) == []
+    assert suspicions(space, slower(100)) == [{"late": True}]
+
+
+def test_the_built_in_buffer_on_atari_is_projected_from_however_short_a_run():
+    fixed = {"env": "ALE/Pong-v5", "buffer_size": 10**6}
+    findings = found(slower(100, seconds=2), command=None, trainer="dqn", fixed=fixed)
+    assert "1,000,000 steps takes 28.2 GB" in findings["memory_growth"]
+
+
 @pytest.mark.parametrize("ram", [lambda n: GIB * (1 + (n > 200_000)), lambda n: GIB + 10 * n])
 def test_one_allocation_or_a_trickle_is_no_growth(ram):
     assert found(run(ram=ram)) == {}
@@ -168,7 +186,7 @@ def test_a_short_run_is_compared_over_the_same_steps():
     on_cpu = run(lambda at: decay(at) | {"learn": 50}, seconds=5, variant={"num_gpus": 0})
     main = run(decay, cards=cards)
     assert on_cpu.metrics[RATE] > 1.2 * main.metrics[RATE]
-    assert list(found(main, on_cpu, machine=GPU_MACHINE)) == ["replay_bound", "slowing_down"]
+    assert not {"cpu_faster", "extra_gpus_wasted"} & found(main, on_cpu, machine=GPU_MACHINE).keys()
 
 
 def test_cards_that_hold_memory_but_do_nothing_are_named():

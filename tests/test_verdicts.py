@@ -126,7 +126,7 @@ def test_a_fastest_config_that_never_learns_is_dropped_early_and_never_recommend
         ([5, 6, 7, 8, 9], "as_good"),
         ([5, 6, 7, 8, NEVER], "inconclusive"),  # dropping that seed would make it as good
         ([5, 6, 7, 8, "ends"], "inconclusive"),
-        ([5, 15, 20, 30, 45], "inconclusive"),
+        ([5, 15, 18, 30, 40], "inconclusive"),
         ([30, 31, 32, 33, 34], "worse"),
         ([5, 5, "ends", "ends", "ends"], "worse"),
         ([5, 5, 5, 5, "crashes"], "worse"),

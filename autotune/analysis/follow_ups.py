@@ -2,7 +2,7 @@
 
 from autotune.analysis.findings.cards import reserves_memory, touched
 from autotune.analysis.findings.course import DECAY_SHARE, excess_growth
-from autotune.analysis.findings.memory import ram_growth
+from autotune.analysis.findings.memory import may_fill_memory
 from autotune.analysis.findings.scaling import MANY_CORES_FACTOR
 from autotune.analysis.stretches import quarters
 from autotune.records import Config, Measurement
@@ -26,7 +26,10 @@ def suspicions(space: Space, main: Measurement) -> list[Config]:
         (ONE_GPU, cards > 1),
         (NO_GPU, cards > 0),
         ({UNRESERVED: True}, reserves_memory(space, main)),
-        ({LATE: True}, space.hears_of_speed_trials and suspect and not ram_growth(main)),
+        (
+            {LATE: True},
+            space.hears_of_speed_trials and suspect and not may_fill_memory(space, main),
+        ),
     ]
     return [dict(variant) for variant, is_due in wanted if is_due and _can_run(space, variant)]
 

@@ -9,10 +9,6 @@ import gymnasium as gym
 SEED_LIMIT = 2**30
 
 
-def is_atari(env_id: str) -> bool:
-    return env_id.removeprefix("ale_py:").startswith("ALE/")
-
-
 def make_atari(env_id: str, count: int, threads: int) -> gym.vector.VectorEnv[Any, Any, Any]:
     """Stacks of 4 grey 84x84 frames, 4 emulator frames to a step, and the game's own rewards."""
     try:

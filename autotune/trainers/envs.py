@@ -7,7 +7,8 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from autotune.trainers.atari import SEED_LIMIT, is_atari, make_atari
+from autotune.trainers.atari import SEED_LIMIT, make_atari
+from autotune.trainers.knobs import is_atari
 
 Floats = NDArray[np.float32]
 

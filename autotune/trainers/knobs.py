@@ -69,6 +69,13 @@ class BuiltIn:
         return settings
 
 
+ATARI_STEP_BYTES = 4 * 84 * 84
+
+
+def is_atari(env_id: str) -> bool:
+    return env_id.removeprefix("ale_py:").startswith("ALE/")
+
+
 # Applied by the tuner, to any trainer.
 TUNER_KNOBS = {"num_gpus": Setting(int, None, low=0), "num_threads": Setting(int, None, low=1)}
 

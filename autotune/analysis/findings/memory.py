@@ -3,19 +3,23 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
 
 from autotune.analysis.findings.finding import Finding
-from autotune.analysis.stretches import Stretch, quarters
-from autotune.records import GIB, Measurement
+from autotune.analysis.stretches import quarters, steady
+from autotune.records import GIB, Config, Measurement, Stage, Timeline
 from autotune.space.space import Space
 from autotune.text import duration, figure, size
+from autotune.trainers.knobs import ATARI_STEP_BYTES, is_atari
 
 # Allocators and huge pages move a process by a few MiB.
 LEAST_GROWTH_BYTES = 8 * 2**20
-# Each quarter must add this share of an even part: one large allocation is no trend.
-_EVEN_SHARE = 0.3
+# Of the growth, from each quarter to the next. One allocation, or growth that ended, is no trend.
+_LEAST_SHARE, _MOST_SHARE = 0.05, 0.7
 # Growth that would take longer than this to fill the machine outlasts most runs.
 _HORIZON_SEC = 48 * 3600
+_HARMLESS_GIB = 1.0
 _IMAGE_BYTES = 84 * 84  # a step this large most likely holds a frame
 
 
@@ -28,22 +32,55 @@ class Growth:
 
 
 def ram_growth(run: Measurement) -> Growth | None:
-    """Over the last three quarters, since much is still being allocated in the first."""
+    """From the medians of the quarters, since an allocator takes and returns MiBs as it goes."""
     line = run.timeline
-    parts = quarters(line)[1:] if line and line.ram_gib else []
+    parts = quarters(line) if line and line.ram_gib else []
     if line is None or not parts:
         return None
-    whole = Stretch(line, parts[0].first, parts[-1].last)
-    grown = GIB * whole.growth(line.ram_gib)
-    least = _EVEN_SHARE * grown / len(parts)
-    if grown < LEAST_GROWTH_BYTES or any(GIB * p.growth(line.ram_gib) < least for p in parts):
+    levels, steps = (
+        [median(column[part.first : part.last + 1]) for part in parts]
+        for column in (line.ram_gib, line.steps)
+    )
+    rises = [GIB * (later - earlier) for earlier, later in pairwise(levels)]
+    grown = sum(rises)
+    if grown < LEAST_GROWTH_BYTES or max(rises) > _MOST_SHARE * grown:
         return None
-    per_step = grown / whole.growth(line.steps)
-    return Growth(per_step, grown / whole.seconds, GIB * line.ram_gib[-1], line.steps[-1])
+    return (
+        _growth(line, grown / (steps[-1] - steps[0])) if min(rises) > _LEAST_SHARE * grown else None
+    )
+
+
+def may_fill_memory(space: Space, run: Measurement) -> bool:
+    """Whether a full buffer could take much RAM, on evidence too weak for a finding as well."""
+    line, capacity = run.timeline, _settings(space, run).get("buffer_size", 0)
+    if line is None or not line.ram_gib or _projected_growth(space, run):
+        return True
+    gib_per_step = steady(line).growth(line.ram_gib) / steady(line).growth(line.steps)
+    return bool(capacity * gib_per_step > _HARMLESS_GIB)
+
+
+def _settings(space: Space, run: Measurement) -> Config:
+    return {**space.built_in.defaults, **space.fixed, **run.config} if space.built_in else {}
+
+
+def _projected_growth(space: Space, run: Measurement) -> Growth | None:
+    """What a built-in stores of an Atari step is known, and a short run would only blur it."""
+    settings, line = _settings(space, run), run.timeline
+    is_filling = (
+        run.stage is Stage.DIAGNOSE and line and line.steps[-1] < settings.get("buffer_size", 0)
+    )
+    if line and line.ram_gib and is_filling and is_atari(settings["env"]):
+        return _growth(line, ATARI_STEP_BYTES)
+    return ram_growth(run)
+
+
+def _growth(line: Timeline, bytes_per_step: float) -> Growth:
+    per_sec = bytes_per_step * steady(line).rate
+    return Growth(bytes_per_step, per_sec, GIB * line.ram_gib[-1], line.steps[-1])
 
 
 def memory_growth(space: Space, run: Measurement) -> Iterator[Finding]:
-    growth = ram_growth(run)
+    growth = _projected_growth(space, run)
     if growth is None:
         return
     machine, limit = space.machine, space.request.limits.get("ram_gib")
@@ -54,10 +91,11 @@ def memory_growth(space: Space, run: Measurement) -> Iterator[Finding]:
     if (min(marks.values()) * GIB - growth.bytes_now) / growth.bytes_per_sec > _HORIZON_SEC:
         return
 
-    settings = {**space.built_in.defaults, **space.fixed, **run.config} if space.built_in else {}
-    capacity = settings.get("buffer_size")
+    capacity = _settings(space, run).get("buffer_size")
+    is_known = growth.bytes_per_step == ATARI_STEP_BYTES and space.built_in
+    basis = ", the size of a 4x84x84 stack" if is_known else ""
     parts = [
-        f"RAM grows by {size(growth.bytes_per_step)} per env step "
+        f"RAM grows by {size(growth.bytes_per_step)} per env step{basis} "
         f"({size(growth.bytes_per_sec)}/s), and is at {figure(growth.bytes_now / GIB)} GiB."
     ]
     end_bytes = math.inf
