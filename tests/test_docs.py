@@ -6,12 +6,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import CPU_MACHINE, ROOT
+from support import CPU_MACHINE, GPU_MACHINE, ROOT
 
 import autotune
 from autotune.space.load import load_space
 from autotune.trainers.knobs import DQN
 
+SYMPTOMS = ROOT / "search_spaces" / "symptoms"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -56,3 +57,19 @@ def test_links_lead_somewhere(page):
 
 def test_the_example_run_opens():
     assert autotune.load(ROOT / "results" / "example").speedup > 1
+
+
+def test_every_finding_is_documented():
+    sources = (ROOT / "autotune" / "analysis" / "findings").glob("*.py")
+    codes = {c for file in sources for c in re.findall(r'Finding\(\s*"(\w+)"', file.read_text())}
+    text = (ROOT / "docs" / "findings.md").read_text()
+    assert len(codes) > 15
+    assert [code for code in codes if f"`{code}`" not in text] == []
+
+
+@pytest.mark.parametrize("file", sorted(SYMPTOMS.glob("*.yaml")), ids=lambda file: file.name)
+def test_each_symptoms_space_file_loads_and_has_its_section(file, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent))
+    for machine in (CPU_MACHINE, GPU_MACHINE):
+        assert load_space(file, {}, machine, needs_knobs=False).space.request.label
+    assert file.name in (ROOT / "docs" / "symptoms.md").read_text()

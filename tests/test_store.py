@@ -209,3 +209,20 @@ def test_a_format_1_folder_opens_whole_without_its_trainer_or_its_cards(tmp_path
     assert old["best_pick"] == new["best_pick"]
     for name, pick in old["picks"].items():
         assert pick.items() <= new["picks"][name].items()
+
+
+def test_a_format_1_learning_check_opens_whole(tmp_path):
+    fixture = TESTS / "fixtures" / "format-1" / "verified"
+    shutil.copytree(fixture, "copy")
+    assert cli("report", "copy").returncode == 0
+    for old, new in zip(rows(fixture / "verify.csv"), rows("copy/verify.csv"), strict=True):
+        assert old.items() <= new.items()
+    finalists = summary("copy")["verify"]["finalists"]
+    assert {arm["trial"]: arm["learning"] for arm in finalists} == {9: "as_good", 12: "worse"}
+
+
+def test_a_format_1_diagnosis_opens_whole(tmp_path):
+    shutil.copytree(TESTS / "fixtures" / "format-1" / "diagnosis", "copy")
+    done = cli("report", "copy")
+    assert (done.returncode, "takes 28.2 GB" in done.stdout) == (0, True)
+    assert len(read_run(Path("copy")).measurements) == 2

@@ -47,7 +47,7 @@ def verdict_words(arm: Arm, checked: Verification) -> str:
         f"It reached a return of {figure(checked.target)} on {_reached(arm)} seeds (the baseline "
         f"on {_reached(checked.baseline)})"
     )
-    if ratio := _estimate(arm):
+    if arm.reached and (ratio := _estimate(arm)):
         evidence += f", in {ratio} the baseline's time"
         evidence += f" (90% interval {interval})" if (interval := _interval(arm)) else ""
     caveat = {
