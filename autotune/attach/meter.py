@@ -87,10 +87,10 @@ class _Phase:
     def __enter__(self) -> None:
         self._start = perf_counter()
 
-    def __exit__(self, *exception: object) -> None:
-        elapsed = perf_counter() - self._start
-        with self._tally.lock:
-            self._tally.phase_sec[self._name] += elapsed
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        elapsed, tally = perf_counter() - self._start, self._tally
+        with tally.lock:
+            tally.phase_sec[self._name] += elapsed
 
 
 def _count(value: int, caller: str) -> int:

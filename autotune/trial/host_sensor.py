@@ -18,6 +18,8 @@ _RESERVE_SHARE = 0.05
 _RESERVE_BYTES = (GIB // 4, 4 * GIB)
 # A trial is stopped this long before it would reach the reserve: a few polls and a kill.
 _LOOKAHEAD_SEC = 0.2
+# Faster than a machine can hand out pages. While even that leaves time, free RAM is not read.
+_FASTEST_BYTES_PER_SEC = 32 * GIB
 # PSS is dear and RSS is cheap, so a jump in RSS by this factor prompts a reading of PSS.
 _RSS_JUMP = 1.25
 
@@ -51,8 +53,15 @@ class HostSensor:
         self._read_cpu(force=True)
         self._read_pss(force=True)
 
+    def safe_sec(self) -> float:
+        """For how much longer the machine cannot run out of RAM."""
+        margin_sec = (self._available - self._reserve_bytes) / _FASTEST_BYTES_PER_SEC
+        return self._available_when + margin_sec - time.monotonic()
+
     def memory_emergency(self) -> Failure | None:
         """A failure if the machine is about to run out of RAM and this trial is the cause."""
+        if self.safe_sec() > _LOOKAHEAD_SEC:
+            return None
         now, available = time.monotonic(), host.available_ram_bytes()
         fall_per_sec = max(self._available - available, 0) / max(now - self._available_when, 0.01)
         self._available, self._available_when = available, now

@@ -23,6 +23,8 @@ from autotune.trial.rates import Span, first_warm_point
 from autotune.trial.worker_process import STACK_DUMP_SIGNAL
 
 _POLL_SEC = 0.05
+# Each waking costs the trial some speed, so a measurement this long is polled half as often.
+_LONG_SEC = 1.0
 # For a trainer that looks at meter.running to return by itself, before it is signalled.
 _RETURN_GRACE_SEC = 1.0
 # A poll that took this long means that the tuner was suspended, and the trial blocked on it.
@@ -94,7 +96,8 @@ class _Watch:
         """A span for each copy, or the first failure."""
         feeds, was_warm, now = self._feeds, False, time.monotonic()
         while True:
-            self._poll(_POLL_SEC)
+            is_calm = self._job.timing.duration_sec >= _LONG_SEC and self._host.safe_sec() > 0
+            self._poll(2 * _POLL_SEC if is_calm else _POLL_SEC)
             last_poll, now = now, time.monotonic()
             if now - last_poll > _SUSPENDED_SEC:
                 self._suspended = True
