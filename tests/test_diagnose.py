@@ -94,7 +94,8 @@ def test_a_card_that_was_given_and_never_touched(nvml):
     assert findings["gpu_unused"].startswith("The trainer never touched GPU 1 (Stand-in).")
 
 
-def test_the_probe_sees_an_unmodified_learner_wait_for_its_actor():
+def test_the_probe_sees_an_unmodified_learner_wait_for_its_actor(monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     findings = diagnose(SYMPTOMS / "actor_learner.yaml", "--time", 2)
     (bound,) = findings.keys() & {"env_bound", "inference_bound"}
     assert "has a learner that waits" in findings[bound]
