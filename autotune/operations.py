@@ -20,6 +20,7 @@ from autotune.study.diagnose import Diagnoser
 from autotune.study.progress import Listener
 from autotune.study.search import Search
 from autotune.study.verify import Verifier, refuse_unreadable_returns
+from autotune.trial.preflight import preflight
 from autotune.trial.runner import LocalRunner, Runner
 
 _MAX_SEED = 2**31 - 1
@@ -99,7 +100,10 @@ def _carry_out(
     """However the work ends, the outputs are written for what was measured."""
     _refuse_recursion()
     space = loaded.space
-    if not (folder / RUN_FILE).exists():
+    is_new = not (folder / RUN_FILE).exists()
+    if space.built_in and (is_new or not _has_run(folder, space)):
+        preflight(space, loaded.trainer)
+    if is_new:
         space = Space(space.asked, with_cpu_load(space.machine))
     with open_journal(folder, space, loaded.trainer, seed, loaded.file, is_diagnosis) as journal:
         for notice in (*(space.notices if _search in works else ()), *stored_notices(journal.run)):
@@ -114,6 +118,12 @@ def _carry_out(
                 rebuild_outputs(journal.run)
             raise
         return journal.run, rebuild_outputs(journal.run)
+
+
+def _has_run(folder: Path, space: Space) -> bool:
+    """Whether this very request has, so that a finished search returns at once."""
+    run = read_run(folder)
+    return run.header.request == space.asked.model_dump() and any(m.ok for m in run.measurements)
 
 
 def _search(journal: Journal, runner: Runner, listener: Listener) -> None:

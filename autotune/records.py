@@ -15,7 +15,7 @@ GIB = 2**30
 RATE = "env_steps_per_sec"
 TRAINING_RATIOS = ("updates_per_step", "samples_per_step")
 GPU_METRICS = ("gpu_util_pct", "gpu_util_peak_pct", "gpu_memory_gib", "gpu_joules_per_kstep")
-METRICS = (RATE, *TRAINING_RATIOS, *GPU_METRICS, "cpu_cores", "ram_gib")
+METRICS = (RATE, *TRAINING_RATIOS, *GPU_METRICS, "cpu_cores", "ram_gib", "policy_lag")
 
 # Others' load that counts as a disturbance. An idle desktop stays well below both.
 BUSY_CPU_PCT = 25.0  # of the cores that the trial may run on

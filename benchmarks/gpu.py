@@ -1,9 +1,10 @@
-"""What only a real card can show, in under 8 minutes on one.
+"""What only a real card can show. Each part is sized for under 8 minutes on one.
 
-    python benchmarks/gpu.py [OUT]     # a new folder; by default results/gpu
+    python benchmarks/gpu.py [PART [OUT]]     # OUT is a new folder; by default results/gpu
 
-It compares autotune's readings of a steady load with nvidia-smi's, provokes a real out-of-memory,
-and runs a DQN search. The exit status is 1 if any check fails.
+The part `search`, the default, compares autotune's readings of a steady load with nvidia-smi's,
+provokes a real out-of-memory, and runs a DQN search. The parts `cartpole` and `pong` measure each
+built-in on the card, without and with `compile`. The exit status is 1 if any check fails.
 """
 
 import contextlib
@@ -21,8 +22,10 @@ from typing import Any
 
 import autotune
 from autotune.hardware.nvml import find_cards
+from autotune.trainers.knobs import BUILT_INS
 
 QUICKSTART = Path(__file__).parents[1] / "search_spaces" / "quickstart.yaml"
+ENVS = {"cartpole": "CartPole-v1", "pong": "ALE/Pong-v5"}
 ONE_CARD = {"num_gpus": 1}
 
 
@@ -114,14 +117,40 @@ def search_dqn(out: Path) -> list[bool]:
     ]
 
 
+def compare_compiled(name: str, env: str, out: Path) -> list[bool]:
+    """One run of each, since compiling leaves no time for rounds of confirmation."""
+    fixed = {"env": env, "num_envs": 16, "num_threads": 1, **ONE_CARD}
+    if "buffer_size" in BUILT_INS[name].settings:
+        fixed |= {"buffer_size": 50_000, "replay_threads": 1, "compression": "lz4"}
+    limits = {"cpu_cores": {"max": 0}}  # which no trial meets, so none becomes a finalist
+    trials = autotune.search(
+        name, fixed=fixed, space={"compile": [False, True]}, limits=limits, out=out
+    ).trials
+    if not check(f"{name}: {list(trials.status)}", list(trials.status) == ["ok", "ok"]):
+        return [False]
+    (eager, compiled), util = trials.env_steps_per_sec, list(trials.gpu_util_pct.round())
+    rates = f"{eager:,.0f} steps/s, and {compiled:,.0f} compiled ({compiled / eager:.2f}x)"
+    return [check(f"{name}: {rates}, with the card at {util}%", min(util) > 0)]
+
+
 def main() -> None:
-    cards, out = find_cards(), Path(sys.argv[1] if sys.argv[1:] else "results/gpu")
+    part = sys.argv[1] if sys.argv[1:] else "search"
+    if part not in ("search", *ENVS):
+        sys.exit(__doc__)
+    cards, out = find_cards(), Path(sys.argv[2] if sys.argv[2:] else "results/gpu")
     if not cards.allowed:
         sys.exit(f"This benchmark needs a GPU: {cards.why_none}.")
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     card, start = cards.allowed[0], time.monotonic()
     print(f"{card.name}, driver {cards.driver}")
-    checks = [*compare_readings(card.uuid), *run_out_of_memory(), *search_dqn(out)]
+    if part == "search":
+        checks = [*compare_readings(card.uuid), *run_out_of_memory(), *search_dqn(out / part)]
+    else:
+        checks = [
+            holds
+            for name in BUILT_INS
+            for holds in compare_compiled(name, ENVS[part], out / f"{name}-{part}")
+        ]
     print(f"{sum(checks)} of {len(checks)} checks hold, after {time.monotonic() - start:.0f} s")
     sys.exit(not all(checks))
 

@@ -10,7 +10,7 @@ from support import CPU_MACHINE, GPU_MACHINE, ROOT
 
 import autotune
 from autotune.space.load import load_space
-from autotune.trainers.knobs import DQN
+from autotune.trainers.knobs import BUILT_INS
 
 SYMPTOMS = ROOT / "search_spaces" / "symptoms"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -40,9 +40,10 @@ def test_the_library_example_runs():
     assert autotune.load("results/mine").speedup > 1
 
 
-def test_every_setting_of_the_dqn_is_documented():
-    text = (ROOT / "docs" / "space-file.md").read_text()
-    assert [name for name in DQN.settings if f"`{name}`" not in text] == []
+@pytest.mark.parametrize("built_in", BUILT_INS.values(), ids=BUILT_INS)
+def test_every_setting_and_rule_of_a_built_in_is_documented(built_in):
+    text = (ROOT / "docs" / "built-ins.md").read_text()
+    assert [name for name in (*built_in.settings, *built_in.rules) if f"`{name}`" not in text] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

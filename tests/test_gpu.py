@@ -2,38 +2,59 @@
 
 import pytest
 import torch
-from test_dqn import Counting
+from training import PONG, Counting, module, train, weights
 
 import autotune
-from autotune.trainers import dqn
-from autotune.trainers.replay import Batches, ReplayBuffer
+from autotune.trainers.batches import Batches
+from autotune.trainers.knobs import BUILT_INS
+from autotune.trainers.optimiser import Optimiser
 
 pytestmark = pytest.mark.gpu
+each = pytest.mark.parametrize("name", BUILT_INS)
 
 
-@pytest.mark.parametrize("threads", [0, 2])
-def test_the_dqn_learns_on_a_card(threads):
+@each
+@pytest.mark.parametrize("compiles", [False, True])
+def test_it_learns_on_a_card(name, compiles):
+    torch.compiler.reset()
     meter = Counting(150_000, seed=1, target=150)
-    knobs = {"num_envs": 16, "batch_size": 128, "update_every": 16, "replay_threads": threads}
-    q = dqn.train({"num_gpus": 1, **knobs}, meter)
+    network = module(name).train({"num_gpus": 1, "compile": compiles}, meter)
     assert meter.reached_target
-    assert next(q.parameters()).is_cuda
+    assert weights(network).is_cuda
 
 
-def test_replay_threads_pin_their_batches():
-    buffer = ReplayBuffer(8, 1)
-    buffer._added = buffer._adding_until = 8
-    batches = Batches(buffer, 4, torch.device("cuda", 0), threads=1, seed=0)
-    assert batches.next().obs.is_cuda
-    assert batches._ahead[0].result().is_pinned()
-    batches.close()
+@each
+@pytest.mark.parametrize("env", ["CartPole-v1", PONG])
+def test_the_host_never_waits_inside_an_update(name, env, monkeypatch):
+    update = Optimiser.update
+
+    def strictly(*arguments):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            return update(*arguments)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(Optimiser, "update", strictly)
+    train(name, meter := Counting(600), env=env, num_gpus=1)
+    assert meter.batches
 
 
-def test_two_cards_train_together():
+def test_replay_threads_pin_their_batches(monkeypatch):
+    pinned, on_device = set(), Batches._on_device
+    monkeypatch.setattr(
+        Batches, "_on_device", lambda self, b: pinned.add(b.obs.is_pinned()) or on_device(self, b)
+    )
+    train("dqn", Counting(200), num_gpus=1, replay_threads=2)
+    assert pinned == {True}
+
+
+@each
+def test_two_cards_train_together(name):
     if torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
-    q = dqn.train({"num_gpus": 2, "num_envs": 4}, autotune.Meter(3000))
-    assert all(weights.isfinite().all() for weights in q.parameters())
+    network = train(name, autotune.Meter(3000), num_gpus=2, num_envs=4)
+    assert weights(network).isfinite().all()
 
 
 def test_a_card_is_read_and_its_memory_can_run_out():

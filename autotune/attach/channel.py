@@ -23,7 +23,7 @@ _LINE = (
     '{"source":"%s","time":%.6f,"steps":%d,"updates":%d,"samples":%d,"phase_sec":{'
     + ",".join(f'"{name}":%.6f' for name in PHASES)
     + '},"episodes":%d,"return_sum":%.12e,"mark":%d,"ranked":%d,"polls":%d,"by_meter":%d,'
-    + '"acts":[%d,%d,%.6f]}\n'
+    + '"acts":[%d,%d,%.6f],"lags":[%d,%.12e]}\n'
 )
 
 
@@ -67,6 +67,7 @@ class Channel:
             *(tally.episodes, return_sum if math.isfinite(return_sum) else 0.0),
             *(mark, self._ranked, self._polled, self._by_meter),
             *tally.acts,
+            *tally.lags,
         )
         # A line is shorter than PIPE_BUF, so it arrives whole. One that finds the pipe full is
         # dropped, which loses nothing, since the next has the totals. The FIFO is opened each

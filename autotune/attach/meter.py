@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 from contextlib import AbstractContextManager
 from time import perf_counter
@@ -49,9 +50,18 @@ class Meter:
         if count:
             self._tally.add_steps(count)
 
-    def update(self, samples: int) -> None:
-        """Count one gradient update on this many samples. A rank gives its own share."""
-        self._tally.add_update(_count(samples, "meter.update"))
+    def update(self, samples: int, *, policy_lag: float | None = None) -> None:
+        """Count one gradient update on this many samples. A rank gives its own share.
+
+        ``policy_lag`` is how many updates old the policy that played them is, in the mean.
+        """
+        count = _count(samples, "meter.update")
+        if policy_lag is not None:
+            lag = float(policy_lag)
+            if not 0 <= lag < math.inf:
+                raise ValueError(f"meter.update takes a policy_lag of 0 or more, not {lag!r}")
+            self._tally.add_lag(lag)
+        self._tally.add_update(count)
 
     def episode(self, episode_return: float) -> None:
         """Count a finished episode."""

@@ -49,6 +49,7 @@ class Tally:
         self.phase_sec = dict.fromkeys(PHASES, 0.0)
         # In a diagnosis: choices of actions, those that ran a network, and the latter's seconds.
         self.acts = [0, 0, 0.0]
+        self.lags = [0, 0.0]  # the updates that gave a policy lag, and its sum
         self.lock = threading.RLock()
         self._updated = self._flushes_at_exit = False
         self._next_mark = self._next_tick = float("-inf")
@@ -70,6 +71,11 @@ class Tally:
             now = self.clock()
             if now >= self._next_tick or self.updates == 1:
                 self._publish(now, False)
+
+    def add_lag(self, updates: float) -> None:
+        with self.lock:
+            self.lags[0] += 1
+            self.lags[1] += updates
 
     def add_samples(self, samples: int) -> None:
         """More of the update just counted."""

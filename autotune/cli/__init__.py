@@ -117,7 +117,12 @@ def check(space: SpaceFile) -> None:
     from autotune.cli.plan import describe_space
 
     with _exit_status():
-        show(describe_space(_load(space, {})))
+        loaded = _load(space, {})
+
+        from autotune.trial.preflight import preflight
+
+        unchecked = preflight(loaded.space, loaded.trainer, imports_modules=False)
+        show(describe_space(loaded, unchecked))
 
 
 @app.command()
@@ -157,19 +162,24 @@ def run_pick(
 @app.command()
 def init(
     trainer: Annotated[
-        str, typer.Argument(metavar="TRAINER", help="dqn, train.py:train or package.module:train.")
+        str,
+        typer.Argument(
+            metavar="TRAINER", help="dqn, ppo, impala, apex, atari, or your own: train.py:train."
+        ),
     ] = "dqn",
 ) -> None:
     """Write a commented space.yaml, sized to this machine."""
     from autotune.hardware.inventory import describe_machine
     from autotune.hardware.nvml import find_cards
     from autotune.space.problem import Problem
-    from autotune.space.starter import starter_file
+    from autotune.space.starter import STARTERS, starter_file
     from autotune.space.trainer import find_trainer
 
     with _exit_status():
         try:
-            name = find_trainer(trainer, Path.cwd()).id.name
+            name = trainer.strip().lower()
+            if name not in STARTERS:
+                name = find_trainer(trainer, Path.cwd()).id.name
             text = starter_file(name, describe_machine(find_cards()))
             with open("space.yaml", "x", encoding="utf-8") as file:
                 file.write(text)

@@ -8,7 +8,7 @@ from autotune.text import literal, settings
 _VALUES_SHOWN = 16
 
 
-def describe_space(loaded: Loaded) -> str:
+def describe_space(loaded: Loaded, unchecked_envs: list[str]) -> str:
     space = loaded.space
     request, grid, timing = space.request, space.grid, space.timing
     lines = [f"Trainer: {request.label} {settings(space.fixed)}".rstrip(), "Knobs:"]
@@ -37,6 +37,7 @@ def describe_space(loaded: Loaded) -> str:
         watched = f"steps read from the output by {patterns.steps}" if patterns else "auto"
         lines += [f"Progress: {watched}", f"The baseline's command, in {loaded.trainer.workdir}:"]
         lines.append(f"  {invocation.shell_line()}")
+    lines += [f"{env} is checked when a search starts, which imports it." for env in unchecked_envs]
     return "\n".join([*lines, *space.notices])
 
 

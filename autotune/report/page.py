@@ -33,6 +33,7 @@ def report_html(outcome: Outcome, recipes: dict[str, Recipe], title: str) -> str
         outcome=outcome,
         machine=outcome.space.machine,
         answer=words.answer(outcome),
+        frames_note=words.frames_note(outcome),
         learning_words=learning_words,
         time_words=time_words,
         trial_name=words.trial_name,

@@ -17,7 +17,7 @@ from autotune.report.recipes import recipes_for
 from autotune.store import Run
 from autotune.text import figure, printable
 
-_METRICS = (RATE, "gpu_util_pct", "cpu_cores", "ram_gib")
+_METRICS = (RATE, "gpu_util_pct", "cpu_cores", "ram_gib", "policy_lag")
 
 
 def plain(message: str, style: str = "") -> Text:
@@ -30,6 +30,8 @@ def result_view(run: Run, outcome: Outcome) -> RenderableType:
     notes = [_note(finding) for finding in outcome.findings if finding not in opening]
     parts: list[RenderableType] = [*map(_note, opening)]
     parts += [plain(answer.headline, "bold"), plain(answer.detail)]
+    if frames := words.frames_note(outcome):
+        parts.append(plain(frames))
     if outcome.is_diagnosis:
         return Group(*parts, *_diagnosis(outcome, notes), _report_line(run))
     parts += [plain(f"  {knob}: {old} -> {new}") for knob, (old, new) in answer.changes.items()]

@@ -68,6 +68,8 @@ def diagnosis_facts(outcome: Outcome, baseline: Trial) -> str:
         batch = metrics.get("samples_per_step", 0) / updates
         samples = f", of {batch:,.0f} samples each" if batch else ""
         facts.append(f"It made {figure(updates)} updates per env step{samples}.")
+    if "policy_lag" in metrics:
+        facts.append(f"Its actors' policy was {figure(metrics['policy_lag'])} updates behind.")
     if not machine.gpus:
         facts.append(f"No GPU was measured: {machine.no_gpu_reason}.")
     elif "gpu_util_pct" in metrics:

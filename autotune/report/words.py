@@ -11,6 +11,7 @@ from autotune.records import RATE, Measurement
 from autotune.report.learning_words import run_words
 from autotune.report.time_words import diagnosis_facts, diagnosis_headline
 from autotune.text import figure, settings, text, times
+from autotune.trainers.knobs import ATARI_STEP_FRAMES, is_atari
 
 METRIC_LABELS = {
     RATE: "env steps/s",
@@ -22,6 +23,7 @@ METRIC_LABELS = {
     "gpu_joules_per_kstep": "GPU J/kstep",
     "cpu_cores": "CPU cores",
     "ram_gib": "RAM GiB",
+    "policy_lag": "policy lag",
 }
 
 
@@ -129,6 +131,19 @@ def _keep(outcome: Outcome, baseline: Trial) -> Answer:
         f"{times(top.high)})."
     )
     return Answer("Keep what you have", detail, {})
+
+
+def frames_note(outcome: Outcome) -> str:
+    """Papers on Atari quote frames, which are easily taken for steps."""
+    trial = outcome.best or outcome.baseline
+    env = outcome.space.settings(trial.config).get("env", "") if trial else ""
+    if not (trial and trial.runs and is_atari(env)):
+        return ""
+    rate = trial.metrics[RATE]
+    return (
+        f"An env step is one agent step, of {ATARI_STEP_FRAMES} frames: {figure(rate)} env steps/s "
+        f"are {figure(ATARI_STEP_FRAMES * rate)} frames/s."
+    )
 
 
 def _hardware(trial: Trial) -> str:

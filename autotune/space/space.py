@@ -114,6 +114,18 @@ class Space:
             return f"{problem.path[-1]} {problem.message}"
         return None
 
+    def rules_out(self, part: Config) -> bool:
+        """Whether the values of some of the knobs already break a rule."""
+        decided = (c for c in self._conditions if c.knobs <= part.keys())
+        try:
+            return not all(condition.holds(part) for condition in decided)
+        except Problem:
+            return True
+
+    def settings(self, config: Config) -> Config:
+        """All that a built-in runs with. Nothing for any other trainer."""
+        return {**self._defaults, **self.fixed, **config} if self.built_in else {}
+
     def declared_ratios(self, config: Config) -> dict[str, float]:
         """The training ratios that ``derived`` or a built-in trainer states for a valid config."""
         return {name: self._formulas.ratio(name, config) for name in self._formulas.ratios}

@@ -1,111 +1,88 @@
-"""A vector env whose steps come back as transitions."""
+"""A vector env as the trainers step it, the same under every vectorisation."""
 
-from dataclasses import dataclass
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
-import gymnasium as gym
 import numpy as np
+from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
-from autotune.trainers.atari import SEED_LIMIT, make_atari
+from autotune.attach.meter import Meter
+from autotune.trainers.atari import SEED_LIMIT
+from autotune.trainers.env_workers import EnvWorkers
 from autotune.trainers.knobs import is_atari
-
-Floats = NDArray[np.float32]
-
-_MODES = {"sync": "sync", "async": "async", "native": "vector_entry_point"}
+from autotune.trainers.task import Task, VectorEnv, make_vector_env
 
 
-@dataclass(frozen=True, slots=True)
-class Transitions:
-    obs: Floats
-    action: NDArray[np.int64]
+class Step(NamedTuple):
+    """A value for each env, good until the next step.
+
+    Gymnasium resets an env on the step after its episode ends, and ignores that step's action.
+    Such a row is no transition: ``real`` is false there, and it is not counted.
+    """
+
     reward: NDArray[Any]
-    next_obs: Floats
     terminated: NDArray[np.bool_]  # not truncated: a time limit leaves value to bootstrap from
-
-    def __len__(self) -> int:
-        return len(self.action)
-
-
-@dataclass(frozen=True, slots=True)
-class ImageStep:
-    """A row for every env, so that each ``obs`` is the step before's ``next_obs``."""
-
-    obs: NDArray[np.uint8]
-    action: NDArray[np.int64]
-    reward: NDArray[Any]
-    next_obs: NDArray[np.uint8]
-    terminated: NDArray[np.bool_]
-    real: NDArray[np.bool_]  # false where the env was only reset
-
-    def __len__(self) -> int:
-        return int(np.count_nonzero(self.real))
+    ended: NDArray[np.bool_]  # in either way
+    real: NDArray[np.bool_]
+    transitions: int
+    returns: list[float]  # of the episodes that ended, unclipped
 
 
 class Envs:
-    """Discrete actions, numbered from 0, and observations that are vectors or images.
+    """Takes discrete actions numbered from 0, and continuous ones as vectors without bounds.
 
-    Gymnasium resets an env on the step after its episode ends, and ignores that step's action.
-    Such a row is no transition: it is left out, or marked among images, and is not counted.
+    ``obs`` is good until the next step. Make these before any thread, since async ones fork.
     """
 
     def __init__(
-        self, env_id: str, count: int, vectorization: str, seed: int, threads: int = 1
+        self, task: Task, count: int, s: SimpleNamespace, seed: int, threads: int = 1
     ) -> None:
-        self._atari = is_atari(env_id)
-        if self._atari:
-            # Under sync or async, the same id would give single frames of 210x160x3.
-            self._envs, seed = make_atari(env_id, count, threads), seed % SEED_LIMIT
+        self.count, self._task = count, task
+        self._clips_rewards = is_atari(task.env_id)
+        seed %= SEED_LIMIT
+        self._envs: EnvWorkers | VectorEnv
+        if s.vectorization == "async":
+            self._envs = EnvWorkers(task, count, s.envs_per_worker, seed)
+            obs = self._envs.obs
         else:
-            self._envs = gym.make_vec(env_id, count, vectorization_mode=_MODES[vectorization])
-        observations, actions = self._envs.single_observation_space, self._envs.single_action_space
-        if not (
-            isinstance(actions, gym.spaces.Discrete)
-            and isinstance(observations, gym.spaces.Box)
-            and (len(observations.shape) == 1 or _is_image(observations))
-        ):
-            self.close()
-            raise ValueError(
-                "This trainer needs Discrete actions, and observations that are vectors (1-D Box) "
-                "or images (3-D Box of uint8). "
-                f"{env_id} has actions {actions} and observations {observations}."
-            )
-        self.count = count
-        self.obs_shape: tuple[int, ...] = observations.shape
-        self.has_images = _is_image(observations)
-        self.num_actions = int(actions.n)
-        self._first_action = int(actions.start)
-        self._dtype = np.dtype(np.uint8 if self.has_images else np.float32)
-        self.obs: NDArray[Any] = np.array(self._envs.reset(seed=seed)[0], self._dtype)
-        self._resetting = np.zeros(count, bool)
-        self._any_resetting = False
+            self._envs = make_vector_env(task.env_id, count, s.vectorization == "native", threads)
+            obs = self._envs.reset(seed=seed)[0]
+        self._dtype = task.obs_dtype
+        self.obs: NDArray[Any] = np.asarray(obs, self._dtype)
         self._returns = np.zeros(count)
+        self._all = self._real = np.ones(count, bool)
+        self._resetting = 0
 
-    def step(self, action: NDArray[np.int64]) -> tuple[Transitions | ImageStep, list[float]]:
-        """The real transitions, and the unclipped returns of the episodes that ended."""
-        outcome = self._envs.step(action + self._first_action if self._first_action else action)
-        obs, reward, terminated, truncated = self.obs, *outcome[1:4]
-        self.obs = np.array(outcome[0], self._dtype)
-        columns: tuple[Any, ...] = (obs, action, reward, self.obs, terminated)
+    def step(self, action: NDArray[Any]) -> Step:
+        obs, reward, terminated, truncated, *_ = self._envs.step(self._in_its_terms(action))
+        self.obs = np.asarray(obs, self._dtype)
+        real, transitions = self._real, self.count - self._resetting
         self._returns += reward
-        transitions: Transitions | ImageStep
-        if self.has_images:
-            reward = np.clip(reward, -1, 1) if self._atari else reward
-            transitions = ImageStep(obs, action, reward, self.obs, terminated, ~self._resetting)
-            self._returns[self._resetting] = 0.0
-        elif self._any_resetting:
-            real = ~self._resetting
-            transitions = Transitions(*(column[real] for column in columns))
-            self._returns[self._resetting] = 0.0
-        else:
-            transitions = Transitions(*columns)
-        self._resetting = terminated | truncated
-        self._any_resetting = bool(np.count_nonzero(self._resetting))
-        return transitions, self._returns[self._resetting].tolist() if self._any_resetting else []
+        if self._resetting:
+            self._returns[~real] = 0.0
+        ended = terminated | truncated
+        self._resetting = int(np.count_nonzero(ended))
+        self._real = ~ended if self._resetting else self._all
+        returns = self._returns[ended].tolist() if self._resetting else []
+        reward = np.clip(reward, -1, 1) if self._clips_rewards else reward
+        return Step(reward, terminated, ended, real, transitions, returns)
+
+    def play(self, action: NDArray[Any], meter: Meter) -> Step:
+        """A step that is timed and counted."""
+        with meter.phase("env"):
+            step = self.step(action)
+        meter.step(step.transitions)
+        for episode_return in step.returns:
+            meter.episode(episode_return)
+        return step
 
     def close(self) -> None:
         self._envs.close()
 
-
-def _is_image(space: gym.spaces.Box) -> bool:
-    return len(space.shape) == 3 and space.dtype == np.uint8
+    def _in_its_terms(self, action: NDArray[Any]) -> NDArray[Any]:
+        space = self._task.actions
+        if isinstance(space, Box):
+            shaped = action.reshape(self.count, *space.shape)
+            return shaped.clip(space.low, space.high).astype(space.dtype, copy=False)
+        return action + space.start if space.start else action

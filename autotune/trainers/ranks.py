@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 import torch.distributed as dist
-from torch import nn
 from torch.multiprocessing.spawn import spawn
 
 T = TypeVar("T")
@@ -24,11 +24,20 @@ class Rank:
 
     def share(self, total: int) -> int:
         """This rank's part of a total. The parts differ by one at most, and add up."""
-        return total // self.count + (self.index < total % self.count)
+        return len(part_of(total, self.index, self.count))
 
-    def synchronised(self, network: nn.Module) -> nn.Module:
-        """A view of the network that starts from rank 0's weights and averages gradients."""
-        return network if self.count == 1 else nn.parallel.DistributedDataParallel(network)
+    def seeds(self, seed: int, count: int) -> list[int]:
+        """Far apart for any two runs or ranks, since an env's copies take consecutive ones."""
+        seeds: list[int] = np.random.SeedSequence([seed, self.index]).generate_state(count).tolist()
+        return seeds
+
+    def take_the_firsts(self, tensor: torch.Tensor) -> None:
+        if self.count > 1:
+            dist.broadcast(tensor, 0)
+
+    def add_up(self, tensor: torch.Tensor) -> None:
+        if self.count > 1:
+            dist.all_reduce(tensor)
 
     def agree(self, steps: int, running: bool) -> tuple[int, bool]:
         """All ranks' new steps, and whether all go on. One that left would hang the rest."""
@@ -37,6 +46,11 @@ class Rank:
         totals = torch.tensor([steps, running])
         dist.all_reduce(totals)
         return int(totals[0]), int(totals[1]) == self.count
+
+
+def part_of(total: int, index: int, parts: int) -> range:
+    size, larger = divmod(total, parts)
+    return range(index * size + min(index, larger), (index + 1) * size + min(index + 1, larger))
 
 
 def devices_for(num_gpus: int | None) -> list[torch.device]:

@@ -1,130 +1,101 @@
-"""A replay buffer, and batches drawn from it inline or by threads."""
+"""A replay buffer that keeps each observation once."""
 
 import threading
-from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from autotune.trainers.envs import Floats, Transitions
+from autotune.trainers.observations import observations_for, repeat_rows
+from autotune.trainers.task import Task
 
-_PREFETCH_PER_THREAD = 2
+Rows = NDArray[np.int64]
 
-
-class Batch(NamedTuple):
-    obs: torch.Tensor
-    next_obs: torch.Tensor
-    action: torch.Tensor
-    reward: torch.Tensor
-    terminated: torch.Tensor
+# The columns of a transition. The discount applies to the value of where it led, and the weight
+# to its loss. Floats hold the two whole numbers exactly, and make a batch one copy to the card.
+ACTION, REWARD, DISCOUNT, WEIGHT, AHEAD = range(5)
 
 
-class Buffer(Protocol):
-    """``sample`` gives one array, which ``unpack`` splits once it is on the device."""
-
-    def add(self, new: Any) -> None: ...
-    def fill_by_repeating(self) -> None: ...
-    def sample(self, count: int, rng: np.random.Generator) -> NDArray[Any]: ...
-    def unpack(self, rows: torch.Tensor) -> Batch: ...
+class Sample(NamedTuple):
+    obs: NDArray[Any]  # where each transition began, and then where each led
+    transitions: NDArray[np.float32]
+    numbers: Rows  # counted over all rows ever stored
 
 
-def repeat_rows(rows: NDArray[Any], filled: int) -> None:
-    """Copy the first ``filled`` rows over all the rest."""
-    while filled < len(rows):
-        count = min(filled, len(rows) - filled)
-        rows[filled : filled + count] = rows[:count]
-        filled += count
+class Replay:
+    """A ring of observations, from which transitions are drawn uniformly.
 
-
-class ReplayBuffer:
-    """A ring with one row per transition, so that a batch is one gather and one copy to the card.
-
+    A row also holds the transition that begins there, which led to the row ``AHEAD`` of it. With
+    0 there, none does. So a transition is overwritten before the observation that it led to.
     One thread adds while any number sample.
     """
 
-    def __init__(self, capacity: int, obs_size: int) -> None:
-        self._rows = np.empty((capacity, 2 * obs_size + 3), np.float32)
-        self._obs_size = obs_size
-        self._added = 0
-        self._adding_until = 0
+    def __init__(self, task: Task, capacity: int, compression: str) -> None:
+        self._task, self._capacity = task, capacity
+        self._obs = observations_for(task, capacity, compression)
+        self._transitions = np.zeros((capacity, AHEAD + 1), np.float32)
+        self._ahead = self._transitions[:, AHEAD]
+        self._stored = 0
+        self._lock = threading.RLock()
 
     def __len__(self) -> int:
-        return min(self._added, len(self._rows))
+        return min(self._stored, self._capacity)
 
-    def add(self, new: Transitions) -> None:
-        count, size, capacity = len(new), self._obs_size, len(self._rows)
-        self._adding_until = self._added + count
-        start = self._added % capacity
-        where = (
-            slice(start, start + count)
-            if start + count <= capacity
-            else np.arange(start, start + count) % capacity
-        )
-        self._rows[where, :size] = new.obs
-        self._rows[where, size:-3] = new.next_obs
-        self._rows[where, -3] = new.action
-        self._rows[where, -2] = new.reward
-        self._rows[where, -1] = new.terminated
-        self._added = self._adding_until
+    def add(self, obs: NDArray[Any], transitions: NDArray[np.float32], behind: int = 0) -> None:
+        """The transitions begin at one row each, from ``behind`` rows before the first new one."""
+        with self._lock:
+            first = self._stored
+            self._stored += len(obs)
+            for rows, part in self._pieces(first, len(obs)):
+                self._ahead[rows] = 0
+                self._obs.put(rows, obs[part])
+            for rows, part in self._pieces(first - behind, len(transitions)):
+                self._transitions[rows] = transitions[part]
 
     def fill_by_repeating(self) -> None:
         """Write every row, so that memory and cache misses are those of a long run."""
-        repeat_rows(self._rows, len(self))
-        self._added = self._adding_until = max(self._added, len(self._rows))
+        if self._stored < self._capacity:
+            self._obs.repeat(self._stored)
+            repeat_rows(self._transitions, self._stored)
+            self._ahead[np.arange(self._capacity) + self._ahead.astype(int) >= self._capacity] = 0
+            self._stored = self._capacity
 
-    def sample(self, count: int, rng: np.random.Generator) -> Floats:
-        """Rows drawn uniformly. One that was being overwritten meanwhile is drawn again."""
-        added = self._added
-        index = rng.integers(len(self), size=count)
-        rows = self._rows.take(index, axis=0)
-        if overwritten := self._adding_until - added:
-            torn = (index - added) % len(self._rows) < overwritten
-            if torn.any():
-                rows[torn] = self.sample(int(torn.sum()), rng)
-        return rows
+    def sample(self, count: int, rng: np.random.Generator) -> Sample:
+        while True:
+            with self._lock:
+                stored = self._stored
+                rows, transitions = self._draw(count, rng)
+            led_to = (rows + transitions[:, AHEAD].astype(np.int64)) % self._capacity
+            obs = self._obs.take(np.concatenate([rows, led_to]))
+            numbers = stored - 1 - (stored - 1 - rows) % self._capacity
+            if self._stored == stored or self._is_kept(numbers).all():  # or it was overwritten
+                return Sample(obs, transitions, numbers)
 
-    def unpack(self, rows: torch.Tensor) -> Batch:
-        size = self._obs_size
-        obs, next_obs, action, reward, terminated = rows.split_with_sizes([size, size, 1, 1, 1], 1)
-        return Batch(obs, next_obs, action.long(), reward, terminated)
+    def blank_sample(self, count: int) -> Sample:
+        obs = np.zeros((2 * count, *self._task.obs_shape), self._task.obs_dtype)
+        return Sample(obs, new_transitions(count), np.zeros(count, np.int64))
+
+    def _draw(self, count: int, rng: np.random.Generator) -> tuple[Rows, NDArray[np.float32]]:
+        rows = np.empty(0, np.int64)
+        while len(rows) < count:
+            drawn = (rng.random(2 * count) * len(self)).astype(np.int64)
+            rows = np.concatenate([rows, drawn[self._ahead[drawn] > 0]])[:count]
+        return rows, self._transitions.take(rows, axis=0)
+
+    def _is_kept(self, numbers: Rows) -> NDArray[np.bool_]:
+        return numbers >= self._stored - self._capacity
+
+    def _pieces(self, first: int, count: int) -> Iterator[tuple[slice, slice]]:
+        """Where in the ring these rows lie, and which of them lie there: two parts if it wraps."""
+        start = first % self._capacity
+        fits = min(count, self._capacity - start)
+        yield slice(start, start + fits), slice(fits)
+        if fits < count:
+            yield slice(count - fits), slice(fits, count)
 
 
-class Batches:
-    """With ``threads`` of 0, ``next`` samples on the spot. Otherwise threads work ahead of it."""
-
-    def __init__(
-        self, buffer: Buffer, size: int, device: torch.device, threads: int, seed: int
-    ) -> None:
-        self._buffer, self._size, self._device = buffer, size, device
-        self._pin = bool(threads) and device.type == "cuda"
-        self._seeds = np.random.SeedSequence(seed)
-        self._seeds_lock = threading.Lock()
-        self._local = threading.local()
-        self._pool = ThreadPoolExecutor(threads, "replay") if threads else None
-        self._depth = threads * _PREFETCH_PER_THREAD
-        self._ahead: deque[Future[torch.Tensor]] = deque()
-
-    def next(self) -> Batch:
-        if self._pool is None:
-            rows = self._assemble()
-        else:
-            while len(self._ahead) <= self._depth:
-                self._ahead.append(self._pool.submit(self._assemble))
-            rows = self._ahead.popleft().result()
-        return self._buffer.unpack(rows.to(self._device, non_blocking=self._pin))
-
-    def close(self) -> None:
-        if self._pool:
-            self._pool.shutdown(cancel_futures=True)
-
-    def _assemble(self) -> torch.Tensor:
-        if not hasattr(self._local, "rng"):
-            with self._seeds_lock:
-                self._local.rng = np.random.default_rng(self._seeds.spawn(1)[0])
-            if self._pin:
-                torch.cuda.set_device(self._device)  # or pinning would start CUDA on card 0
-        rows = torch.from_numpy(self._buffer.sample(self._size, self._local.rng))
-        return rows.pin_memory() if self._pin else rows
+def new_transitions(*shape: int) -> NDArray[np.float32]:
+    transitions = np.zeros((*shape, AHEAD + 1), np.float32)
+    transitions[..., WEIGHT] = 1
+    return transitions

@@ -27,6 +27,7 @@ def with_speed_figures(
     if stream.updates:
         metrics["updates_per_step"] = rates.updates / rates.steps
         metrics["samples_per_step"] = rates.samples / rates.steps or None  # 0: they cannot be seen
+        metrics["policy_lag"] = rates.policy_lag
     learner, shares = rates.learner_phase_share, _shares(rates.phase_share)
     by_probe = bool(shares) and not any(s.readings[-1].by_meter for s in stream.sources.values())
     line = timeline(stream, span, host, gpus) if len(each) == 1 else None

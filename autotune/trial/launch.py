@@ -31,7 +31,8 @@ _READ_AT_IMPORT = (
     *("TORCH", "PYTORCH_", "DNNL_", "ONEDNN_", "XLA_", "JAX_", "TF_", "KERAS_"),
     *("MUJOCO_", "PYOPENGL_", "SDL_", "MPL", "RAY_"),
 )
-_SET_BY_LIBRARIES = {"TORCHINDUCTOR_CACHE_DIR", "KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK"}
+_COMPILER_CACHE = "TORCHINDUCTOR_CACHE_DIR"
+_SET_BY_LIBRARIES = {_COMPILER_CACHE, "KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK"}
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class _Template:
         self._keeper = keeper
         self._fifos = [Fifo(folder / name) for name in (REQUESTS_FIFO, REPLIES_FIFO, OUTPUT_FIFO)]
         self._requests, self._replies, self._output = self._fifos
-        self.argv = _python_argv("template_process", folder)
+        self.argv = python_argv("template_process", folder)
         self._pid = keeper.start(self.argv, environ, cwd, self._output.path)
         keeper.spared.add(self._pid)
 
@@ -99,6 +100,8 @@ class Launcher:
             TRIAL_VARIABLE: invitation(str(folder), job.seed, job.speed_trial, closely),
             "TMPDIR": str(folder / "tmp"),
         }
+        if _COMPILER_CACHE not in _inherit(environ):  # or it would go with each trial's TMPDIR
+            environ[_COMPILER_CACHE] = str(self._keeper.scratch / "compiled")
         trainer = self._trainer
         if job.invocation.argv:
             if job.patterns is None:
@@ -112,7 +115,7 @@ class Launcher:
             if template and (started := template.fork(folder)):
                 return started
             self.stop_forking()
-        return self._start_fresh(_python_argv("worker_process", folder), environ, folder)
+        return self._start_fresh(python_argv("worker_process", folder), environ, folder)
 
     def _start_fresh(self, argv: list[str], environ: dict[str, str], folder: Path) -> Started:
         workdir, output = self._trainer.workdir, folder / OUTPUT_FIFO
@@ -165,6 +168,8 @@ def trainer_order(trainer: Trainer) -> dict[str, Any]:
         path = [os.path.dirname(trainer.file), trainer.workdir, *path]
     elif trainer.id.source_digest and trainer.module:  # the user's module, not a built-in
         path = [trainer.workdir, *path]
+    elif trainer.module:  # a built-in, whose env may be module:Env-v0
+        path = [*path, trainer.workdir]
     place = {"module": trainer.module, "file": trainer.file, "function": trainer.function}
     return {"path": path, "name": trainer.id.name, **place}
 
@@ -173,7 +178,7 @@ def _inherit(environ: dict[str, str]) -> dict[str, str]:
     return {**os.environ, "PYTHONUNBUFFERED": "1", **environ}
 
 
-def _python_argv(module: str, folder: Path) -> list[str]:
+def python_argv(module: str, folder: Path) -> list[str]:
     """Runs ``main(folder)`` on the tuner's import path, without passing that on to children."""
     program = (
         "import json, pathlib, sys; folder = pathlib.Path(sys.argv[1]); "

@@ -42,6 +42,7 @@ class Rates:
     mean_return: float | None  # of the episodes that ended in the span
     learner_phase_share: dict[str, float] | None  # as in Measurement
     actors: int
+    policy_lag: float | None  # in updates
 
 
 def first_warm_point(stream: Stream, timing: Timing) -> int | None:
@@ -80,7 +81,7 @@ def steady_span(stream: Stream, timing: Timing) -> Span | None:
 
 def rates_over(stream: Stream, span: Span) -> Rates:
     """Steps and samples add up over processes. Ranks update together, so theirs count once."""
-    steps = samples = own_updates = rank_updates = episodes = return_sum = 0.0
+    steps = samples = own_updates = rank_updates = episodes = return_sum = lagged = lag_sum = 0.0
     phases: Counter[str] = Counter()
     learners: list[dict[str, float]] = []
     actors = 0
@@ -90,6 +91,8 @@ def rates_over(stream: Stream, span: Span) -> Rates:
         samples += (last.samples - first.samples) / seconds
         episodes += last.episodes - first.episodes
         return_sum += last.return_sum - first.return_sum
+        lagged += last.lags[0] - first.lags[0]
+        lag_sum += last.lags[1] - first.lags[1]
         updates = (last.updates - first.updates) / seconds
         if last.ranked:
             rank_updates = max(rank_updates, updates)
@@ -114,6 +117,7 @@ def rates_over(stream: Stream, span: Span) -> Rates:
         mean_return,
         learner if learners else None,
         actors,
+        lag_sum / lagged if lagged else None,
     )
 
 

@@ -23,6 +23,7 @@ class Reading:
     polls: bool = False  # the process looks at meter.running
     by_meter: bool = True  # and not by the probe, or from the output
     acts: Sequence[float] = (0, 0, 0.0)  # as in Timeline
+    lags: Sequence[float] = (0, 0.0)  # the updates that gave a policy lag, and its sum
 
 
 @dataclass

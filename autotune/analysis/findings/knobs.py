@@ -20,8 +20,9 @@ from autotune.text import figure, literal, percent, times
 NO_EFFECT_SHARE = 0.1
 _LEAST_FREEDOM = 2
 _LEAST_NOISE = 0.01  # below this, runs agree by luck
-_SIDE_METRICS = (*TRAINING_RATIOS, "cpu_cores", "ram_gib", "gpu_memory_gib")
-_SIDE_FLOOR = {"cpu_cores": 0.5, "ram_gib": 0.5, "gpu_memory_gib": 0.5}  # less is jitter
+_SIDE_METRICS = (*TRAINING_RATIOS, "cpu_cores", "ram_gib", "gpu_memory_gib", "policy_lag")
+# Less than this is jitter.
+_SIDE_FLOOR = {"cpu_cores": 0.5, "ram_gib": 0.5, "gpu_memory_gib": 0.5, "policy_lag": 1.0}
 _MAX_LEVELS = 6  # of a knob in the fit; more values are put into this many groups
 _MAX_TRIALS = 200
 _SAME_BATCH_SHARE = 0.05

@@ -52,26 +52,26 @@ def ram_growth(run: Measurement) -> Growth | None:
 
 def may_fill_memory(space: Space, run: Measurement) -> bool:
     """Whether a full buffer could take much RAM, on evidence too weak for a finding as well."""
-    line, capacity = run.timeline, _settings(space, run).get("buffer_size", 0)
+    line, capacity = run.timeline, space.settings(run.config).get("buffer_size", 0)
     if line is None or not line.ram_gib or _projected_growth(space, run):
         return True
     gib_per_step = steady(line).growth(line.ram_gib) / steady(line).growth(line.steps)
     return bool(capacity * gib_per_step > _HARMLESS_GIB)
 
 
-def _settings(space: Space, run: Measurement) -> Config:
-    return {**space.built_in.defaults, **space.fixed, **run.config} if space.built_in else {}
-
-
 def _projected_growth(space: Space, run: Measurement) -> Growth | None:
     """What a built-in stores of an Atari step is known, and a short run would only blur it."""
-    settings, line = _settings(space, run), run.timeline
+    settings, line = space.settings(run.config), run.timeline
     is_filling = (
         run.stage is Stage.DIAGNOSE and line and line.steps[-1] < settings.get("buffer_size", 0)
     )
-    if line and line.ram_gib and is_filling and is_atari(settings["env"]):
+    if line and line.ram_gib and is_filling and _keeps_raw_stacks(settings):
         return _growth(line, ATARI_STEP_BYTES)
     return ram_growth(run)
+
+
+def _keeps_raw_stacks(settings: Config) -> bool:
+    return settings["compression"] == "none" and is_atari(settings["env"])
 
 
 def _growth(line: Timeline, bytes_per_step: float) -> Growth:
@@ -91,7 +91,7 @@ def memory_growth(space: Space, run: Measurement) -> Iterator[Finding]:
     if (min(marks.values()) * GIB - growth.bytes_now) / growth.bytes_per_sec > _HORIZON_SEC:
         return
 
-    capacity = _settings(space, run).get("buffer_size")
+    capacity = space.settings(run.config).get("buffer_size")
     is_known = growth.bytes_per_step == ATARI_STEP_BYTES and space.built_in
     basis = ", the size of a 4x84x84 stack" if is_known else ""
     parts = [
@@ -125,6 +125,7 @@ def _advice(growth: Growth, most_gib: float, is_built_in: bool) -> str:
     unit = 10 ** max(math.floor(math.log10(fits)) - 1, 0)
     steps = f"{math.floor(fits / unit) * unit:,}"
     if is_built_in:
-        return f"Keep buffer_size under {steps}."
+        compress = ", or set compression: lz4" * (growth.bytes_per_step == ATARI_STEP_BYTES)
+        return f"Keep buffer_size under {steps}{compress}."
     frames = ", or store each frame once, as uint8" * (growth.bytes_per_step >= _IMAGE_BYTES)
     return f"If that is a replay buffer, keep it under {steps} steps{frames}. If not, it is a leak."

@@ -1,0 +1,68 @@
+"""The learner of DQN and Ape-X: a Q-network, its target network, and when each is updated."""
+
+import copy
+from types import SimpleNamespace
+
+import torch
+from torch import nn
+
+from autotune.attach.meter import Meter
+from autotune.trainers.batches import Batches
+from autotune.trainers.optimiser import Optimiser, flatten
+from autotune.trainers.ranks import Rank
+from autotune.trainers.replay import Rows
+
+# A speed trial plays this many steps to seed its buffer, and repeats them to fill the rest.
+SEED_STEPS = 1_000
+
+
+class QLearner:
+    """Schedules count env steps over all envs, so only ``update_every`` sets how often it learns.
+
+    With ``double``, the Q-network chooses the next action (van Hasselt et al., 2016).
+    """
+
+    def __init__(
+        self, q: nn.Module, s: SimpleNamespace, rank: Rank, batches: Batches, double: bool
+    ) -> None:
+        self._q, self._s, self._batches, self._double = q, s, batches, double
+        self._target = copy.deepcopy(q).to(rank.device).requires_grad_(False)
+        self._optimiser = Optimiser(q, self._loss, rank, s.learning_rate)
+        self.weights, self._target_weights = self._optimiser.weights, flatten(self._target)
+        self._target_weights.copy_(self.weights)
+        if s.compile:
+            self._optimiser.compile(*batches.blank()[:2])
+        self.begin_at(s.learning_starts)
+
+    def begin_at(self, steps: int) -> None:
+        self.next_update = steps + self._s.update_every
+        self._next_target_update = self.next_update + self._s.target_update_every
+
+    def update(self, meter: Meter) -> tuple[Rows, torch.Tensor]:
+        """The batch's rows, and their errors, which the next update may overwrite."""
+        with meter.phase("replay"):
+            obs, transitions, numbers = self._batches.next()
+        with meter.phase("learn"):
+            _, errors = self._optimiser.update(obs, transitions)
+            while self._next_target_update <= self.next_update:
+                self._target_weights.copy_(self.weights)
+                self._next_target_update += self._s.target_update_every
+        meter.update(len(numbers))
+        self.next_update += self._s.update_every
+        return numbers, errors
+
+    def _loss(
+        self, both: torch.Tensor, transitions: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        obs, next_obs = both.chunk(2)
+        action, reward, discount, weight, _ = transitions.split(1, 1)
+        with torch.no_grad():
+            next_values = self._target(next_obs)
+            if self._double:
+                next_value = next_values.gather(1, self._q(next_obs).argmax(1, keepdim=True))
+            else:
+                next_value = next_values.amax(1, keepdim=True)
+            target = torch.addcmul(reward, discount, next_value)
+        errors = self._q(obs).gather(1, action.long()) - target
+        # The ranks' gradients are added up, so each divides by the whole batch.
+        return (weight * errors.square()).sum() / self._s.batch_size, errors.detach()

@@ -1,0 +1,109 @@
+"""What an env id asks of a trainer, and vector envs that ask the same in every mode."""
+
+import math
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+from gymnasium.wrappers import FlattenObservation
+
+from autotune.trainers.atari import make_atari
+from autotune.trainers.env_copies import EnvCopies
+from autotune.trainers.knobs import BuiltIn, is_atari
+
+VectorEnv = gym.vector.VectorEnv[Any, Any, Any]
+
+# The least that leaves a pixel after the three convolutions: 36 -> 8 -> 3 -> 1.
+_MIN_SIDE_PIXELS = 36
+
+
+@dataclass(frozen=True)
+class Task:
+    """Observations are images of bytes, or else vectors of floats."""
+
+    env_id: str
+    obs_shape: tuple[int, ...]
+    actions: Box | Discrete
+
+    @property
+    def has_images(self) -> bool:
+        return len(self.obs_shape) == 3
+
+    @property
+    def obs_dtype(self) -> type[np.uint8 | np.float32]:
+        return np.uint8 if self.has_images else np.float32
+
+    @property
+    def is_continuous(self) -> bool:
+        return isinstance(self.actions, Box)
+
+    @property
+    def action_size(self) -> int:
+        """How many choices there are, or how many numbers a continuous action has."""
+        actions = self.actions
+        return math.prod(actions.shape) if isinstance(actions, Box) else int(actions.n)
+
+
+def task_for(built_in: BuiltIn, env_id: str, vectorization: str) -> Task:
+    """Makes the env once. Raises ValueError if the trainer cannot take it in this mode."""
+    with closing(make_vector_env(env_id, 1)) as envs:
+        observations, actions = envs.single_observation_space, envs.single_action_space
+    if not isinstance(actions, Box | Discrete):
+        raise ValueError(f"The built-ins need Discrete or Box actions, and {env_id} has {actions}.")
+    if isinstance(actions, Box) and not built_in.takes_continuous_actions:
+        raise ValueError(
+            f"{built_in.name} needs Discrete actions, and {env_id} has {actions}. "
+            "ppo and impala take those."
+        )
+    task = Task(env_id, observations.shape or (), actions)
+    if vectorization == "native" and not is_atari(env_id):
+        _refuse_another_workload(task)
+    return task
+
+
+def make_vector_env(env_id: str, count: int, native: bool = False, threads: int = 1) -> VectorEnv:
+    """In this process."""
+    if is_atari(env_id):  # under sync, the same id would give single frames of 210x160x3
+        return make_atari(env_id, count, threads)
+    if native:
+        return gym.make_vec(env_id, count, "vector_entry_point")
+    copies = (gym.make(env_id, disable_env_checker=True) for _ in range(count))
+    return EnvCopies([_as_image_or_vector(env) for env in copies])
+
+
+def _as_image_or_vector(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
+    space = env.observation_space
+    if isinstance(space, Box) and (len(space.shape) == 1 or _is_image(space)):
+        return env
+    if not space.is_np_flattenable:
+        raise ValueError(f"The built-ins need observations of a fixed size, and not {space}.")
+    return FlattenObservation(env)
+
+
+def _is_image(space: Box) -> bool:
+    if len(space.shape) != 3 or space.dtype != np.uint8:
+        return False
+    first, middle, last = space.shape  # the channels are the shorter of the outer two
+    return min(middle, max(first, last)) >= _MIN_SIDE_PIXELS
+
+
+def _refuse_another_workload(task: Task) -> None:
+    advice = "Set vectorization to sync or async."
+    if gym.spec(task.env_id.rpartition(":")[2]).vector_entry_point is None:
+        raise ValueError(f"{task.env_id} has no native vector env. {advice}")
+    with closing(make_vector_env(task.env_id, 1, native=True)) as envs:
+        shape, actions = envs.single_observation_space.shape, envs.single_action_space
+        resets = envs.metadata.get("autoreset_mode", gym.vector.AutoresetMode.NEXT_STEP)
+    if (shape, actions) != (task.obs_shape, task.actions):
+        raise ValueError(
+            f"{task.env_id}'s native vector env is another workload: it has observations of shape "
+            f"{shape} and actions {actions}, against {task.obs_shape} and {task.actions}. {advice}"
+        )
+    if gym.vector.AutoresetMode(resets) is not gym.vector.AutoresetMode.NEXT_STEP:
+        raise ValueError(
+            f"{task.env_id}'s native vector env does not reset on the step after an episode's "
+            f"end. {advice}"
+        )

@@ -1,0 +1,36 @@
+# Sized for 8 cores, 32 GiB of RAM and 1 GPU(s).
+# `autotune check FILE` validates this file, and `autotune search FILE` runs it.
+trainer: impala
+fixed: {env: CartPole-v1}   # any gymnasium env with discrete or continuous actions
+
+space:                      # each knob takes a list, or an inclusive range
+  num_actors: [1, 2, 4, 7]  # processes, which play on the CPU
+  num_envs: {min: 4, max: 256, factor: 2}   # over all actors
+  rollout_length: [8, 16, 32]
+  batch_size: [128, 256, 512]   # env steps per update: a multiple of rollout_length
+  # vectorization: [sync, native]   # within each actor
+  num_gpus: [0, 1]          # sets CUDA_VISIBLE_DEVICES; 0 is the CPU
+  num_threads: [1, 2, 4, 8] # of torch, OpenMP, MKL and OpenBLAS
+  compile: [false, true]    # torch.compile, with CUDA graphs on a card
+
+# What you run today. Speed-ups and the guard are relative to it.
+baseline: {num_actors: 2, num_envs: 8, rollout_length: 16, batch_size: 128, num_threads: 1}
+
+limits:
+  policy_lag: {max: 10}     # updates by which the actors may be behind the learner
+
+rules:
+  - num_gpus > 0 or not compile
+
+budget: {trials: 20}        # add time: 10m to bound one invocation
+
+# More keys. Where one stands above already, add to it there.
+# rules: [batch_size >= num_envs]           # a config that breaks one is never run
+# derived: {rollout: 2048 // num_envs}      # computed knobs, for a trainer of your own
+# limits: {cpu_cores: {max: 8}, ram_gib: {max: 16}}
+# verify: {target_return: 150, time: 2m}    # for `autotune verify`; time is for each run
+
+# A config may not win by training less. These are the defaults, as multiples of the baseline's:
+# guard:
+#   samples_per_step: {min: 0.9, max: 2}
+#   updates_per_step: {min: 0.25}

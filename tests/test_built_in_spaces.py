@@ -1,0 +1,116 @@
+"""The built-in trainers as a search meets them: starter files, refusals and the report."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from support import CPU_MACHINE, GPU_MACHINE, QUICK, ROOT, cli, rows, simulate, space_of
+
+import autotune
+from autotune.report.words import frames_note
+from autotune.space.load import load_space
+from autotune.space.starter import STARTERS, starter_file
+from autotune.trial.preflight import preflight
+
+SHIPPED_FOR = replace(GPU_MACHINE, cores=8, ram_gib=32, gpus=GPU_MACHINE.gpus[:1])
+TINY = replace(CPU_MACHINE, cores=1, ram_gib=1.5)
+HUGE = replace(GPU_MACHINE, cores=96, ram_gib=1000, gpus=GPU_MACHINE.gpus * 4)
+
+OWN_ENV = """
+import os, signal, gymnasium as gym
+from gymnasium.envs.classic_control import CartPoleEnv
+
+class Doomed(CartPoleEnv):
+    def step(self, action):
+        os.kill(os.getpid(), signal.SIGSEGV)
+
+gym.register("Mine-v0", CartPoleEnv, max_episode_steps=100)
+gym.register("Doomed-v0", Doomed)
+"""
+
+
+def started(name, machine):
+    Path("space.yaml").write_text(starter_file(name, machine))
+    return load_space(Path("space.yaml"), {}, machine).space
+
+
+@pytest.mark.parametrize("name", STARTERS)
+def test_a_starter_file_is_valid_on_any_machine_and_is_shipped(name):
+    for machine in (TINY, HUGE):
+        space = started(name, machine)
+        assert space.grid.count > 20
+        assert space.why_invalid(space.baseline) is None
+        assert max(space.knobs["num_gpus"]) == len(machine.gpus)
+        assert ("compile" in space.knobs) == bool(machine.gpus)
+    shipped = ROOT / "search_spaces" / "built_in" / f"{name}.yaml"
+    assert shipped.read_text() == starter_file(name, SHIPPED_FOR)
+
+
+def test_actors_workers_and_the_buffer_follow_the_machine():
+    assert [max(started("apex", m).knobs["num_actors"]) for m in (TINY, HUGE)] == [2, 95]
+    assert [started("atari", m).fixed["buffer_size"] for m in (TINY, HUGE)] == [10**4, 10**6]
+    assert [started("ppo", m).baseline["envs_per_worker"] for m in (TINY, HUGE)] == [4, 1]
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"trainer": "ppo", "space": {"update_every": [4]}}, "is not a knob of ppo"),
+        ({"space": {"compile": ["yes"]}}, "must be true or false"),
+        (
+            {"trainer": "impala", "fixed": {"rollout_length": 20}},
+            "breaks impala's rule batch_size %",
+        ),
+        ({"trainer": "apex", "fixed": {"env": "Pendulum-v1"}}, "apex needs Discrete actions"),
+        ({"space": {"env": ["CartPole-v1", "Cartpole-v1"]}}, "Did you mean: `CartPole`"),
+        (
+            {"fixed": {"env": "Acrobot-v1"}, "space": {"vectorization": ["sync", "native"]}},
+            "no native vector env",
+        ),
+        ({"fixed": {"env": "ALE/Pong-v5"}}, r'needs the atari extra.*pip install "\.\[atari\]"'),
+        ({"fixed": {"compile": True}}, "needs a C\\+\\+ compiler"),
+    ],
+)
+def test_what_a_trainer_cannot_take_is_refused_before_anything_is_written(keys, words, monkeypatch):
+    Path("hidden").mkdir()
+    Path("hidden/ale_py.py").write_text("raise ModuleNotFoundError(name='ale_py')")
+    monkeypatch.syspath_prepend(Path("hidden").absolute())
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(autotune.SpaceError, match=words):
+        autotune.search(**{"trainer": "dqn", "space": {"num_envs": [8]}, **keys}, out="out")
+    assert not Path("out").exists()
+
+
+def test_a_mode_that_the_rules_keep_from_an_env_is_not_held_against_it():
+    space = {"env": ["CartPole-v1", "Acrobot-v1"], "vectorization": ["sync", "native"]}
+    rules = ["env == 'CartPole-v1' or vectorization == 'sync'"]
+    loaded = load_space(None, {"trainer": "ppo", "space": space, "rules": rules}, CPU_MACHINE)
+    assert preflight(loaded.space, loaded.trainer) == []
+
+
+def test_check_imports_no_env_module_of_the_users():
+    Path("mine.py").write_text("open('imported', 'w')")
+    Path("s.yaml").write_text("{trainer: ppo, fixed: {env: 'mine:Mine-v0'}, space: {epochs: [4]}}")
+    assert "mine:Mine-v0 is checked when a search starts" in cli("check", "s.yaml").stdout
+    assert not Path("imported").exists()
+
+
+def test_impala_reports_its_lag_on_an_env_beside_the_file_and_fails_with_its_actor():
+    Path("mine.py").write_text(OWN_ENV)
+    space, baseline = {"env": ["mine:Mine-v0", "mine:Doomed-v0"]}, {"env": "mine:Mine-v0"}
+    result = autotune.search("impala", space=space, baseline=baseline, measure=QUICK, out="out")
+    good, doomed = rows("out/trials.csv")
+    assert float(good["policy_lag"]) >= 0
+    assert (doomed["status"], doomed["policy_lag"]) == ("crashed", "")
+    assert doomed["reason"].endswith("was killed by signal SIGSEGV")
+    assert result.best == baseline
+    assert "policy lag" in Path("out/report.html").read_text()
+
+
+def test_frames_are_named_on_atari_alone():
+    notes = []
+    for out, env in enumerate(("ALE/Pong-v5", "CartPole-v1")):
+        space = space_of(trainer="ppo", fixed={"env": env}, space={"epochs": [4]})
+        notes.append(frames_note(simulate(str(out), space, lambda job: 250)))
+    assert notes[0].endswith("of 4 frames: 250 env steps/s are 1,000 frames/s.")
+    assert notes[1] == ""
