@@ -114,3 +114,12 @@ def test_frames_are_named_on_atari_alone():
         notes.append(frames_note(simulate(str(out), space, lambda job: 250)))
     assert notes[0].endswith("of 4 frames: 250 env steps/s are 1,000 frames/s.")
     assert notes[1] == ""
+
+
+def test_a_built_in_on_the_guards_bound_is_not_failed_by_a_blurred_ratio():
+    def model(job):
+        every = job.config["update_every"]
+        return {"env_steps_per_sec": every, "updates_per_step": (0.95 if every > 4 else 1) / every}
+
+    space = space_of(trainer="apex", space={"update_every": [4, 16], "batch_size": [32, 128]})
+    assert simulate("out", space, model).best.config == {"update_every": 16, "batch_size": 128}

@@ -70,3 +70,5 @@ def test_wrong_calls_say_what_is_expected():
         Meter().phase("training")
     with pytest.raises(ValueError, match=r"meter\.step takes a count"):
         Meter().step(-1)
+    with pytest.raises(ValueError, match="policy_lag of 0 or more, not nan"):
+        Meter().update(1, policy_lag=float("nan"))

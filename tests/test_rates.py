@@ -40,7 +40,8 @@ class World:
         class Outlet:
             def publish(self, tally, now, mark):
                 counts = tally.steps, tally.updates, tally.samples, dict(tally.phase_sec)
-                world.referee.stream.add(Reading(name, now, *counts, mark=mark, ranked=ranked))
+                flags = {"mark": mark, "ranked": ranked, "lags": tuple(tally.lags)}
+                world.referee.stream.add(Reading(name, now, *counts, **flags))
 
             def before_fork(self):
                 pass
@@ -177,6 +178,19 @@ def test_workers_that_live_for_one_cycle_each_are_all_counted():
         world.updates(learner, 2, 0.3)
 
     assert world.repeat(cycle).steps == pytest.approx(100, rel=0.01)
+
+
+def test_the_policy_lag_is_the_mean_over_the_span():
+    world = World()
+    tally = world.process()
+    tally.add_lag(1000)
+
+    def cycle():
+        tally.add_lag(1)
+        tally.add_lag(4)
+        dqn_cycle(world, tally)
+
+    assert world.repeat(cycle).policy_lag == 2.5
 
 
 def test_phase_times_become_shares_of_the_span():

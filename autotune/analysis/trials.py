@@ -72,6 +72,11 @@ def _judged(space: Space, trial: Trial, reference: dict[str, float]) -> Trial:
     if not trial.exclusion:  # what is declared stands in for a ratio that nothing could measure
         declared = space.declared_ratios(trial.config)
         metrics = {name: declared[name] for name in declared.keys() - reference.keys()} | metrics
+        if space.built_in:  # exact by construction, where actors running ahead blur a measurement
+            exact = declared.keys() - space.request.derived.keys()
+            baselines = space.declared_ratios(space.baseline)
+            metrics = metrics | {name: declared[name] for name in exact}
+            reference = reference | {name: baselines[name] for name in exact}
     return replace(trial, constraints=tuple(constraints(space.request, metrics, reference)))
 
 
