@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from support import wait_for
 from torch.utils._python_dispatch import TorchDispatchMode
 from training import PONG, STACK, Corridor, Counting, module, noise, small, train, watch, weights
 
@@ -299,11 +300,53 @@ def test_one_actors_death_ends_the_run_although_another_plays_on(name, death, wo
     assert not multiprocessing.active_children()
 
 
+@with_actors
+def test_a_helper_that_an_env_forked_does_not_hide_its_actors_death(name, monkeypatch):
+    done, helper_left = multiprocessing.RawValue("b"), multiprocessing.RawValue("b")
+
+    def fatal(*_):
+        if os.fork() == 0:
+            try:
+                wait_for(lambda: done.value, seconds=20)
+            finally:
+                helper_left.value = True
+                os._exit(0)
+        os._exit(3)
+
+    monkeypatch.setattr(Corridor, "step", fatal)
+    with pytest.raises(RuntimeError, match="actor 0 exited with status 3"):
+        train(name, Counting(1000), env="Corridor-v0", num_actors=1)
+    assert not helper_left.value
+    done.value = True
+
+
+def test_an_actor_in_the_middle_of_a_rollout_closes_its_envs(monkeypatch):
+    meter, step, closed = Counting(1), Corridor.step, multiprocessing.RawValue("i")
+
+    def slow(*arguments):
+        threading.Event().wait(60 * (len(meter.steps) >= 16))
+        return step(*arguments)
+
+    monkeypatch.setattr(Corridor, "step", slow)
+    monkeypatch.setattr(Corridor, "close", lambda _: setattr(closed, "value", closed.value + 1))
+    train("impala", meter, env="Corridor-v0", num_actors=1, num_envs=2, batch_size=32)
+    assert closed.value == 2 + 1  # and the one that was made to see its spaces
+
+
+def test_impala_takes_a_batch_of_a_thousand_rollouts():
+    train(
+        "impala", meter := Counting(1), num_actors=1, num_envs=1, rollout_length=2, batch_size=2000
+    )
+    assert len(meter.batches) == 1
+
+
 def test_what_it_cannot_train_is_refused_in_words():
     with pytest.raises(ValueError, match="Did you mean batch_size"):
         dqn.train({"batchsize": 1}, Meter(10))
     with pytest.raises(ValueError, match="rule batch_size % rollout_length == 0"):
         impala.train({"batch_size": 100}, Meter(10))
+    with pytest.raises(ValueError, match="batch_size must be a whole number, not inf"):
+        dqn.train({"batch_size": float("inf")}, Meter(10))
     with pytest.raises(RuntimeError, match="num_gpus is 99"):
         devices_for(99)
 

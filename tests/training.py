@@ -31,11 +31,11 @@ class Counting(Meter):
 
     @property
     def total_steps(self):
-        return int(self._totals[0])
+        return int(self._totals.get_obj()[0])  # an actor may have been ended with the lock
 
     @property
     def running(self):
-        if self.target is not None and self._totals[1] >= 20:
+        if self.target is not None and self._totals.get_obj()[1] >= 20:
             self.reached_target = fmean(self._returns) >= self.target
         return self.total_steps < self.limit and not self.reached_target
 

@@ -116,6 +116,7 @@ class Space:
 
     def rules_out(self, part: Config) -> bool:
         """Whether the values of some of the knobs already break a rule."""
+        part = {name: values[0] for name, values in self.knobs.items() if len(values) == 1} | part
         decided = (c for c in self._conditions if c.knobs <= part.keys())
         try:
             return not all(condition.holds(part) for condition in decided)

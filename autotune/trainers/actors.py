@@ -24,6 +24,9 @@ from autotune.trainers.ranks import Rank, part_of
 from autotune.trainers.rollout import Array, Rollout, collect, new_rollout
 from autotune.trainers.task import Task
 
+# Of an actor. With many more, their grants and its answers could fill the pipe in both directions.
+MOST_SLOTS = 64
+
 
 @dataclass(frozen=True)
 class Behaviour:

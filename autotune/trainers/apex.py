@@ -60,6 +60,7 @@ def train_rank(rank: Rank, task: Task, s: SimpleNamespace, meter: Meter) -> nn.M
         closing(batches),
     ):
         learner = QLearner(q, s, rank, batches, double=True)
+        rank.await_all()
         actors.begin(learner.weights)
 
         def insert() -> int:

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import multiprocessing
+import os
 import select
 import signal
 import sys
@@ -17,7 +18,7 @@ from numpy.typing import DTypeLike, NDArray
 
 # A fork starts at once and knows the envs that its parent registered. macOS cannot fork safely.
 _CONTEXT: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-_EXIT_GRACE_SEC = 0.5
+_EXIT_GRACE_SEC = 5.0  # for its envs to close
 _FAILED = b"!"
 
 
@@ -96,11 +97,13 @@ class Children:
         return [(child := self._child_of[fd], self._receive(child)) for fd, _ in ready]
 
     def close(self) -> None:
+        for process in self._processes:
+            process.terminate()
         for pipe in self._pipes:
             pipe.close()
         deadline = time.monotonic() + _EXIT_GRACE_SEC
         for process in self._processes:
-            process.join(max(deadline - time.monotonic(), 0))
+            _await(process, deadline)
             process.kill()
             process.join()
 
@@ -114,12 +117,25 @@ class Children:
         return int(message)
 
     def _tell_of_the_end(self, child: int) -> NoReturn:
-        self._processes[child].join(_EXIT_GRACE_SEC)
-        code = self._processes[child].exitcode or 0
+        process, deadline = self._processes[child], time.monotonic() + _EXIT_GRACE_SEC
+        _await(process, deadline)
+        code = process.exitcode or 0
         how = f"exited with status {code}"
         if -code in signal.Signals.__members__.values():
             how = f"was killed by signal {signal.Signals(-code).name}"
         raise RuntimeError(f"{self._role} {child} {how}") from None
+
+
+def _await(process: multiprocessing.Process, deadline: float) -> None:
+    """Not ``join``, whose timeout waits on a pipe that the process's own children keep open."""
+    while process.is_alive() and time.monotonic() < deadline:
+        time.sleep(0.002)
+
+
+def _unwind(number: int, frame: object) -> None:
+    """Leave by way of every ``finally``, once."""
+    signal.signal(number, signal.SIG_IGN)
+    sys.exit(128 + number)
 
 
 def _child_main(
@@ -129,6 +145,8 @@ def _child_main(
     arguments: tuple[Any, ...],
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too, which ends it
+    signal.signal(signal.SIGTERM, _unwind)
+    os.register_at_fork(after_in_child=pipe.close)  # or an env's helper would hide this one's death
     for end in parents_ends:  # or no child would see that the parent has gone
         end.close()
     try:

@@ -33,7 +33,9 @@ def compiled(function: Callable[..., T], device: torch.device) -> Callable[..., 
     """For inputs of one shape. On CUDA, the next compiled call overwrites what this one gave."""
     if device.type != "cuda":
         return torch.compile(function, fullgraph=True, dynamic=False)
-    graphed = torch.compile(function, fullgraph=True, dynamic=False, mode="reduce-overhead")
+    # The mode "reduce-overhead", without the pool of compilers that would linger in a trial's RAM.
+    options: dict[str, Any] = {"triton.cudagraphs": True, "compile_threads": 1}
+    graphed = torch.compile(function, fullgraph=True, dynamic=False, options=options)
 
     def call(*arguments: Any) -> T:
         torch.compiler.cudagraph_mark_step_begin()

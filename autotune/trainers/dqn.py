@@ -57,6 +57,7 @@ def train_rank(rank: Rank, task: Task, s: SimpleNamespace, meter: Meter) -> nn.M
             steps = max(s.learning_starts, s.exploration_steps)
             learner.begin_at(steps)
 
+        rank.await_all()
         running = True
         while running:
             with meter.phase("inference"):

@@ -17,7 +17,7 @@ import torch
 from torch import nn
 
 from autotune.attach.meter import Meter
-from autotune.trainers.actors import Actors, Behaviour
+from autotune.trainers.actors import MOST_SLOTS, Actors, Behaviour
 from autotune.trainers.knobs import IMPALA
 from autotune.trainers.networks import ActorCritic
 from autotune.trainers.optimiser import Optimiser
@@ -49,7 +49,7 @@ def train_rank(rank: Rank, task: Task, s: SimpleNamespace, meter: Meter) -> nn.M
         partial(ActorCritic, task, s), network.output_size, partial(choose, task), looks_ahead=False
     )
     # Room for one whole batch, to be played while the one before is learned from.
-    slots_each = 1 + math.ceil(trajectories / s.num_envs)
+    slots_each = min(1 + math.ceil(trajectories / s.num_envs), MOST_SLOTS)
 
     with closing(Actors(rank, task, s, behaviour, network, slots_each, meter)) as actors:
         optimiser = Optimiser(
@@ -58,6 +58,7 @@ def train_rank(rank: Rank, task: Task, s: SimpleNamespace, meter: Meter) -> nn.M
         batch = new_rollout(task, s.rollout_length, rank.share(trajectories), network.output_size)
         if s.compile:
             optimiser.compile(on_device(batch, rank.device))
+        rank.await_all()
         actors.begin(optimiser.weights)
 
         for updates, played_by in enumerate(refill(batch, actors, meter)):

@@ -1,5 +1,6 @@
 """The built-in trainers' settings. No torch here: the tuner reads this to check a space file."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ class Setting:
                 raise ValueError(f"must be {noun}, not {value!r}.")
             return value
         is_number = isinstance(value, int | float) and not isinstance(value, bool)
-        if not is_number or self.kind(value) != value:
+        if not (is_number and abs(value) < math.inf and self.kind(value) == value):
             noun = "a whole number" if self.kind is int else "a number"
             raise ValueError(f"must be {noun}, not {value!r}.")
         if self.low is not None and value < self.low:

@@ -58,7 +58,8 @@ class Optimiser:
         """Compile the loss and its gradient now, for batches like this one. No weight changes."""
         self._loss = compiled(self._loss, self._rank.device)
         for _ in range(REHEARSALS):
-            self._loss(*batch)[0].backward()
+            results = self._loss(*batch)  # kept alive as in an update, or CUDA records it again
+            results[0].backward()
 
     def update(self, *batch: Any) -> tuple[torch.Tensor, ...]:
         """What the loss function gave."""

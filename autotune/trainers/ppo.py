@@ -67,9 +67,10 @@ def train_rank(rank: Rank, task: Task, s: SimpleNamespace, meter: Meter) -> nn.M
         if s.compile:
             rollout.real[:] = True
             optimiser.compile(next(batches(1)))
+        rank.await_all()
 
-        # Every update has a full batch. What an epoch leaves over is carried to the next rollout,
-        # so that each step is trained on `epochs` times in the mean, whatever the sizes.
+        # Every update has a full batch. Samples that are due but fill none are drawn from the next
+        # rollout, so that each step is trained on `epochs` times in the mean, whatever the sizes.
         samples_due, running = 0, True
         while running:
             collect(rollout, envs, infer, lambda output: policy.sample(output[:, :-1], rng), meter)

@@ -39,6 +39,10 @@ class Rank:
         if self.count > 1:
             dist.all_reduce(tensor)
 
+    def await_all(self) -> None:
+        """Before the first step, so that no rank's start-up is taken for a stall."""
+        self.agree(0, True)
+
     def agree(self, steps: int, running: bool) -> tuple[int, bool]:
         """All ranks' new steps, and whether all go on. One that left would hang the rest."""
         if self.count == 1:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shutil
+import sys
 import time
 from itertools import product
 from typing import Any
@@ -23,9 +24,10 @@ def preflight(space: Space, trainer: Trainer, imports_modules: bool = True) -> l
     """Raises SpaceError. Unless it ``imports_modules``, gives the ids that would need that."""
     if not space.built_in:
         return []
-    compilers = (os.environ.get("CXX", "g++"), "clang++")
-    if True in _values(space, "compile") and not any(map(shutil.which, compilers)):
-        raise SpaceError("compile needs a C++ compiler, and there is no g++ on the PATH.")
+    compiles = True in _values(space, "compile") and _may_run(space, {"compile": True})
+    compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")  # as torch
+    if compiles and not shutil.which(compiler):
+        raise SpaceError(f"compile needs a C++ compiler, and there is no {compiler} on the PATH.")
     envs = _values(space, "env")
     skipped = [env for env in envs if ":" in env.removeprefix("ale_py:") and not imports_modules]
     pairs = [
