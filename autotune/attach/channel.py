@@ -11,8 +11,8 @@ import json
 import math
 import os
 import sys
-from collections.abc import Callable
 
+from .imports import note_imports
 from .tally import PHASES, TICK_INTERVAL_SEC, Tally
 
 TRIAL_VARIABLE = "AUTOTUNE_TRIAL"
@@ -38,12 +38,11 @@ def invitation(folder: str, seed: int, speed_trial: bool, closely: bool = False)
 
 class Channel:
     def __init__(self, folder: str, by_meter: bool = True) -> None:
-        self._by_meter = by_meter
+        self._folder, self._by_meter = folder, by_meter
         self._fifo = os.path.join(folder, READINGS_FIFO)
         self._stop_file = os.path.join(folder, STOP_FILE)
         self._stopped = self._polled = False
         self._next_poll = float("-inf")
-        self.on_start: Callable[[], None] | None = None  # at the first reading and first update
         self.after_fork()
 
     def before_fork(self) -> None:
@@ -52,12 +51,13 @@ class Channel:
     def after_fork(self) -> None:
         self._source = os.urandom(6).hex()  # pids are reused
         self._ranked = False
-        self._trained: bool | None = None
+        self._stage = (False, False)
 
     def publish(self, tally: Tally, now: float, mark: bool) -> None:
-        if self.on_start and self._trained != bool(tally.updates):
-            self._trained = bool(tally.updates)
-            self.on_start()
+        stage = (tally.steps > 0, tally.updates > 0)
+        if stage != self._stage:  # trainers import as they set up, and at their first update
+            self._stage = stage
+            note_imports(self._folder)
         self._ranked = self._ranked or _is_one_of_several_ranks()
         # By hand: with its code out of the CPU's cache, json.dumps took most of a publication.
         phase_sec, return_sum = tally.phase_sec, tally.return_sum

@@ -43,7 +43,7 @@ class Schedule:
         return max(fmean(fresh or [0]), _UNKNOWN_SEC)
 
     def run_sec(self, confirming: bool) -> float:
-        if confirming or self._space.request.command:
+        if confirming:
             return self.fresh_run_sec()
         timing = self._space.timing
         least_sec = timing.warmup_sec + timing.duration_sec

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from autotune.attach.channel import READINGS_FIFO, STOP_FILE
 from autotune.attach.formats import Format
+from autotune.attach.template import OUTPUT_FIFO
 from autotune.records import Failure, Job
 from autotune.trial.failures import explain_exit, explain_stall
 from autotune.trial.fifo import Fifo
@@ -19,7 +20,6 @@ from autotune.trial.output_reader import OutputReader
 from autotune.trial.rates import Span
 from autotune.trial.referee import METER_ADVICE, OUTPUT_ADVICE, PROBE_ADVICE, Referee
 from autotune.trial.stream import Reading
-from autotune.trial.template_process import OUTPUT_FIFO
 
 
 class Feed:

@@ -3,26 +3,29 @@
 import contextlib
 import json
 import os
+import re
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 from autotune.attach.channel import TRIAL_VARIABLE, invitation
+from autotune.attach.imports import IMPORTS_FILE
+from autotune.attach.template import ORDER_FILE, OUTPUT_FIFO, READY, REPLIES_FIFO, REQUESTS_FIFO
 from autotune.records import Job, Stage, Trainer
 from autotune.trial.fifo import Fifo
 from autotune.trial.keeper import Keeper, import_path
-from autotune.trial.template_process import OUTPUT_FIFO, READY, REPLIES_FIFO, REQUESTS_FIFO
-from autotune.trial.worker_process import IMPORTS_FILE, ORDER_FILE, PICKLE_FILE
+from autotune.trial.worker_process import PICKLE_FILE
 
 # Each holds the libraries in memory: some 300 MB with torch.
 _MAX_TEMPLATES = 4
 _FORK_TIMEOUT_SEC = 10.0
 _PROBE_STARTUP = str(Path(__file__).parents[1] / "attach" / "startup")
+_SCRIPT_TEMPLATE = "from _autotune_attach.template import serve_script; serve_script()"
 
 # Libraries read these as they are imported. A trainer that sets one itself, before its imports,
 # would find that too late in a fork.
@@ -43,13 +46,15 @@ class Started:
 
 
 class _Template:
-    """The tuner's handle on a ``template_process``."""
+    """The tuner's handle on a process that runs ``attach.template``."""
 
-    def __init__(self, keeper: Keeper, folder: Path, environ: dict[str, str], cwd: str) -> None:
+    def __init__(
+        self, keeper: Keeper, argv: list[str], folder: Path, environ: dict[str, str], cwd: str
+    ) -> None:
         self._keeper = keeper
         self._fifos = [Fifo(folder / name) for name in (REQUESTS_FIFO, REPLIES_FIFO, OUTPUT_FIFO)]
         self._requests, self._replies, self._output = self._fifos
-        self.argv = python_argv("template_process", folder)
+        self.argv = argv
         self._pid = keeper.start(self.argv, environ, cwd, self._output.path)
         keeper.spared.add(self._pid)
 
@@ -107,17 +112,18 @@ class Launcher:
             if job.patterns is None:
                 inherited = _inherit(environ).get("PYTHONPATH")
                 environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_PROBE_STARTUP, inherited]))
-            return self._start_fresh(list(job.invocation.argv), environ, folder)
-        self._write_order(folder, config={**job.fixed, **job.config}, environ=environ)
-        (folder / PICKLE_FILE).write_bytes(trainer.pickled)
+            argv, script_argv = list(job.invocation.argv), _script_argv(job)
+            self._write_order(folder, argv=script_argv, environ=environ)
+            warm = warm and bool(script_argv)
+        else:
+            argv = python_argv("worker_process", folder)
+            self._write_order(folder, config={**job.fixed, **job.config}, environ=environ)
+            (folder / PICKLE_FILE).write_bytes(trainer.pickled)
         if warm and self.may_fork and self._libraries is not None:
-            template = self._template_for(job)
+            template = self._template_for(job, environ)
             if template and (started := template.fork(folder)):
-                return started
+                return replace(started, argv=job.invocation.argv or started.argv)
             self.stop_forking()
-        return self._start_fresh(python_argv("worker_process", folder), environ, folder)
-
-    def _start_fresh(self, argv: list[str], environ: dict[str, str], folder: Path) -> Started:
         workdir, output = self._trainer.workdir, folder / OUTPUT_FIFO
         return Started(self._keeper.start(argv, _inherit(environ), workdir, output), tuple(argv))
 
@@ -141,19 +147,25 @@ class Launcher:
         while self._templates:
             self._templates.popitem()[1].close()
 
-    def _template_for(self, job: Job) -> _Template | None:
+    def _template_for(self, job: Job, trials_environ: dict[str, str]) -> _Template | None:
         # Thread counts are read at import. The cards are read later, when CUDA starts.
         environ = {k: v for k, v in job.invocation.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
-        key = json.dumps(environ)
+        interpreter, script = job.invocation.argv[:1], _script_argv(job)[:1]
+        key = json.dumps([environ, interpreter, script])
         if key in self._templates:
             self._templates[key] = self._templates.pop(key)
             return self._templates[key]
         if len(self._templates) == _MAX_TEMPLATES:
             self._templates.pop(next(iter(self._templates))).close()
         folder = Path(tempfile.mkdtemp(dir=self._keeper.scratch))
-        self._write_order(folder, libraries=self._libraries)
-        environ = _inherit({**environ, "TMPDIR": str(folder)})
-        template = _Template(self._keeper, folder, environ, self._trainer.workdir)
+        self._write_order(folder, libraries=self._libraries, script="".join(script))
+        argv = python_argv("template_process", folder)
+        environ["TMPDIR"] = str(folder)
+        if script:  # the probe attaches as the libraries are imported
+            argv = [*interpreter, "-c", _SCRIPT_TEMPLATE, str(folder)]
+            environ["PYTHONPATH"] = trials_environ["PYTHONPATH"]
+            environ[TRIAL_VARIABLE] = invitation(str(folder), job.seed, job.speed_trial)
+        template = _Template(self._keeper, argv, folder, _inherit(environ), self._trainer.workdir)
         self._templates[key] = template
         return template if template.is_ready_within(job.timing.startup_timeout_sec) else None
 
@@ -172,6 +184,15 @@ def trainer_order(trainer: Trainer) -> dict[str, Any]:
         path = [*path, trainer.workdir]
     place = {"module": trainer.module, "file": trainer.file, "function": trainer.function}
     return {"path": path, "name": trainer.id.name, **place}
+
+
+def _script_argv(job: Job) -> list[str]:
+    """The script's ``sys.argv``, where the command is plainly Python and the probe watches it."""
+    program, *words = job.invocation.argv or [""]
+    words = words[1:] if words[:1] == ["-u"] else words  # output is unbuffered in any case
+    is_python = re.fullmatch(r"python[\d.]*", os.path.basename(program))
+    is_plain = is_python and words and re.fullmatch(r"[^-].*\.py", words[0])
+    return words if is_plain and job.patterns is None else []
 
 
 def _inherit(environ: dict[str, str]) -> dict[str, str]:

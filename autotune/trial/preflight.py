@@ -9,6 +9,7 @@ import time
 from itertools import product
 from typing import Any
 
+from autotune.attach.template import ORDER_FILE
 from autotune.errors import SpaceError
 from autotune.records import Trainer
 from autotune.space.space import Space
@@ -17,7 +18,6 @@ from autotune.trial.fifo import Fifo
 from autotune.trial.keeper import Keeper
 from autotune.trial.launch import python_argv, trainer_order
 from autotune.trial.preflight_process import REFUSAL_FILE
-from autotune.trial.worker_process import ORDER_FILE
 
 
 def preflight(space: Space, trainer: Trainer, imports_modules: bool = True) -> list[str]:

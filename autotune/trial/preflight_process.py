@@ -4,8 +4,8 @@ import importlib
 import json
 from pathlib import Path
 
+from autotune.attach.template import ORDER_FILE
 from autotune.trainers.knobs import BUILT_INS
-from autotune.trial.worker_process import ORDER_FILE
 
 REFUSAL_FILE = "refusal.json"
 

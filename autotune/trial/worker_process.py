@@ -8,7 +8,6 @@ import json
 import os
 import pickle
 import signal
-import site
 import sys
 import traceback
 from collections.abc import Callable
@@ -17,12 +16,12 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any, NoReturn
 
-from autotune.attach.channel import Channel, trial_tally
+from autotune.attach.channel import trial_tally
+from autotune.attach.imports import note_imports
 from autotune.attach.meter import Meter
+from autotune.attach.template import ORDER_FILE
 
-ORDER_FILE = "order.json"
 PICKLE_FILE = "trainer.pickle"
-IMPORTS_FILE = "imports.json"
 STACK_DUMP_SIGNAL = signal.SIGUSR2
 
 
@@ -62,17 +61,9 @@ def _run(folder: Path) -> None:
     faulthandler.enable()
     faulthandler.register(STACK_DUMP_SIGNAL)
     order = json.loads((folder / ORDER_FILE).read_text())
-    environ = dict(os.environ)
     tally = trial_tally(str(folder))
-
-    def note_imports() -> None:
-        with contextlib.suppress(OSError):
-            _note_imports(folder, environ)
-
-    assert isinstance(tally.outlet, Channel)
-    tally.outlet.on_start = note_imports
     train = _load(order, folder)
-    note_imports()
+    note_imports(str(folder))
     train(FrozenConfig(order["config"]), Meter())
     tally.flush()
 
@@ -112,22 +103,6 @@ def _send_main_by_value(pickler: object, value: object) -> Any:
 
         return pickle.loads, (cloudpickle.dumps(value),)
     return NotImplemented
-
-
-def _note_imports(folder: Path, environ_at_start: dict[str, str]) -> None:
-    """Tell the tuner which installed libraries a warm template could import ahead."""
-    installed = (*site.getsitepackages(), site.getusersitepackages())
-    libraries = []
-    for name, module in sys.modules.copy().items():
-        with contextlib.suppress(AttributeError):
-            # Past any __getattr__: lazy modules import, or warn, when they are touched.
-            spec = object.__getattribute__(module, "__spec__")
-            if spec.name == name and spec.origin.startswith(installed):
-                libraries.append(name)
-    changed = {name for name, _ in environ_at_start.items() ^ dict(os.environ).items()}
-    draft = folder / f"{IMPORTS_FILE}.{os.getpid()}"
-    draft.write_text(json.dumps({"libraries": libraries, "changed_variables": sorted(changed)}))
-    draft.replace(folder / IMPORTS_FILE)
 
 
 def _print_traceback(error: BaseException) -> None:

@@ -6,6 +6,7 @@ import probed
 import pytest
 from elsewhere import interpreter, loopback_only
 from support import ROOT
+from test_warm_scripts import explore
 
 
 def test_torchrl_is_counted_as_its_collector_counts():
@@ -97,3 +98,8 @@ def test_an_old_python_with_an_old_gymnasium_and_no_autotune_is_counted(vector):
     assert totals.told
     assert (totals.steps, totals.episodes) == (80, len(totals.told))
     assert totals.return_sum == sum(totals.told)
+
+
+def test_a_script_is_forked_under_python_39_without_autotune():
+    results = explore([1, 2], python=interpreter("OLD_PYTHON", "version 3.9 and gymnasium 0.29"))
+    assert [(m.ok, m.warm_start) for m, *_ in results] == [(True, False), (True, True)]

@@ -28,6 +28,12 @@ tally = Tally(Channel(trial["folder"], by_meter=False))
 working = True
 
 
+def join_trial() -> None:
+    """In a fork of a warm template, report to the trial that the environment now names."""
+    trial.update(json.loads(os.environ[TRIAL_VARIABLE]))
+    tally.outlet = Channel(trial["folder"], by_meter=False)
+
+
 def close_update() -> None:
     """Account for the time from this thread's last event to an optimiser's step."""
     last, now = thread.last_event, perf_counter()

@@ -1,0 +1,46 @@
+"""What a trainer has imported, which tells the search what a warm template can import ahead."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import site
+import sys
+
+IMPORTS_FILE = "imports.json"
+
+# Set in a fork, whose environment is not the one that its process started with.
+environ_at_fork: dict[bytes, bytes] | None = None
+
+
+def installed_libraries() -> list[str]:
+    """The modules from site-packages, in the order of their import."""
+    installed = (*site.getsitepackages(), site.getusersitepackages())
+    libraries = []
+    for name, module in sys.modules.copy().items():
+        with contextlib.suppress(AttributeError):
+            # Past any __getattr__: lazy modules import, or warn, when they are touched.
+            spec = object.__getattribute__(module, "__spec__")
+            if spec.name == name and spec.origin.startswith(installed):
+                libraries.append(name)
+    return libraries
+
+
+def note_imports(folder: str) -> None:
+    """Only of the process that the search started, which leads its session. Only Linux forks."""
+    if sys.platform != "linux" or os.getsid(0) != os.getpid():
+        return
+    with contextlib.suppress(OSError):
+        differences = (environ_at_fork or _environ_at_start()).items() ^ dict(os.environb).items()
+        changed = sorted({os.fsdecode(name) for name, _ in differences})
+        draft = os.path.join(folder, f"{IMPORTS_FILE}.{os.getpid()}")
+        with open(draft, "w") as file:
+            json.dump({"libraries": installed_libraries(), "changed_variables": changed}, file)
+        os.replace(draft, os.path.join(folder, IMPORTS_FILE))
+
+
+def _environ_at_start() -> dict[bytes, bytes]:
+    with open("/proc/self/environ", "rb") as file:
+        entries = [entry.partition(b"=") for entry in file.read().split(b"\0") if entry]
+    return {name: value for name, _, value in entries}
