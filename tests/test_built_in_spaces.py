@@ -56,6 +56,7 @@ def test_actors_workers_and_the_buffer_follow_the_machine():
     ("keys", "words"),
     [
         ({"trainer": "ppo", "space": {"update_every": [4]}}, "is not a knob of ppo"),
+        ({"env": "Acrobot-v1"}, "env is a setting of the trainer. Put it under fixed"),
         ({"space": {"compile": ["yes"]}}, "must be true or false"),
         (
             {"trainer": "impala", "fixed": {"rollout_length": 20}},

@@ -5,6 +5,7 @@ import random
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support import CPU_MACHINE, GPU_MACHINE, Simulator, simulate, space_of
@@ -12,6 +13,7 @@ from support import CPU_MACHINE, GPU_MACHINE, Simulator, simulate, space_of
 from autotune.analysis.follow_ups import suspicions
 from autotune.analysis.outcome import assess_diagnosis
 from autotune.records import GIB, RATE, CardUse, Gpu, Measurement, Stage, Status, Timeline
+from autotune.report.time_words import phase_rows
 from autotune.space.load import load_space
 
 PHASES = ("env", "inference", "replay", "learn")
@@ -81,6 +83,16 @@ def test_a_learner_beside_four_actors(learner, actors, code, words):
     findings = found(run(phase_share=actors | learner, learner_phase_share=learner, actors=4))
     assert list(findings) == [code]
     assert words in findings[code]
+
+
+def test_only_the_side_that_limits_the_run_is_promised_a_gain():
+    def with_gains(learner, actors):
+        measured = run(phase_share=actors | learner, learner_phase_share=learner, actors=1)
+        rows = phase_rows(SimpleNamespace(runs=[measured]))
+        return [row.name for row in rows if row.gain]
+
+    assert with_gains({"learn": 0.9}, {"env": 0.1}) == ["learner: learn"]
+    assert with_gains({"learn": 0.1}, {"env": 0.9}) == ["actors: env", "actors: other"]
 
 
 def test_an_idle_card_that_a_desktop_shares_is_explained():

@@ -1,9 +1,11 @@
-"""Quotas of both cgroup versions."""
+"""The host: quotas of both cgroup versions, and its sensor."""
 
+import numpy as np
 import pytest
 
 from autotune.hardware import host
 from autotune.records import GIB
+from autotune.trial.host_sensor import HostSensor
 
 V2 = {
     "self": "0::/jobs/mine",
@@ -37,3 +39,11 @@ def test_cores_and_ram_follow_the_tightest_cgroup(files, tmp_path, monkeypatch, 
     request.addfinalizer(host._memory_limits.cache_clear)
     assert (host.usable_cores(), host.total_ram_bytes()) == (3, GIB)
     assert host.available_ram_bytes() == 500
+
+
+def test_pages_that_a_fork_copied_once_are_no_steady_growth():
+    sensor = HostSensor(None, None)
+    for moment, shared in ((0, 400), (8, 300)):
+        sensor._rss.add(moment, 600)
+        sensor._shared.add(moment, shared)
+    assert sensor.ram_bytes_at(np.arange(-2.0, 12, 2)).tolist() == [200] * 5 + [300] * 2

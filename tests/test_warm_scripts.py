@@ -83,9 +83,7 @@ def test_each_environment_has_its_own_template():
         {"prelude": "os.environ['OMP_NUM_THREADS'] = '3'"},
         {"prelude": "assert not preloaded"},
         # Its own copy of a package that gymnasium imports.
-        {
-            "prelude": "sys.modules['farama_notifications'] = m = type(sys)(''); m.notifications = {}"
-        },
+        {"prelude": "m = sys.modules['farama_notifications'] = type(sys)(''); m.notifications={}"},
     ],
 )
 def test_where_a_fork_could_differ_it_starts_fresh(keys):

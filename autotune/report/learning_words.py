@@ -102,10 +102,12 @@ def run_words(run: Measurement) -> str:
         return f"{run.status} after {after}  ({run.reason})"
     if learning.ending is Ending.REACHED:
         return f"reached the target in {after}"
-    level = f"return {figure(learning.curve[-1][2])}" if learning.curve else "no smoothed return"
+    level = (
+        f"at return {figure(learning.curve[-1][2])}" if learning.curve else "with too few episodes"
+    )
     ended = "ended by itself" if learning.ending is Ending.FINISHED else "stopped"
     missed = "" if learning.goal.target_return is None else "missed the target; "
-    return f"{missed}{ended} after {after}, at {level}"
+    return f"{missed}{ended} after {after}, {level}"
 
 
 def _reached(arm: Arm) -> str:

@@ -6,7 +6,7 @@ from autotune.analysis.findings.bottleneck import DOING, limiting_phase
 from autotune.analysis.findings.cards import touched
 from autotune.analysis.follow_ups import describe
 from autotune.analysis.outcome import Outcome
-from autotune.analysis.phases import OTHER, WAITING, most_gain, split
+from autotune.analysis.phases import LEARNING, OTHER, WAITING, most_gain, split
 from autotune.analysis.trials import Trial
 from autotune.records import RATE, Measurement
 from autotune.text import duration, figure, percent, times
@@ -27,18 +27,21 @@ class PhaseRow:
 
 
 def phase_rows(trial: Trial) -> list[PhaseRow]:
-    """Of actors and a learner, each side's gain is its own: the other may then be the limit."""
+    """Of actors and a learner, only the side that limits them has gains, and each is its own."""
     shares = split(trial.runs)
     if shares is None:
         return []
-    sides = {"": shares.loop}
+    sides, held_up = {"": shares.loop}, None
     if shares.learner is not None:
         sides = {
             "actors: ": shares.loop,
             "learner: ": shares.learner if len(shares.learner) > 1 else {},
         }
+        held_up = "actors: " if limiting_phase(shares) in LEARNING else "learner: "
     return [
-        PhaseRow(side + name, share, None if name == WAITING else most_gain(share))
+        PhaseRow(
+            side + name, share, None if name == WAITING or side == held_up else most_gain(share)
+        )
         for side, own in sides.items()
         for name, share in own.items()
         if share >= 0.005 or name not in (OTHER, WAITING)

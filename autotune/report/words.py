@@ -88,6 +88,7 @@ def _learns_worse(outcome: Outcome) -> Answer | None:
     how = "learned" if all(arm.verdict is Verdict.WORSE for arm in worse) else "seem to learn"
     detail = f"Trial(s) {names} passed the search, but {how} worse than the baseline."
     if not checked.is_done:
+        detail = f"So far, trial(s) {names} fell behind the baseline. Run verify again to finish."
         return Answer("Not finished", detail, {})
     return Answer("Keep what you have" if outcome.best else "Nothing to recommend", detail, {})
 

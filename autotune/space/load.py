@@ -17,6 +17,7 @@ from autotune.space.space import Space
 from autotune.space.trainer import find_trainer
 from autotune.space.values import own_keys
 from autotune.space.yaml_reader import Document, read_document
+from autotune.trainers.knobs import BUILT_INS
 
 # Sections of settings: an override changes the settings that it names, and keeps the others.
 _MERGED = ("budget", "measure", "verify")
@@ -113,6 +114,8 @@ def _read(file: Path) -> Document:
 
 
 def _merge(data: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    for given in (data, overrides):
+        _refuse_stray_settings(given)
     keys = own_keys(data, Request.model_fields, "a key of a space file")
     for key, value in own_keys(overrides, Request.model_fields, "an argument of search").items():
         if key in _MERGED and isinstance(keys.get(key), Mapping) and isinstance(value, Mapping):
@@ -120,6 +123,13 @@ def _merge(data: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
             value = {**kept, **value}
         keys[key] = value
     return keys
+
+
+def _refuse_stray_settings(keys: Any) -> None:
+    """A guess from the spelling would take env for environ."""
+    for key in keys if isinstance(keys, Mapping) else ():
+        if any(key in built_in.settings for built_in in BUILT_INS.values()):
+            raise Problem("is a setting of the trainer. Put it under fixed, or under space.", key)
 
 
 def _is_overridden(path: KeyPath, overrides: Mapping[str, Any]) -> bool:

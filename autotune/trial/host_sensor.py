@@ -88,7 +88,7 @@ class HostSensor:
         return self._tree_cpu.at(moments)
 
     def ram_bytes_at(self, moments: NDArray[np.float64]) -> NDArray[np.float64]:
-        rss, shared = self._rss.at(moments), self._shared.at(moments)
+        rss, shared = self._rss.at(moments), self._shared.last_known(moments)
         return np.maximum(rss - shared, 0) if len(rss) and len(shared) else np.empty(0)
 
     def _cpu(self) -> None:

@@ -44,6 +44,13 @@ class RunningTotal:
         times, totals = np.array(self._samples).T
         return np.asarray(np.interp(moments, times, totals))
 
+    def last_known(self, moments: NDArray[np.float64]) -> NDArray[np.float64]:
+        """For a level that changes in jumps, of which ``at`` would make a steady trend."""
+        if not self._samples:
+            return np.empty(0)
+        times, levels = np.array(self._samples).T
+        return np.asarray(levels[np.maximum(np.searchsorted(times, moments, "right") - 1, 0)])
+
     def rate(self, span: Span) -> float | None:
         """Growth per second over as much of the span as was sampled."""
         if len(self._samples) < 2:

@@ -1,7 +1,7 @@
 # Sized for 8 cores, 32 GiB of RAM and 1 GPU(s).
 # `autotune check FILE` validates this file, and `autotune search FILE` runs it.
 # Needs the atari extra. An env step is one agent step, which is 4 frames.
-trainer: dqn                # or apex, with at least as many envs as actors
+trainer: dqn                # the other built-ins take Atari too: set env in their files
 fixed:
   env: ALE/Pong-v5
   buffer_size: 100000       # 2.63 GiB uncompressed, and every trial fills it

@@ -1,0 +1,74 @@
+"""Records a landscape of `landscapes/`, in about 10 minutes on a machine that does nothing else.
+
+    python benchmarks/record_landscape.py NAME
+
+Every config is measured once, in random order and with no guard. The fastest of those that keep the
+guard are then measured again and again, since they decide the optimum. The baseline runs after
+every 15 others, which records how the machine drifts.
+"""
+
+import csv
+import random
+import sys
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+from landscape import FOLDER, METRICS, Landscape
+
+from autotune.hardware.inventory import describe_machine
+from autotune.hardware.nvml import find_cards
+from autotune.records import Config, Stage
+from autotune.space.load import load_space
+from autotune.store import open_journal
+from autotune.study.jobs import make_job
+from autotune.trial.runner import LocalRunner
+
+# Noise comes in spells of seconds, so many short runs say more than a few long ones.
+KEYS = {"guard": False, "measure": {"warmup": 0.2, "duration": 0.5}}
+FASTEST_IN_EACH_PASS = (48, 32, 24, 16, 12, 12, 12, 12)
+BASELINE_EVERY = 15
+
+
+def main(name: str) -> None:
+    loaded = load_space(FOLDER / f"{name}.yaml", KEYS, describe_machine(find_cards()))
+    space, rng, start = loaded.space, random.Random(0), time.monotonic()
+    with (
+        tempfile.TemporaryDirectory() as out,
+        open_journal(Path(out), space, loaded.trainer, 0) as journal,
+        closing(LocalRunner(loaded.trainer, (), Path(out))) as runner,
+        (FOLDER / f"{name}.csv").open("x", newline="", buffering=1) as file,
+    ):
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["at_sec", *space.knobs, *METRICS, "wall_sec", "measured_sec", "forked"])
+
+        def record(config: Config) -> None:
+            at_sec = time.monotonic() - start
+            run = runner.measure(make_job(journal, config, Stage.EXPLORE, 0, 0, "run", True))
+            while run.disturbance:
+                print(f"Measuring again: {run.disturbance}.")
+                run = runner.measure(make_job(journal, config, Stage.EXPLORE, 0, 0, "run", True))
+            if not run.ok:
+                sys.exit(f"{config} failed: {run.reason}")
+            figures = [*(run.metrics[metric] for metric in METRICS), run.wall_sec, run.measured_sec]
+            knobs = [config[knob] for knob in space.knobs]
+            writer.writerow(
+                [round(at_sec), *knobs, *(f"{x:.4g}" for x in figures), int(run.warm_start)]
+            )
+
+        def record_all(configs: list[Config]) -> None:
+            for index, config in enumerate(rng.sample(configs, len(configs))):
+                if index % BASELINE_EVERY == 0:
+                    record(space.baseline)
+                record(config)
+
+        record_all(list(space.grid.points()))
+        for count in FASTEST_IN_EACH_PASS:
+            so_far = Landscape(name)
+            fastest = sorted(so_far.feasible, key=so_far.share)[-count:]
+            record_all([dict(zip(so_far.knobs, point, strict=True)) for point in fastest])
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
