@@ -5,13 +5,16 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 DEV := $(VENV)/.dev
 
-.PHONY: demo test integration-test lint package-test
+.PHONY: demo test slow-test integration-test lint package-test
 
 demo: $(INSTALLED)
 	$(BIN)/autotune search search_spaces/quickstart.yaml
 
 test: $(DEV)
-	$(BIN)/python -m pytest -n 3 --ignore tests/integration $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -n 3 --ignore tests/integration -m 'not slow' $(PYTEST_ARGS)
+
+slow-test: $(DEV)
+	$(BIN)/python -m pytest -n 3 --ignore tests/integration -m slow $(PYTEST_ARGS)
 
 integration-test: $(DEV) $(VENV)/.integration .venv-rllib/.installed .venv-old/.installed
 	RLLIB_PYTHON=$(CURDIR)/.venv-rllib/bin/python OLD_PYTHON=$(CURDIR)/.venv-old/bin/python \

@@ -96,6 +96,7 @@ def test_check_imports_no_env_module_of_the_users():
     assert not Path("imported").exists()
 
 
+@pytest.mark.slow
 def test_impala_reports_its_lag_on_an_env_beside_the_file_and_fails_with_its_actor():
     Path("mine.py").write_text(OWN_ENV)
     space, baseline = {"env": ["mine:Mine-v0", "mine:Doomed-v0"]}, {"env": "mine:Mine-v0"}

@@ -27,6 +27,7 @@ def planted(cause, **fixed):
     return "space.json"
 
 
+@pytest.mark.slow
 def test_an_unmodified_dqn_shows_its_drop_its_epsilon_and_its_replay():
     script = [sys.executable, SYMPTOMS / "slowing_dqn.py", "--exploration-steps", 60_000]
     Path("space.json").write_text(
@@ -42,6 +43,7 @@ def test_an_unmodified_dqn_shows_its_drop_its_epsilon_and_its_replay():
     assert summary("out")["phases"].keys() >= {"env", "inference", "replay", "learn"}
 
 
+@pytest.mark.slow
 def test_a_decay_is_named_with_its_phase_and_copies_run_side_by_side():
     findings = diagnose(planted("decays:replay"), "--time", 6, "--copies", 2)
     assert "What grows is replay" in findings["slowing_down"]
@@ -70,6 +72,7 @@ def test_growing_ram_is_given_in_bytes_per_step():
     assert "pass the ram_gib limit of 4 in" in message
 
 
+@pytest.mark.slow
 def test_spikes_on_a_card_are_tied_to_the_updates(nvml):
     message = diagnose(planted("bursts"), "--time", 6)["bursty_gpu"]
     assert "spikes to 95%" in message
@@ -94,6 +97,7 @@ def test_a_card_that_was_given_and_never_touched(nvml):
     assert findings["gpu_unused"].startswith("The trainer never touched GPU 1 (Stand-in).")
 
 
+@pytest.mark.slow
 def test_the_probe_sees_an_unmodified_learner_wait_for_its_actor(monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     findings = diagnose(SYMPTOMS / "actor_learner.yaml", "--time", 2)

@@ -156,7 +156,7 @@ def test_a_million_atari_stacks_are_projected_and_the_limit_is_foreseen():
         "free in 9.0 min",
     ):
         assert words in message
-    assert message.endswith("Keep buffer_size under 260,000.")
+    assert message.endswith("Keep buffer_size under 260,000, or set compression: lz4.")
     assert found(atari, **keys, fixed={"buffer_size": 10**5})["memory_growth"].endswith("fits.")
 
 

@@ -93,6 +93,7 @@ def test_mid_search_a_report_works_and_a_second_search_is_refused(stuck_search):
     assert stuck_search.poll() is None
 
 
+@pytest.mark.slow
 def test_a_time_budget_ends_a_hung_trial(tmp_path):
     keys = {"space": {"mode": ["hangs_at_start"]}, "baseline": {"mode": "fine"}}
     done = cli("search", write_space(tmp_path, "behave", **keys), "--time", "12s")
@@ -115,6 +116,7 @@ def test_a_search_whose_files_cannot_grow_stops_cleanly_and_resumes(tmp_path, sc
     assert summary(FOLDER)["picks"]["fastest"]["config"] == {"rate": 4000}
 
 
+@pytest.mark.slow
 def test_a_search_killed_at_20_random_moments_ends_complete_and_consistent(tmp_path, scratch):
     rates = [1000 + 100 * n for n in range(39)] + [20_000]
     journal = tmp_path / "launched"

@@ -59,6 +59,7 @@ def test_a_script_with_a_closure_and_no_main_guard_searches_once():
     assert Path("results/train/measurements.jsonl").read_bytes() == stored
 
 
+@pytest.mark.slow
 def test_a_notebook_can_search(tmp_path):
     cells = [nbformat.v4.new_code_cell(source) for source in CLOSURE.split("\n\n")]
     notebook = nbformat.v4.new_notebook(cells=cells)
@@ -67,6 +68,7 @@ def test_a_notebook_can_search(tmp_path):
     assert json.loads("".join(printed))[0] == {"x": 4}
 
 
+@pytest.mark.slow
 def test_a_process_that_has_used_torch_can_search_a_torch_trainer():
     source = f"""
 import json, torch, autotune

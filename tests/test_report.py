@@ -50,7 +50,7 @@ def test_the_csv_has_the_documented_columns_and_no_formula(outcome):
         "trial,params_envs,params_offset,status,feasible,pareto,confirmed,runs,reason,"
         "env_steps_per_sec,env_steps_per_sec_low,env_steps_per_sec_high,updates_per_step,"
         "samples_per_step,gpu_util_pct,gpu_util_peak_pct,gpu_memory_gib,gpu_joules_per_kstep,"
-        "cpu_cores,ram_gib"
+        "cpu_cores,ram_gib,policy_lag"
     )
     assert {row[f"params_{HOSTILE}"] for row in trials} == {"-1", f"'{HOSTILE}"}
     assert trials[0]["params_offset"] == "-1"

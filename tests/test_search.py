@@ -71,6 +71,7 @@ def test_noise_gets_more_rounds_and_keep_what_you_have_is_an_answer(tmp_path):
 
 
 @pytest.mark.parametrize("noisiest", [0.1, 0.3])
+@pytest.mark.slow
 def test_where_no_knob_does_anything_at_most_one_search_in_twenty_claims_a_gain(tmp_path, noisiest):
     space = line(range(1, 9))
 
@@ -355,6 +356,7 @@ def landscape(job):
     return {RATE: 1000 / seconds, "samples_per_step": batch / every, "updates_per_step": 1 / every}
 
 
+@pytest.mark.slow
 def test_the_model_finds_a_guarded_optimum_in_a_small_part_of_the_space(tmp_path):
     powers = {"min": 1, "max": 512, "factor": 2}
     space = space_of(

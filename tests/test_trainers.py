@@ -394,6 +394,7 @@ def on_two_ranks(config, meter):
     run_ranks(dqn.train_rank, [torch.device("cpu")] * 2, task_for(dqn.DQN, s.env, "sync"), s, meter)
 
 
+@pytest.mark.slow
 def test_a_trial_counts_an_update_of_two_ranks_once(measure):
     metrics = measure("test_trainers:on_two_ranks", timing={"duration": 1}).metrics
     assert metrics["updates_per_step"] == pytest.approx(1 / 8, rel=0.1)

@@ -245,7 +245,7 @@ def notes_its_world(config, meter):
         "seed": meter.seed,
         "speed_trial": meter.speed_trial,
         "environ": dict(os.environ),
-        "preloaded": "psutil" in sys.modules and "yaml" in sys.modules,
+        "preloaded": "yaml" in sys.modules,
     }
     import yaml  # noqa: F401  (an installed library, for a template to import ahead)
 
