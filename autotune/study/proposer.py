@@ -12,7 +12,6 @@ from autotune.analysis.trials import Trial
 from autotune.records import RATE, Config
 from autotune.space.space import Space
 from autotune.space.values import identity
-from autotune.study.foresight import within_the_guard
 
 # The model scores this many configs in one batch. Beyond it, a random sample stands for the space.
 _MAX_CANDIDATES = 1_500
@@ -37,7 +36,6 @@ def propose(space: Space, trials: Sequence[Trial], seed: int, room: int | None) 
     candidates = _candidates(space, known, rng)
     if not candidates:
         return None
-    candidates = within_the_guard(space, known, candidates) or candidates
     low, high = _RANDOM_TRIALS
     random_trials = min(max(sum(len(values) > 1 for values in space.knobs.values()), low), high)
     if len(known) > _RETREAT_AFTER and common_failure(known):
