@@ -4,17 +4,21 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 DEV := $(VENV)/.dev
+APART := --ignore tests/integration --ignore tests/cluster
 
-.PHONY: demo test slow-test integration-test lint package-test
+.PHONY: demo test slow-test cluster-test integration-test lint package-test
 
 demo: $(INSTALLED)
 	$(BIN)/autotune search search_spaces/quickstart.yaml
 
 test: $(DEV)
-	$(BIN)/python -m pytest -n 3 --ignore tests/integration -m 'not slow' $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -n 3 $(APART) -m 'not slow' $(PYTEST_ARGS)
 
 slow-test: $(DEV)
-	$(BIN)/python -m pytest -n 3 --ignore tests/integration -m slow $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -n 3 $(APART) -m slow $(PYTEST_ARGS)
+
+cluster-test: $(DEV)
+	$(BIN)/python tests/elsewhere.py $(BIN)/python -m pytest tests/cluster $(PYTEST_ARGS)
 
 integration-test: $(DEV) $(VENV)/.integration .venv-rllib/.installed .venv-old/.installed
 	RLLIB_PYTHON=$(CURDIR)/.venv-rllib/bin/python OLD_PYTHON=$(CURDIR)/.venv-old/bin/python \

@@ -3,17 +3,17 @@
 import logging
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from autotune.analysis.outcome import Outcome
 from autotune.analysis.trials import Trial
-from autotune.hardware.inventory import describe_machine
-from autotune.hardware.nvml import find_cards
 from autotune.operations import outcome_of, run_search, run_verify
 from autotune.records import Measurement
 from autotune.report.words import measurement_line
 from autotune.result import Result
+from autotune.sites import open_site
 from autotune.space.load import load_space, user_path
 from autotune.store import Run, read_run
 from autotune.study.progress import Step
@@ -29,6 +29,7 @@ def search(
     *,
     out: str | os.PathLike[str] | None = None,
     seed: int | None = None,
+    ray: str | None = None,
     **keys: Any,
 ) -> Result:
     """Search, confirm and write the report. Called again, it resumes, or returns at once.
@@ -41,6 +42,7 @@ def search(
             with ``command=``.
         out: the run folder. By default ``results/`` and the file's stem or the trainer's name.
         seed: for the sampler and the trials. By default the folder's own, or 0.
+        ray: the address of a Ray cluster, or ``"auto"``, to run the trials on its nodes.
         **keys: the keys of a space file. With a file, they take the place of its own.
 
     Raises:
@@ -52,19 +54,22 @@ def search(
         file = user_path(trainer)  # type: ignore[arg-type]
     else:
         file, keys = None, {**keys, "trainer": trainer}
-    loaded = load_space(file, keys, describe_machine(find_cards()))
-    folder = loaded.default_folder if out is None else user_path(out)
-    run, outcome = run_search(loaded, folder, seed, _LogListener())
+    given = None if out is None else user_path(out)
+    with open_site(ray) as site:
+        loaded = site.load(partial(load_space, file, keys), given)
+        folder = given or loaded.default_folder
+        run, outcome = run_search(site, loaded, folder, seed, _LogListener())
     if callable(trainer):
         _functions[folder.resolve()] = trainer
     return _logged(run, outcome)
 
 
-def verify(folder: str | os.PathLike[str]) -> Result:
+def verify(folder: str | os.PathLike[str], *, ray: str | None = None) -> Result:
     """Train the baseline and the finalists of a search for real, and compare their learning.
 
     The settings are those of the search's ``verify`` key. Called again, it resumes, or returns at
     once. For a function that cannot be imported, call ``search`` in the same process first.
+    ``ray`` is as in ``search``.
 
     Raises:
         SpaceError: the trainer cannot be found, or its output has no pattern for returns.
@@ -72,7 +77,8 @@ def verify(folder: str | os.PathLike[str]) -> Result:
         TrainerError: the baseline failed, or reports no episode returns.
     """
     path = user_path(folder)
-    return _logged(*run_verify(path, _LogListener(), _functions.get(path.resolve())))
+    with open_site(ray) as site:
+        return _logged(*run_verify(site, path, _LogListener(), _functions.get(path.resolve())))
 
 
 def load(folder: str | os.PathLike[str]) -> Result:

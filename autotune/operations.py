@@ -1,17 +1,14 @@
 """A search, a learning check and a diagnosis, each from its start to its outputs."""
 
 import contextlib
-import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
 from autotune.analysis.outcome import Outcome, assess, assess_diagnosis
-from autotune.attach.channel import TRIAL_VARIABLE
 from autotune.errors import AutotuneError, ResumeError, SpaceError
-from autotune.hardware.inventory import describe_machine, with_cpu_load
-from autotune.hardware.nvml import find_cards
 from autotune.report.outputs import write_outputs
+from autotune.sites import Site, open_site
 from autotune.space.load import Loaded
 from autotune.space.reload import reload_space
 from autotune.space.space import Space
@@ -20,8 +17,7 @@ from autotune.study.diagnose import Diagnoser
 from autotune.study.progress import Listener
 from autotune.study.search import Search
 from autotune.study.verify import Verifier, refuse_unreadable_returns
-from autotune.trial.preflight import preflight
-from autotune.trial.runner import LocalRunner, Runner
+from autotune.trial.nodes import Runner
 
 _MAX_SEED = 2**31 - 1
 
@@ -29,40 +25,43 @@ _Work = Callable[[Journal, Runner, Listener], None]
 
 
 def run_search(
-    loaded: Loaded, folder: Path, seed: int | None, listener: Listener, verify: bool = False
+    site: Site,
+    loaded: Loaded,
+    folder: Path,
+    seed: int | None,
+    listener: Listener,
+    verify: bool = False,
 ) -> tuple[Run, Outcome]:
     if seed is not None and not (isinstance(seed, int) and 0 <= seed <= _MAX_SEED):
         raise SpaceError(f"seed must be a whole number from 0 to {_MAX_SEED}, not {seed!r}.")
     if verify:
         refuse_unreadable_returns(loaded.space)
-    return _carry_out([_search, _verify] if verify else [_search], loaded, folder, seed, listener)
+    works = [_search, _verify] if verify else [_search]
+    return _carry_out(works, site, loaded, folder, seed, listener)
 
 
 def run_verify(
-    folder: Path, listener: Listener, function: Callable[..., object] | None = None
+    site: Site, folder: Path, listener: Listener, function: Callable[..., object] | None = None
 ) -> tuple[Run, Outcome]:
     """``function`` is the trainer, where the folder cannot name it."""
-    _refuse_recursion()
     run = read_run(folder)
     header = run.header
     if header.is_diagnosis:
         raise ResumeError(f"{folder} holds a diagnosis. Give the folder of a search.")
     if not any(measurement.ok for measurement in run.measurements):
         raise ResumeError(f"{folder} has no measurement to verify. Run the search first.")
-    loaded = reload_space(
-        *(header.request, run.workdir, header.space_file, header.import_name),
-        function,
-        describe_machine(find_cards()),
-    )
+    stored = (header.request, run.workdir, header.space_file, header.import_name)
+    loaded = site.load(partial(reload_space, *stored, function), folder)
     refuse_unreadable_returns(loaded.space)
-    return _carry_out([_verify], loaded, folder, None, listener)
+    return _carry_out([_verify], site, loaded, folder, None, listener)
 
 
 def run_diagnosis(
     loaded: Loaded, folder: Path, seconds: float, copies: int, listener: Listener
 ) -> tuple[Run, Outcome]:
     work = partial(_diagnose, seconds=seconds, copies=copies)
-    return _carry_out([work], loaded, folder, None, listener, is_diagnosis=True)
+    with open_site(None) as site:
+        return _carry_out([work], site, loaded, folder, None, listener, is_diagnosis=True)
 
 
 def outcome_of(run: Run) -> Outcome:
@@ -91,6 +90,7 @@ def stored_notices(run: Run) -> list[str]:
 
 def _carry_out(
     works: Sequence[_Work],
+    site: Site,
     loaded: Loaded,
     folder: Path,
     seed: int | None,
@@ -98,17 +98,17 @@ def _carry_out(
     is_diagnosis: bool = False,
 ) -> tuple[Run, Outcome]:
     """However the work ends, the outputs are written for what was measured."""
-    _refuse_recursion()
-    space = loaded.space
+    space, runner = loaded.space, site.runner(loaded.trainer, folder)
+    for notice in site.notices:
+        listener.notice(notice)
     is_new = not (folder / RUN_FILE).exists()
     if space.built_in and (is_new or not _has_run(folder, space)):
-        preflight(space, loaded.trainer)
+        runner.preflight(space)
     if is_new:
-        space = Space(space.asked, with_cpu_load(space.machine))
+        space = Space(space.asked, site.before_first_trial(space.machine))
     with open_journal(folder, space, loaded.trainer, seed, loaded.file, is_diagnosis) as journal:
         for notice in (*(space.notices if _search in works else ()), *stored_notices(journal.run)):
             listener.notice(notice)
-        runner = LocalRunner(loaded.trainer, find_cards().allowed, folder)
         try:
             with contextlib.closing(runner):
                 for work in works:
@@ -138,12 +138,3 @@ def _diagnose(
     journal: Journal, runner: Runner, listener: Listener, seconds: float, copies: int
 ) -> None:
     Diagnoser(journal, runner, listener, seconds).run(copies)
-
-
-def _refuse_recursion() -> None:
-    if TRIAL_VARIABLE in os.environ:
-        raise AutotuneError(
-            "autotune was called inside a trial, and would start trials without end. "
-            "Call it outside the trainer. In a module that the trials import, put it under "
-            '`if __name__ == "__main__":`.'
-        )

@@ -4,7 +4,9 @@
 may be added, with a default, but never renamed or given another meaning.
 """
 
+import math
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -16,6 +18,7 @@ RATE = "env_steps_per_sec"
 TRAINING_RATIOS = ("updates_per_step", "samples_per_step")
 GPU_METRICS = ("gpu_util_pct", "gpu_util_peak_pct", "gpu_memory_gib", "gpu_joules_per_kstep")
 METRICS = (RATE, *TRAINING_RATIOS, *GPU_METRICS, "cpu_cores", "ram_gib", "policy_lag")
+PEAKS = ("gpu_util_peak_pct", "gpu_memory_gib", "ram_gib")
 
 # Others' load that counts as a disturbance. An idle desktop stays well below both.
 BUSY_CPU_PCT = 25.0  # of the cores that the trial may run on
@@ -26,6 +29,7 @@ CONTEXT_BYTES = 128 * 2**20
 
 class Status(StrEnum):
     OK = "ok"
+    STOPPED_EARLY = "stopped_early"
     CRASHED = "crashed"
     OUT_OF_MEMORY = "out_of_memory"
     TIMED_OUT = "timed_out"
@@ -184,6 +188,21 @@ class Learning:
 
 
 @dataclass(frozen=True)
+class Cutoff:
+    """Figures at which a trial need not be measured to the end: all of these bounds together."""
+
+    reason: str
+    at_most: dict[str, float] = field(default_factory=dict)
+    at_least: dict[str, float] = field(default_factory=dict)
+
+    def applies(self, metrics: Mapping[str, float]) -> bool:
+        known = {**dict.fromkeys(GPU_METRICS, 0.0), **metrics}  # a trial on the CPU uses no GPU
+        below = (known.get(name, math.inf) <= bound for name, bound in self.at_most.items())
+        above = (known.get(name, -math.inf) >= bound for name, bound in self.at_least.items())
+        return all(below) and all(above)
+
+
+@dataclass(frozen=True)
 class Job:
     """A request for one measurement."""
 
@@ -206,6 +225,19 @@ class Job:
     goal: Goal | None = None  # makes it a learning run
     variant: Config = field(default_factory=dict)  # what a diagnosis changes from the baseline
     companions: tuple["Job", ...] = ()  # copies to run beside it
+    repeat: int = 0  # as in Measurement
+    node: str = ""
+    cutoffs: tuple[Cutoff, ...] = ()
+
+    def blank(self, status: Status, reason: str = "") -> "Measurement":
+        """Its record, with no figures yet."""
+        return Measurement(
+            *(self.config, self.stage, self.round, self.seed, status, reason),
+            log=self.log,
+            variant=self.variant,
+            repeat=self.repeat,
+            node=self.node,
+        )
 
 
 @dataclass(frozen=True)
@@ -240,7 +272,15 @@ class Measurement:
     learning: Learning | None = None
     variant: Config = field(default_factory=dict)
     copy_rates: tuple[float, ...] = ()  # of copies side by side; the metrics are of them all
+    repeat: int = 0  # numbers a config's further runs while exploring, from 1
+    node: str = ""  # of a cluster; empty on the tuner's own machine
 
     @property
     def ok(self) -> bool:
-        return self.status is Status.OK
+        """It gave figures, if only those of a short run."""
+        return self.status in (Status.OK, Status.STOPPED_EARLY)
+
+    @property
+    def slot(self) -> tuple[int, int]:
+        """A later run of the config in the same slot takes this one's place."""
+        return self.round, self.repeat

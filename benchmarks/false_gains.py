@@ -1,9 +1,10 @@
 """How often a search claims a gain where there is none. Target: at most 5%.
 
-The search, its confirmation and its picks are the real ones. The measurements are simulated, by
-the runner that the tests use.
+The search, its race, its confirmation and its picks are the real ones. The measurements are
+simulated, by the runner that the tests use.
 """
 
+import multiprocessing
 import sys
 import tempfile
 from pathlib import Path
@@ -11,23 +12,24 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import Simulator, simulate, space_of
 
-SEARCHES = 500
+SEARCHES = {1.0: 400, 1.2: 50, 1.5: 50}  # by the true gain
 NOISE = 0.1
 
 
-def main() -> None:
+def claims(gain: float, seed: int) -> bool:
     space = space_of(space={"x": {"min": 1, "max": 30}}, baseline={"x": 1})
-    for gain in (1.0, 1.2, 1.5):
+    runner = Simulator(
+        lambda job: gain if job.config["x"] > 25 else 1, NOISE, seed, stops_early=True
+    )
+    with tempfile.TemporaryDirectory() as out:
+        return simulate(out, space, runner, seed).best_pick != "baseline"
 
-        def model(job, gain=gain):
-            return 1000 * (gain if job.config["x"] > 25 else 1)
 
-        claims = 0
-        for seed in range(SEARCHES):
-            with tempfile.TemporaryDirectory() as out:
-                outcome = simulate(out, space, Simulator(model, NOISE, seed), seed)
-            claims += outcome.best_pick != "baseline"
-        print(f"true gain {gain}x: claimed in {claims} of {SEARCHES} searches")
+def main() -> None:
+    with multiprocessing.get_context("spawn").Pool() as pool:
+        for gain, count in SEARCHES.items():
+            claimed = sum(pool.starmap(claims, [(gain, seed) for seed in range(count)]))
+            print(f"true gain {gain}x: claimed in {claimed} of {count} searches", flush=True)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,8 @@ FOLDER = Path(__file__).parent / "landscapes"
 NOISY = [RATE, "cpu_cores"]
 METRICS = [*NOISY, *TRAINING_RATIOS]
 MACHINE = Machine("recorded", 2, 16.0, no_gpu_reason="none was recorded")
+# Noise comes in spells of seconds, so many short runs say more than a few long ones.
+RECORDED = {"warmup": 0.2, "duration": 0.5}
 
 Point = tuple[Any, ...]
 
@@ -40,6 +42,10 @@ class Landscape:
         residuals = (logs - by_config.transform("mean")).to_numpy()[repeated]
         # A mean lies closer to its own runs than the truth does.
         self.residuals = residuals * np.sqrt(counts[repeated] / (counts[repeated] - 1))
+        extra_sec = self.runs.set_index(self.knobs).wall_sec - sum(RECORDED.values())
+        forked = self.runs.forked.to_numpy(bool)
+        self.extra_sec: dict[Point, float] = extra_sec[forked].groupby(self.knobs).mean().to_dict()
+        self.cold_start_sec = extra_sec[~forked].mean() - extra_sec[forked].median()
         self.baseline = self.point(self.space.baseline)
         self.feasible = [
             p for p, own in self.truth.items() if max(self.excesses(own).values()) <= 0

@@ -15,7 +15,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from landscape import FOLDER, METRICS, Landscape
+from landscape import FOLDER, METRICS, RECORDED, Landscape
 
 from autotune.hardware.inventory import describe_machine
 from autotune.hardware.nvml import find_cards
@@ -25,8 +25,7 @@ from autotune.store import open_journal
 from autotune.study.jobs import make_job
 from autotune.trial.runner import LocalRunner
 
-# Noise comes in spells of seconds, so many short runs say more than a few long ones.
-KEYS = {"guard": False, "measure": {"warmup": 0.2, "duration": 0.5}}
+KEYS = {"guard": False, "measure": RECORDED}
 FASTEST_IN_EACH_PASS = (48, 32, 24, 16, 12, 12, 12, 12)
 BASELINE_EVERY = 15
 

@@ -10,6 +10,7 @@ from autotune.records import Job, Stage
 from autotune.space.trainer import find_trainer
 from autotune.trial.runner import LocalRunner
 
+pytest.register_assert_rewrite("runner_contract")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -26,6 +27,11 @@ def isolated(request, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)  # it would hide buffering faults
     if not request.node.get_closest_marker("gpu"):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
+@pytest.fixture
+def no_fsync(monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 
 @pytest.fixture

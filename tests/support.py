@@ -15,11 +15,11 @@ import psutil
 import pytest
 
 from autotune.analysis.outcome import assess
-from autotune.records import Gpu, Machine, Measurement, Status, Trainer, TrainerId
+from autotune.records import Gpu, Machine, Status, Trainer, TrainerId
 from autotune.space.load import load_space
 from autotune.store import open_journal
 from autotune.study.search import Search
-from autotune.trial.supervisor import OutOfTime
+from autotune.trial.nodes import NodeLost, OneMachine, OutOfTime
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -103,18 +103,18 @@ class Silent:
         pass
 
 
-class Simulator:
+class Simulator(OneMachine):
     """A runner that computes its measurements. ``model(job)`` gives metrics, a reason, or None."""
 
-    def __init__(self, model, noise=0.0, seed=0, seconds=3.0):
-        self.model, self.noise, self.seconds = model, noise, seconds
+    def __init__(self, model, noise=0.0, seed=0, seconds=3.0, stops_early=False):
+        self.model, self.noise, self.seconds, self.stops_early = model, noise, seconds, stops_early
         self.rng = random.Random(seed)
         self.jobs, self.now = [], 0.0
 
     def measure(self, job):
         self.jobs.append(job)
         self.now += self.seconds
-        base = Measurement(job.config, job.stage, job.round, job.seed, Status.OK, log=job.log)
+        base = job.blank(Status.OK)
         given = self.model(job)
         if given is None:  # it hangs
             self.now = job.deadline
@@ -126,12 +126,42 @@ class Simulator:
         metrics = {"updates_per_step": 0.25, "samples_per_step": 8, "cpu_cores": 1, "ram_gib": 1}
         metrics = {name: value for name, value in (metrics | given).items() if value is not None}
         metrics["env_steps_per_sec"] *= self.rng.lognormvariate(0, noise)
+        for cutoff in job.cutoffs if self.stops_early else ():
+            if cutoff.applies(metrics):
+                base = job.blank(Status.STOPPED_EARLY, cutoff.reason)
+                break
         return replace(base, metrics=metrics, wall_sec=self.seconds, disturbance=disturbance)
+
+
+class SimulatedCluster:
+    """Runs a one-machine runner's jobs side by side. ``dies(job)`` says which take their node."""
+
+    def __init__(self, machine, nodes, dies=lambda job: False):
+        self.machine, self.names, self.dies = machine, list(nodes), dies
+        self.jobs, self.running, self.now = [], [], 0.0
+        self.rng = random.Random(0)
+
+    def nodes(self):
+        return self.names
+
+    def start(self, job):
+        assert job.node in self.names
+        assert job.node not in [other.node for _, other in self.running]
+        self.jobs.append(job)
+        self.running.append((self.now + self.rng.uniform(2, 4), job))
+
+    def finish(self):
+        self.running.sort(key=lambda pair: pair[0])
+        self.now, job = self.running.pop(0)
+        if self.dies(job):
+            self.names.remove(job.node)
+            return job, NodeLost("it died")
+        return job, self.machine.measure(job)
 
 
 def simulate(folder, space, runner, seed=0, listener=None):
     """A whole search, through the real store and study, with no process."""
-    runner = runner if isinstance(runner, Simulator) else Simulator(runner)
+    runner = Simulator(runner) if callable(runner) else runner
     trainer = Trainer(TrainerId(space.request.label), str(folder))
     with open_journal(Path(folder), space, trainer, seed) as journal:
         Search(journal, runner, listener or Silent(), clock=lambda: runner.now).run()

@@ -1,7 +1,6 @@
 """The search's decisions, on simulated measurements."""
 
 import math
-import os
 from collections import Counter
 
 import pytest
@@ -16,10 +15,7 @@ from autotune.analysis.statistics import speedups
 from autotune.records import RATE
 from autotune.report.words import answer
 
-
-@pytest.fixture(autouse=True)
-def no_fsync(monkeypatch):
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+pytestmark = pytest.mark.usefixtures("no_fsync")
 
 
 def line(values=(1, 2, 3, 4), **keys):
@@ -31,7 +27,7 @@ def by_x(job):
 
 
 def explored(runner):
-    return [tuple(job.config.values()) for job in runner.jobs if not job.round]
+    return [tuple(job.config.values()) for job in runner.jobs if not job.round + job.repeat]
 
 
 def codes(outcome):
@@ -49,7 +45,8 @@ def test_the_baseline_comes_first_no_config_twice_and_a_used_up_space_ends_early
 
 
 def test_confirmation_rotates_and_pairs_seeds(tmp_path):
-    runner = Simulator(lambda job: {1: 100, 2: 390, 3: 400}[job.config["x"]])
+    fastest, leanest = {RATE: 400, "cpu_cores": 2}, {RATE: 390, "cpu_cores": 1}
+    runner = Simulator(lambda job: {1: 100, 2: leanest, 3: fastest}[job.config["x"]])
     simulate(tmp_path, line([1, 2, 3]), runner, seed=10)
     rounds = [(job.round, job.seed, job.config["x"]) for job in runner.jobs if job.round]
     assert [x for *_, x in rounds] == [1, 3, 2, 3, 2, 1, 2, 1, 3]
@@ -220,16 +217,20 @@ def test_a_disturbed_measurement_is_repeated_once_and_replaced(tmp_path):
 
 
 def test_steady_load_does_not_double_the_search(tmp_path):
-    runner = Simulator(lambda job: {RATE: by_x(job), "disturbance": "a neighbour"})
-    simulate(tmp_path, line(), runner)
-    assert len(runner.jobs) == 4 + 1 + 6
+    quiet = Simulator(by_x)
+    busy = Simulator(lambda job: {RATE: by_x(job), "disturbance": "a neighbour"})
+    simulate(tmp_path / "quiet", line(), quiet)
+    simulate(tmp_path / "busy", line(), busy)
+    assert len(busy.jobs) == len(quiet.jobs) + 1
 
 
 def test_a_time_budget_is_kept_with_a_share_for_confirmation(tmp_path):
     space = line(range(1, 900), budget={"trials": None, "time": 50})
     runner, listener = Simulator(by_x), Silent()
     outcome = simulate(tmp_path, space, runner, listener=listener)
-    assert 40 < runner.now <= 50
+    # Exploration fills the 23 s that are not kept back for three rounds of two finalists.
+    assert 3 * sum(not job.round for job in runner.jobs) == 21
+    assert runner.now <= 50
     assert outcome.best_pick == "fastest"
     assert all(0 < step.seconds_left <= 50 for step in listener.steps[1:])
 
@@ -284,7 +285,7 @@ def test_a_declared_ratio_stands_in_under_limits(tmp_path):
 @pytest.mark.parametrize("seconds", [1, 10])
 def test_short_invocations_add_up_to_a_finished_search(tmp_path, seconds):
     space = line(budget={"time": seconds})
-    for _ in range(12):
+    for _ in range(14):
         runner = Simulator(by_x)
         outcome = simulate(tmp_path, space, runner)
     assert (runner.jobs, outcome.best.config) == ([], {"x": 4})

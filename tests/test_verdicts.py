@@ -7,23 +7,24 @@ from pathlib import Path
 
 import pytest
 from scipy.stats import mannwhitneyu
-from support import Silent, Simulator, rows, simulate, space_of, summary
+from support import Silent, SimulatedCluster, Simulator, rows, simulate, space_of, summary
 
 from autotune.analysis.learning import derived_target
 from autotune.analysis.time_ratio import time_ratio
 from autotune.errors import TrainerError
 from autotune.operations import rebuild_outputs
-from autotune.records import RATE, Ending, Goal, Learning, Measurement, Status, Trainer, TrainerId
+from autotune.records import RATE, Ending, Goal, Learning, Status, Trainer, TrainerId
 from autotune.report.learning_words import learning_note
 from autotune.report.words import answer
 from autotune.store import open_journal
 from autotune.study.verify import Verifier
+from autotune.trial.nodes import OneMachine
 
 NEVER = math.inf
 FOLDER = Path("run")
 
 
-class Learner:
+class Learner(OneMachine):
     """``model(batch, seed number)`` gives the seconds to the target, "ends" or "crashes"."""
 
     def __init__(self, model, stop_after=None, disturbed=()):
@@ -34,7 +35,7 @@ class Learner:
             raise KeyboardInterrupt
         self.jobs.append(job)
         given, goal = self.model(job.config["batch"], job.round), job.goal
-        run = Measurement(job.config, job.stage, job.round, job.seed, Status.OK, log=job.log)
+        run = job.blank(Status.OK)
         if given == "crashes":
             run = replace(run, status=Status.CRASHED, reason="the loss is NaN")
             ending, seconds, level = Ending.FAILED, 3.0, -500
@@ -66,13 +67,14 @@ def space_for(limits=None, **settings):
     )
 
 
-def verify(model, **settings):
+def verify(model, nodes=None, dies=lambda job: False, **settings):
     space = space_for(**settings)
     simulate(FOLDER, space, Simulator(speed))
     runner = model if isinstance(model, Learner) else Learner(model)
     with open_journal(FOLDER, space, Trainer(TrainerId(space.request.label), "."), 0) as journal:
         runner.listener = Silent()
-        Verifier(journal, runner, runner.listener).run()
+        where = SimulatedCluster(runner, nodes, dies) if nodes else runner
+        Verifier(journal, where, runner.listener).run()
         return rebuild_outputs(journal.run), runner
 
 
@@ -265,3 +267,21 @@ def test_the_interval_agrees_with_the_exact_mann_whitney_test(sizes):
         return mannwhitneyu([t / ratio for t in own], theirs, True, "greater", method="exact")[1]
 
     assert p_value(low * 0.9999) <= 0.0500001 < p_value(low * 1.0001)
+
+
+@pytest.mark.parametrize("nodes", ["ab", "abcdefg"])
+def test_on_a_cluster_a_seed_keeps_to_one_node_and_the_verdicts_are_the_same(nodes):
+    outcome, runner = verify(by_batch(b32=10, b64=5, b128=NEVER), nodes, target_return=None)
+    assert outcome.best.config["batch"] == 64
+    assert [arm.verdict for arm in outcome.verification.arms][:2] == ["worse", "as_good"]
+    assert [job.round for job in runner.jobs].count(0) == 1
+    assert len({(job.round, job.node) for job in runner.jobs}) == 6
+    assert len({job.node for job in runner.jobs}) == min(len(nodes), 5)
+
+
+def test_a_learning_run_that_is_lost_with_its_node_is_made_again():
+    def dies(job):
+        return job.node == "b" and job.config["batch"] == 128
+
+    outcome, _ = verify(by_batch(b32=10, b64=5, b128=3), "ab", dies)
+    assert (outcome.best.config["batch"], outcome.learning(outcome.best)) == (128, "as_good")

@@ -29,7 +29,7 @@ def contenders(
 
     least_rate, alike = _ALIKE * baseline.metrics[RATE], math.log(_ALIKE)
     others = [
-        t for t in trials if t.feasible and t is not recommended and t.metrics[RATE] > least_rate
+        t for t in trials if t.eligible and t is not recommended and t.metrics[RATE] > least_rate
     ]
     others.sort(key=lambda trial: -trial.metrics[RATE])
     far = departure(recommended)

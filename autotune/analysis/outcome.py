@@ -66,16 +66,16 @@ class Outcome:
 
 def assess(space: Space, measurements: Sequence[Measurement]) -> Outcome:
     """Of a search, and of its learning check."""
-    trials = build_trials(space, (m for m in measurements if m.stage is not Stage.VERIFY))
+    trials = build_trials(space, [m for m in measurements if m.stage is not Stage.VERIFY])
     baseline = next((trial for trial in trials if trial.is_baseline), None)
     chosen = picks(trials)
-    feasible = [trial for trial in trials if trial.feasible]
-    on_front = front([scores(trial.metrics, space.objectives) for trial in feasible])
+    eligible = [trial for trial in trials if trial.eligible]
+    on_front = front([scores(trial.metrics, space.objectives) for trial in eligible])
     outcome = Outcome(
         space=space,
         trials=trials,
         baseline=baseline,
-        front={feasible[index].number for index in on_front},
+        front={eligible[index].number for index in on_front},
         picks=chosen,
         best_pick=best_pick(chosen, baseline) if baseline else None,
     )

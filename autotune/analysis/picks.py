@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container, Mapping, Sequence
 
+from autotune.analysis.race import ranked
 from autotune.analysis.trials import Trial
 from autotune.records import RATE
 
@@ -10,7 +11,7 @@ BASELINE, TO_TARGET = "baseline", "fastest_to_target"
 EFFICIENT_SHARE = 0.95  # of the fastest's speed
 # An efficient pick "matches" the baseline only if the rounds rule out a loss beyond this.
 _MATCH_LOW = 0.85
-# Single runs differ by about this much, so a runner-up this close may be the real winner.
+# Where no race has told them apart, a runner-up this close may be the real winner.
 _RUNNER_UP_SHARE = 0.9
 # If the finalists turn out this much slower than another trial looked, it is confirmed too.
 _PROMOTION_FACTOR, _MAX_PROMOTIONS = 1.25, 3
@@ -27,21 +28,17 @@ def finalists(trials: Sequence[Trial]) -> list[Trial]:
     """The would-be picks other than the baseline, the most important first.
 
     They are chosen on exploration, so confirming them does not change the choice, unless one of
-    them fails, is not feasible, or falls far short of its first run.
+    them fails, is not feasible, or falls far short of its first runs.
     """
-
-    def explored(trial: Trial) -> Mapping[str, float]:
-        return trial.explored.metrics if trial.explored else trial.metrics
-
-    feasible = [trial for trial in trials if trial.feasible]
-    rivals = [trial for trial in feasible if not trial.is_baseline]
+    pool = ranked([trial for trial in trials if trial.eligible], trials)
+    rivals = [trial for trial in pool if not trial.is_baseline]
     if not rivals:
         return []
-    first, *rest = sorted(rivals, key=lambda trial: -explored(trial)[RATE])
-    fastest = max(feasible, key=lambda trial: explored(trial)[RATE])
-    bar = _RUNNER_UP_SHARE * explored(fastest)[RATE]
-    chosen = [first, *_picks(feasible, fastest, explored).values()]
-    chosen += [trial for trial in rest[:1] if explored(trial)[RATE] >= bar]
+    first, *rest = rivals
+    chosen = [first, *_picks(pool, pool[0], lambda trial: trial.looked).values()]
+    if len(pool[0].explored) < 2:
+        bar = _RUNNER_UP_SHARE * pool[0].looked[RATE]
+        chosen += [trial for trial in rest[:1] if trial.looked[RATE] >= bar]
     by_number = {trial.number: trial for trial in chosen if not trial.is_baseline}
     baseline = next(trial for trial in trials if trial.is_baseline)
     for trial in [trial for trial in rest if trial.number not in by_number][:_MAX_PROMOTIONS]:
@@ -49,8 +46,8 @@ def finalists(trials: Sequence[Trial]) -> list[Trial]:
             break
         top = max((t for t in (baseline, *by_number.values()) if t.feasible), key=_rate)
         # Both in steps/s and against the baseline, since the machine may have slowed since.
-        drift = explored(baseline)[RATE] / _rate(baseline)
-        if explored(trial)[RATE] > _PROMOTION_FACTOR * _rate(top) * max(drift, 1):
+        drift = baseline.looked[RATE] / _rate(baseline)
+        if trial.looked[RATE] > _PROMOTION_FACTOR * _rate(top) * max(drift, 1):
             by_number[trial.number] = trial
     return list(by_number.values())
 
@@ -61,7 +58,7 @@ def _rate(trial: Trial) -> float:
 
 def picks(trials: Sequence[Trial]) -> dict[str, Trial]:
     """Among confirmed trials, once any has been confirmed against the baseline."""
-    feasible = [trial for trial in trials if trial.feasible]
+    feasible = [trial for trial in trials if trial.eligible]
     ratios = {trial.number: trial.speedup.ratio for trial in feasible if trial.speedup}
     if not any(trial.confirmed and not trial.is_baseline for trial in feasible):
         if not feasible:

@@ -1,11 +1,15 @@
 """Intervals for rates and speed-ups. Noise in a rate is relative, so both work on logarithms."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from scipy.special import stdtrit
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtr, stdtrit
+
+Floats = NDArray[np.float64]
 
 ALPHA = 0.05
 # The counts of rounds at which confirmation looks at the interval and may stop. Each look is
@@ -47,8 +51,8 @@ def speedups(log_ratios: Mapping[int, Sequence[float]]) -> dict[int, Speedup]:
     enough = {trial: logs for trial, logs in log_ratios.items() if len(logs) >= MIN_ROUNDS}
     if not enough:
         return {}
-    freedom = sum(len(logs) - 1 for logs in enough.values())
-    pooled = sum((len(logs) - 1) * _variance(logs) for logs in enough.values()) / freedom
+    squares, freedom = pooled_squares(enough.values())
+    pooled = squares / freedom
     quantile = _quantile(freedom, ALPHA / (len(log_ratios) * len(LOOKS)))
     result = {}
     for trial, logs in enough.items():
@@ -57,6 +61,21 @@ def speedups(log_ratios: Mapping[int, Sequence[float]]) -> dict[int, Speedup]:
         ratio, low, high = (math.exp(mean + side * half_width) for side in (0, -1, 1))
         result[trial] = Speedup(ratio, low, high, len(logs))
     return result
+
+
+def pooled_squares(groups: Iterable[Sequence[float]]) -> tuple[float, int]:
+    """The squared deviations from each group's own mean, summed, and their degrees of freedom."""
+    repeated = [group for group in groups if len(group) > 1]
+    squares = sum((len(group) - 1) * _variance(group) for group in repeated)
+    return squares, sum(len(group) - 1 for group in repeated)
+
+
+def expected_excess(mean: Floats, deviation: Floats) -> Floats:
+    """The expectation of max(x, 0), for a normal x."""
+    deviation = np.maximum(deviation, 1e-9)
+    z = mean / deviation
+    density = np.exp(-z * z / 2) / math.sqrt(2 * math.pi)
+    return np.asarray(np.maximum(deviation * (z * ndtr(z) + density), 0))
 
 
 def _variance(values: Sequence[float]) -> float:

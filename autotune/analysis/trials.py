@@ -1,16 +1,17 @@
 """Groups measurements into trials, and judges each against today's request."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from autotune.analysis.constraints import Constraint, constraints
+from autotune.analysis.pace import paces
 from autotune.analysis.statistics import MIN_ROUNDS, Speedup, mean_rate, speedups
-from autotune.records import METRICS, RATE, Config, Measurement, Status
+from autotune.records import METRICS, PEAKS, RATE, Config, Measurement, Status
 from autotune.space.space import Space
 
-_PEAKS = ("gpu_util_peak_pct", "gpu_memory_gib", "ram_gib")
+_Paced = tuple[Measurement, float]
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,10 @@ class Trial:
     is_baseline: bool
     exclusion: str | None  # why it is no longer part of the space
     failure: Measurement | None
-    explored: Measurement | None
+    explored: tuple[Measurement, ...]
+    pace: float  # the log of the machine's, in the mean over those
     rounds: dict[int, Measurement]  # of confirmation, by their number
+    looked: dict[str, float] = field(default_factory=dict)  # in exploration, at the usual pace
     runs: tuple[Measurement, ...] = ()  # those behind the metrics
     metrics: dict[str, float] = field(default_factory=dict)
     gpus: int = 0
@@ -30,7 +33,14 @@ class Trial:
 
     @property
     def status(self) -> Status:
-        return self.failure.status if self.failure else Status.OK
+        if self.failure:
+            return self.failure.status
+        return Status.STOPPED_EARLY if self.why_stopped else Status.OK
+
+    @property
+    def why_stopped(self) -> str:
+        stopped = (run for run in self.explored if run.status is Status.STOPPED_EARLY)
+        return next((f"stopped early: {run.reason}" for run in stopped), "")
 
     @property
     def reason(self) -> str:
@@ -44,15 +54,22 @@ class Trial:
         return not self.reason
 
     @property
+    def eligible(self) -> bool:
+        """For the front and the picks."""
+        return self.feasible and not self.why_stopped
+
+    @property
     def confirmed(self) -> bool:
         return self.speedup is not None
 
 
-def build_trials(space: Space, measurements: Iterable[Measurement]) -> list[Trial]:
+def build_trials(space: Space, measurements: Sequence[Measurement]) -> list[Trial]:
     """Numbered in the order in which they were first measured."""
-    by_config: dict[str, list[Measurement]] = {}
-    for measurement in measurements:
-        by_config.setdefault(space.key(measurement.config), []).append(measurement)
+    keys = [space.key(measurement.config) for measurement in measurements]
+    each_pace = paces(measurements, keys).tolist()
+    by_config: dict[str, list[_Paced]] = {}
+    for key, measurement, pace in zip(keys, measurements, each_pace, strict=True):
+        by_config.setdefault(key, []).append((measurement, pace))
     trials = [
         _gather(space, number, key == space.baseline_key, own)
         for number, (key, own) in enumerate(by_config.items())
@@ -80,21 +97,23 @@ def _judged(space: Space, trial: Trial, reference: dict[str, float]) -> Trial:
     return replace(trial, constraints=tuple(constraints(space.request, metrics, reference)))
 
 
-def _gather(space: Space, number: int, is_baseline: bool, own: list[Measurement]) -> Trial:
-    # A repeat takes the place of the measurement that it repeats.
-    slots = {measurement.round: measurement for measurement in own}
-    # The baseline is tried again after a failure, since nothing can be compared without it.
-    judged = own[-1:] if is_baseline else slots.values()
-    config = space.baseline if is_baseline else space.in_todays_terms(own[0].config)
-    good = {round_: measurement for round_, measurement in slots.items() if measurement.ok}
+def _gather(space: Space, number: int, is_baseline: bool, own: list[_Paced]) -> Trial:
+    slots = {run.slot: (run, pace) for run, pace in own}.values()
+    failures = [run for run, _ in slots if not run.ok]
+    if is_baseline:  # it is tried again after a failure, since nothing compares without it
+        latest = {run.node: run for run, _ in own}
+        failures = [] if any(run.ok for run in latest.values()) else [own[-1][0]]
+    config = space.baseline if is_baseline else space.in_todays_terms(own[0][0].config)
+    explored = [(run, pace) for run, pace in slots if run.ok and not run.round]
     return Trial(
         number=number,
         config=config,
         is_baseline=is_baseline,
         exclusion=space.exclusion(config),
-        failure=next((measurement for measurement in judged if not measurement.ok), None),
-        explored=good.pop(0, None),
-        rounds=good,
+        failure=failures[0] if failures else None,
+        explored=tuple(run for run, _ in explored),
+        pace=fmean([pace for _, pace in explored] or [0]),
+        rounds={run.round: run for run, _ in slots if run.ok and run.round},
     )
 
 
@@ -118,19 +137,27 @@ def _with_metrics(space: Space, trial: Trial, speedup: Speedup | None) -> Trial:
     if trial.failure:
         return trial
     runs = tuple(trial.rounds.values())
-    # The run for which a finalist was chosen is partly luck, so confirmed figures leave it out.
-    if speedup is None and trial.explored:
-        runs = (trial.explored, *runs)
+    # The runs for which a finalist was chosen are partly luck, so confirmed figures leave them out.
+    if speedup is None:
+        runs = (*trial.explored, *runs)
+    looked = metrics = _over(runs)
+    if trial.explored:
+        looked = _over(trial.explored) if trial.rounds else metrics
+        looked = looked | {RATE: looked[RATE] / math.exp(trial.pace)}
+    given = space.gpus(trial.config)
+    gpus = len(runs[-1].cards if given is None else given)
+    return replace(trial, looked=looked, runs=runs, metrics=metrics, gpus=gpus, speedup=speedup)
+
+
+def _over(runs: Sequence[Measurement]) -> dict[str, float]:
     metrics = {}
     for name in METRICS:
         if values := [run.metrics[name] for run in runs if name in run.metrics]:
-            metrics[name] = max(values) if name in _PEAKS else fmean(values)
+            metrics[name] = max(values) if name in PEAKS else fmean(values)
     metrics[RATE], interval = mean_rate([run.metrics[RATE] for run in runs])
     if interval:
         metrics[f"{RATE}_low"], metrics[f"{RATE}_high"] = interval
-    given = space.gpus(trial.config)
-    gpus = len(runs[-1].cards if given is None else given)
-    return replace(trial, runs=runs, metrics=metrics, gpus=gpus, speedup=speedup)
+    return metrics
 
 
 def trials_to_go(space: Space, trials: Sequence[Trial]) -> int:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -18,7 +18,6 @@ from autotune.errors import AutotuneError, ResumeError, SpaceError
 
 if TYPE_CHECKING:
     from autotune.analysis.outcome import Outcome
-    from autotune.space.load import Loaded
 
 NOTHING_TO_RECOMMEND, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -32,6 +31,12 @@ app = typer.Typer(
 
 SpaceFile = Annotated[Path, typer.Argument(metavar="SPACE", help="The space file.")]
 RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
+RayAddress = Annotated[
+    str | None,
+    typer.Option(
+        metavar="ADDRESS", help="Run on the nodes of this Ray cluster: host:port, or auto."
+    ),
+]
 
 
 def main() -> None:
@@ -58,18 +63,23 @@ def search(
     verify: Annotated[
         bool, typer.Option("--verify", help="Then check that the finalists still learn.")
     ] = False,
+    ray: RayAddress = None,
 ) -> None:
     """Search, confirm the finalists and write the report. Run again, it resumes."""
-    with _exit_status():
+    with _exit_status(), contextlib.ExitStack() as stack:
+        from autotune.sites import open_site
+        from autotune.space.load import load_space, user_path
+
+        site = stack.enter_context(open_site(ray))
         budget = {k: v for k, v in (("trials", trials), ("time", time)) if v is not None}
-        loaded = _load(space, {"budget": budget} if budget else {})
+        given = None if out is None else user_path(out)
+        loaded = site.load(partial(load_space, space, {"budget": budget} if budget else {}), given)
 
         from autotune.cli.watching import watch
         from autotune.operations import run_search
-        from autotune.space.load import user_path
 
-        folder = loaded.default_folder if out is None else user_path(out)
-        _end(watch(lambda listener: run_search(loaded, folder, seed, listener, verify), folder))
+        folder = given or loaded.default_folder
+        _end(watch(partial(run_search, site, loaded, folder, seed, verify=verify), folder))
 
 
 @app.command()
@@ -102,22 +112,27 @@ def diagnose(
 
 
 @app.command("verify")
-def verify_learning(folder: RunFolder) -> None:
+def verify_learning(folder: RunFolder, ray: RayAddress = None) -> None:
     """Train the baseline and the finalists for real, and compare their time to a target return."""
     with _exit_status():
         from autotune.cli.watching import watch
         from autotune.operations import run_verify
+        from autotune.sites import open_site
 
-        _end(watch(partial(run_verify, folder), folder))
+        with open_site(ray) as site:
+            _end(watch(partial(run_verify, site, folder), folder))
 
 
 @app.command()
 def check(space: SpaceFile) -> None:
     """Validate a space file, and show its knobs, configs and baseline. Trains nothing."""
     from autotune.cli.plan import describe_space
+    from autotune.hardware.inventory import describe_machine
+    from autotune.hardware.nvml import find_cards
+    from autotune.space.load import load_space
 
     with _exit_status():
-        loaded = _load(space, {})
+        loaded = load_space(space, {}, describe_machine(find_cards()))
 
         from autotune.trial.preflight import preflight
 
@@ -196,14 +211,6 @@ def _end(outcome: "Outcome") -> None:
     is_diagnosed = outcome.is_diagnosis and outcome.baseline and outcome.baseline.runs
     if outcome.best is None and not is_diagnosed:
         raise typer.Exit(NOTHING_TO_RECOMMEND)
-
-
-def _load(file: Path, overrides: dict[str, Any]) -> "Loaded":
-    from autotune.hardware.inventory import describe_machine
-    from autotune.hardware.nvml import find_cards
-    from autotune.space.load import load_space
-
-    return load_space(file, overrides, describe_machine(find_cards()))
 
 
 @contextlib.contextmanager

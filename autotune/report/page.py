@@ -32,6 +32,7 @@ def report_html(outcome: Outcome, recipes: dict[str, Recipe], title: str) -> str
         recipes=recipes,
         outcome=outcome,
         machine=outcome.space.machine,
+        nodes=sorted({run.node for t in outcome.trials for run in (*t.explored, *t.runs)} - {""}),
         answer=words.answer(outcome),
         frames_note=words.frames_note(outcome),
         learning_words=learning_words,

@@ -40,7 +40,7 @@ def trial_rows(outcome: Outcome) -> list[Row]:
             "pareto": trial.number in outcome.front,
             "confirmed": trial.confirmed and trial.failure is None,
             "runs": len(trial.runs) or 1,
-            "reason": trial.reason or None,
+            "reason": trial.reason or trial.why_stopped or None,
             **rounded(trial.metrics),
         }
         for trial in outcome.trials

@@ -116,9 +116,6 @@ def _picks_table(outcome: Outcome) -> Table:
 
 
 def _tally(outcome: Outcome) -> str:
-    states = Counter(
-        trial.status.value if trial.failure else "feasible" if trial.feasible else "not feasible"
-        for trial in outcome.trials
-    )
+    states = Counter(map(words.state, outcome.trials))
     counts = ", ".join(f"{count} {state}" for state, count in states.items())
     return f"Trials: {counts or 'none'}; {len(outcome.front)} on the Pareto front."

@@ -121,6 +121,8 @@ def _sooner(outcome: Outcome, best: Trial, changes: dict[str, tuple[str, str]]) 
 def _keep(outcome: Outcome, baseline: Trial) -> Answer:
     rivals = [trial for trial in outcome.trials if trial.feasible and not trial.is_baseline]
     proven = [trial.speedup for trial in rivals if trial.speedup]
+    if rivals and not any(trial.eligible for trial in rivals):
+        return Answer("Keep what you have", "Every other feasible trial was far slower.", {})
     if not proven:
         others = len(outcome.trials) > 1
         detail = "No other trial was feasible." if others else "No other config was measured."
@@ -161,6 +163,12 @@ def speedup_cell(trial: Trial) -> str:
     return f"{times(speedup.ratio)} ({figure(speedup.low)} to {figure(speedup.high)})"
 
 
+def state(trial: Trial) -> str:
+    if trial.failure or (trial.feasible and trial.why_stopped):
+        return trial.status.value
+    return "feasible" if trial.feasible else "not feasible"
+
+
 def trial_name(trial: Trial) -> str:
     return BASELINE if trial.is_baseline else f"trial {trial.number}"
 
@@ -186,7 +194,8 @@ def measurement_line(label: str, measurement: Measurement, trial: Trial | None) 
             outcome += f", GPU {measurement.metrics['gpu_util_pct']:.0f}%"
     else:
         outcome = measurement.status.value
-    config = "" if measurement.round or trial is None else settings(measurement.config)
-    reason = trial.reason if trial else measurement.reason
-    notes = "".join(f"  ({note})" for note in (reason, measurement.disturbance) if note)
-    return f"{label + ':':<10} {outcome:>15}  {config}".rstrip() + notes
+    config = "" if any(measurement.slot) or trial is None else settings(measurement.config)
+    reason = (trial.reason or trial.why_stopped) if trial and measurement.ok else measurement.reason
+    place = measurement.node and f"on {measurement.node}"
+    notes = "".join(f"  ({note})" for note in (reason, measurement.disturbance, place) if note)
+    return f"{label + ':':<18} {outcome:>15}  {config}".rstrip() + notes

@@ -1,10 +1,11 @@
 """A request on one machine: its configs, its objectives and its timing."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from autotune.records import GPU_METRICS, RATE, TRAINING_RATIOS, Config, Invocation, Machine, Timing
 from autotune.space.fitting import accept, fit, machine_defaults
@@ -18,6 +19,19 @@ from autotune.trainers.knobs import BUILT_INS, TUNER_KNOBS
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _DEFAULT_OBJECTIVES: dict[str, Direction] = {RATE: "max", "gpu_util_pct": "max"}
+
+_Answer = TypeVar("_Answer")
+
+
+def _remembered(ask: Callable[[Config], _Answer]) -> Callable[[Config], _Answer]:
+    answers: dict[str, _Answer] = {}
+
+    def recall(config: Config) -> _Answer:
+        if (spelling := repr(config)) not in answers:
+            answers[spelling] = ask(config)
+        return answers[spelling]
+
+    return recall
 
 
 class Space:
@@ -37,6 +51,8 @@ class Space:
         unnamed = {**machine_defaults(machine), **self._defaults} if self.built_in else {}
         self._formulas = Formulas(self.request, {**unnamed, **self.fixed}, self.built_in)
         self._allowed = {name: set(map(identity, values)) for name, values in self.knobs.items()}
+        # A search asks these of every stored config after each measurement.
+        self.key, self.exclusion = _remembered(self._key), _remembered(self._exclusion)
         self.baseline = self.config(self.request.baseline)
         self.baseline_key = self.key(self.baseline)
         for rule in self._formulas.trainer_rules:
@@ -70,7 +86,7 @@ class Space:
         derived = {name: self._derive(name, point) for name in self._formulas.derived}
         return {**{name: point[name] for name in self.knobs}, **derived}
 
-    def key(self, config: Config) -> str:
+    def _key(self, config: Config) -> str:
         """Equal for configs that give the trainer the same work."""
         return identity(
             {
@@ -86,7 +102,7 @@ class Space:
         added = {name: self._defaults[name] for name in self.knobs if name in self._defaults}
         return {**added, **config} if added.keys() - config.keys() else config
 
-    def exclusion(self, config: Config) -> str | None:
+    def _exclusion(self, config: Config) -> str | None:
         """Why a config, perhaps stored under an earlier request, is not one of this space."""
         if self.key(config) == self.baseline_key:
             return None

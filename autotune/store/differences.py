@@ -3,6 +3,7 @@
 from typing import Any
 
 from autotune.errors import ResumeError
+from autotune.records import Machine
 from autotune.space.digest import text_digest
 from autotune.space.values import identity
 from autotune.store.run import Header, Run
@@ -19,16 +20,13 @@ def refuse_differences(stored: Run, new: Header) -> None:
         differences.append(f"the code of {new.trainer.name}, or a value that it reads, has changed")
 
     def facts(header: Header) -> dict[str, str]:
-        machine, config = header.machine, header.request["config_file"] or {}
+        config = header.request["config_file"] or {}
         return {
             **{f"fixed.{name}": identity(v) for name, v in header.request["fixed"].items()},
             **{f"environ.{name}": identity(v) for name, v in header.request["environ"].items()},
             "progress": _given(header.request["progress"]),
             "config_file.set": identity(config.get("set")),
             "the digest of the config file": text_digest([config.get("text", "")]),
-            "the CPU": machine.cpu,
-            "the count of usable cores": str(machine.cores),
-            "the list of GPUs": ", ".join(gpu.name for gpu in machine.gpus) or "empty",
         }
 
     before, now = facts(old), facts(new)
@@ -37,14 +35,30 @@ def refuse_differences(stored: Run, new: Header) -> None:
         for name in {**before, **now}
         if before.get(name) != now.get(name)
     ]
-    old_gib, new_gib = old.machine.ram_gib, new.machine.ram_gib
-    if abs(old_gib - new_gib) > _SAME_RAM_SHARE * old_gib:
-        differences.append(f"the RAM was {old_gib:g} GiB and is now {new_gib:g} GiB")
+    differences += [
+        f"{name} was {then} and is now {today}"
+        for name, (then, today) in hardware_differences(old.machine, new.machine).items()
+    ]
     if differences:
         raise ResumeError(
             f"{stored.folder} cannot be resumed: {'; '.join(differences)}. Its measurements "
             "would not compare. Undo the change, or start a new folder with --out (out= in Python)."
         )
+
+
+def hardware_differences(one: Machine, other: Machine) -> dict[str, tuple[str, str]]:
+    def facts(machine: Machine) -> dict[str, str]:
+        return {
+            "the CPU": machine.cpu,
+            "the count of usable cores": str(machine.cores),
+            "the list of GPUs": ", ".join(gpu.name for gpu in machine.gpus) or "empty",
+        }
+
+    ours, theirs = facts(one), facts(other)
+    found = {name: (ours[name], theirs[name]) for name in ours if ours[name] != theirs[name]}
+    if abs(one.ram_gib - other.ram_gib) > _SAME_RAM_SHARE * one.ram_gib:
+        found["the RAM"] = f"{one.ram_gib:g} GiB", f"{other.ram_gib:g} GiB"
+    return found
 
 
 def _given(section: dict[str, Any]) -> str:

@@ -41,6 +41,7 @@ class Journal:
 
     def __init__(self, run: Run) -> None:
         self.run = run
+        self._given: set[str] = set()  # the logs of runs on other nodes come only as those end
 
     def next_places(self, label: str) -> tuple[str, Path]:
         """A new log, relative to the folder, and trial folder. An interrupted run keeps its own."""
@@ -48,8 +49,9 @@ class Journal:
         for attempt in count():
             name = f"{len(self.run.measurements):04}-{label}{f'-{attempt}' * bool(attempt)}"
             log, trial_dir = f"{LOGS_FOLDER}/{name}.log", folder / TRIALS_FOLDER / name
-            if not (folder / log).exists() and not trial_dir.exists():
+            if not (log in self._given or (folder / log).exists() or trial_dir.exists()):
                 break
+        self._given.add(log)
         return log, trial_dir
 
     def append(self, measurement: Measurement) -> None:

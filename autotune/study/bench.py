@@ -1,33 +1,49 @@
-"""Takes one measurement for the search: makes its job, runs it, stores it and announces it."""
+"""Takes the search's measurements: makes each job, stores its result and announces it."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
+from autotune.analysis.cutoffs import cutoffs
 from autotune.analysis.trials import Trial, build_trials
 from autotune.errors import TrainerError
 from autotune.records import RATE, Config, Job, Measurement, Stage, Status
 from autotune.store import Journal
+from autotune.study.dispatch import Dispatcher
 from autotune.study.jobs import describe_failure, make_job
 from autotune.study.progress import Listener, Step
 from autotune.study.schedule import Schedule
-from autotune.trial.runner import Runner
-from autotune.trial.supervisor import OutOfTime
+from autotune.trial.nodes import OutOfTime, Runner
 
-# A baseline that has run before may fail this often in a row before the search gives up.
+# A baseline that has run before may fail this often in a row before its node is given up.
 _BASELINE_ATTEMPTS = 3
 # A run that the time budget cuts off is stored as timed out if it had this many times as long as
 # the others need. Otherwise the next invocation would propose it again, and spend its time too.
 _OVERDUE_RUNS = 3
+# One node may die of anything. A config under which this many did is not given another.
+_FATAL_NODES = 2
+# Noise comes in spells of seconds, so a race learns more from runs of this share of the duration.
+_RACE_SHARE, _LEAST_RACE_SEC = 0.25, 0.5
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    deadline: float | None
+    round: int = 0
+    repeat: int = 0
 
 
 class Bench:
     def __init__(
         self, journal: Journal, runner: Runner, listener: Listener, schedule: Schedule
     ) -> None:
-        self._journal, self._runner, self._listener = journal, runner, listener
+        self._journal, self._listener = journal, listener
         self._space, self._schedule = journal.run.space, schedule
+        self._dispatcher = Dispatcher(runner, listener)
+        self._started: dict[str, tuple[float, Step]] = {}
+        self._failed_baselines: dict[str, list[Job]] = {}  # in a row, by node
         self.trials = build_trials(self._space, self.measurements)
-        self.has_measured = False  # in this invocation
+        self.measured_on: set[str] = set()  # the nodes, in this invocation
 
     @property
     def measurements(self) -> Sequence[Measurement]:
@@ -37,59 +53,132 @@ class Bench:
     def baseline(self) -> Trial | None:
         return next((trial for trial in self.trials if trial.is_baseline), None)
 
-    def measure(self, config: Config, round_: int, deadline: float | None) -> None:
-        """Raises OutOfTime at the deadline, and TrainerError if the baseline keeps failing."""
-        space = self._space
-        for _ in range(_BASELINE_ATTEMPTS):
-            measurement = self._measure_once(config, round_, deadline)
-            if measurement.ok or space.key(config) != space.baseline_key:
-                return
-            if not any(
-                m.ok and space.key(m.config) == space.baseline_key for m in self.measurements
-            ):
-                break
-        raise TrainerError(describe_failure(measurement, self._journal.run.folder))
+    @property
+    def nodes(self) -> int:
+        return len(self._dispatcher.nodes)
 
-    def _measure_once(self, config: Config, round_: int, deadline: float | None) -> Measurement:
-        space, schedule, key = self._space, self._schedule, self._space.key(config)
-        keys = [space.key(trial.config) for trial in self.trials]
-        number = keys.index(key) if key in keys else len(keys)
-        start, usual_sec = schedule.clock(), schedule.fresh_run_sec()
-        if deadline is not None and not self.has_measured:
-            deadline = max(deadline, start + _OVERDUE_RUNS * usual_sec)  # always get somewhere
-        elif deadline is not None and start + schedule.run_sec(bool(round_)) > deadline:
+    @property
+    def running(self) -> list[Job]:
+        return list(self._dispatcher.running.values())
+
+    def run(self, plan: Callable[[str], Plan | None]) -> None:
+        """Asks ``plan`` for each idle node. Raises OutOfTime, and TrainerError for the baseline."""
+
+        def next_job(node: str) -> Job | None:
+            began = self._schedule.clock()
+            planned = self._retry(node) or plan(node)
+            return self._job(planned, node, began) if planned else None
+
+        self._dispatcher.run(next_job, self._keep)
+
+    def is_baseline(self, config: Config) -> bool:
+        return self._space.key(config) == self._space.baseline_key
+
+    def trial_of(self, config: Config) -> Trial | None:
+        key = self._space.key(config)
+        return next((t for t in self.trials if self._space.key(t.config) == key), None)
+
+    def next_repeat(self, config: Config) -> int:
+        key = self._space.key(config)
+        runs: list[Measurement | Job] = [*self.measurements, *self.running]
+        return max((r.repeat + 1 for r in runs if self._space.key(r.config) == key), default=0)
+
+    def orphan(self) -> Config | None:
+        """A config whose first run was lost with its node, and is to be made again."""
+        running, lost = [job.config for job in self.running], self._dispatcher.lost
+        for job in lost:
+            if job.config in running or self.is_baseline(job.config) or self.trial_of(job.config):
+                continue
+            nodes = [other.node for other in lost if other.config == job.config]
+            if len(nodes) < _FATAL_NODES:
+                return job.config
+            self._store(
+                job.blank(Status.CRASHED, f"{' and '.join(nodes)} were lost as they ran it")
+            )
+        return None
+
+    def _retry(self, node: str) -> Plan | None:
+        if failed := self._failed_baselines.get(node):
+            return Plan(failed[-1].config, failed[-1].deadline, failed[-1].round, failed[-1].repeat)
+        return None
+
+    def _job(self, plan: Plan, node: str, began: float) -> Job:
+        space, schedule, deadline = self._space, self._schedule, plan.deadline
+        now, trial = schedule.clock(), self.trial_of(plan.config)
+        if deadline is not None and not self.measured_on:  # always get somewhere
+            deadline = max(deadline, now + _OVERDUE_RUNS * schedule.fresh_run_sec())
+        elif deadline is not None and now + schedule.run_sec(bool(plan.round)) > deadline:
             raise OutOfTime
-        stage = Stage.CONFIRM if round_ else Stage.EXPLORE
-        seed, label = self._journal.run.header.seed + round_, f"trial-{number}"
-        job = make_job(self._journal, config, stage, round_, seed, label, speed_trial=True)
-        job = replace(job, deadline=deadline)
-        step = self._step(job, "baseline" if key == space.baseline_key else f"trial {number}")
-        self._listener.started(step)
-        try:
-            measurement = self._runner.measure(job)
-        except OutOfTime:
-            took_sec = schedule.clock() - start
-            if took_sec < _OVERDUE_RUNS * usual_sec or key == space.baseline_key:
-                raise
-            measurement = _overdue(job, took_sec, usual_sec)
-        self._journal.append(measurement)
-        self.has_measured = True
-        self.trials = build_trials(space, self.measurements)
-        self._listener.finished(step, measurement, self.trials[number])
-        return measurement
+        number = trial.number if trial else len(self.trials)
+        stage = Stage.CONFIRM if plan.round else Stage.EXPLORE
+        seed, label = self._journal.run.header.seed + plan.round, f"trial-{number}"
+        if node and trial is None:  # a trial gets its number when it ends, and others may end first
+            label = "baseline" if self.is_baseline(plan.config) else "trial"
+        job = make_job(self._journal, plan.config, stage, plan.round, seed, label, speed_trial=True)
+        job = replace(job, deadline=deadline, repeat=plan.repeat, node=node)
+        if plan.repeat and not self.is_baseline(plan.config):
+            whole_sec = job.timing.duration_sec
+            seconds = max(_RACE_SHARE * whole_sec, min(whole_sec, _LEAST_RACE_SEC))
+            job = replace(job, timing=replace(job.timing, duration_sec=seconds))
+        elif trial is None and not self.is_baseline(plan.config):
+            job = replace(job, cutoffs=cutoffs(space, self.trials, node))
+        self._started[node] = began, self._step(job, number)
+        self._listener.started(self._started[node][1])
+        return job
 
-    def _step(self, job: Job, name: str) -> Step:
-        feasible, baseline = [trial for trial in self.trials if trial.feasible], self.baseline
-        left = (
-            self._schedule.seconds_left(baseline, self.trials, bool(job.round))
-            if baseline
-            else None
+    def _keep(self, job: Job, end: Measurement | OutOfTime) -> None:
+        (began, step), is_baseline = self._started.pop(job.node), self.is_baseline(job.config)
+        took_sec, usual_sec = self._schedule.clock() - began, self._schedule.fresh_run_sec()
+        if isinstance(end, OutOfTime):
+            if took_sec < _OVERDUE_RUNS * usual_sec or is_baseline:
+                raise end
+            end = _overdue(job, took_sec, usual_sec)
+        if not (job.round or job.repeat or is_baseline):
+            self._schedule.explored_sec.append(took_sec)
+        self._store(end)
+        trial = self.trial_of(job.config)
+        assert trial
+        self._listener.finished(
+            replace(step, label=_label(job, trial.number, is_baseline)), end, trial
         )
+        if is_baseline and end.ok:
+            self._failed_baselines.pop(job.node, None)
+        elif is_baseline:
+            self._note_failed_baseline(job, end)
+
+    def _store(self, measurement: Measurement) -> None:
+        self._journal.append(measurement)
+        self.measured_on.add(measurement.node)
+        self.trials = build_trials(self._space, self.measurements)
+
+    def _note_failed_baseline(self, job: Job, failure: Measurement) -> None:
+        failed = self._failed_baselines.setdefault(job.node, [])
+        failed.append(job)
+        has_run = any(m.ok and self.is_baseline(m.config) for m in self.measurements)
+        if has_run and len(failed) < _BASELINE_ATTEMPTS:
+            return
+        if self.nodes == 1:
+            raise TrainerError(describe_failure(failure, self._journal.run.folder))
+        why = f"the baseline failed there ({failure.reason.rstrip('.')}; see {failure.log})"
+        self._dispatcher.retire(job.node, why)
+
+    def _step(self, job: Job, number: int) -> Step:
+        eligible, baseline = [trial for trial in self.trials if trial.eligible], self.baseline
+        left = None
+        if baseline:
+            left = self._schedule.seconds_left(baseline, self.trials, bool(job.round), self.nodes)
         return Step(
-            label=f"round {job.round}, {name}" if job.round else name,
-            best=max(feasible, key=lambda trial: trial.metrics[RATE], default=None),
+            label=_label(job, number, self.is_baseline(job.config)),
+            best=max(eligible, key=lambda trial: trial.metrics[RATE], default=None),
             seconds_left=left,
         )
+
+
+def _label(job: Job, number: int, is_baseline: bool) -> str:
+    name = "baseline" if is_baseline else f"trial {number}"
+    if job.round:
+        return f"round {job.round}, {name}"
+    return f"{name} again" if job.repeat else name
 
 
 def _overdue(job: Job, took_sec: float, usual_sec: float) -> Measurement:
@@ -97,5 +186,4 @@ def _overdue(job: Job, took_sec: float, usual_sec: float) -> Measurement:
         f"not done after {took_sec:.0f} s, when budget.time ran out; "
         f"other runs took {usual_sec:.1f} s"
     )
-    known = (job.config, job.stage, job.round, job.seed)
-    return Measurement(*known, Status.TIMED_OUT, reason, wall_sec=took_sec, log=job.log)
+    return replace(job.blank(Status.TIMED_OUT, reason), wall_sec=took_sec)

@@ -1,7 +1,8 @@
 """Plans confirmation: rounds of the baseline and the finalists, in an order that rotates."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from autotune.analysis.picks import EFFICIENT_SHARE
 from autotune.analysis.statistics import LOOKS, MIN_ROUNDS
 from autotune.analysis.trials import Trial
 
@@ -11,40 +12,60 @@ _PRECISE_GAIN, _PRECISE_TIE = 1.5, 1.05
 
 
 def next_confirmation(
-    baseline: Trial, finalists: Sequence[Trial], latest: int, is_open: bool
+    baseline: Trial,
+    finalists: Sequence[Trial],
+    own: int | None,
+    elsewhere: Collection[int],
+    latest: int,
 ) -> tuple[Trial, int] | None:
-    """The trial to measure and its round, or None when nothing is left to settle.
+    """The trial for a node to measure and its round, or None when it has nothing to settle.
 
-    ``latest`` is the number of the last round begun, which is filled up only if ``is_open``.
+    A round stays on one node. ``own`` is the one that this node may fill up, ``elsewhere`` are
+    those that others are at, and ``latest`` is the highest begun.
     """
-    unsettled = {trial.number for trial in finalists if not _is_settled(trial)}
-    if not unsettled and (baseline.confirmed or not baseline.feasible):
-        return None
+    unsettled = _unsettled(finalists)
     members = [baseline, *finalists]
-    for round_ in (latest, latest + 1) if is_open else (latest + 1,):
+    for round_ in (latest + 1,) if own is None else (own, latest + 1):
+        # Earlier rounds count as done, or several nodes would run past a look.
+        ahead = {other for other in elsewhere if other < round_}
+        due = {t.number for t in unsettled if len(_paired(baseline, t) | ahead) < _next_look(t)}
+        lacks_rounds = baseline.feasible and len(baseline.rounds.keys() | ahead) < MIN_ROUNDS
+        if due or lacks_rounds:
+            due.add(baseline.number)
         shift = (round_ - 1) % len(members)
         for trial in members[shift:] + members[:shift]:
-            if (trial.is_baseline or trial.number in unsettled) and round_ not in trial.rounds:
+            if trial.number in due and round_ not in trial.rounds:
                 return trial, round_
-    raise AssertionError("a new round always lacks the baseline")
+    return None
 
 
 def runs_to_go(baseline: Trial, finalists: Sequence[Trial]) -> int:
     """Until each unsettled finalist reaches its next look."""
-
-    def missing(trial: Trial) -> int:
-        done = trial.speedup.rounds if trial.speedup else len(trial.rounds)
-        return next((look - done for look in LOOKS if look > done), 0)
-
-    each = [missing(trial) for trial in finalists if not _is_settled(trial)]
+    each = [_next_look(t) - len(_paired(baseline, t)) for t in _unsettled(finalists)]
     return sum(each) + max([*each, MIN_ROUNDS - len(baseline.rounds), 0])
 
 
-def _is_settled(trial: Trial) -> bool:
+def _paired(baseline: Trial, trial: Trial) -> set[int]:
+    return baseline.rounds.keys() & trial.rounds.keys()
+
+
+def _next_look(trial: Trial) -> int:
+    done = trial.speedup.rounds if trial.speedup else 0
+    return next(look for look in LOOKS if look > done)
+
+
+def _unsettled(finalists: Sequence[Trial]) -> list[Trial]:
+    gains = [trial.speedup.ratio for trial in finalists if trial.speedup and trial.speedup.is_gain]
+    # Below the baseline, or this far below a proven gain, a finalist is beaten.
+    bar = max([1.0, *(EFFICIENT_SHARE * gain for gain in gains)])
+    return [trial for trial in finalists if not _is_settled(trial, bar)]
+
+
+def _is_settled(trial: Trial, bar: float) -> bool:
     speedup = trial.speedup
     if speedup is None:
         return False
     if speedup.rounds not in LOOKS[:-1]:
         return speedup.rounds >= LOOKS[-1]
     precision = _PRECISE_GAIN if speedup.low > 1 else _PRECISE_TIE
-    return speedup.high < 1 or speedup.high / speedup.ratio <= precision
+    return speedup.high < bar or speedup.high / speedup.ratio <= precision

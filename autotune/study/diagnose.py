@@ -10,7 +10,7 @@ from autotune.study.jobs import describe_failure, make_job
 from autotune.study.progress import Listener, Step
 from autotune.text import duration
 from autotune.trainers.knobs import TUNER_KNOBS
-from autotune.trial.runner import Runner
+from autotune.trial.nodes import Runner
 
 # Of the main run's time, for each of the others.
 _FOLLOW_UP_SHARE = 1 / 6
@@ -75,7 +75,9 @@ class Diagnoser:
     def _measure(self, job: Job, seconds_left: float) -> Measurement:
         step = Step(describe(job.variant), None, seconds_left)
         self._listener.started(step)
-        measurement = self._runner.measure(job)
+        self._runner.start(job)
+        _, measurement = self._runner.finish()
+        assert isinstance(measurement, Measurement)  # it has no deadline, and runs on this machine
         self._journal.append(measurement)
         self._listener.finished(step, measurement, None)
         return measurement

@@ -18,49 +18,50 @@ _MAX_CANDIDATES = 1_500
 # Of a large space, every config one knob away from this many of the fastest is a candidate too.
 _NEIGHBOURED = 2
 _MAX_NEIGHBOUR_VALUES = 30
-# The model starts after one random trial per knob, within these bounds.
-_RANDOM_TRIALS = (4, 8)
+# With its trend, the model does better than chance after this many random trials.
+_RANDOM_TRIALS = 2
 # The pick that matters most is the fastest, so only every third proposal widens the front.
 _FRONT_EVERY = 3
 # After this many failures and no success, the next trials stay close to the baseline.
 _RETREAT_AFTER = 3
 
 
-def propose(space: Space, trials: Sequence[Trial], seed: int, room: int | None) -> Config | None:
-    """A valid config that no trial has, or None once the space is used up.
-
-    ``room`` is the count of trials that are sure to follow, if that is known.
-    """
-    rng = random.Random(f"{seed}:{len(trials)}")
+def propose(
+    space: Space, trials: Sequence[Trial], running: Sequence[Config], seed: int
+) -> Config | None:
+    """A valid config that is neither a trial's nor running, or None once the space is used up."""
+    number = len(trials) + len(running)
+    rng = random.Random(f"{seed}:{number}")
     known = [trial for trial in trials if not trial.exclusion]
-    candidates = _candidates(space, known, rng)
+    candidates = _candidates(space, known, running, rng)
     if not candidates:
         return None
-    low, high = _RANDOM_TRIALS
-    random_trials = min(max(sum(len(values) > 1 for values in space.knobs.values()), low), high)
     if len(known) > _RETREAT_AFTER and common_failure(known):
         point = min(candidates, key=lambda point: _distance(space, point, space.baseline))
-    elif len(known) <= random_trials or len(candidates) <= (room or 1):
+    elif len(known) <= _RANDOM_TRIALS or len(candidates) == 1:
         point = rng.choice(candidates)
     else:
-        from autotune.study.model import most_promising  # loads torch, which takes seconds
+        from autotune.study.model import most_promising  # a finished search needs no Optuna
 
-        speed_only = RATE in space.objectives and len(trials) % _FRONT_EVERY
+        speed_only = RATE in space.objectives and number % _FRONT_EVERY
         objectives = {RATE: space.objectives[RATE]} if speed_only else space.objectives
-        point = most_promising(space, known, candidates, objectives, rng.getrandbits(32))
+        point = most_promising(space, known, running, candidates, objectives, rng.getrandbits(32))
     return space.config(point)
 
 
-def _candidates(space: Space, known: Sequence[Trial], rng: random.Random) -> list[Config]:
+def _candidates(
+    space: Space, known: Sequence[Trial], running: Sequence[Config], rng: random.Random
+) -> list[Config]:
     grid = space.grid
     if grid.count <= _MAX_CANDIDATES + len(known):
         points = list(grid.points())
     else:
         points = [grid.sample(rng) for _ in range(_MAX_CANDIDATES)]
         feasible = [trial for trial in known if trial.feasible]
-        for trial in sorted(feasible, key=lambda trial: -trial.metrics[RATE])[:_NEIGHBOURED]:
+        for trial in sorted(feasible, key=lambda trial: -trial.looked[RATE])[:_NEIGHBOURED]:
             points += _neighbours(space, trial.config, rng)
-    seen = {identity({name: trial.config[name] for name in space.knobs}) for trial in known}
+    taken = (*(trial.config for trial in known), *running)
+    seen = {identity({name: config[name] for name in space.knobs}) for config in taken}
     return [point for key, point in {identity(p): p for p in points}.items() if key not in seen]
 
 

@@ -1,5 +1,6 @@
 """One invocation's time: its deadlines, and how long runs take."""
 
+import math
 from collections.abc import Callable
 from statistics import fmean, median
 
@@ -12,6 +13,9 @@ from autotune.study.confirm import runs_to_go
 # Time is kept back for the fewest rounds of the baseline and two finalists, but never most of it.
 _USUAL_CONFIRMATION_RUNS = 3 * MIN_ROUNDS
 _MAX_CONFIRMATION_SHARE = 0.6
+# Of the time for exploring, after which a race goes before new trials.
+_RACE_FROM_SHARE = 0.6
+_USUAL_RACE_RUNS = 30
 _UNKNOWN_SEC = 0.01
 
 
@@ -29,11 +33,15 @@ class Schedule:
         reserve_sec = _USUAL_CONFIRMATION_RUNS * self.fresh_run_sec()
         return self.deadline - min(reserve_sec, _MAX_CONFIRMATION_SHARE * self._budget_sec)
 
-    def affordable_finalists(self, baseline: Trial, chosen: list[Trial]) -> int | None:
+    def race_start(self) -> float:
+        deadline, now = self.exploration_deadline(), self.clock()
+        return math.inf if deadline is None else now + _RACE_FROM_SHARE * (deadline - now)
+
+    def affordable_finalists(self, baseline: Trial, chosen: list[Trial], nodes: int) -> int | None:
         """Better to confirm the fastest alone than to leave all of them short of a verdict."""
         if self.deadline is None:
             return None
-        runs = (self.deadline - self.clock()) / self.fresh_run_sec()
+        runs = min(nodes, MIN_ROUNDS) * (self.deadline - self.clock()) / self.fresh_run_sec()
         needed = [runs_to_go(baseline, chosen[: n + 1]) for n in range(len(chosen))]
         # One that is not settled yet, if there is any, so that running again makes progress.
         return max(sum(need <= runs for need in needed), needed.count(0) + 1)
@@ -49,10 +57,15 @@ class Schedule:
         least_sec = timing.warmup_sec + timing.duration_sec
         return median(self.explored_sec) if len(self.explored_sec) > 2 else least_sec
 
-    def seconds_left(self, baseline: Trial, trials: list[Trial], confirming: bool) -> float:
-        if confirming:
-            seconds = runs_to_go(baseline, finalists(trials)) * self.fresh_run_sec()
-        else:
-            seconds = trials_to_go(self._space, trials) * self.run_sec(confirming=False)
-            seconds += _USUAL_CONFIRMATION_RUNS * self.fresh_run_sec()
+    def seconds_left(
+        self, baseline: Trial, trials: list[Trial], confirming: bool, nodes: int
+    ) -> float:
+        runs = runs_to_go(baseline, finalists(trials)) if confirming else _USUAL_CONFIRMATION_RUNS
+        seconds = runs * self.fresh_run_sec() / min(nodes, MIN_ROUNDS)
+        if not confirming:
+            to_go = trials_to_go(self._space, trials)
+            raced = sum(len(trial.explored[1:]) for trial in trials if not trial.is_baseline)
+            # A race usually has about a run for each trial.
+            to_go += max(min(len(trials) + to_go, _USUAL_RACE_RUNS) - raced, 0)
+            seconds += to_go * self.run_sec(confirming=False) / nodes
         return seconds if self.deadline is None else min(seconds, self.deadline - self.clock())

@@ -3,6 +3,7 @@
 Each decision follows from the stored runs, so resuming is no special case.
 """
 
+import math
 from collections import Counter
 from dataclasses import dataclass, replace
 
@@ -10,13 +11,14 @@ from autotune.analysis.learning import PILOT_SHARE, Arm, Verdict, Verification
 from autotune.analysis.outcome import assess
 from autotune.analysis.trials import Trial
 from autotune.errors import SpaceError, TrainerError
-from autotune.records import Ending, Goal, Measurement, Stage
+from autotune.records import Ending, Goal, Job, Measurement, Stage
 from autotune.space.space import Space
 from autotune.store import Journal
+from autotune.study.dispatch import Dispatcher
 from autotune.study.jobs import describe_failure, make_job
 from autotune.study.progress import Listener, Step
 from autotune.text import duration, figure
-from autotune.trial.runner import Runner
+from autotune.trial.nodes import OutOfTime, Runner
 
 SMOOTHED_EPISODES = 20
 # Apart from the seeds of the search, and from each other: vector envs take consecutive ones.
@@ -54,22 +56,18 @@ def refuse_unreadable_returns(space: Space) -> None:
 
 class Verifier:
     def __init__(self, journal: Journal, runner: Runner, listener: Listener) -> None:
-        self._journal, self._runner, self._listener = journal, runner, listener
-        self._space = journal.run.space
+        self._journal, self._listener = journal, listener
+        self._space, self._dispatcher = journal.run.space, Dispatcher(runner, listener)
+        self._checked = self._verification()
+        self._started: dict[str, tuple[Step, Trial]] = {}  # by node
+        self._was_announced = False
 
     def run(self) -> None:
         """Raises TrainerError if the baseline cannot be trained, or reports no returns."""
-        checked = self._verification()
-        if checked is None or not checked.arms:
+        if self._checked is None or not self._checked.arms:
             self._listener.notice("Nothing to verify: the search recommends no change.")
-            return
-        if self._next(checked):
-            self._announce(checked)
-        while checked and (planned := self._next(checked)):
-            self._train(planned, checked)
-            checked = self._verification()
-            if checked and checked.target is not None and not planned.round:
-                self._listener.notice(f"The target is a return of {figure(checked.target)}.")
+        else:
+            self._dispatcher.run(self._next_job, self._keep)
 
     def _verification(self) -> Verification | None:
         return assess(self._space, self._journal.run.measurements).verification
@@ -91,17 +89,25 @@ class Verifier:
         startup_sec = max(starts, default=0.0)
         runs = sum(checked.seeds - len(arm.runs) for arm in _open_arms(checked))
         pilot_sec = PILOT_SHARE * checked.limit_sec + startup_sec if checked.target is None else 0
-        return pilot_sec + runs * (checked.limit_sec + startup_sec)
+        nodes = min(len(self._dispatcher.nodes), checked.seeds)
+        in_turn = min(runs, math.ceil(checked.seeds / nodes) * len(_open_arms(checked)))
+        return pilot_sec + in_turn * (checked.limit_sec + startup_sec)
 
-    def _next(self, checked: Verification) -> _Planned | None:
-        arms, repeat = _open_arms(checked), _to_repeat(checked)
+    def _next(self, checked: Verification, node: str) -> _Planned | None:
+        """A node keeps to its seed, so that a slow one slows baseline and finalists alike."""
+        here = [run for run in checked.runs if run.node == node]
+        arms, repeat = _open_arms(checked), _to_repeat(here)
+        taken = {job.round for job in self._dispatcher.running.values()}
         if checked.target is None and checked.pilot in (None, repeat):
-            return _Planned(checked.baseline.trial, 0, PILOT_SHARE * checked.limit_sec)
+            pilot = _Planned(checked.baseline.trial, 0, PILOT_SHARE * checked.limit_sec)
+            return None if taken else pilot
         if checked.is_futile:
             return None
         patience_sec = min(_PATIENCE * checked.baseline.slowest_sec, checked.limit_sec)
         everyone = [checked.baseline, *checked.arms]
-        for round_ in range(1, checked.seeds + 1):
+        free = [round_ for round_ in range(1, checked.seeds + 1) if round_ not in taken]
+        own = here[-1].round if here and node else None
+        for round_ in sorted(free, key=lambda round_: round_ != own):
             shift = (round_ - 1) % len(everyone)
             for arm in everyone[shift:] + everyone[:shift]:
                 is_due = round_ not in arm.runs and any(arm is other for other in arms)
@@ -110,7 +116,13 @@ class Verifier:
                     return _Planned(arm.trial, round_, limit_sec)
         return None
 
-    def _train(self, planned: _Planned, checked: Verification) -> None:
+    def _next_job(self, node: str) -> Job | None:
+        checked = self._checked
+        if checked is None or (planned := self._next(checked, node)) is None:
+            return None
+        if not self._was_announced:
+            self._was_announced = True
+            self._announce(checked)
         trial, round_, run = planned.trial, planned.round, self._journal.run
         fresh_seed = (run.header.seed + _SEED_STRIDE * (round_ + 1)) % _SEEDS
         seed = next((m.seed for m in checked.runs if m.round == round_), fresh_seed)
@@ -120,10 +132,18 @@ class Verifier:
         name = f"seed {round_} of {checked.seeds}, {name}" if round_ else "pilot, baseline"
         step = Step(name, None, self._longest_sec(checked), is_upper_bound=True)
         self._listener.started(step)
-        measurement = self._runner.measure(replace(job, goal=self._goal(planned, checked)))
+        self._started[node] = step, trial
+        return replace(job, goal=self._goal(planned, checked), node=node)
+
+    def _keep(self, job: Job, measurement: Measurement | OutOfTime) -> None:
+        assert isinstance(measurement, Measurement)  # a learning run has no deadline
+        step, trial = self._started.pop(job.node)
         self._journal.append(measurement)
         self._listener.finished(step, measurement, trial)
+        checked = self._checked = self._verification()
         self._refuse_a_blind_run(trial, measurement)
+        if checked and checked.target is not None and not job.round:
+            self._listener.notice(f"The target is a return of {figure(checked.target)}.")
 
     def _goal(self, planned: _Planned, checked: Verification) -> Goal:
         patterns, stored = self._space.output_format, self._journal.run.measurements
@@ -151,7 +171,7 @@ class Verifier:
                 "If its episodes take longer than that, raise verify.time."
             )
         if trial.is_baseline and not measurement.ok:
-            after = self._verification()
+            after = self._checked
             kept = (after.pilot, *after.baseline.runs.values()) if after else ()
             if measurement not in kept:
                 raise TrainerError(describe_failure(measurement, self._journal.run.folder))
@@ -163,8 +183,8 @@ def _open_arms(checked: Verification) -> list[Arm]:
     return [checked.baseline, *undecided] if undecided else []
 
 
-def _to_repeat(checked: Verification) -> Measurement | None:
+def _to_repeat(runs: list[Measurement]) -> Measurement | None:
     """The last run, if disturbed. Once a repeat has been disturbed too, the load is steady."""
-    disturbed = Counter((str(m.config), m.round) for m in checked.runs if m.disturbance)
-    last = checked.runs[-1] if checked.runs else None
+    disturbed = Counter((str(m.config), m.round) for m in runs if m.disturbance)
+    last = runs[-1] if runs else None
     return last if last and last.disturbance and max(disturbed.values()) == 1 else None

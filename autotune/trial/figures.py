@@ -11,6 +11,19 @@ from autotune.trial.stream import Stream
 from autotune.trial.timeline import timeline
 
 
+def speed_metrics(
+    streams: Sequence[Stream], spans: Sequence[Span], host: HostSensor, gpus: GpuSensor
+) -> dict[str, float]:
+    each = [rates_over(stream, span) for stream, span in zip(streams, spans, strict=True)]
+    span, rates, total = spans[0], each[0], sum(copy.steps for copy in each)
+    metrics = {RATE: total, **gpu_metrics(gpus.uses(span, total)), **host.metrics(span)}
+    if streams[0].updates:
+        metrics["updates_per_step"] = rates.updates / rates.steps
+        metrics["samples_per_step"] = rates.samples / rates.steps or None  # 0: they cannot be seen
+        metrics["policy_lag"] = rates.policy_lag
+    return {name: _tidy(value) for name, value in metrics.items() if value is not None}
+
+
 def with_speed_figures(
     measurement: Measurement,
     streams: Sequence[Stream],
@@ -21,13 +34,6 @@ def with_speed_figures(
     """Of several copies, the speed and the hardware are of all, and the rest is of the first."""
     each = [rates_over(stream, span) for stream, span in zip(streams, spans, strict=True)]
     stream, span, rates = streams[0], spans[0], each[0]
-    total = sum(copy.steps for copy in each)
-    cards = gpus.uses(span, total)
-    metrics = {RATE: total, **gpu_metrics(cards), **host.metrics(span)}
-    if stream.updates:
-        metrics["updates_per_step"] = rates.updates / rates.steps
-        metrics["samples_per_step"] = rates.samples / rates.steps or None  # 0: they cannot be seen
-        metrics["policy_lag"] = rates.policy_lag
     learner, shares = rates.learner_phase_share, _shares(rates.phase_share)
     by_probe = bool(shares) and not any(s.readings[-1].by_meter for s in stream.sources.values())
     line = timeline(stream, span, host, gpus) if len(each) == 1 else None
@@ -36,8 +42,8 @@ def with_speed_figures(
             by_phase.pop("inference", None)
     return replace(
         measurement,
-        metrics={name: _tidy(value) for name, value in metrics.items() if value is not None},
-        cards=cards,
+        metrics=speed_metrics(streams, spans, host, gpus),
+        cards=gpus.uses(span, sum(copy.steps for copy in each)),
         phase_share=shares,
         learner_phase_share=None if learner is None else _shares(learner),
         actors=rates.actors,

@@ -1,6 +1,6 @@
 """Decides, from the readings and the clock alone, when a measurement is done or has failed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from autotune.records import Failure, Status, Timing
 from autotune.trial.rates import MIN_CYCLES, Span, steady_span
@@ -69,10 +69,14 @@ class Referee:
         """The span to report, why there will be none, or None to go on."""
         began = self.stream.stepping.first
         too_soon = self._least_sec and began is not None and now - began < self._least_sec
-        span = None if too_soon else steady_span(self.stream, self._timing)
-        if span and (self.stream.updates or self._may_end_without_updates(span)):
-            return span
-        return self._stall(now)
+        span = None if too_soon else self.span_of(self._timing.duration_sec)
+        return span or self._stall(now)
+
+    def span_of(self, duration_sec: float) -> Span | None:
+        """The steady span so far, once it is at least this long."""
+        span = steady_span(self.stream, replace(self._timing, duration_sec=duration_sec))
+        is_steady = span and (self.stream.updates or self._may_end_without_updates(span))
+        return span if is_steady else None
 
     def verdict_at_exit(self) -> Span | Failure:
         """For a trainer that ended by itself, without an error."""

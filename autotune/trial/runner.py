@@ -3,31 +3,29 @@
 import shutil
 from itertools import count
 from pathlib import Path
-from typing import Protocol
 
 from autotune.errors import AutotuneError
 from autotune.hardware.nvml import Card
 from autotune.records import Job, Measurement, Stage, Status, Trainer
 from autotune.space.digest import files_digest
+from autotune.space.space import Space
 from autotune.trial.keeper import Keeper
 from autotune.trial.launch import Launcher
+from autotune.trial.nodes import OneMachine
+from autotune.trial.preflight import preflight
 from autotune.trial.supervisor import supervise
 
 
-class Runner(Protocol):
-    def measure(self, job: Job) -> Measurement:
-        """A failing trainer gives a record. Raises ``OutOfTime`` at the job's deadline."""
-
-
-class LocalRunner:
-    """Starts nothing until the first job. ``close`` leaves no process and no temporary file."""
-
+class LocalRunner(OneMachine):
     def __init__(self, trainer: Trainer, cards: tuple[Card, ...], run_folder: Path) -> None:
         self._trainer, self._cards, self._run_folder = trainer, cards, run_folder
         self._processes: tuple[Keeper, Launcher] | None = None
         self._numbers = count()
         self._fork_has_worked = False
         self._source_digest = files_digest(trainer.source_files)
+
+    def preflight(self, space: Space) -> None:
+        preflight(space, self._trainer)
 
     def measure(self, job: Job) -> Measurement:
         if self._processes is None:

@@ -13,26 +13,27 @@ from autotune.hardware import host
 from autotune.hardware.nvml import Card
 from autotune.records import BUSY_CPU_PCT, Failure, Job, Measurement, Status
 from autotune.trial.feed import Feed
-from autotune.trial.figures import with_speed_figures
+from autotune.trial.figures import speed_metrics, with_speed_figures
 from autotune.trial.gpu_sensor import GpuSensor
 from autotune.trial.host_sensor import HostSensor
 from autotune.trial.keeper import Keeper
 from autotune.trial.launch import Launcher
 from autotune.trial.learning_referee import LearningReferee
+from autotune.trial.nodes import OutOfTime
 from autotune.trial.rates import Span, first_warm_point
 from autotune.trial.worker_process import STACK_DUMP_SIGNAL
 
 _POLL_SEC = 0.05
 # Each waking costs the trial some speed, so a measurement this long is polled half as often.
 _LONG_SEC = 1.0
+# A measurement that is due to end is polled this often, but not for longer than a usual poll.
+_LAST_POLL_SEC = 0.01
+# The shares of its duration at which a trial is held against its cutoffs, if that is this long.
+_EARLY_LOOKS, _LEAST_LOOK_SEC = (0.25, 0.5), 0.4
 # For a trainer that looks at meter.running to return by itself, before it is signalled.
 _RETURN_GRACE_SEC = 1.0
 # A poll that took this long means that the tuner was suspended, and the trial blocked on it.
 _SUSPENDED_SEC = 5.0
-
-
-class OutOfTime(Exception):
-    """The job's deadline came first. That says nothing about the config, so nothing is stored."""
 
 
 def supervise(
@@ -69,16 +70,19 @@ class _Watch:
         self._gpus, self._host = gpus, HostSensor(keeper, feeds[0].started.template)
         self._start = time.monotonic()
         self._suspended = self._all_are_warm = False
+        looks = (share * job.timing.duration_sec for share in _EARLY_LOOKS if job.cutoffs)
+        self._looks_sec = [seconds for seconds in looks if seconds >= _LEAST_LOOK_SEC]
+        self._why_stopped = ""
 
     def run(self) -> Measurement:
         job, started_at = self._job, datetime.now(UTC).isoformat(timespec="seconds")
         referee = self._feeds[0].referee
         verdict = self._await_verdict()
-        measurement = Measurement(job.config, job.stage, job.round, job.seed, Status.OK)
         if isinstance(verdict, Failure):
-            measurement = replace(measurement, status=verdict.status, reason=verdict.reason)
+            measurement = job.blank(verdict.status, verdict.reason)
         else:
-            measurement = self._with_figures(measurement, verdict)
+            status = Status.STOPPED_EARLY if self._why_stopped else Status.OK
+            measurement = self._with_figures(job.blank(status, self._why_stopped), verdict)
         if isinstance(referee, LearningReferee):
             measurement = replace(measurement, learning=referee.learning())
         self._end(measurement.status)
@@ -88,16 +92,13 @@ class _Watch:
             longest_pause_sec=round(referee.stream.longest_pause_sec, 3),
             warm_start=self._feeds[0].started.template is not None,
             started_at=started_at,
-            log=job.log,
-            variant=job.variant,
         )
 
     def _await_verdict(self) -> list[Span] | Failure:
         """A span for each copy, or the first failure."""
         feeds, was_warm, now = self._feeds, False, time.monotonic()
         while True:
-            is_calm = self._job.timing.duration_sec >= _LONG_SEC and self._host.safe_sec() > 0
-            self._poll(2 * _POLL_SEC if is_calm else _POLL_SEC)
+            self._poll(self._poll_sec())
             last_poll, now = now, time.monotonic()
             if now - last_poll > _SUSPENDED_SEC:
                 self._suspended = True
@@ -115,11 +116,36 @@ class _Watch:
                 return failure
             if all(so_far):
                 return _spans(so_far)
+            if span := self._early_end():
+                return [span]
             if self._job.deadline is not None and now > self._job.deadline:
                 raise OutOfTime
             self._host.sample(boundary=is_warm != was_warm)
             self._gpus.sample(self._host.pids, boundary=is_warm != was_warm)
             was_warm = is_warm
+
+    def _poll_sec(self) -> float:
+        timing, stream = self._job.timing, self._feeds[0].referee.stream
+        is_calm = timing.duration_sec >= _LONG_SEC and self._host.safe_sec() > 0
+        usual_sec = 2 * _POLL_SEC if is_calm else _POLL_SEC
+        if (first := first_warm_point(stream, timing)) is None:
+            return usual_sec
+        due = stream.like_points[first] + min([*self._looks_sec, timing.duration_sec])
+        left_sec = due - time.monotonic()
+        return usual_sec if abs(left_sec) > usual_sec else max(left_sec, _LAST_POLL_SEC)
+
+    def _early_end(self) -> Span | None:
+        """The span so far, if its figures meet one of the job's cutoffs."""
+        referee = self._feeds[0].referee
+        span = referee.span_of(self._looks_sec[0]) if self._looks_sec else None
+        if span is None:
+            return None
+        self._looks_sec = [seconds for seconds in self._looks_sec if seconds > span.seconds]
+        self._host.sample(boundary=True)
+        metrics = speed_metrics([referee.stream], [span], self._host, self._gpus)
+        met = (cutoff.reason for cutoff in self._job.cutoffs if cutoff.applies(metrics))
+        self._why_stopped = next(met, "")
+        return span if self._why_stopped else None
 
     def _is_warm(self, now: float) -> bool:
         """Until all copies are past their warm-up, none of them is measured."""

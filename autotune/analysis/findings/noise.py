@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from statistics import variance
 
 from autotune.analysis.findings.finding import Finding
+from autotune.analysis.statistics import pooled_squares
 from autotune.analysis.trials import Trial
 from autotune.records import BUSY_CPU_PCT, BUSY_GPU_PCT, RATE, Measurement
 from autotune.space.space import Space
@@ -24,7 +24,7 @@ def busy_machine(space: Space, measurements: Sequence[Measurement]) -> Iterator[
         if (gpu.util_before_pct or 0) >= BUSY_GPU_PCT
     ]
     if disturbed := [measurement for measurement in measurements if measurement.disturbance]:
-        slots = {(space.key(m.config), m.stage, m.round, str(m.variant)): m for m in measurements}
+        slots = {(space.key(m.config), m.stage, m.slot, str(m.variant)): m for m in measurements}
         left = sum(bool(measurement.disturbance) for measurement in slots.values())
         evidence.append(
             f"{len(disturbed)} of {len(measurements)} measurements were disturbed "
@@ -39,9 +39,7 @@ def busy_machine(space: Space, measurements: Sequence[Measurement]) -> Iterator[
 def run_noise(trials: Sequence[Trial]) -> tuple[float, int]:
     """The pooled deviation of the log rate between repeated runs, and its degrees of freedom."""
     repeats = [[math.log(run.metrics[RATE]) for run in t.rounds.values()] for t in trials]
-    repeats = [logs for logs in repeats if len(logs) > 1]
-    freedom = sum(len(logs) - 1 for logs in repeats)
-    squares = sum((len(logs) - 1) * variance(logs) for logs in repeats)
+    squares, freedom = pooled_squares(repeats)
     return math.sqrt(squares / freedom) if freedom else 0.0, freedom
 
 

@@ -1,9 +1,15 @@
-"""Other interpreters, and a place for Ray from which no other host can be reached."""
+"""Other interpreters, and a place for Ray from which no other host can be reached.
+
+`python tests/elsewhere.py COMMAND...` runs a command in that place.
+"""
 
 import os
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
+import psutil
 import pytest
 from support import need
 
@@ -55,3 +61,20 @@ def offline_ray(home):
     unset = [word for name in _UNSET for word in ("-u", name)]
     settings = [f"{name}={value}" for name, value in {**_RAY_SETTINGS, "HOME": home}.items()]
     return [*loopback_only(), "env", *unset, *settings]
+
+
+def is_offline():
+    """Whether this process is in the place that ``offline_ray`` makes."""
+    up = [name for name, stats in psutil.net_if_stats().items() if stats.isup]
+    has_settings = _RAY_SETTINGS.items() <= os.environ.items() and not set(_UNSET) & set(os.environ)
+    return up == ["lo"] and has_settings and (Path.home() / "ray_bootstrap_config.yaml").exists()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as home:
+        try:
+            words = offline_ray(Path(home))
+        except pytest.skip.Exception as refusal:
+            sys.exit(refusal.msg)
+        # Short, since the paths of Ray's sockets begin with it.
+        sys.exit(subprocess.run([*words, f"RAY_TMPDIR={home}", *sys.argv[1:]]).returncode)

@@ -1,0 +1,1 @@
+"""A Ray cluster as the place where trials run. Ray itself is imported only on connecting."""

@@ -1,0 +1,98 @@
+"""The search's decisions on a simulated cluster. tests/cluster has a real one."""
+
+import pytest
+from support import Silent, SimulatedCluster, Simulator, simulate, space_of
+
+from autotune import AutotuneError, TrainerError
+from autotune.analysis.statistics import LOOKS
+from autotune.store import read_run
+
+pytestmark = pytest.mark.usefixtures("no_fsync")
+
+
+def line(count=12, **keys):
+    return space_of(space={"x": {"min": 1, "max": count}}, baseline={"x": 1}, **keys)
+
+
+def cluster(model=lambda job: 100 * job.config["x"], nodes="abcd", noise=0.0, seed=0, **options):
+    return SimulatedCluster(Simulator(model, noise, seed), nodes, **options)
+
+
+@pytest.mark.parametrize("nodes", ["ab", "abcd", [f"n{n}" for n in range(40)]])
+def test_each_node_starts_with_the_baseline_and_the_budget_holds(tmp_path, nodes):
+    runner = cluster(nodes=nodes)
+    outcome = simulate(tmp_path, line(50, budget={"trials": 15}), runner)
+    assert [job.config["x"] for job in runner.jobs[: len(nodes)]] == [1] * len(nodes)
+    firsts = [job.config["x"] for job in runner.jobs if not job.round + job.repeat]
+    assert len(firsts) == len(set(firsts)) == len(outcome.trials) == 15
+    assert len({job.log for job in runner.jobs}) == len(runner.jobs)
+    assert outcome.best.config["x"] == max(firsts)
+    assert outcome.best.speedup.rounds == 3
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rounds_keep_to_one_node_and_end_at_a_look(tmp_path, seed):
+    runner = cluster(lambda job: 100, noise=0.1, seed=seed)
+    outcome = simulate(tmp_path, line(3), runner, seed)
+    rounds = {(job.round, job.node) for job in runner.jobs if job.round}
+    assert len(rounds) == len(dict(rounds)) >= len({node for _, node in rounds}) > 1
+    assert max(t.speedup.rounds for t in outcome.trials if t.speedup) in LOOKS
+
+
+def test_a_slow_node_neither_hides_the_best_config_nor_changes_its_speed_up(tmp_path):
+    def model(job):
+        return (100 + 10 * job.config["x"]) * (0.5 if job.node in "ab" else 1)
+
+    for seed in range(4):
+        best = simulate(tmp_path / str(seed), line(), cluster(model, noise=0.005), seed).best
+        assert (best.config["x"], best.speedup.ratio) == (12, pytest.approx(2, rel=0.02))
+
+
+@pytest.mark.parametrize("at", [0, 5, 9, 16, 19, 22])
+def test_a_node_that_dies_at_any_moment_costs_only_its_run(tmp_path, at):
+    runner, listener = cluster(), Silent()
+    runner.dies = lambda job: len(runner.jobs) > at and job is runner.jobs[at]
+    outcome = simulate(tmp_path, line(), runner, listener=listener)
+    assert [(trial.status, trial.feasible) for trial in outcome.trials] == [("ok", True)] * 12
+    assert (outcome.best.speedup.ratio, outcome.best.speedup.rounds) == (pytest.approx(12), 3)
+    assert listener.notices == [
+        f"Node {runner.jobs[at].node} is left out from here on, and others do its work: it died."
+    ]
+
+
+def test_one_config_does_not_take_down_the_whole_cluster(tmp_path):
+    runner = cluster(dies=lambda job: job.config["x"] == 12)
+    outcome = simulate(tmp_path, line(), runner)
+    (fatal,) = [trial for trial in outcome.trials if trial.failure]
+    assert (fatal.config, len(runner.names), outcome.best.config) == ({"x": 12}, 2, {"x": 11})
+
+
+def test_when_the_last_node_dies_the_search_resumes_on_others(tmp_path):
+    runner = cluster(nodes="ab")
+    runner.dies = lambda job: len(runner.jobs) > 6
+    with pytest.raises(AutotuneError, match="The last node"):
+        simulate(tmp_path, line(), runner)
+    kept, others = read_run(tmp_path).measurements, cluster(nodes="xy")
+    assert simulate(tmp_path, line(), others).best.config == {"x": 12}
+    assert [job.config["x"] for job in others.jobs[:2]] == [1, 1]
+    assert read_run(tmp_path).measurements[: len(kept)] == kept
+
+    done = cluster(nodes="pq")
+    simulate(tmp_path, line(), done)
+    assert done.jobs == []
+
+
+def test_a_node_on_which_the_baseline_fails_gets_no_trial(tmp_path):
+    runner = cluster(lambda job: "no such module" if job.node == "c" else 100 * job.config["x"])
+    outcome = simulate(tmp_path / "one", line(), runner)
+    assert {job.config["x"] for job in runner.jobs if job.node == "c"} == {1}
+    assert all(trial.feasible for trial in outcome.trials)
+    with pytest.raises(TrainerError, match="no such module"):
+        simulate(tmp_path / "all", line(), cluster(lambda job: "no such module"))
+
+
+def test_a_time_budget_holds_on_a_cluster(tmp_path):
+    runner = cluster()
+    outcome = simulate(tmp_path, line(900, budget={"trials": None, "time": 50}), runner)
+    assert runner.now <= 50
+    assert (outcome.best_pick, len(outcome.trials) > 12) == ("fastest", True)
