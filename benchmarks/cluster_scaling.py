@@ -43,8 +43,9 @@ def search(address: str) -> float:
         watch = Stopwatch()
         _, outcome = run_search(site, loaded, Path(out, "run"), 0, watch)
     explored = [(at, run) for at, run in watch.ends if not run.round]
+    nodes = len({run.node for _, run in explored})
     print(
-        f"{len({run.node for _, run in explored})} node(s): explored in {explored[-1][0]:.1f} s, with "
+        f"{nodes} node(s): explored in {explored[-1][0]:.1f} s, with "
         f"{len(explored)} runs; {time.monotonic() - start:.0f} s in all, of which "
         f"{watch.start - start:.0f} s to join; chose {outcome.best.config}",
         flush=True,

@@ -100,13 +100,14 @@ def by_autotune(name: str, seed: int) -> None:
         fresh_run(loaded, best.config, LONG_SEC),
         median(cold_start_sec() for _ in "123"),
     )
+    error = best.metrics[RATE] / long.metrics[RATE] - 1
     stopped = sum(trial.status is Status.STOPPED_EARLY for trial in outcome.trials)
     print(
         f"  beyond warm-up and duration: median {median(extra_sec):.3f} s, "
         f"{median(extra_sec) / cold_sec:.1%} of a cold start of {cold_sec:.2f} s; "
         f"mean {fmean(extra_sec):.2f} s; {stopped} trials stopped early\n"
         f"  quoted {best.metrics[RATE]:,.0f} steps/s over {len(best.runs)} runs, and "
-        f"{long.metrics[RATE]:,.0f} over {LONG_SEC} s: {best.metrics[RATE] / long.metrics[RATE] - 1:+.1%}",
+        f"{long.metrics[RATE]:,.0f} over {LONG_SEC} s: {error:+.1%}",
         flush=True,
     )
 

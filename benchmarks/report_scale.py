@@ -29,7 +29,7 @@ def write_run(folder: Path, count: int) -> None:
     loaded, rng = load_space(None, KEYS, Machine("made up", 8, 32)), random.Random(0)
     configs = {loaded.space.baseline_key: loaded.space.baseline}
     while len(configs) < count:
-        config = loaded.space.grid.sample(rng)
+        (config,) = loaded.space.grid.sample(rng, 1)
         configs[loaded.space.key(config)] = config
     with open_journal(folder, loaded.space, loaded.trainer, 0) as journal:
         for index, config in enumerate(configs.values()):

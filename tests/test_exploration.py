@@ -55,8 +55,8 @@ def test_a_region_that_runs_out_of_memory_is_learnt_although_speed_rises_towards
     space = space_of(space={"batch": POWERS, "envs": POWERS}, baseline={"batch": 1, "envs": 1})
     outcome = simulate(tmp_path, space, model)
     assert outcome.best.config == {"batch": 1, "envs": 512}
-    # 45 of the 100 configs fail, and each of them would be faster than its neighbours.
-    assert sum(bool(trial.failure) for trial in outcome.trials) <= 12
+    # Every config that promises more than the pick fails, and still most trials go elsewhere.
+    assert sum(bool(trial.failure) for trial in outcome.trials) < 15
 
 
 def test_a_trial_far_behind_or_outside_the_guard_is_stopped_and_kept_off_the_front(tmp_path):

@@ -13,11 +13,13 @@ import os
 import sys
 
 from .imports import note_imports
-from .tally import PHASES, TICK_INTERVAL_SEC, Tally
+from .tally import PHASES, Tally
 
 TRIAL_VARIABLE = "AUTOTUNE_TRIAL"
 READINGS_FIFO = "readings"
 STOP_FILE = "stop"
+
+_STOP_POLL_SEC = 0.02
 
 _LINE = (
     '{"source":"%s","time":%.6f,"steps":%d,"updates":%d,"samples":%d,"phase_sec":{'
@@ -84,7 +86,7 @@ class Channel:
     def is_over(self, tally: Tally, now: float) -> bool:
         if now >= self._next_poll and not self._stopped:
             self._polled = True
-            self._next_poll = now + TICK_INTERVAL_SEC
+            self._next_poll = now + _STOP_POLL_SEC
             self._stopped = os.path.exists(self._stop_file) or not os.path.exists(self._fifo)
         return self._stopped
 

@@ -34,9 +34,10 @@ def note_imports(folder: str) -> None:
     with contextlib.suppress(OSError):
         differences = (environ_at_fork or _environ_at_start()).items() ^ dict(os.environb).items()
         changed = sorted({os.fsdecode(name) for name, _ in differences})
+        libraries = [] if environ_at_fork else installed_libraries()  # a template has them
         draft = os.path.join(folder, f"{IMPORTS_FILE}.{os.getpid()}")
         with open(draft, "w") as file:
-            json.dump({"libraries": installed_libraries(), "changed_variables": changed}, file)
+            json.dump({"libraries": libraries, "changed_variables": changed}, file)
         os.replace(draft, os.path.join(folder, IMPORTS_FILE))
 
 

@@ -6,6 +6,7 @@ It never imports the user's own code, so no state of one trial can reach the nex
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import json
 import os
@@ -36,6 +37,7 @@ def serve(folder: Path) -> Path:
     replies = folder / REPLIES_FIFO
     # A package that the trainer did not take from site-packages, it may have a copy of.
     if _can_fork() and _packages(imports.installed_libraries()) <= _packages(libraries):
+        gc.freeze()  # or each fork's first full collection would copy all the libraries' pages
         replies.write_text(f"{READY}\n")
         with (folder / REQUESTS_FIFO).open("rb") as requests:
             for request in requests:

@@ -60,8 +60,14 @@ class Grid:
         for parts in product(*(group.valid for group in self._groups)):
             yield self._join(parts)
 
-    def sample(self, rng: random.Random) -> Config:
-        return self._join([rng.choice(group.valid) for group in self._groups])
+    def sample(self, rng: random.Random, count: int) -> list[Config]:
+        columns: dict[str, tuple[Any, ...]] = {}
+        for group in self._groups:
+            columns.update(
+                zip(group.knobs, zip(*rng.choices(group.valid, k=count), strict=True), strict=True)
+            )
+        rows = zip(*(columns[name] for name in self._knobs), strict=True)
+        return [dict(zip(self._knobs, row, strict=True)) for row in rows]
 
     def _join(self, parts: Sequence[tuple[Any, ...]]) -> Config:
         point: Config = {}

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Collection, Mapping
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 from autotune.errors import suggest
@@ -110,7 +111,10 @@ def _plain_word(word: Bare) -> str | None:
 
 def identity(value: Any) -> str:
     """Equal for values that a trainer takes as equal, such as 1 and 1.0, but not 1 and true."""
+    return _spelled(value) if isinstance(value, dict | list) else _spelled_scalar(value)
 
+
+def _spelled(value: Any) -> str:
     def whole(item: Any) -> Any:
         if isinstance(item, dict):
             return {name: whole(part) for name, part in item.items()}
@@ -119,6 +123,9 @@ def identity(value: Any) -> str:
         return int(item) if isinstance(item, float) and item.is_integer() else item
 
     return json.dumps(whole(value), sort_keys=True)
+
+
+_spelled_scalar = lru_cache(maxsize=2**14, typed=True)(_spelled)  # a proposal asks thousands
 
 
 def is_number(value: Any) -> bool:

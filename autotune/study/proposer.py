@@ -14,7 +14,7 @@ from autotune.space.space import Space
 from autotune.space.values import identity
 
 # The model scores this many configs in one batch. Beyond it, a random sample stands for the space.
-_MAX_CANDIDATES = 1_500
+_MAX_CANDIDATES = 1_000
 # Of a large space, every config one knob away from this many of the fastest is a candidate too.
 _NEIGHBOURED = 2
 _MAX_NEIGHBOUR_VALUES = 30
@@ -56,13 +56,16 @@ def _candidates(
     if grid.count <= _MAX_CANDIDATES + len(known):
         points = list(grid.points())
     else:
-        points = [grid.sample(rng) for _ in range(_MAX_CANDIDATES)]
+        points = grid.sample(rng, _MAX_CANDIDATES)
         feasible = [trial for trial in known if trial.feasible]
         for trial in sorted(feasible, key=lambda trial: -trial.looked[RATE])[:_NEIGHBOURED]:
             points += _neighbours(space, trial.config, rng)
-    taken = (*(trial.config for trial in known), *running)
-    seen = {identity({name: config[name] for name in space.knobs}) for config in taken}
-    return [point for key, point in {identity(p): p for p in points}.items() if key not in seen]
+
+    def key(config: Config) -> tuple[str, ...]:
+        return tuple([identity(config[name]) for name in space.knobs])
+
+    seen = set(map(key, (*(trial.config for trial in known), *running)))
+    return [point for own, point in {key(p): p for p in points}.items() if own not in seen]
 
 
 def _neighbours(space: Space, config: Config, rng: random.Random) -> list[Config]:

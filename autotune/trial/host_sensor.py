@@ -1,6 +1,7 @@
 """CPU and RAM of a trial's whole process tree, and what everything else took meanwhile."""
 
 import contextlib
+import math
 import time
 
 import numpy as np
@@ -22,6 +23,8 @@ _LOOKAHEAD_SEC = 0.2
 _FASTEST_BYTES_PER_SEC = 32 * GIB
 # PSS is dear and RSS is cheap, so a jump in RSS by this factor prompts a reading of PSS.
 _RSS_JUMP = 1.25
+# At the end, the last reading stands if RSS is still within this share of what it was then.
+_RSS_SAME = 0.02
 
 
 class HostSensor:
@@ -49,9 +52,10 @@ class HostSensor:
         self._read_cpu(force=boundary)
         self._read_pss(force=self._rss_bytes > _RSS_JUMP * self._rss_at_last_pss)
 
-    def finish(self) -> None:
+    def read_all(self) -> None:
         self._read_cpu(force=True)
-        self._read_pss(force=True)
+        if not math.isclose(self._rss_bytes, self._rss_at_last_pss, rel_tol=_RSS_SAME):
+            self._read_pss(force=True)
 
     def safe_sec(self) -> float:
         """For how much longer the machine cannot run out of RAM."""

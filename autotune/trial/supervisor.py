@@ -54,12 +54,11 @@ def supervise(
                 for index, copy in enumerate((job, *job.companions))
             ]
             measurement = _Watch(job, keeper, feeds, gpus).run()
-        except OutOfTime:
+        except BaseException as error:
             keeper.end_trial()
-            gpus.await_release()
+            if isinstance(error, OutOfTime):
+                gpus.await_release()
             raise
-        finally:
-            keeper.end_trial()
     gpus.await_release()
     return measurement
 
@@ -69,7 +68,7 @@ class _Watch:
         self._job, self._keeper, self._feeds = job, keeper, feeds
         self._gpus, self._host = gpus, HostSensor(keeper, feeds[0].started.template)
         self._start = time.monotonic()
-        self._suspended = self._all_are_warm = False
+        self._suspended = self._all_are_warm = self._has_read = False
         looks = (share * job.timing.duration_sec for share in _EARLY_LOOKS if job.cutoffs)
         self._looks_sec = [seconds for seconds in looks if seconds >= _LEAST_LOOK_SEC]
         self._why_stopped = ""
@@ -120,9 +119,17 @@ class _Watch:
                 return [span]
             if self._job.deadline is not None and now > self._job.deadline:
                 raise OutOfTime
+            self._read_while_warming_up(now)
             self._host.sample(boundary=is_warm != was_warm)
             self._gpus.sample(self._host.pids, boundary=is_warm != was_warm)
             was_warm = is_warm
+
+    def _read_while_warming_up(self, now: float) -> None:
+        """The dear readings cost nothing here, and often need not be taken again at the end."""
+        began = self._feeds[0].referee.stream.updating.first
+        if not self._has_read and began and now > began + self._job.timing.warmup_sec / 2:
+            self._has_read = True
+            self._host.read_all()
 
     def _poll_sec(self) -> float:
         timing, stream = self._job.timing, self._feeds[0].referee.stream
@@ -173,7 +180,7 @@ class _Watch:
             feed.take_all(self._keeper)
 
     def _with_figures(self, measurement: Measurement, spans: list[Span]) -> Measurement:
-        self._host.finish()
+        self._host.read_all()
         self._gpus.sample(self._host.pids, boundary=True)
         if self._job.goal is None:
             streams = [feed.referee.stream for feed in self._feeds]
