@@ -1,20 +1,23 @@
-"""The request: a space file's keys, validated. Its dump is stored, and validates again."""
+"""The request: a space file's keys, validated. Its dump is stored, and validates again.
+
+An editor shows each key's docstring, and checks its ``WithJsonSchema``: see ``schema``.
+"""
 
 import re
 import shlex
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, WithJsonSchema, model_validator
 
 from autotune.records import METRICS, TRAINING_RATIOS
-from autotune.space import script_keys, values
+from autotune.space import script_keys, shapes, values
 from autotune.space.problem import Problem, shown
 
 MAX_NAMES = 100  # knobs, derived values and rules, each
 
 Direction = Literal["max", "min"]
-_DIRECTIONS = {
+DIRECTIONS = {
     spelling: stem for stem in ("max", "min") for spelling in (stem, f"{stem}imize", f"{stem}imise")
 }
 _DEFAULT_GUARD = {"samples_per_step": {"min": 0.9, "max": 2}, "updates_per_step": {"min": 0.25}}
@@ -43,15 +46,27 @@ def _whole(least: int) -> Callable[[Any], float]:
     )
 
 
-_Seconds = Annotated[float | None, _or_none(_checked(values.seconds, lambda s: s > 0, "above 0"))]
-_Warmup = Annotated[float | None, _or_none(_checked(values.seconds, lambda s: s >= 0, "0 or more"))]
-_Number = Annotated[float | None, _or_none(values.number)]
+_Seconds = Annotated[
+    float | None,
+    _or_none(_checked(values.seconds, lambda s: s > 0, "above 0")),
+    WithJsonSchema(shapes.or_none(shapes.duration(exclusiveMinimum=0))),
+]
+_Warmup = Annotated[
+    float | None,
+    _or_none(_checked(values.seconds, lambda s: s >= 0, "0 or more")),
+    WithJsonSchema(shapes.or_none(shapes.duration(minimum=0))),
+]
+_Number = Annotated[
+    float | None, _or_none(values.number), WithJsonSchema(shapes.or_none(shapes.number()))
+]
+_FROM_0, _FROM_1 = (shapes.number("integer", minimum=least) for least in (0, 1))
 _Value = Annotated[Any, BeforeValidator(values.plain_value)]
 _Named = BeforeValidator(values.named)
+_ANY_VALUES = WithJsonSchema(shapes.named({}))
 
 
 class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -61,7 +76,9 @@ class _Section(BaseModel):
 
 class Bounds(_Section):
     min: _Number = None
+    """The least that is allowed."""
     max: _Number = None
+    """The most that is allowed."""
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
@@ -71,24 +88,35 @@ class Bounds(_Section):
 
 
 class Budget(_Section):
-    trials: Annotated[int | None, _or_none(_whole(1))] = 30
+    trials: Annotated[int | None, _or_none(_whole(1)), WithJsonSchema(shapes.or_none(_FROM_1))] = 30
+    """Distinct configs to try, with the baseline, over all resumed runs. null lifts it."""
     time: _Seconds = None
+    """Time for one invocation, such as 10m. A share of it is kept for confirmation."""
 
 
 class Measure(_Section):
     """None stands for a default that depends on the machine or on what is measured."""
 
     warmup: _Warmup = None
-    warmup_steps: Annotated[int, BeforeValidator(_whole(0))] = 0
+    """Time left out after the first update. By default 0.5s, or 1s on a machine with a GPU."""
+    warmup_steps: Annotated[int, BeforeValidator(_whole(0)), WithJsonSchema(_FROM_0)] = 0
+    """Env steps, from the start, that are left out too."""
     duration: _Seconds = None
+    """The least time measured. By default 2s, or 5s on a machine with a GPU."""
     startup_timeout: _Seconds = None
+    """Time allowed until a counter first moves. By default 5m."""
     stall_timeout: _Seconds = None
+    """Time allowed without a step, or without an update. By default 2m, which grows with the
+    longest pause seen."""
 
 
 class Verify(_Section):
     target_return: _Number = None
-    seeds: Annotated[int, BeforeValidator(_whole(1))] = 5
+    """The mean return that a run must reach. By default a pilot run of the baseline sets it."""
+    seeds: Annotated[int, BeforeValidator(_whole(1)), WithJsonSchema(_FROM_1)] = 5
+    """The runs of the baseline and of each finalist."""
     time: _Seconds = 300
+    """Time allowed for each run."""
 
 
 def _trainer(value: Any) -> str | None:
@@ -120,9 +148,9 @@ def _by_metric(data: Any) -> dict[str, Any]:
 def _objectives(data: Any) -> dict[str, str] | None:
     directions = {}
     for metric, word in _by_metric(data).items():
-        if str(word).lower() not in _DIRECTIONS:
+        if str(word).lower() not in DIRECTIONS:
             raise Problem(f"must be max or min, not {shown(word)}.", metric)
-        directions[metric] = _DIRECTIONS[str(word).lower()]
+        directions[metric] = DIRECTIONS[str(word).lower()]
     return directions or None
 
 
@@ -149,15 +177,28 @@ def _guard(data: Any) -> dict[str, Any]:
     return guard
 
 
-_Pattern = Annotated[str | None, BeforeValidator(script_keys.pattern)]
+_Pattern = Annotated[
+    str | None, BeforeValidator(script_keys.pattern), WithJsonSchema(shapes.PATTERN)
+]
+_Expression = Annotated[str, BeforeValidator(_expression), WithJsonSchema(shapes.EXPRESSION)]
+_Template = Annotated[
+    str, BeforeValidator(script_keys.template_text), WithJsonSchema(shapes.TEMPLATE)
+]
 
 
 class Progress(_Section):
-    format: Annotated[str | None, BeforeValidator(script_keys.format_name)] = None
+    format: Annotated[
+        str | None, BeforeValidator(script_keys.format_name), WithJsonSchema(shapes.FORMAT)
+    ] = None
+    """A known kind of output, or auto to count from inside the script."""
     steps: _Pattern = None
+    """A regular expression whose group is the running total of env steps."""
     updates: _Pattern = None
+    """A regular expression whose group is the running total of gradient updates."""
     returns: _Pattern = None
-    scale: Annotated[str, BeforeValidator(_expression)] = "1"
+    """A regular expression whose group is an episode's return. Only verify needs it."""
+    scale: _Expression = "1"
+    """Env steps per printed step: a number, or an expression such as num_envs."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -170,11 +211,14 @@ class Progress(_Section):
 
 
 class ConfigFile(_Section):
-    path: Annotated[str, BeforeValidator(script_keys.template_text)]
+    path: _Template
+    """The script's own config file, relative to this file."""
     set: Annotated[
-        dict[str, Annotated[Any, BeforeValidator(script_keys.template_value)]], _Named
+        dict[str, Annotated[Any, BeforeValidator(script_keys.template_value)]], _Named, _ANY_VALUES
     ] = {}
-    text: str = ""  # the file's content, which the loader reads
+    """What to change in the copy, by dotted key: {train.batch_size: "{batch_size}"}."""
+    text: Annotated[str, WithJsonSchema({**shapes.TEXT, "doNotSuggest": True})] = ""
+    """The file's content, which the loader reads."""
 
 
 def _progress(data: Any) -> Any:
@@ -184,28 +228,49 @@ def _progress(data: Any) -> Any:
 class Request(_Section):
     model_config = ConfigDict(frozen=True, validate_default=True)
 
-    trainer: Annotated[str | None, BeforeValidator(_trainer)] = None
-    command: Annotated[list[str] | None, BeforeValidator(script_keys.command_words)] = None
-    environ: Annotated[
-        dict[str, Annotated[str, BeforeValidator(script_keys.template_text)]], _Named
-    ] = {}
+    trainer: Annotated[
+        str | None, BeforeValidator(_trainer), WithJsonSchema(shapes.or_null(shapes.TEXT))
+    ] = None
+    """A built-in, or a function train(config, meter): train.py:train or package.module:train."""
+    command: Annotated[
+        list[str] | None, BeforeValidator(script_keys.command_words), WithJsonSchema(shapes.COMMAND)
+    ] = None
+    """An unmodified script, in place of trainer: a command line, or a list of its words, with a
+    {placeholder} for each knob. There is no shell."""
+    environ: Annotated[dict[str, _Template], _Named, WithJsonSchema(shapes.ENVIRON)] = {}
+    """Environment variables for each trial. Their values may hold placeholders."""
     config_file: ConfigFile | None = None
+    """A file of which each trial gets a patched copy, named by {config_file} in the command."""
     progress: Annotated[Progress, BeforeValidator(_progress)] = {}  # type: ignore[assignment]
-    fixed: Annotated[dict[str, _Value], _Named] = {}
+    """How a command's steps are counted: from inside the script by default, or from its output."""
+    fixed: Annotated[dict[str, _Value], _Named, _ANY_VALUES] = {}
+    """Values that every trial gets. Changing them needs a new run folder."""
     space: Annotated[
-        dict[str, Annotated[list[Any], BeforeValidator(values.knob_values)]], _Named
+        dict[str, Annotated[list[Any], BeforeValidator(values.knob_values)]], _Named, _ANY_VALUES
     ] = {}
-    baseline: Annotated[dict[str, _Value], _Named] = {}
-    derived: Annotated[dict[str, Annotated[str, BeforeValidator(_expression)]], _Named] = {}
-    rules: Annotated[
-        list[Annotated[str, BeforeValidator(_expression)]], BeforeValidator(_rules)
-    ] = []
+    """The knobs to tune. Each takes a list, or an inclusive range."""
+    baseline: Annotated[dict[str, _Value], _Named, _ANY_VALUES] = {}
+    """What you run today: a value for each knob. Speed-ups and the guard are relative to it."""
+    derived: Annotated[
+        dict[str, _Expression], _Named, WithJsonSchema(shapes.named(shapes.EXPRESSION))
+    ] = {}
+    """Values computed from the knobs and given to the trainer: {rollout: 2048 // num_envs}."""
+    rules: Annotated[list[_Expression], BeforeValidator(_rules), WithJsonSchema(shapes.RULES)] = []
+    """Conditions, such as batch_size >= num_envs. A config that breaks one is never run."""
     objectives: Annotated[dict[str, Direction] | None, BeforeValidator(_objectives)] = None
+    """The axes of the Pareto front. By default env_steps_per_sec and gpu_util_pct, both max; with
+    no GPU, cpu_cores: min takes the place of the second."""
     limits: Annotated[dict[str, Bounds], BeforeValidator(_by_metric)] = {}
+    """A min or a max on any metric. A trial outside one is not feasible."""
     guard: Annotated[dict[str, Bounds], BeforeValidator(_guard)] = {}
+    """Bounds on training per env step, as multiples of the baseline's, so that a config cannot
+    win by training less. false lifts them."""
     budget: Budget = {}  # type: ignore[assignment]
+    """When to stop exploring: whichever of trials and time runs out first."""
     measure: Measure = {}  # type: ignore[assignment]
+    """How long each trial is measured, and waited for."""
     verify: Verify = {}  # type: ignore[assignment]
+    """The learning check, which `autotune verify` runs."""
 
     @property
     def label(self) -> str:
@@ -222,7 +287,7 @@ class Request(_Section):
         if self.trainer and self.progress != Progress():
             raise Problem("is for a command. A function reports through its meter.", "progress")
         for name in self.environ:
-            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            if not re.fullmatch(values.VARIABLE_NAME, name):
                 raise Problem("is not the name of an environment variable.", "environ", name)
         return self
 

@@ -8,7 +8,7 @@ from typing import Any
 from autotune.space.problem import Problem, shown
 
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
-_NUMBER = re.compile(rf"[-+]?({_DIGITS}(\.({_DIGITS})?)?|\.{_DIGITS})([eE][-+]?[0-9]+)?")
+NUMBER = re.compile(rf"[-+]?({_DIGITS}(\.({_DIGITS})?)?|\.{_DIGITS})([eE][-+]?[0-9]+)?")
 _LEADING_ZERO = re.compile(r"[-+]?0[0-9_]+")
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([, \u00a0\u202f'][0-9]{3})+(\.[0-9]+)?")
 _CONSTANTS = {"true": True, "false": False, "null": None, "~": None, "": None}
@@ -35,7 +35,7 @@ def read_bare(word: str) -> Any:
     if re.fullmatch(r"0x[0-9a-fA-F]{1,16}|0o[0-7]{1,22}", word):
         return int(word, 0)
     digits = word.replace("\N{MINUS SIGN}", "-")
-    if not _NUMBER.fullmatch(digits):
+    if not NUMBER.fullmatch(digits):
         return Bare(word)
     number = float(digits)
     if not math.isfinite(number) or abs(number) > MAX_NUMBER:

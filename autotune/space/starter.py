@@ -5,6 +5,7 @@ import json
 import jinja2
 
 from autotune.records import GIB, Machine
+from autotune.space.schema import SCHEMA_FILE
 from autotune.text import figure
 from autotune.trainers.knobs import ATARI_STEP_BYTES, BUILT_INS
 
@@ -27,6 +28,7 @@ def starter_file(trainer: str, machine: Machine) -> str:
         keep_trailing_newline=True,
     )
     return environment.get_template("file.yaml.jinja").render(
+        schema_file=SCHEMA_FILE,
         starter=trainer if trainer in STARTERS else "own",
         may_compile=trainer in STARTERS and cards > 0,
         trainer=json.dumps(trainer, ensure_ascii=False),

@@ -15,19 +15,20 @@ from autotune.space.scalars import Bare, number_as_key, read_bare
 from autotune.space.yaml_reader import MAX_DEPTH
 
 MAX_KNOB_VALUES = 1_000
+VARIABLE_NAME = "[A-Za-z_][A-Za-z0-9_]*"
 
 # Booleans to PyYAML and text to YAML 1.2. The text "no" would be true in a trainer's `if`.
 BARE_BOOLEANS = {"yes": True, "on": True, "no": False, "off": False}
 
 _UNIT_SEC = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
-_DURATION_PART = r"(\d+(?:\.\d*)?|\.\d+) ?(ms|sec|s|min|m|h|d) ?"
+DURATION_PART = r"(\d+(?:\.\d*)?|\.\d+) ?(ms|sec|s|min|m|h|d) ?"
 # 10M, 2**20, (64, 64), the dots of [1, 2, ..., 8], and a block list without its spaces.
 _MEANT_AS_NUMBERS = re.compile(
     r"[\d.]+[kKMB]|[\d.]+( ?(\*\*?|\^|/) ?[\d.]+)+|\([\d., ]+\)|\.\.\.|\u2026|-[\d.]+( -[\d.]+)+"
 )
-_LIST_KEYS = ("values", "choices", "grid_search")
-_RANGE_ALIASES = {"low": "min", "high": "max"}
-_KNOB_KEYS = ("min", "max", "step", "factor", *_RANGE_ALIASES, *_LIST_KEYS, "value")
+LIST_KEYS = ("values", "choices", "grid_search")
+RANGE_ALIASES = {"low": "min", "high": "max"}
+_KNOB_KEYS = ("min", "max", "step", "factor", *RANGE_ALIASES, *LIST_KEYS, "value")
 
 
 def own_keys(data: Any, valid: Collection[str], noun: str = "a key here") -> dict[str, Any]:
@@ -136,8 +137,8 @@ def number(value: Any) -> float:
 
 def seconds(value: Any) -> float:
     text = value.strip().lower() if isinstance(value, str) else ""
-    if len(text) < 40 and re.fullmatch(f"({_DURATION_PART})+", text):
-        parts = re.findall(_DURATION_PART, text)
+    if len(text) < 40 and re.fullmatch(f"({DURATION_PART})+", text):
+        parts = re.findall(DURATION_PART, text)
         return sum(float(amount) * _UNIT_SEC[unit] for amount, unit in parts)
     try:
         return number(value)
@@ -206,14 +207,14 @@ def _refuse_numbers_as_text(word: Bare) -> None:
 
 def _from_mapping(spec: Mapping[str, Any]) -> list[Any]:
     keys = own_keys(spec, _KNOB_KEYS, "a way to give a knob's values")
-    if listed := [key for key in (*_LIST_KEYS, "value") if key in keys]:
+    if listed := [key for key in (*LIST_KEYS, "value") if key in keys]:
         if len(keys) > 1:
             raise Problem(f"has {' and '.join(keys)}. Give one list, one value or one range.")
         given = keys[listed[0]]
         return [plain_value(given)] if listed == ["value"] else knob_values(given)
     bounds: dict[str, Decimal] = {}
     for key, value in keys.items():
-        name = _RANGE_ALIASES.get(key, key)
+        name = RANGE_ALIASES.get(key, key)
         if name in bounds:
             raise Problem(f"gives its {name} twice. Keep one.", key)
         try:

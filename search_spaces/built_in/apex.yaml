@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=autotune.schema.json
 # Sized for 8 cores, 32 GiB of RAM and 1 GPU(s).
 # `autotune check FILE` validates this file, and `autotune search FILE` runs it.
 trainer: apex
