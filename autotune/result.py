@@ -61,6 +61,11 @@ class Result:
         headline = answer(self._outcome).headline
         return f"<autotune.Result in {self._run.folder}: {headline}; {self.best}>"
 
+    def _repr_html_(self) -> str:
+        from autotune.report.notebook import notebook_html
+
+        return notebook_html(self._outcome, self._run.folder)
+
     def _frame(self, rows: list[tables.Row]) -> "pd.DataFrame":
         import pandas as pd
 

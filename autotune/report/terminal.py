@@ -11,13 +11,10 @@ from rich.text import Text
 from autotune.analysis.findings.finding import Finding
 from autotune.analysis.learning import Verdict, Verification
 from autotune.analysis.outcome import Outcome
-from autotune.records import RATE
 from autotune.report import learning_words, time_words, words
 from autotune.report.recipes import recipes_for
 from autotune.store import Run
 from autotune.text import figure, printable
-
-_METRICS = (RATE, "gpu_util_pct", "cpu_cores", "ram_gib", "policy_lag")
 
 
 def plain(message: str, style: str = "") -> Text:
@@ -102,7 +99,9 @@ def _table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
 
 def _picks_table(outcome: Outcome) -> Table:
     named = words.named_trials(outcome)
-    metrics = [name for name in _METRICS if any(name in trial.metrics for _, trial in named)]
+    metrics = [
+        name for name in words.PICK_METRICS if any(name in trial.metrics for _, trial in named)
+    ]
     table = Table("pick", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for heading in ("trial", "speed-up", *(words.METRIC_LABELS[name] for name in metrics)):
         table.add_column(heading, justify="right", no_wrap=heading == "speed-up")

@@ -13,6 +13,7 @@ from autotune.report.time_words import diagnosis_facts, diagnosis_headline
 from autotune.text import figure, settings, text, times
 from autotune.trainers.knobs import ATARI_STEP_FRAMES, is_atari
 
+PICK_METRICS = (RATE, "gpu_util_pct", "cpu_cores", "ram_gib", "policy_lag")  # in a short table
 METRIC_LABELS = {
     RATE: "env steps/s",
     "updates_per_step": "updates/step",
