@@ -1,16 +1,27 @@
 """A run as an Optuna study, in the user's own values and units."""
 
-import json
+import math
+import warnings
 from collections.abc import Mapping
+from datetime import datetime, timedelta
+from itertools import pairwise
 from typing import Any
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
 from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
 from autotune.analysis.outcome import Outcome
-from autotune.space.values import in_order
+from autotune.space.values import in_order, is_number
+from autotune.text import literal
+
+MEASURED = "autotune:measured"  # marks our trials, among any that a user adds to the study
 
 _DIRECTIONS = {"max": StudyDirection.MAXIMIZE, "min": StudyDirection.MINIMIZE}
 
@@ -31,29 +42,55 @@ def to_study(outcome: Outcome) -> optuna.Study:
     """Trials keep their numbers. Those that failed have the state FAIL."""
     space, study = outcome.space, new_study(outcome.space.objectives)
     study.set_user_attr("objectives", list(space.objectives))
-    distributions: dict[str, BaseDistribution] = {}
-    for name, values in space.knobs.items():
-        tried = [trial.config[name] for trial in outcome.trials if name in trial.config]
-        distributions[name] = CategoricalDistribution(
-            [_choice(value) for value in in_order([*values, *tried])]
-        )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+        study.set_metric_names(list(space.objectives))
+    axes = {
+        name: in_order([*values, *(t.config[name] for t in outcome.trials if name in t.config)])
+        for name, values in space.knobs.items()
+    }
+    distributions = {name: _distribution(values) for name, values in axes.items()}
     for trial in outcome.trials:
-        params = {name: _choice(trial.config[name]) for name in space.knobs if name in trial.config}
+        params = {n: _param(trial.config[n], axes[n]) for n in axes if n in trial.config}
         constraints = {constraint.name: constraint.excess for constraint in trial.constraints}
         values = [trial.metrics.get(name, 0.0) for name in space.objectives]
-        study.add_trial(
-            optuna.trial.create_trial(
-                state=TrialState.FAIL if trial.failure else TrialState.COMPLETE,
-                values=None if trial.failure else values,
-                params=params,
-                distributions={name: distributions[name] for name in params},
-                user_attrs={"status": trial.status.value, "reason": trial.reason, **trial.metrics},
-                constraints={**constraints, "in_space": 1.0 if trial.exclusion else 0.0},
-            )
+        frozen = optuna.trial.create_trial(
+            state=TrialState.FAIL if trial.failure else TrialState.COMPLETE,
+            values=None if trial.failure else values,
+            params=params,
+            distributions={name: distributions[name] for name in params},
+            user_attrs={"status": trial.status.value, "reason": trial.reason, **trial.metrics},
+            system_attrs={MEASURED: True},
+            constraints={**constraints, "in_space": 1.0 if trial.exclusion else 0.0},
         )
+        if (run := trial.explored or trial.failure) and run.started_at:
+            # Optuna's times are local, and carry no zone.
+            start = datetime.fromisoformat(run.started_at).astimezone().replace(tzinfo=None)
+            frozen.datetime_start = start
+            frozen.datetime_complete = start + timedelta(seconds=run.wall_sec)
+        study.add_trial(frozen)
     return study
 
 
-def _choice(value: Any) -> Any:
-    """Optuna's choices are scalars."""
-    return json.dumps(value) if isinstance(value, list | dict) else value
+def _distribution(values: list[Any]) -> BaseDistribution:
+    """Numbers get an axis, which is logarithmic where that spreads them more evenly."""
+    if not all(map(is_number, values)):
+        return CategoricalDistribution([_param(value, values) for value in values])
+    low, high = values[0], values[-1]
+    log = low > 0 and _widest_gap([math.log(value) for value in values]) < _widest_gap(values)
+    if all(isinstance(value, int) for value in values):
+        return IntDistribution(low, high, log=log)
+    return FloatDistribution(low, high, log=log)
+
+
+def _widest_gap(rising: list[float]) -> float:
+    """As a share of the whole axis."""
+    span = (rising[-1] - rising[0]) or 1
+    return max(((b - a) / span for a, b in pairwise(rising)), default=1)
+
+
+def _param(value: Any, among: list[Any]) -> Any:
+    """Optuna's plots sort a knob's choices and pass over None, so a mixture becomes text."""
+    if all(map(is_number, among)) or {type(other) for other in among} in ({bool}, {str}):
+        return value
+    return literal(value)
