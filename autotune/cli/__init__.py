@@ -25,7 +25,6 @@ NOTHING_TO_RECOMMEND, BAD_INPUT, INTERRUPTED = 1, 2, 130
 app = typer.Typer(
     help="Find the settings that make an RL trainer fastest on this machine, by measuring.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -36,6 +35,30 @@ RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
 
 def main() -> None:
     app(prog_name="autotune")
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        show(f"autotune {version('rl-autotune')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+def _starters(incomplete: str) -> list[str]:
+    from autotune.space.starter import STARTERS
+
+    return [name for name in STARTERS if name.startswith(incomplete)]
 
 
 @app.command()
@@ -126,7 +149,15 @@ def check(space: SpaceFile) -> None:
 
 
 @app.command()
-def report(folder: RunFolder) -> None:
+def report(
+    folder: RunFolder,
+    storage: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL", help="Also export the study, for optuna-dashboard: sqlite:///optuna.db."
+        ),
+    ] = None,
+) -> None:
     """Rebuild every output from the stored measurements, also while a search runs."""
     with _exit_status():
         from autotune.operations import rebuild_outputs, stored_notices
@@ -137,6 +168,10 @@ def report(folder: RunFolder) -> None:
         complain(" ".join(stored_notices(run)))
         outcome = rebuild_outputs(run)
         show(result_view(run, outcome))
+        if storage is not None:
+            from autotune.study.storage import store_study
+
+            show(f"Study: {store_study(run, outcome, storage)}")
         _end(outcome)
 
 
@@ -164,14 +199,17 @@ def init(
     trainer: Annotated[
         str,
         typer.Argument(
-            metavar="TRAINER", help="dqn, ppo, impala, apex, atari, or your own: train.py:train."
+            metavar="TRAINER",
+            help="dqn, ppo, impala, apex, atari, or your own: train.py:train.",
+            autocompletion=_starters,
         ),
     ] = "dqn",
 ) -> None:
-    """Write a commented space.yaml, sized to this machine."""
+    """Write a commented space.yaml, sized to this machine, and its schema for editors."""
     from autotune.hardware.inventory import describe_machine
     from autotune.hardware.nvml import find_cards
     from autotune.space.problem import Problem
+    from autotune.space.schema import SCHEMA_FILE, schema_text
     from autotune.space.starter import STARTERS, starter_file
     from autotune.space.trainer import find_trainer
 
@@ -189,6 +227,10 @@ def init(
             raise SpaceError("space.yaml exists already. Move it away to get a new one.") from None
         except OSError as error:
             raise SpaceError(f"space.yaml cannot be written: {error.strerror}.") from None
+        try:
+            Path(SCHEMA_FILE).write_text(schema_text(), encoding="utf-8")
+        except OSError as error:  # the space file works without it
+            complain(f"{SCHEMA_FILE}, for editors, cannot be written: {error.strerror}.")
         show("Wrote space.yaml. Next: autotune search space.yaml")
 
 
