@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 DEV := $(VENV)/.dev
 
-.PHONY: demo test slow-test integration-test lint package-test
+.PHONY: demo test slow-test integration-test lint package-test lowest-test
 
 demo: $(INSTALLED)
 	$(BIN)/autotune search search_spaces/quickstart.yaml
@@ -29,6 +29,9 @@ lint: $(DEV)
 package-test: $(DEV)
 	PYTHON=$(BIN)/python bash .ci/package-test
 
+lowest-test: .venv-lowest/.installed
+	.venv-lowest/bin/python -m pytest -n 3 --ignore tests/integration -m 'not slow' $(PYTEST_ARGS)
+
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e .
@@ -46,6 +49,10 @@ $(VENV)/.integration: $(DEV)
 .venv-rllib/.installed: tests/integration/requirements-rllib.txt
 	$(PYTHON) -m venv .venv-rllib
 	.venv-rllib/bin/python -m pip install --quiet -r $<
+	touch $@
+
+.venv-lowest/.installed: pyproject.toml .ci/lowest-pins .ci/lowest-env
+	PYTHON=$(PYTHON) bash .ci/lowest-env .venv-lowest
 	touch $@
 
 .venv-old/.installed:

@@ -60,7 +60,8 @@ _Number = Annotated[
     float | None, _or_none(values.number), WithJsonSchema(shapes.or_none(shapes.number()))
 ]
 _FROM_0, _FROM_1 = (shapes.number("integer", minimum=least) for least in (0, 1))
-_Value = Annotated[Any, BeforeValidator(values.plain_value)]
+# pydantic 2.7 would fill a second parameter, even one with a default.
+_Value = Annotated[Any, BeforeValidator(lambda value: values.plain_value(value))]
 _Named = BeforeValidator(values.named)
 _ANY_VALUES = WithJsonSchema(shapes.named({}))
 
