@@ -1,0 +1,120 @@
+"""What users rely on. An addition passes, and belongs here; anything that fails is a break."""
+
+import inspect
+import json
+import shutil
+from pkgutil import resolve_name
+
+import pytest
+import typer
+from support import ROOT, rows
+
+import autotune
+from autotune.cli import app
+from autotune.operations import rebuild_outputs
+from autotune.records import Status
+from autotune.space.schema import schema_text
+from autotune.store import read_run
+
+NAMES = "AutotuneError Meter Result ResumeError SpaceError TrainerError load search verify"
+SIGNATURES = {
+    "autotune:search": lambda trainer=None, *, out=None, seed=None, **keys: ...,
+    "autotune:verify": lambda folder: ...,
+    "autotune:load": lambda folder: ...,
+    "autotune:Meter": lambda steps=None, seed=0: ...,
+    "autotune:Meter.step": lambda self, steps=1: ...,
+    "autotune:Meter.update": lambda self, samples, *, policy_lag=None: ...,
+    "autotune:Meter.episode": lambda self, episode_return: ...,
+    "autotune:Meter.phase": lambda self, name: ...,
+    "autotune.sb3:MeterCallback": lambda meter: ...,
+    **{
+        f"autotune.trainers.{name}:train": lambda config, meter: ...
+        for name in ("dqn", "ppo", "impala", "apex")
+    },
+}
+# The number of arguments that each needs, and its flags.
+COMMANDS = {
+    "": (0, "--version --install-completion --show-completion"),
+    "search": (1, "--out --trials --time --seed --verify"),
+    "diagnose": (1, "--time --out --copies"),
+    "verify": (1, ""),
+    "check": (1, ""),
+    "report": (1, "--storage"),
+    "run": (1, "--pick --steps"),
+    "init": (0, ""),
+}
+RATIOS = "updates_per_step samples_per_step"
+METRICS = f"""env_steps_per_sec {RATIOS} gpu_util_pct gpu_util_peak_pct gpu_memory_gib
+    gpu_joules_per_kstep cpu_cores ram_gib policy_lag"""
+KEYS = {
+    "": """trainer command environ config_file progress fixed space baseline derived rules
+        objectives limits guard budget measure verify""",
+    "config_file": "path set",
+    "progress": "format steps updates returns scale",
+    "objectives": METRICS,
+    "limits": METRICS,
+    "guard": RATIOS,
+    "budget": "trials time",
+    "measure": "warmup warmup_steps duration startup_timeout stall_timeout",
+    "verify": "target_return seeds time",
+    "bounds": "min max",
+    "knob": "min max step factor low high values choices grid_search value",
+}
+TRIAL_COLUMNS = f"""trial status feasible pareto confirmed runs reason env_steps_per_sec_low
+    env_steps_per_sec_high {METRICS}"""
+COLUMNS = {
+    "trials.csv": TRIAL_COLUMNS,
+    "pareto.csv": TRIAL_COLUMNS,
+    "verify.csv": """trial seed role status ending reached target_return time_to_target_sec
+        steps_to_target seconds env_steps last_return startup_sec reason log""",
+}
+
+
+def missing(promised, present):
+    return set(promised.split()) - set(present)
+
+
+def test_names():
+    assert not missing(NAMES, [name for name in autotune.__all__ if getattr(autotune, name)])
+    assert not missing("best environ speedup trials pareto study", dir(autotune.Result))
+    assert not missing("running seed speed_trial", dir(autotune.Meter()))
+    assert not missing("ok crashed out_of_memory timed_out no_progress", map(str, Status))
+    for error in (autotune.SpaceError, autotune.TrainerError, autotune.ResumeError):
+        assert issubclass(error, autotune.AutotuneError)
+
+
+@pytest.mark.parametrize("name", SIGNATURES)
+def test_signatures(name):
+    promised = inspect.signature(SIGNATURES[name]).parameters
+    present = inspect.signature(resolve_name(name)).parameters
+    for index, old in enumerate(promised.values()):
+        new = present[old.name]
+        assert (new.kind, new.default) == (old.kind, old.default)
+        assert old.kind is not old.POSITIONAL_OR_KEYWORD or list(present)[index] == old.name
+    assert all(new.default is not new.empty for n, new in present.items() if n not in promised)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_commands_and_flags(name):
+    group = typer.main.get_command(app)
+    parameters = (group.commands[name] if name else group).params
+    needed, flags = COMMANDS[name]
+    assert sum(parameter.required for parameter in parameters) == needed
+    assert not missing(flags, [flag for parameter in parameters for flag in parameter.opts])
+
+
+def test_keys_of_the_space_file():
+    schema = json.loads(schema_text())
+    sections = {"": schema, **schema["properties"], **schema["definitions"]}
+    for name, keys in KEYS.items():
+        assert not missing(keys, sections[name]["properties"])
+
+
+def test_csv_columns(tmp_path):
+    folder = shutil.copytree(ROOT / "tests" / "fixtures" / "format-1" / "verified", tmp_path / "r")
+    (folder / "verify.csv").unlink()
+    run = read_run(folder)
+    rebuild_outputs(run)
+    knobs = " ".join(f"params_{name}" for name in run.space.knobs)
+    for file, columns in COLUMNS.items():
+        assert not missing(f"{columns} {knobs}", rows(folder / file)[0])
