@@ -90,7 +90,7 @@ def _shape(name: str, field: FieldInfo) -> Shape:
             return _or_switch(_by_metric(TRAINING_RATIOS, ratio))
     if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
         return _section(field.annotation)
-    return TypeAdapter(field.annotation).json_schema()
+    return TypeAdapter(field.rebuild_annotation()).json_schema()
 
 
 def _types(*kinds: str) -> list[str]:
