@@ -28,6 +28,8 @@ _SAMPLE_AXIS = {
     "BmmBackward0": 1,
     "BaddbmmBackward0": 1,
 }
+# torch 2.4's nodes do not show their outputs, but a linear layer keeps the shape of its input.
+_INPUT_SHAPE = {"AddmmBackward0": "_saved_mat1_sym_sizes", "MmBackward0": "_saved_self_sym_sizes"}
 _MAX_NODES = 300  # the last layer is a few dozen operations from the loss
 _MAX_ROUTES = 4
 _STEADY_PASSES = 300  # more than the minibatches of an epoch, whose last may be short
@@ -158,16 +160,16 @@ def _batch_rows(root: Any, routes: deque[tuple[int, ...]]) -> int:
 
 def _rows_along(node: Any, route: tuple[int, ...]) -> int:
     """Some DQNs pass states and their successors as one batch, and then cut it in half."""
-    pieces = []
+    piece = 0
     try:
         for index in route:
             if type(node).__name__ == "SplitBackward0" and node._saved_dim == 0:
-                pieces = [int(output.shape[0]) for output in node._input_metadata]
+                piece = int(node._saved_split_size)
             node = node.next_functions[index][0]
     except (AttributeError, IndexError):
         return 0
     rows = _rows(node)
-    return rows // 2 if pieces == [rows // 2] * 2 else rows
+    return piece if 2 * piece == rows else rows
 
 
 def _rows(node: Any) -> int:
@@ -176,4 +178,6 @@ def _rows(node: Any) -> int:
         for output in getattr(node, "_input_metadata", ()):
             if len(output.shape) > axis:
                 return int(output.shape[axis])
+        if shape := getattr(node, _INPUT_SHAPE.get(type(node).__name__, ""), None):
+            return int(shape[0])
     return 0
