@@ -30,7 +30,7 @@ for line in sys.stdin:
     )
     child.start()
     child.join()
-    print("\\nended", child.exitcode, flush=True)
+    print(f"\\nended {child.exitcode}", flush=True)
 """
 
 
