@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/.installed
 DEV := $(VENV)/.dev
 APART := --ignore tests/integration --ignore tests/cluster
 
-.PHONY: demo test slow-test cluster-test integration-test lint package-test
+.PHONY: demo test slow-test cluster-test integration-test lint package-test lowest-test
 
 demo: $(INSTALLED)
 	$(BIN)/autotune search search_spaces/quickstart.yaml
@@ -33,6 +33,10 @@ lint: $(DEV)
 package-test: $(DEV)
 	PYTHON=$(BIN)/python bash .ci/package-test
 
+lowest-test: .venv-lowest/.installed
+	.venv-lowest/bin/python -m pytest -n 3 $(APART) -m 'not slow' $(PYTEST_ARGS)
+	.venv-lowest/bin/python tests/elsewhere.py .venv-lowest/bin/python -m pytest tests/cluster
+
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e .
@@ -50,6 +54,10 @@ $(VENV)/.integration: $(DEV)
 .venv-rllib/.installed: tests/integration/requirements-rllib.txt
 	$(PYTHON) -m venv .venv-rllib
 	.venv-rllib/bin/python -m pip install --quiet -r $<
+	touch $@
+
+.venv-lowest/.installed: pyproject.toml .ci/lowest-pins .ci/lowest-env
+	PYTHON=$(PYTHON) bash .ci/lowest-env .venv-lowest
 	touch $@
 
 .venv-old/.installed:

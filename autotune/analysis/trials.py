@@ -50,13 +50,18 @@ class Trial:
         return self.exclusion or "; ".join(c.reason for c in self.constraints if c.excess > 0)
 
     @property
+    def note(self) -> str:
+        """Why it is not eligible, or nothing."""
+        return self.reason or self.why_stopped
+
+    @property
     def feasible(self) -> bool:
         return not self.reason
 
     @property
     def eligible(self) -> bool:
         """For the front and the picks."""
-        return self.feasible and not self.why_stopped
+        return not self.note
 
     @property
     def confirmed(self) -> bool:

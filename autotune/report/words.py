@@ -13,6 +13,7 @@ from autotune.report.time_words import diagnosis_facts, diagnosis_headline
 from autotune.text import figure, settings, text, times
 from autotune.trainers.knobs import ATARI_STEP_FRAMES, is_atari
 
+PICK_METRICS = (RATE, "gpu_util_pct", "cpu_cores", "ram_gib", "policy_lag")  # in a short table
 METRIC_LABELS = {
     RATE: "env steps/s",
     "updates_per_step": "updates/step",
@@ -195,7 +196,7 @@ def measurement_line(label: str, measurement: Measurement, trial: Trial | None) 
     else:
         outcome = measurement.status.value
     config = "" if any(measurement.slot) or trial is None else settings(measurement.config)
-    reason = (trial.reason or trial.why_stopped) if trial and measurement.ok else measurement.reason
+    reason = trial.note if trial and measurement.ok else measurement.reason
     place = measurement.node and f"on {measurement.node}"
     notes = "".join(f"  ({note})" for note in (reason, measurement.disturbance, place) if note)
     return f"{label + ':':<18} {outcome:>15}  {config}".rstrip() + notes

@@ -93,12 +93,12 @@ def _effect_bound(space: Space, pool: Sequence[Trial], knob: str) -> float | Non
     ]
     for rest in (twins.astype(float), additive):
         # What the other knobs cannot explain, of this knob's values and of each metric.
-        x, *ys = (m - rest @ np.linalg.lstsq(rest, m)[0] for m in (own, logs, *sides))
+        x, *ys = (m - rest @ np.linalg.lstsq(rest, m, rcond=None)[0] for m in (own, logs, *sides))
         if np.linalg.matrix_rank(x, tol=1e-6) < own.shape[1]:
             continue
         freedom = len(pool) - np.linalg.matrix_rank(rest) - own.shape[1]
         bound = _largest_difference(x, ys[0], int(freedom), run_noise(pool))
-        moved = max(np.ptp([0, *np.linalg.lstsq(x, y)[0]]) for y in ys[1:])
+        moved = max(np.ptp([0, *np.linalg.lstsq(x, y, rcond=None)[0]]) for y in ys[1:])
         if max(bound, moved) <= math.log1p(NO_EFFECT_SHARE):
             return math.expm1(bound)
     return None
@@ -106,7 +106,7 @@ def _effect_bound(space: Space, pool: Sequence[Trial], knob: str) -> float | Non
 
 def _largest_difference(x: _Matrix, y: _Matrix, freedom: int, repeats: tuple[float, int]) -> float:
     """An upper bound on the difference between any two of the knob's values."""
-    effects = np.linalg.lstsq(x, y)[0]
+    effects = np.linalg.lstsq(x, y, rcond=None)[0]
     squares = float(np.sum((y - x @ effects) ** 2))
     misfit = squares / freedom if freedom else 0.0
     freedom += repeats[1]
