@@ -137,7 +137,9 @@ class Launcher:
         if any(name.startswith(_READ_AT_IMPORT) for name in changed):
             self.stop_forking()
         elif self._libraries is None:
-            self._libraries = noted["libraries"]
+            trainer = self._trainer  # a built-in is a library, wherever it is installed
+            is_built_in = trainer.module and not trainer.source_files
+            self._libraries = noted["libraries"] + ([trainer.module] if is_built_in else [])
 
     def stop_forking(self) -> None:
         self.may_fork = False
