@@ -13,8 +13,8 @@ from autotune.operations import outcome_of, run_search, run_verify
 from autotune.records import Measurement
 from autotune.report.words import measurement_line
 from autotune.result import Result
-from autotune.sites import open_site
-from autotune.space.load import load_space, user_path
+from autotune.sites import Site, at_site
+from autotune.space.load import SUFFIXES, load_space, user_path
 from autotune.store import Run, read_run
 from autotune.study.progress import Step
 
@@ -55,12 +55,14 @@ def search(
     else:
         file, keys = None, {**keys, "trainer": trainer}
     given = None if out is None else user_path(out)
-    with open_site(ray) as site:
+
+    def work(site: Site) -> tuple[Run, Outcome]:
         loaded = site.load(partial(load_space, file, keys), given)
-        folder = given or loaded.default_folder
-        run, outcome = run_search(site, loaded, folder, seed, _LogListener())
+        return run_search(site, loaded, given or loaded.default_folder, seed, _LogListener())
+
+    run, outcome = at_site(ray, work)
     if callable(trainer):
-        _functions[folder.resolve()] = trainer
+        _functions[run.folder.resolve()] = trainer
     return _logged(run, outcome)
 
 
@@ -77,8 +79,8 @@ def verify(folder: str | os.PathLike[str], *, ray: str | None = None) -> Result:
         TrainerError: the baseline failed, or reports no episode returns.
     """
     path = user_path(folder)
-    with open_site(ray) as site:
-        return _logged(*run_verify(site, path, _LogListener(), _functions.get(path.resolve())))
+    function = _functions.get(path.resolve())
+    return _logged(*at_site(ray, lambda site: run_verify(site, path, _LogListener(), function)))
 
 
 def load(folder: str | os.PathLike[str]) -> Result:
@@ -97,7 +99,7 @@ def _logged(run: Run, outcome: Outcome) -> Result:
 def _is_space_file(trainer: object, keys: Mapping[str, Any]) -> bool:
     if not isinstance(trainer, str):
         return isinstance(trainer, os.PathLike)
-    return "space" not in keys or trainer.lower().endswith((".yaml", ".yml", ".json"))
+    return "space" not in keys or trainer.lower().endswith(SUFFIXES)
 
 
 class _LogListener:

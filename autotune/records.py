@@ -25,6 +25,8 @@ BUSY_CPU_PCT = 25.0  # of the cores that the trial may run on
 BUSY_GPU_PCT = 10.0
 # A CUDA context takes some hundreds of MiB. Less than this is a desktop's jitter.
 CONTEXT_BYTES = 128 * 2**20
+# The RAM that a kernel reports moves a little from boot to boot.
+_SAME_RAM_SHARE = 0.05
 
 
 class Status(StrEnum):
@@ -82,6 +84,21 @@ class Machine:
     platform: str = ""
     versions: dict[str, str] = field(default_factory=dict)
     ram_free_before_gib: float | None = None
+
+    def differences(self, other: "Machine") -> dict[str, tuple[str, str]]:
+        """In the hardware, by name: this machine's value, and the other's."""
+        ours, theirs = self._hardware(), other._hardware()
+        if abs(self.ram_gib - other.ram_gib) <= _SAME_RAM_SHARE * self.ram_gib:
+            del ours["the RAM"]
+        return {name: (ours[name], theirs[name]) for name in ours if ours[name] != theirs[name]}
+
+    def _hardware(self) -> dict[str, str]:
+        return {
+            "the CPU": self.cpu,
+            "the count of usable cores": str(self.cores),
+            "the list of GPUs": ", ".join(gpu.name for gpu in self.gpus) or "empty",
+            "the RAM": f"{self.ram_gib:g} GiB",
+        }
 
 
 @dataclass(frozen=True)
@@ -228,6 +245,7 @@ class Job:
     repeat: int = 0  # as in Measurement
     node: str = ""
     cutoffs: tuple[Cutoff, ...] = ()
+    spare_ram_share: float = 0.0  # of the machine's, where more than the usual must stay free
 
     def blank(self, status: Status, reason: str = "") -> "Measurement":
         """Its record, with no figures yet."""
@@ -237,6 +255,7 @@ class Job:
             variant=self.variant,
             repeat=self.repeat,
             node=self.node,
+            learning=Learning(self.goal, Ending.FAILED, 0.0, 0, 0) if self.goal else None,
         )
 
 

@@ -3,20 +3,24 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from autotune.attach.channel import TRIAL_VARIABLE
 from autotune.errors import AutotuneError, SpaceError
 from autotune.hardware.inventory import describe_machine, with_cpu_load
 from autotune.hardware.nvml import find_cards
-from autotune.records import Machine, Trainer
+from autotune.records import Gpu, Job, Machine, Measurement, Trainer
 from autotune.space.load import Loaded
+from autotune.space.space import Space
 from autotune.store import RUN_FILE, read_run
+from autotune.trial.nodes import OneMachine, Runner
 
-if TYPE_CHECKING:  # a wrong space file is refused before these are loaded
+if TYPE_CHECKING:  # it needs Ray
     from autotune.cluster.members import Members
-    from autotune.trial.nodes import Runner
+
+_Result = TypeVar("_Result")
 
 
 class Site(Protocol):
@@ -28,7 +32,7 @@ class Site(Protocol):
     def before_first_trial(self, machine: Machine) -> Machine:
         """With what others were doing on it."""
 
-    def runner(self, trainer: Trainer, folder: Path) -> "Runner": ...
+    def runner(self, trainer: Trainer, folder: Path) -> Runner: ...
 
 
 @contextlib.contextmanager
@@ -49,17 +53,62 @@ def open_site(ray: str | None) -> Iterator[Site]:
             yield _Cluster(members)
 
 
+def at_site(ray: str | None, work: Callable[[Site], _Result]) -> _Result:
+    """As with ``open_site``, but work that is already done returns without joining the cluster."""
+    if ray is not None:
+        _refuse_recursion()
+        with contextlib.suppress(_NodesNeeded, SpaceError):
+            return work(_NoSite())
+    with open_site(ray) as site:
+        return work(site)
+
+
+class _NodesNeeded(Exception):
+    pass
+
+
+class _NoSite(OneMachine):
+    """Stands for the machine of a run folder, until something has to run."""
+
+    def __init__(self) -> None:
+        self.notices: list[str] = []
+
+    def load(self, load: Callable[[Machine], Loaded], folder: Path | None) -> Loaded:
+        # Only the folder's name is wanted, so the space is given all the cards it could ask for.
+        folder = (
+            folder or load(replace(describe_machine(), gpus=(Gpu("", ""),) * 64)).default_folder
+        )
+        if not (folder / RUN_FILE).exists():
+            raise _NodesNeeded
+        return load(read_run(folder).header.machine)
+
+    def before_first_trial(self, machine: Machine) -> Machine:
+        raise _NodesNeeded
+
+    def runner(self, trainer: Trainer, folder: Path) -> Runner:
+        return self
+
+    def preflight(self, space: Space) -> None:
+        raise _NodesNeeded
+
+    def measure(self, job: Job) -> Measurement:
+        raise _NodesNeeded
+
+    def close(self) -> None:
+        pass
+
+
 class _ThisMachine:
     def __init__(self) -> None:
         self.notices: list[str] = []
 
     def load(self, load: Callable[[Machine], Loaded], folder: Path | None) -> Loaded:
-        return load(describe_machine(find_cards()))
+        return load(describe_machine())
 
     def before_first_trial(self, machine: Machine) -> Machine:
         return with_cpu_load(machine)
 
-    def runner(self, trainer: Trainer, folder: Path) -> "Runner":
+    def runner(self, trainer: Trainer, folder: Path) -> Runner:
         from autotune.trial.runner import LocalRunner
 
         return LocalRunner(trainer, find_cards().allowed, folder)
@@ -89,7 +138,7 @@ class _Cluster:
     def before_first_trial(self, machine: Machine) -> Machine:
         return machine  # Ray is starting its own processes there. Each run notes others' load.
 
-    def runner(self, trainer: Trainer, folder: Path) -> "Runner":
+    def runner(self, trainer: Trainer, folder: Path) -> Runner:
         from autotune.cluster.runner import RayRunner
 
         return RayRunner(self._members, trainer, folder)

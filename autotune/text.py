@@ -7,6 +7,9 @@ from typing import Any
 
 from autotune.records import Config
 
+_ESCAPES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\))")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
 
 def figure(value: float | None) -> str:
     """Three significant digits, or every digit before the point. Nothing for what is missing."""
@@ -61,3 +64,14 @@ def printable(words: str) -> str:
     """With control characters spelled out, so that a user's text cannot drive a terminal."""
     controls = "[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
     return re.sub(controls, lambda match: ascii(match[0])[1:-1], words)
+
+
+def without_escapes(text: str) -> str:
+    return _ESCAPES.sub("", text)
+
+
+def plain_lines(output: bytes) -> list[str]:
+    """The lines that are not blank, free of colours, control codes and invalid UTF-8."""
+    text = without_escapes(output.decode(errors="replace"))
+    lines = (_CONTROLS.sub("", line).rstrip() for line in text.splitlines())
+    return [line for line in lines if line]

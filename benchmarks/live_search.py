@@ -1,10 +1,9 @@
-"""Real searches of the recorded spaces, with autotune's defaults, in about 5 minutes each.
+"""Real searches of the recorded spaces, with autotune's defaults, in about 4 minutes each.
 
     python benchmarks/live_search.py [--seed N] [dqn | sb3 | impala | optuna]...
 
-For each: when it first measured a config that the recording puts within 5% of the optimum; the time
-that an explored trial took beyond its warm-up and duration, from the end of the one before; and the
-pick's quoted rate against one fresh run of 60 s.
+For each: when it first measured a config that the recording puts within 5% of the optimum, and the
+time that an explored trial took beyond its warm-up and duration, from the end of the one before.
 
 `optuna` is a plain TPE study of the SB3 script under the same guard, with a cold process of about
 10 s for each of 30 trials.
@@ -34,7 +33,7 @@ from autotune.store import open_journal
 from autotune.study.jobs import make_job
 from autotune.trial.runner import LocalRunner
 
-NEAR, LONG_SEC, COLD_SEC, TRIALS = 0.95, 60, 10, 30
+NEAR, COLD_SEC, TRIALS = 0.95, 10, 30
 COLD_START = """
 import torch
 weight = torch.zeros(1, requires_grad=True)
@@ -96,18 +95,12 @@ def by_autotune(name: str, seed: int) -> None:
         for (before, _), (at, run) in zip(watch.ends, watch.ends[1:], strict=False)
         if run.ok and not any(run.slot)
     ]
-    long, cold_sec = (
-        fresh_run(loaded, best.config, LONG_SEC),
-        median(cold_start_sec() for _ in "123"),
-    )
-    error = best.metrics[RATE] / long.metrics[RATE] - 1
+    cold_sec = median(cold_start_sec() for _ in range(3))
     stopped = sum(trial.status is Status.STOPPED_EARLY for trial in outcome.trials)
     print(
         f"  beyond warm-up and duration: median {median(extra_sec):.3f} s, "
         f"{median(extra_sec) / cold_sec:.1%} of a cold start of {cold_sec:.2f} s; "
-        f"mean {fmean(extra_sec):.2f} s; {stopped} trials stopped early\n"
-        f"  quoted {best.metrics[RATE]:,.0f} steps/s over {len(best.runs)} runs, and "
-        f"{long.metrics[RATE]:,.0f} over {LONG_SEC} s: {error:+.1%}",
+        f"mean {fmean(extra_sec):.2f} s; {stopped} trials stopped early",
         flush=True,
     )
 

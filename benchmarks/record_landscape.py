@@ -18,7 +18,6 @@ from pathlib import Path
 from landscape import FOLDER, METRICS, RECORDED, Landscape
 
 from autotune.hardware.inventory import describe_machine
-from autotune.hardware.nvml import find_cards
 from autotune.records import Config, Stage
 from autotune.space.load import load_space
 from autotune.store import open_journal
@@ -31,7 +30,7 @@ BASELINE_EVERY = 15
 
 
 def main(name: str) -> None:
-    loaded = load_space(FOLDER / f"{name}.yaml", KEYS, describe_machine(find_cards()))
+    loaded = load_space(FOLDER / f"{name}.yaml", KEYS, describe_machine())
     space, rng, start = loaded.space, random.Random(0), time.monotonic()
     with (
         tempfile.TemporaryDirectory() as out,

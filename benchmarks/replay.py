@@ -54,6 +54,7 @@ class Replay(OneMachine):
         self.first_seen.setdefault(point, self.now)
         self.runs += 1
         blank = job.blank(Status.STOPPED_EARLY, met[0]) if stopped else job.blank(Status.OK)
+        blank = replace(blank, measured_sec=share * timing.duration_sec)
         return replace(
             blank, metrics=metrics, wall_sec=self._waited_sec - start, warm_start=is_fork
         )

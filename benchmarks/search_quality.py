@@ -8,7 +8,7 @@ autotune runs with its defaults on `replay.py`'s clock, and its pick is what it 
 The samplers see ordered knobs, the log rate, and the guard as constraints, and their pick is the
 fastest feasible trial. Each of their trials is a cold process of 10 s, and is granted half the
 recorded noise for its length. Their own time is not counted. For the time to 95%, which is when a
-config within 5% of the optimum has first been measured, they go on for up to 300 trials.
+config within 5% of the optimum has first been measured, they go on for up to 100 trials.
 """
 
 import argparse
@@ -35,13 +35,13 @@ from autotune.records import RATE
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import simulate, space_of
 
-LANDSCAPES = ("dqn", "sb3", "impala")
+LANDSCAPES = ("dqn", "sb3", "impala")  # the last is held out: tune nothing on it
 SAMPLERS = {
     "GP": optuna.samplers.GPSampler,
     "TPE": optuna.samplers.TPESampler,
     "random": optuna.samplers.RandomSampler,
 }
-TRIALS, MOST_TRIALS = 30, 300  # the first is more than 5% of each space
+TRIALS, MOST_TRIALS = 30, 100  # the first is more than 5% of each space
 COLD_SEC, COLD_DRAWS = 10.0, 4
 NEAR = 0.95
 

@@ -26,7 +26,6 @@ import optuna
 import autotune
 from autotune.analysis.time_ratio import time_ratio
 from autotune.hardware.inventory import describe_machine
-from autotune.hardware.nvml import find_cards
 from autotune.records import Config, Ending, Goal, Learning, Stage
 from autotune.space.load import Loaded, load_space
 from autotune.store import open_journal
@@ -98,7 +97,7 @@ def times(runs: list[Learning], startup: bool = False) -> list[tuple[float, floa
 
 def case(name: str, out: Path) -> None:
     file = SPACES / f"{name}.yaml"
-    loaded = load_space(file, {}, describe_machine(find_cards()))
+    loaded = load_space(file, {}, describe_machine())
     marks = [time.monotonic()]
     autotune.search(file, out=out)
     marks.append(time.monotonic())

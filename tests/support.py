@@ -130,6 +130,7 @@ class Simulator(OneMachine):
             if cutoff.applies(metrics):
                 base = job.blank(Status.STOPPED_EARLY, cutoff.reason)
                 break
+        base = replace(base, measured_sec=min(job.timing.duration_sec, self.seconds))
         return replace(base, metrics=metrics, wall_sec=self.seconds, disturbance=disturbance)
 
 

@@ -1,14 +1,18 @@
 """The examples in the docs run, and the docs' links lead somewhere."""
 
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support import CPU_MACHINE, GPU_MACHINE, ROOT
+import typer
+from support import CPU_MACHINE, GPU_MACHINE, ROOT, simulate, space_of
 
 import autotune
+from autotune.cli import app
 from autotune.space.load import load_space
 from autotune.trainers.knobs import BUILT_INS
 
@@ -34,10 +38,37 @@ def test_the_readme_shows_the_shipped_sb3_space_file():
     assert blocks(ROOT / "README.md", "yaml") == [shipped]
 
 
-def test_the_library_example_runs():
-    Path("example.py").write_text(blocks(ROOT / "docs" / "usage.md", "python")[0])
+# The examples as they stand, but with short trials and short real runs.
+PRELUDE = """
+import functools, autotune
+autotune.search = functools.partial(autotune.search, measure={"warmup": 0.05, "duration": 0.15})
+autotune.Meter = lambda steps, seed=0, made=autotune.Meter: made(min(steps, 300), seed)
+"""
+# By page: what must hold once its examples have run, in order.
+OUTCOMES = {
+    "README.md": "assert len(trials) == 3 and result.best['num_envs'] in (1, 2, 4)",
+    "usage.md": "assert result.speedup > 1; train({'num_envs': 2}, autotune.Meter(steps=99))",
+    "built-ins.md": "assert list(network.parameters())",
+    "ecosystem.md": "assert study.best_trials",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_the_python_examples_run(page):
+    shutil.copytree(ROOT / "results" / "example", "results/example")
+    simulate("results/space", space_of(trainer="ppo", space={"num_envs": [4]}), lambda job: 100)
+    program = "\n".join([PRELUDE, *blocks(page, "python"), OUTCOMES[page.name]])
+    Path("example.py").write_text(program.replace('measure={"duration": "500ms"}, ', ""))
     subprocess.run([sys.executable, "example.py"], check=True)
-    assert autotune.load("results/mine").speedup > 1
+
+
+def test_every_command_in_the_docs_is_one_that_autotune_takes():
+    lines = [line for page in PAGES for text in blocks(page, "sh") for line in text.splitlines()]
+    commands = [shlex.split(line, comments=True) for line in lines if line.startswith("autotune ")]
+    assert len(commands) > 10
+    for _, name, *words in commands:
+        typer.main.get_command(app).commands[name].make_context(name, words)
 
 
 @pytest.mark.parametrize("built_in", BUILT_INS.values(), ids=BUILT_INS)

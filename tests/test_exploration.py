@@ -161,3 +161,17 @@ def test_a_change_of_pace_is_told_from_noise(slowdown):
     ]
     found = paces(runs, keys)
     assert np.exp(found[22:].mean() - found[:18].mean()) == pytest.approx(slowdown, rel=0.05)
+
+
+def test_a_stopped_trial_that_becomes_the_baseline_is_measured_in_full(tmp_path):
+    runner = Simulator(lambda job: {1: 100, 2: 10}[job.config["x"]], stops_early=True)
+    assert list(stopped(simulate(tmp_path, line([1, 2]), runner))) == [2]
+    assert [trial.number for trial in autotune.load(tmp_path).study.best_trials] == [0]
+    assert stopped(simulate(tmp_path, line([2, 1]), runner)) == {}
+
+
+def test_under_a_time_budget_a_promoted_finalist_is_confirmed_too(tmp_path):
+    def model(job):
+        return {1: 100, 2: 300, 3: 90 if job.round else 900}[job.config["x"]]
+
+    assert simulate(tmp_path, line([1, 2, 3], budget={"time": 900}), model).best.config == {"x": 2}

@@ -393,3 +393,12 @@ def test_the_front_is_exactly_the_points_that_nothing_dominates(points):
         return any(other != point and min(map(int.__sub__, other, point)) >= 0 for other in points)
 
     assert front(points) == {index for index, point in enumerate(points) if not dominated(point)}
+
+
+@pytest.mark.parametrize(("run_sec", "duration_sec"), [(3, 2), (6.5, 4), (60, 5)])
+def test_a_confirmation_is_measured_for_as_long_as_it_took_to_start(
+    tmp_path, run_sec, duration_sec
+):
+    runner = Simulator(by_x, seconds=run_sec)
+    simulate(tmp_path, line([1, 2]), runner)
+    assert {job.timing.duration_sec for job in runner.jobs if job.round} == {duration_sec}

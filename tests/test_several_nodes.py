@@ -1,17 +1,20 @@
 """The search's decisions on a simulated cluster. tests/cluster has a real one."""
 
+from itertools import count
+
 import pytest
 from support import Silent, SimulatedCluster, Simulator, simulate, space_of
 
 from autotune import AutotuneError, TrainerError
 from autotune.analysis.statistics import LOOKS
 from autotune.store import read_run
+from autotune.trial.nodes import NodeLost
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
 
 
-def line(count=12, **keys):
-    return space_of(space={"x": {"min": 1, "max": count}}, baseline={"x": 1}, **keys)
+def line(most=12, **keys):
+    return space_of(space={"x": {"min": 1, "max": most}}, baseline={"x": 1}, **keys)
 
 
 def cluster(model=lambda job: 100 * job.config["x"], nodes="abcd", noise=0.0, seed=0, **options):
@@ -96,3 +99,31 @@ def test_a_time_budget_holds_on_a_cluster(tmp_path):
     outcome = simulate(tmp_path, line(900, budget={"trials": None, "time": 50}), runner)
     assert runner.now <= 50
     assert (outcome.best_pick, len(outcome.trials) > 12) == ("fastest", True)
+
+
+@pytest.mark.parametrize("cut", [6, 19, 21])
+def test_after_a_resume_a_broken_node_still_gets_no_config_blamed(tmp_path, cut):
+    def model(job):
+        if next(calls) == cut:
+            raise KeyboardInterrupt
+        return "no such module" if job.node in "cx" else 100 * job.config["x"]
+
+    calls = count()
+    with pytest.raises(KeyboardInterrupt):
+        simulate(tmp_path, line(), cluster(model, "abc"))
+    outcome = simulate(tmp_path, line(), cluster(model, "xcab"))
+    assert all(trial.feasible for trial in outcome.trials)
+    assert (outcome.best.config, outcome.best.confirmed) == ({"x": 12}, True)
+
+
+def test_nodes_that_are_lost_together_are_not_put_down_to_the_config(tmp_path):
+    runner = cluster(dies=lambda job: job.round and job.config["x"] == 12 and job.node in "ab")
+    finish = runner.finish
+
+    def found_dead():
+        job, end = finish()
+        return job, NodeLost("it died", had_begun=False) if isinstance(end, NodeLost) else end
+
+    runner.finish = found_dead
+    assert simulate(tmp_path, line(), runner).best.config == {"x": 12}
+    assert runner.names == ["c", "d"]

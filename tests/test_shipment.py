@@ -24,8 +24,8 @@ def write(*names, text=""):
 
 def shipped(tmp_path, trainer):
     packed = shipment.pack(find_trainer(trainer, tmp_path / "project"))
-    packed.unpack(tmp_path / "node")
-    return sorted(str(Path(path).relative_to(tmp_path)) for path in packed.files)
+    names = sorted(str(Path(path).relative_to(tmp_path)) for path in packed.files)
+    return names, packed.unpack(tmp_path / "node")
 
 
 def test_the_code_travels_and_results_environments_and_ignored_files_do_not(tmp_path):
@@ -41,15 +41,18 @@ def test_the_code_travels_and_results_environments_and_ignored_files_do_not(tmp_
     write(*(f"project/{name}" for name in (*left, "out/run.json", "out/measurements.jsonl")))
     write("shared/dataset")
     os.symlink(tmp_path / "shared", "project/data")
+    os.symlink("lib", "project/alias")
     os.chmod("project/run.sh", 0o755)
 
-    assert shipped(tmp_path, "../code/train.py:train") == [*kept, "project/run.sh"]
+    names, there = shipped(tmp_path, "../code/train.py:train")
+    assert names == [*kept, "project/run.sh"]
     copy = Path(f"{tmp_path}/node{tmp_path}/project")
     assert os.access(copy / "run.sh", os.X_OK)
     assert (copy / "data").readlink() == tmp_path / "shared"
-    root = tmp_path / "node"
-    assert shipment.moved(root, f"--in={tmp_path}/project/run.sh") == f"--in={copy}/run.sh"
-    assert shipment.moved(root, f"{tmp_path}/project/a.ckpt") == f"{tmp_path}/project/a.ckpt"
+    assert (copy / "alias").readlink() == copy / "lib"
+    assert there.moved(f"--in={tmp_path}/project/run.sh") == f"--in={copy}/run.sh"
+    for left in (f"{tmp_path}/project/a.ckpt", str(tmp_path)):
+        assert there.moved(left) == left
 
 
 def test_a_closure_takes_the_modules_that_it_uses_along(tmp_path, monkeypatch):

@@ -33,6 +33,8 @@ class Learner(OneMachine):
     def measure(self, job):
         if len(self.jobs) == self.stop_after:
             raise KeyboardInterrupt
+        if job.goal is None:  # a node is tried out
+            return job.blank(Status.CRASHED if job.node == "broken" else Status.OK, "no module")
         self.jobs.append(job)
         given, goal = self.model(job.config["batch"], job.round), job.goal
         run = job.blank(Status.OK)
@@ -283,5 +285,6 @@ def test_a_learning_run_that_is_lost_with_its_node_is_made_again():
     def dies(job):
         return job.node == "b" and job.config["batch"] == 128
 
-    outcome, _ = verify(by_batch(b32=10, b64=5, b128=3), "ab", dies)
+    outcome, runner = verify(by_batch(b32=10, b64=5, b128=3), ["broken", "a", "b"], dies)
     assert (outcome.best.config["batch"], outcome.learning(outcome.best)) == (128, "as_good")
+    assert {job.node for job in runner.jobs} == {"a", "b"}

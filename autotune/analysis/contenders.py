@@ -28,8 +28,8 @@ def contenders(
         return sum(trial.config[name] != baseline.config[name] for name in space.knobs)
 
     least_rate, alike = _ALIKE * baseline.metrics[RATE], math.log(_ALIKE)
-    others = [
-        t for t in trials if t.eligible and t is not recommended and t.metrics[RATE] > least_rate
+    others = [  # those that were stopped early too: a mild config is often far behind the fastest
+        t for t in trials if t.feasible and t is not recommended and t.metrics[RATE] > least_rate
     ]
     others.sort(key=lambda trial: -trial.metrics[RATE])
     far = departure(recommended)

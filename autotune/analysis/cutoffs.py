@@ -19,23 +19,25 @@ _SAME_HARDWARE = 0.1
 _SURELY = 1.25
 
 
-def cutoffs(space: Space, trials: Sequence[Trial], node: str) -> tuple[Cutoff, ...]:
-    baseline = next(trial for trial in trials if trial.is_baseline)
+def cutoffs(
+    space: Space, trials: Sequence[Trial], baseline: Trial, node: str
+) -> tuple[Cutoff, ...]:
     # A node that has slowed down is held to a lower bar, and one that is fast to no higher.
     here = [run.metrics[RATE] for run in baseline.explored if run.node == node]
     pace = min(here[-1] / baseline.looked[RATE], 1.0) if here else 1.0
-    return (*_infeasible(space, baseline), *_behind(space, trials, _FAR_BEHIND * pace))
+    share = _FAR_BEHIND * pace
+    return (*_infeasible(space, baseline, share), *_behind(space, trials, share))
 
 
 def stopped_in_vain(space: Space, trials: Sequence[Trial]) -> list[Trial]:
     """Those that would count now, since the request was edited or their betters have failed."""
-    stopped = [trial for trial in trials if trial.why_stopped and trial.feasible]
+    stopped = [t for t in trials if t.why_stopped and t.feasible and not t.is_baseline]
     behind = list(_behind(space, trials, _STILL_BEHIND)) if stopped else []
     hopeful = [t for t in stopped if not any(cutoff.applies(t.looked) for cutoff in behind)]
     return sorted(hopeful, key=lambda trial: -trial.looked[RATE])
 
 
-def _infeasible(space: Space, baseline: Trial) -> Iterator[Cutoff]:
+def _infeasible(space: Space, baseline: Trial, slow_share: float) -> Iterator[Cutoff]:
     request = space.request
     bounded = [("the limit on", name, 1.0, bounds) for name, bounds in request.limits.items()]
     if not space.built_in:  # whose guard is exact, and applied before launch
@@ -46,11 +48,12 @@ def _infeasible(space: Space, baseline: Trial) -> Iterator[Cutoff]:
         ]
     for kind, name, unit, bounds in bounded:
         reason = f"it breaks {kind} {name}"
+        margin = 1 / slow_share if name == RATE else _SURELY  # speed is by far the noisiest
         if bounds.max is not None:
-            bound = math.nextafter(_SURELY * unit * bounds.max, math.inf)
+            bound = math.nextafter(margin * unit * bounds.max, math.inf)
             yield Cutoff(reason, at_least={name: bound})
         if bounds.min and name not in PEAKS:  # a peak may yet come
-            yield Cutoff(reason, at_most={name: unit * bounds.min / _SURELY})
+            yield Cutoff(reason, at_most={name: unit * bounds.min / margin})
 
 
 def _behind(space: Space, trials: Sequence[Trial], share: float) -> Iterator[Cutoff]:
@@ -63,5 +66,5 @@ def _behind(space: Space, trials: Sequence[Trial], share: float) -> Iterator[Cut
         own = {name: trial.looked.get(name, 0.0) for name in objectives}
         at_most = {n: own[n] * (1 + _SAME_HARDWARE) for n in own if objectives[n] == "max"}
         at_least = {n: own[n] * (1 - _SAME_HARDWARE) for n in own if objectives[n] == "min"}
-        name = "the baseline" if trial.is_baseline else f"trial {trial.number}"
+        name = "the baseline" if trial.is_baseline else trial.name
         yield Cutoff(f"far behind {name}", at_most | {RATE: share * own[RATE]}, at_least)

@@ -13,7 +13,7 @@ from autotune.analysis.findings.search_state import search_state
 from autotune.analysis.learning import Verdict, Verification, fastest_to_target, verification
 from autotune.analysis.pareto import front, scores
 from autotune.analysis.picks import BASELINE, TO_TARGET, best_pick, picks
-from autotune.analysis.trials import Trial, build_trials
+from autotune.analysis.trials import Trial, baseline_of, build_trials
 from autotune.records import Config, Measurement, Stage
 from autotune.space.space import Space
 
@@ -67,7 +67,7 @@ class Outcome:
 def assess(space: Space, measurements: Sequence[Measurement]) -> Outcome:
     """Of a search, and of its learning check."""
     trials = build_trials(space, [m for m in measurements if m.stage is not Stage.VERIFY])
-    baseline = next((trial for trial in trials if trial.is_baseline), None)
+    baseline = baseline_of(trials)
     chosen = picks(trials)
     eligible = [trial for trial in trials if trial.eligible]
     on_front = front([scores(trial.metrics, space.objectives) for trial in eligible])

@@ -30,7 +30,7 @@ def finalists(trials: Sequence[Trial]) -> list[Trial]:
     They are chosen on exploration, so confirming them does not change the choice, unless one of
     them fails, is not feasible, or falls far short of its first runs.
     """
-    pool = ranked([trial for trial in trials if trial.eligible], trials)
+    pool = ranked(trials)
     rivals = [trial for trial in pool if not trial.is_baseline]
     if not rivals:
         return []
@@ -58,15 +58,12 @@ def _rate(trial: Trial) -> float:
 
 def picks(trials: Sequence[Trial]) -> dict[str, Trial]:
     """Among confirmed trials, once any has been confirmed against the baseline."""
-    feasible = [trial for trial in trials if trial.eligible]
-    ratios = {trial.number: trial.speedup.ratio for trial in feasible if trial.speedup}
-    if not any(trial.confirmed and not trial.is_baseline for trial in feasible):
-        if not feasible:
-            return {}
-        fastest = max(feasible, key=_rate)
-        return _picks(feasible, fastest, lambda trial: trial.metrics)
+    pool = ranked(trials)
+    ratios = {trial.number: trial.speedup.ratio for trial in pool if trial.speedup}
+    if not any(trial.confirmed and not trial.is_baseline for trial in pool):
+        return _picks(pool, pool[0], lambda trial: trial.looked) if pool else {}
     # Ranked on the paired ratios, which the machine's drift between rounds does not touch.
-    confirmed = [trial for trial in feasible if trial.confirmed]
+    confirmed = [trial for trial in trials if trial.eligible and trial.confirmed]
     proven = [trial for trial in confirmed if trial.speedup and trial.speedup.is_gain]
     fastest = max(proven or confirmed, key=lambda trial: ratios[trial.number])
     return _picks(confirmed, fastest, lambda trial: {**trial.metrics, RATE: ratios[trial.number]})

@@ -20,19 +20,19 @@ _INDIFFERENCE = 0.02
 _BEARABLE_LOSS = 0.002
 
 
-def ranked(pool: Sequence[Trial], trials: Sequence[Trial]) -> list[Trial]:
-    """The fastest first. A standard error is taken off each, so one lucky run does not lead."""
+def ranked(trials: Sequence[Trial]) -> list[Trial]:
+    """The eligible, by speed less a standard error, so that one lucky run does not lead."""
     noise = _noise(trials)
 
     def assured(trial: Trial) -> float:
         return _level(trial) - noise / math.sqrt(len(trial.explored) or 1)
 
-    return sorted(pool, key=assured, reverse=True)
+    return sorted((trial for trial in trials if trial.eligible), key=assured, reverse=True)
 
 
-def next_runner(trials: Sequence[Trial], under_way: Mapping[int, int]) -> Trial | None:
+def next_entrant(trials: Sequence[Trial], under_way: Mapping[int, int]) -> Trial | None:
     """The trial whose next run tells most. ``under_way`` counts runs by their trial's number."""
-    pool = ranked([trial for trial in trials if trial.eligible], trials)
+    pool = ranked(trials)
     if sum(not trial.is_baseline for trial in pool) < 2:
         return None  # confirmation tells one rival from the baseline
     levels = np.array([_level(trial) for trial in pool])

@@ -1,6 +1,7 @@
 """Groups measurements into trials, and judges each against today's request."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
@@ -10,6 +11,9 @@ from autotune.analysis.pace import paces
 from autotune.analysis.statistics import MIN_ROUNDS, Speedup, mean_rate, speedups
 from autotune.records import METRICS, PEAKS, RATE, Config, Measurement, Status
 from autotune.space.space import Space
+
+# With this many alike, and no success, the cause is hardly in the knobs.
+SAME_FAILURES = 5
 
 _Paced = tuple[Measurement, float]
 
@@ -30,6 +34,10 @@ class Trial:
     gpus: int = 0
     constraints: tuple[Constraint, ...] = ()
     speedup: Speedup | None = None
+
+    @property
+    def name(self) -> str:
+        return "baseline" if self.is_baseline else f"trial {self.number}"
 
     @property
     def status(self) -> Status:
@@ -79,11 +87,15 @@ def build_trials(space: Space, measurements: Sequence[Measurement]) -> list[Tria
         _gather(space, number, key == space.baseline_key, own)
         for number, (key, own) in enumerate(by_config.items())
     ]
-    baseline = next((trial for trial in trials if trial.is_baseline), None)
+    baseline = baseline_of(trials)
     gains = _speedups(trials, baseline) if baseline else {}
     trials = [_with_metrics(space, trial, gains.get(trial.number)) for trial in trials]
     reference = trials[baseline.number].metrics if baseline else {}
     return [_judged(space, trial, reference) if trial.runs else trial for trial in trials]
+
+
+def baseline_of(trials: Sequence[Trial]) -> Trial | None:
+    return next((trial for trial in trials if trial.is_baseline), None)
 
 
 def _judged(space: Space, trial: Trial, reference: dict[str, float]) -> Trial:
@@ -171,3 +183,10 @@ def trials_to_go(space: Space, trials: Sequence[Trial]) -> int:
     unexplored = space.grid.count - in_grid - (space.why_invalid(space.baseline) is None)
     budget = space.request.budget.trials
     return max(unexplored if budget is None else min(budget - len(trials), unexplored), 0)
+
+
+def common_failure(trials: Sequence[Trial]) -> Trial | None:
+    """The latest trial, if all but the baseline failed for one reason, its figures aside."""
+    others = [trial for trial in trials if not trial.is_baseline and not trial.exclusion]
+    kinds = {(trial.status, re.sub(r"0x\w+|\d[\d.,]*", "", trial.reason)) for trial in others}
+    return others[-1] if len(kinds) == 1 and others[-1].failure else None

@@ -151,11 +151,10 @@ def check(space: SpaceFile) -> None:
     """Validate a space file, and show its knobs, configs and baseline. Trains nothing."""
     from autotune.cli.plan import describe_space
     from autotune.hardware.inventory import describe_machine
-    from autotune.hardware.nvml import find_cards
     from autotune.space.load import load_space
 
     with _exit_status():
-        loaded = load_space(space, {}, describe_machine(find_cards()))
+        loaded = load_space(space, {}, describe_machine())
 
         from autotune.trial.preflight import preflight
 
@@ -222,7 +221,6 @@ def init(
 ) -> None:
     """Write a commented space.yaml, sized to this machine, and its schema for editors."""
     from autotune.hardware.inventory import describe_machine
-    from autotune.hardware.nvml import find_cards
     from autotune.space.problem import Problem
     from autotune.space.schema import SCHEMA_FILE, schema_text
     from autotune.space.starter import STARTERS, starter_file
@@ -233,7 +231,7 @@ def init(
             name = trainer.strip().lower()
             if name not in STARTERS:
                 name = find_trainer(trainer, Path.cwd()).id.name
-            text = starter_file(name, describe_machine(find_cards()))
+            text = starter_file(name, describe_machine())
             with open("space.yaml", "x", encoding="utf-8") as file:
                 file.write(text)
         except Problem as problem:

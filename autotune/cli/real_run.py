@@ -11,7 +11,6 @@ from typing import NoReturn
 from autotune.cli.console import complain
 from autotune.errors import AutotuneError, SpaceError, suggest
 from autotune.hardware.inventory import describe_machine
-from autotune.hardware.nvml import find_cards
 from autotune.operations import outcome_of
 from autotune.report.learning_words import learning_note
 from autotune.space.problem import Problem
@@ -37,7 +36,7 @@ def become_trainer(run: Run, pick: str | None, steps: int | None) -> NoReturn:
         raise SpaceError(f"The trainer's folder, {run.workdir}, does not exist here.")
 
     config, given = configs[name], {**run.space.fixed, **configs[name]}
-    machine = describe_machine(find_cards())
+    machine = describe_machine()
     if given.get("num_gpus", 0) > len(machine.gpus):
         raise SpaceError(
             f"{name} takes {given['num_gpus']} GPU(s), and here are {len(machine.gpus)}."

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from autotune.errors import SpaceError
 from autotune.hardware.inventory import describe_machine
-from autotune.hardware.nvml import find_cards
-from autotune.space.load import Loaded, load_space, user_path
+from autotune.space.load import SUFFIXES, Loaded, load_space, user_path
 from autotune.space.problem import Problem
 from autotune.space.values import seconds
 
@@ -18,8 +17,8 @@ _LEAST_SEC = 1
 
 def load_subject(words: Sequence[str]) -> tuple[Loaded, Path]:
     """With a folder that does not exist yet."""
-    machine = describe_machine(find_cards())
-    if len(words) == 1 and words[0].lower().endswith((".yaml", ".yml", ".json")):
+    machine = describe_machine()
+    if len(words) == 1 and words[0].lower().endswith(SUFFIXES):
         loaded = load_space(user_path(words[0]), {}, machine, needs_knobs=False)
         stem = f"{loaded.default_folder}-diagnosis"
     else:

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from urllib.parse import urlsplit
 
 from autotune.errors import SpaceError
-from autotune.trial.log import plain_lines
+from autotune.text import plain_lines
 
 _PORT_SEC, _JOIN_SEC = 4, 20
 _EXAMPLE = "Give the address that `ray start --head` printed, as in 10.0.0.1:6379, or auto."

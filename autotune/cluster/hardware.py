@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Mapping
 
 from autotune.records import Machine
-from autotune.store.differences import hardware_differences
 
 _TRAINING_SOFTWARE = ("python", "torch", "gymnasium", "numpy")
 
@@ -13,7 +12,7 @@ def choose(machines: Mapping[str, Machine], stored: Machine | None) -> Machine:
     """The kind that a folder was measured on; else one with GPUs; else the commonest."""
 
     def merit(machine: Machine) -> tuple[int, ...]:
-        is_stored = stored is not None and not hardware_differences(stored, machine)
+        is_stored = stored is not None and not stored.differences(machine)
         alike = sum(not unlike(machine, other) for other in machines.values())
         return is_stored, bool(machine.gpus), alike, len(machine.gpus), machine.cores
 
@@ -22,7 +21,7 @@ def choose(machines: Mapping[str, Machine], stored: Machine | None) -> Machine:
 
 def unlike(chosen: Machine, other: Machine) -> str:
     """How the other differs, or nothing."""
-    differences = hardware_differences(chosen, other) | {
+    differences = chosen.differences(other) | {
         name: (chosen.versions.get(name, "missing"), other.versions.get(name, "missing"))
         for name in _TRAINING_SOFTWARE
         if chosen.versions.get(name) != other.versions.get(name)

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from autotune.cluster.shipment import Shipment, gather, moved, moved_trainer
+from autotune.cluster.shipment import Shipment, gather
 from autotune.errors import AutotuneError, SpaceError
 from autotune.hardware import host
 from autotune.hardware.inventory import describe_machine
@@ -29,6 +29,8 @@ from autotune.trial.nodes import OutOfTime
 from autotune.trial.runner import LocalRunner
 
 _PARENT_POLL_SEC = 0.25
+# Ray kills its workers when 5% of the RAM is left, so a trial is stopped before that.
+_SPARE_RAM_SHARE = 0.08
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Node:
         self._uuids = {str(place): card.uuid for place, card in enumerate(self._cards.allowed)}
 
     def describe(self) -> Machine:
-        machine = describe_machine(self._cards)
+        machine = describe_machine()
         gpus = tuple(replace(gpu, uuid=str(place)) for place, gpu in enumerate(machine.gpus))
         free_gib = round(host.available_ram_bytes() / GIB, 1)
         return replace(machine, gpus=gpus, ram_free_before_gib=free_gib)
@@ -54,12 +56,15 @@ class Node:
     def receive(self, shipment: Shipment, trainer: Trainer) -> None:
         # A keeper removes its scratch folder however this process ends.
         scratch = self._stack.enter_context(contextlib.closing(Keeper())).scratch
-        self._root, self._run_folder = scratch / "shipped", scratch / "run"
-        shipment.unpack(self._root)
-        sys.path[:0] = [f"{self._root}{entry}" for entry in shipment.import_path]
-        trainer = moved_trainer(self._root, trainer)
+        self._copy, self._run_folder = shipment.unpack(scratch / "shipped"), scratch / "run"
+        sys.path[:0] = map(self._copy.moved, shipment.import_path)
+        workdir, file = map(self._copy.moved, (trainer.workdir, trainer.file))
+        trainer = replace(trainer, workdir=workdir, file=file, source_files=())
         runner = LocalRunner(trainer, self._cards.allowed, self._run_folder)
         self._runner = self._stack.enter_context(contextlib.closing(runner))
+
+    def ping(self) -> None:
+        pass
 
     def preflight(self, request: Request, machine: Machine) -> None:
         self._runner.preflight(Space(request, machine))
@@ -89,8 +94,8 @@ class Node:
         given = job.invocation
 
         def local(text: str) -> str:
-            return moved(
-                self._root, text.replace(given.folder, str(folder)) if given.folder else text
+            return self._copy.moved(
+                text.replace(given.folder, str(folder)) if given.folder else text
             )
 
         environ = {name: local(value) for name, value in given.environ.items()}
@@ -104,7 +109,7 @@ class Node:
             folder=given.folder and str(folder),
             files={name: local(text) for name, text in given.files.items()},
         )
-        return replace(job, invocation=invocation, gpus=gpus)
+        return replace(job, invocation=invocation, gpus=gpus, spare_ram_share=_SPARE_RAM_SHARE)
 
 
 def main() -> None:

@@ -24,6 +24,7 @@ class RayRunner:
         self._members, self._trainer, self._run_folder = members, trainer, run_folder
         self._shipment: Any = None
         self._supplied: set[str] = set()
+        self._greeting: dict[Any, Job] = {}
         self._running: dict[Any, Job] = {}
 
     def nodes(self) -> Sequence[str]:
@@ -42,25 +43,26 @@ class RayRunner:
                 return
 
     def start(self, job: Job) -> None:
-        if job.node in self._supplied:
-            left_sec = None if job.deadline is None else job.deadline - time.monotonic()
-            reference = self._members.call(job.node, "measure", job, left_sec)
-        else:
-            reference = self._supply(job.node)  # and `finish` starts the job when that is done
-        self._running[reference] = job
+        """The node must answer first, so that an earlier death is not put down to the job."""
+        is_supplied = job.node in self._supplied
+        greeting = self._members.call(job.node, "ping") if is_supplied else self._supply(job.node)
+        self._greeting[greeting] = job
 
     def finish(self) -> tuple[Job, End]:
         while True:
-            reference = wait(self._running)
-            job, answer = self._running.pop(reference), reply(reference)
+            reference = wait([*self._greeting, *self._running])
+            has_begun = reference in self._running
+            job = (self._running if has_begun else self._greeting).pop(reference)
+            answer = reply(reference)
             if isinstance(answer, Exception):
                 self._members.dismiss([job.node])
-                return job, NodeLost(str(answer).rstrip("."))
+                return job, NodeLost(str(answer).rstrip("."), has_begun)
             if isinstance(answer, Returned):
                 self._write(job, answer)
                 return job, answer.end
             self._supplied.add(job.node)
-            self.start(job)
+            left_sec = None if job.deadline is None else job.deadline - time.monotonic()
+            self._running[self._members.call(job.node, "measure", job, left_sec)] = job
 
     def close(self) -> None:
         self._members.close()

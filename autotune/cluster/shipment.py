@@ -8,7 +8,7 @@ import sys
 import sysconfig
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.errors import SpaceError
@@ -26,6 +26,19 @@ _SIGNS = (("pyvenv.cfg",), ("conda-meta",), (RUN_FILE, MEASUREMENTS_FILE), (RUN_
 
 
 @dataclass(frozen=True)
+class Copy:
+    """A shipment on a node."""
+
+    root: Path
+    paths: frozenset[str]  # on the driver
+
+    def moved(self, word: str) -> str:
+        """An absolute path, or a flag=path, to what was shipped becomes one to the copy."""
+        flag, equals, path = ("", "", word) if word.startswith("/") else word.rpartition("=")
+        return f"{flag}{equals}{self.root}{path}" if os.path.normpath(path) in self.paths else word
+
+
+@dataclass(frozen=True)
 class Shipment:
     """By their paths on the driver. A node keeps the same layout, below a folder of its own."""
 
@@ -34,26 +47,16 @@ class Shipment:
     folders: list[str]
     import_path: list[str]
 
-    def unpack(self, root: Path) -> None:
+    def unpack(self, root: Path) -> Copy:
+        copy = Copy(root, frozenset([*self.files, *self.links, *self.folders]))
         for folder in self.folders:
             Path(f"{root}{folder}").mkdir(parents=True, exist_ok=True)
         for path, (content, mode) in self.files.items():
             Path(f"{root}{path}").write_bytes(content)
             os.chmod(f"{root}{path}", mode)
         for path, target in self.links.items():
-            os.symlink(moved(root, target), f"{root}{path}")
-
-
-def moved(root: Path, word: str) -> str:
-    """An absolute path, or a flag=path, to something that was shipped is one to the node's copy."""
-    flag, equals, path = word.rpartition("=") if not word.startswith("/") else ("", "", word)
-    copy = f"{root}{path}"
-    return f"{flag}{equals}{copy}" if path.startswith("/") and os.path.isfile(copy) else word
-
-
-def moved_trainer(root: Path, trainer: Trainer) -> Trainer:
-    workdir, file = f"{root}{trainer.workdir}", moved(root, trainer.file)
-    return replace(trainer, workdir=workdir, file=file, source_files=())
+            os.symlink(copy.moved(target), f"{root}{path}")
+        return copy
 
 
 def pack(trainer: Trainer) -> Shipment:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from importlib import metadata
 
 from autotune.hardware import host
-from autotune.hardware.nvml import Card, Cards
+from autotune.hardware.nvml import Card, find_cards
 from autotune.records import GIB, Gpu, Machine
 
 _PACKAGES = ("rl-autotune", "torch", "gymnasium", "numpy", "optuna", "nvidia-ml-py")
@@ -16,7 +16,8 @@ _PACKAGES = ("rl-autotune", "torch", "gymnasium", "numpy", "optuna", "nvidia-ml-
 _LOAD_SAMPLE_SEC = 0.25
 
 
-def describe_machine(cards: Cards) -> Machine:
+def describe_machine() -> Machine:
+    cards = find_cards()
     versions = {"python": platform.python_version()}
     for package in _PACKAGES:
         with contextlib.suppress(metadata.PackageNotFoundError):

@@ -7,7 +7,6 @@ from autotune.analysis.stretches import Stretch
 from autotune.analysis.trials import Trial
 from autotune.records import Ending, Measurement, Timeline
 from autotune.report.plots import Figure, axis
-from autotune.report.words import trial_name
 
 _COLORS = ("#b45309", "#2563eb", "#059669", "#9333ea", "#db2777", "#0891b2")  # the baseline's first
 _GUIDE = {"color": "#94a3b8", "width": 1, "dash": "dash"}
@@ -22,9 +21,7 @@ def learning_figures(checked: Verification) -> dict[str, Figure]:
 
 
 def _learning_figure(checked: Verification, column: int, title: str) -> Figure:
-    groups = [
-        (trial_name(a.trial), list(a.runs.values())) for a in (checked.baseline, *checked.arms)
-    ]
+    groups = [(a.trial.name, list(a.runs.values())) for a in (checked.baseline, *checked.arms)]
     if checked.pilot and not checked.baseline.runs:
         groups = [("baseline's pilot", [checked.pilot])]
     data = []
@@ -62,7 +59,7 @@ def _curve(run: Measurement, column: int, name: str, color: str) -> Figure:
 
 def timeline_figure(trials: Sequence[Trial]) -> Figure | None:
     """Each trial's latest run, in a panel for each quantity."""
-    lines = [(trial_name(t), line) for t in trials if (line := t.runs[-1].timeline)]
+    lines = [(t.name, line) for t in trials if (line := t.runs[-1].timeline)]
     series = [(name, _panels(line)) for name, line in lines]
     titles = list(dict.fromkeys(title for _, panels in series for title in panels))
     if not titles:

@@ -1,6 +1,5 @@
 """report.html: one file that works offline."""
 
-import jinja2
 from plotly.offline import get_plotlyjs
 
 from autotune.analysis.outcome import Outcome
@@ -8,18 +7,10 @@ from autotune.records import METRICS
 from autotune.report import curves, learning_words, plots, time_words, words
 from autotune.report.recipes import Recipe
 from autotune.report.tables import knob_names
-from autotune.text import figure, settings, text
+from autotune.report.templates import TEMPLATES
 
 
 def report_html(outcome: Outcome, recipes: dict[str, Recipe], title: str) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("autotune.report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(figure=figure, text=text, settings=settings)
     effects = plots.knob_effects(outcome)
     figures = {f"effect-{index}": effect.figure for index, effect in enumerate(effects)}
     checked = learning_words.shown_check(outcome)
@@ -27,7 +18,7 @@ def report_html(outcome: Outcome, recipes: dict[str, Recipe], title: str) -> str
     timed = list({t.number: t for t in (outcome.baseline, outcome.best) if t and t.runs}.values())
     if timeline := curves.timeline_figure(timed):
         figures["timeline"] = timeline
-    return environment.get_template("page.html.jinja").render(
+    return TEMPLATES.get_template("page.html.jinja").render(
         title=title,
         recipes=recipes,
         outcome=outcome,
@@ -37,7 +28,7 @@ def report_html(outcome: Outcome, recipes: dict[str, Recipe], title: str) -> str
         frames_note=words.frames_note(outcome),
         learning_words=learning_words,
         time_words=time_words,
-        trial_name=words.trial_name,
+        state=words.state,
         checked=checked,
         timed=timed,
         named=words.named_trials(outcome),

@@ -44,7 +44,8 @@ def pareto_figure(outcome: Outcome) -> Figure:
     rest = [trial for trial in measured if trial.number not in outcome.front]
     traces = [
         trace("Not feasible", [t for t in rest if not t.feasible], marker=_cross()),
-        trace("Feasible", [t for t in rest if t.feasible], marker=_dot(_FEASIBLE)),
+        trace("Stopped early", [t for t in rest if t.feasible and t.why_stopped], marker=_ring()),
+        trace("Feasible", [t for t in rest if t.eligible], marker=_dot(_FEASIBLE)),
         trace(
             "Pareto front", on_front, marker=_dot(_FRONT), mode="lines+markers", line={"width": 1}
         ),
@@ -88,6 +89,7 @@ def _effect(knob: str, trials: Sequence[Trial]) -> Effect | None:
         worst, *_, best = sorted(tops, key=lambda trial: trial.metrics[RATE])
         caption = "; ".join(
             f"{figure(trial.metrics[RATE])} at {text(trial.config[knob])}"
+            + " (stopped early)" * bool(trial.why_stopped)
             for trial in (best, worst)
         )
     stride = len(values) // 10 + 1
@@ -120,7 +122,7 @@ def hover_text(trial: Trial) -> str:
         for name, label in METRIC_LABELS.items()
         if name in trial.metrics
     ]
-    lines += [trial.reason] if trial.reason else []
+    lines += [trial.note] if trial.note else []
     title = f"<b>Trial {trial.number}{', confirmed' if trial.confirmed else ''}</b>"
     return "<br>".join([title, *(_escape(line[:100]) for line in lines)])
 
@@ -143,6 +145,10 @@ def axis(title: str) -> Figure:
 
 def _dot(color: str) -> Figure:
     return {"color": color, "size": 8}
+
+
+def _ring() -> Figure:
+    return {**_dot(_FEASIBLE), "symbol": "circle-open"}
 
 
 def _cross() -> Figure:

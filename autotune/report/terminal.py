@@ -23,7 +23,7 @@ def plain(message: str, style: str = "") -> Text:
 
 def result_view(run: Run, outcome: Outcome) -> RenderableType:
     answer = words.answer(outcome)
-    opening = [f for f in outcome.findings if f.code == "training_not_measured"]
+    opening = [f for f in outcome.findings if f.opens_the_result]
     notes = [_note(finding) for finding in outcome.findings if finding not in opening]
     parts: list[RenderableType] = [*map(_note, opening)]
     parts += [plain(answer.headline, "bold"), plain(answer.detail)]
@@ -71,7 +71,7 @@ def _learning(outcome: Outcome, checked: Verification) -> list[RenderableType]:
     if checked.target is None:
         return []
     rows = [
-        (words.trial_name(arm.trial), *learning_words.arm_cells(arm))
+        (arm.trial.name, *learning_words.arm_cells(arm))
         for arm in (checked.baseline, *checked.arms)
     ]
     parts: list[RenderableType] = [
@@ -99,11 +99,9 @@ def _table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
 
 def _picks_table(outcome: Outcome) -> Table:
     named = words.named_trials(outcome)
-    metrics = [
-        name for name in words.PICK_METRICS if any(name in trial.metrics for _, trial in named)
-    ]
+    metrics = words.pick_metrics(outcome)
     table = Table("pick", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for heading in ("trial", "speed-up", *(words.METRIC_LABELS[name] for name in metrics)):
+    for heading in ("trial", "speed-up", *metrics.values()):
         table.add_column(heading, justify="right", no_wrap=heading == "speed-up")
     for names, trial in named:
         figures = (figure(trial.metrics.get(name)) for name in metrics)

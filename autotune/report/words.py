@@ -170,10 +170,6 @@ def state(trial: Trial) -> str:
     return "feasible" if trial.feasible else "not feasible"
 
 
-def trial_name(trial: Trial) -> str:
-    return BASELINE if trial.is_baseline else f"trial {trial.number}"
-
-
 def named_trials(outcome: Outcome) -> list[tuple[list[str], Trial]]:
     """The baseline and the picks, each trial once, with all of its names."""
     names: dict[int, list[str]] = {}
@@ -182,6 +178,12 @@ def named_trials(outcome: Outcome) -> list[tuple[list[str], Trial]]:
     for name, trial in outcome.picks.items():
         names.setdefault(trial.number, []).append(name)
     return [(labels, outcome.trials[number]) for number, labels in names.items()]
+
+
+def pick_metrics(outcome: Outcome) -> dict[str, str]:
+    """The columns of the table of picks, with their labels."""
+    trials = [trial for _, trial in named_trials(outcome)]
+    return {n: METRIC_LABELS[n] for n in PICK_METRICS if any(n in t.metrics for t in trials)}
 
 
 def measurement_line(label: str, measurement: Measurement, trial: Trial | None) -> str:

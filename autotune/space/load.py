@@ -19,6 +19,8 @@ from autotune.space.values import own_keys
 from autotune.space.yaml_reader import Document, read_document
 from autotune.trainers.knobs import BUILT_INS
 
+SUFFIXES = (".yaml", ".yml", ".json")
+
 # Sections of settings: an override changes the settings that it names, and keeps the others.
 _MERGED = ("budget", "measure", "verify")
 _FOR_VERIFY = {"verify", "progress"}

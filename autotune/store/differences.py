@@ -3,13 +3,9 @@
 from typing import Any
 
 from autotune.errors import ResumeError
-from autotune.records import Machine
 from autotune.space.digest import text_digest
 from autotune.space.values import identity
 from autotune.store.run import Header, Run
-
-# The RAM that a kernel reports moves a little from boot to boot.
-_SAME_RAM_SHARE = 0.05
 
 
 def refuse_differences(stored: Run, new: Header) -> None:
@@ -37,28 +33,13 @@ def refuse_differences(stored: Run, new: Header) -> None:
     ]
     differences += [
         f"{name} was {then} and is now {today}"
-        for name, (then, today) in hardware_differences(old.machine, new.machine).items()
+        for name, (then, today) in old.machine.differences(new.machine).items()
     ]
     if differences:
         raise ResumeError(
             f"{stored.folder} cannot be resumed: {'; '.join(differences)}. Its measurements "
             "would not compare. Undo the change, or start a new folder with --out (out= in Python)."
         )
-
-
-def hardware_differences(one: Machine, other: Machine) -> dict[str, tuple[str, str]]:
-    def facts(machine: Machine) -> dict[str, str]:
-        return {
-            "the CPU": machine.cpu,
-            "the count of usable cores": str(machine.cores),
-            "the list of GPUs": ", ".join(gpu.name for gpu in machine.gpus) or "empty",
-        }
-
-    ours, theirs = facts(one), facts(other)
-    found = {name: (ours[name], theirs[name]) for name in ours if ours[name] != theirs[name]}
-    if abs(one.ram_gib - other.ram_gib) > _SAME_RAM_SHARE * one.ram_gib:
-        found["the RAM"] = f"{one.ram_gib:g} GiB", f"{other.ram_gib:g} GiB"
-    return found
 
 
 def _given(section: dict[str, Any]) -> str:

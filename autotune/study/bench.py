@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from autotune.analysis.cutoffs import cutoffs
-from autotune.analysis.trials import Trial, build_trials
+from autotune.analysis.trials import Trial, baseline_of, build_trials
 from autotune.errors import TrainerError
 from autotune.records import RATE, Config, Job, Measurement, Stage, Status
 from autotune.store import Journal
 from autotune.study.dispatch import Dispatcher
-from autotune.study.jobs import describe_failure, make_job
+from autotune.study.jobs import describe_failure, make_job, why_unfit
 from autotune.study.progress import Listener, Step
 from autotune.study.schedule import Schedule
 from autotune.trial.nodes import OutOfTime, Runner
@@ -19,8 +19,6 @@ _BASELINE_ATTEMPTS = 3
 # A run that the time budget cuts off is stored as timed out if it had this many times as long as
 # the others need. Otherwise the next invocation would propose it again, and spend its time too.
 _OVERDUE_RUNS = 3
-# One node may die of anything. A config under which this many did is not given another.
-_FATAL_NODES = 2
 # Noise comes in spells of seconds, so a race learns more from runs of this share of the duration.
 _RACE_SHARE, _LEAST_RACE_SEC = 0.25, 0.5
 
@@ -39,7 +37,7 @@ class Bench:
     ) -> None:
         self._journal, self._listener = journal, listener
         self._space, self._schedule = journal.run.space, schedule
-        self._dispatcher = Dispatcher(runner, listener)
+        self._dispatcher = Dispatcher(runner, listener, self._space.baseline)
         self._started: dict[str, tuple[float, Step]] = {}
         self._failed_baselines: dict[str, list[Job]] = {}  # in a row, by node
         self.trials = build_trials(self._space, self.measurements)
@@ -51,7 +49,7 @@ class Bench:
 
     @property
     def baseline(self) -> Trial | None:
-        return next((trial for trial in self.trials if trial.is_baseline), None)
+        return baseline_of(self.trials)
 
     @property
     def nodes(self) -> int:
@@ -85,21 +83,15 @@ class Bench:
 
     def orphan(self) -> Config | None:
         """A config whose first run was lost with its node, and is to be made again."""
-        running, lost = [job.config for job in self.running], self._dispatcher.lost
-        for job in lost:
-            if job.config in running or self.is_baseline(job.config) or self.trial_of(job.config):
-                continue
-            nodes = [other.node for other in lost if other.config == job.config]
-            if len(nodes) < _FATAL_NODES:
-                return job.config
-            self._store(
-                job.blank(Status.CRASHED, f"{' and '.join(nodes)} were lost as they ran it")
-            )
-        return None
+        taken = [self._space.baseline, *(job.config for job in self.running)]
+        lost = (job.config for job in self._dispatcher.lost if job.config not in taken)
+        return next((config for config in lost if not self.trial_of(config)), None)
 
     def _retry(self, node: str) -> Plan | None:
         if failed := self._failed_baselines.get(node):
-            return Plan(failed[-1].config, failed[-1].deadline, failed[-1].round, failed[-1].repeat)
+            return Plan(
+                failed[-1].config, self._schedule.deadline, failed[-1].round, failed[-1].repeat
+            )
         return None
 
     def _job(self, plan: Plan, node: str, began: float) -> Job:
@@ -116,12 +108,14 @@ class Bench:
             label = "baseline" if self.is_baseline(plan.config) else "trial"
         job = make_job(self._journal, plan.config, stage, plan.round, seed, label, speed_trial=True)
         job = replace(job, deadline=deadline, repeat=plan.repeat, node=node)
-        if plan.repeat and not self.is_baseline(plan.config):
-            whole_sec = job.timing.duration_sec
-            seconds = max(_RACE_SHARE * whole_sec, min(whole_sec, _LEAST_RACE_SEC))
-            job = replace(job, timing=replace(job.timing, duration_sec=seconds))
-        elif trial is None and not self.is_baseline(plan.config):
-            job = replace(job, cutoffs=cutoffs(space, self.trials, node))
+        seconds = job.timing.duration_sec
+        if plan.round:
+            seconds = schedule.confirming_duration_sec()
+        elif plan.repeat and not self.is_baseline(plan.config):
+            seconds = max(_RACE_SHARE * seconds, min(seconds, _LEAST_RACE_SEC))
+        elif trial is None and self.baseline and not self.is_baseline(plan.config):
+            job = replace(job, cutoffs=cutoffs(space, self.trials, self.baseline, node))
+        job = replace(job, timing=replace(job.timing, duration_sec=seconds))
         self._started[node] = began, self._step(job, number)
         self._listener.started(self._started[node][1])
         return job
@@ -130,12 +124,14 @@ class Bench:
         (began, step), is_baseline = self._started.pop(job.node), self.is_baseline(job.config)
         took_sec, usual_sec = self._schedule.clock() - began, self._schedule.fresh_run_sec()
         if isinstance(end, OutOfTime):
-            if took_sec < _OVERDUE_RUNS * usual_sec or is_baseline:
+            if took_sec < _OVERDUE_RUNS * usual_sec or is_baseline or job.repeat:
                 raise end
             end = _overdue(job, took_sec, usual_sec)
         if not (job.round or job.repeat or is_baseline):
             self._schedule.explored_sec.append(took_sec)
-        self._store(end)
+        self._journal.append(end)
+        self.measured_on.add(job.node)
+        self.trials = build_trials(self._space, self.measurements)
         trial = self.trial_of(job.config)
         assert trial
         self._listener.finished(
@@ -146,11 +142,6 @@ class Bench:
         elif is_baseline:
             self._note_failed_baseline(job, end)
 
-    def _store(self, measurement: Measurement) -> None:
-        self._journal.append(measurement)
-        self.measured_on.add(measurement.node)
-        self.trials = build_trials(self._space, self.measurements)
-
     def _note_failed_baseline(self, job: Job, failure: Measurement) -> None:
         failed = self._failed_baselines.setdefault(job.node, [])
         failed.append(job)
@@ -159,8 +150,7 @@ class Bench:
             return
         if self.nodes == 1:
             raise TrainerError(describe_failure(failure, self._journal.run.folder))
-        why = f"the baseline failed there ({failure.reason.rstrip('.')}; see {failure.log})"
-        self._dispatcher.retire(job.node, why)
+        self._dispatcher.retire(job.node, why_unfit(failure))
 
     def _step(self, job: Job, number: int) -> Step:
         eligible, baseline = [trial for trial in self.trials if trial.eligible], self.baseline

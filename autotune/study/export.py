@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections.abc import Mapping
 from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import Any
@@ -14,28 +13,14 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
-from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
 from autotune.analysis.outcome import Outcome
 from autotune.space.values import in_order, is_number
+from autotune.study.studies import new_study
 from autotune.text import literal
 
 MEASURED = "autotune:measured"  # marks our trials, among any that a user adds to the study
-
-_DIRECTIONS = {"max": StudyDirection.MAXIMIZE, "min": StudyDirection.MINIMIZE}
-
-
-def new_study(
-    objectives: Mapping[str, str], sampler: optuna.samplers.BaseSampler | None = None
-) -> optuna.Study:
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)  # it announces every study
-    try:
-        directions = [_DIRECTIONS[direction] for direction in objectives.values()]
-        return optuna.create_study(study_name="autotune", directions=directions, sampler=sampler)
-    finally:
-        optuna.logging.set_verbosity(verbosity)
 
 
 def to_study(outcome: Outcome) -> optuna.Study:
@@ -53,6 +38,8 @@ def to_study(outcome: Outcome) -> optuna.Study:
     for trial in outcome.trials:
         params = {n: _param(trial.config[n], axes[n]) for n in axes if n in trial.config}
         constraints = {constraint.name: constraint.excess for constraint in trial.constraints}
+        constraints["in_space"] = float(bool(trial.exclusion))
+        constraints["measured_in_full"] = float(bool(trial.why_stopped))
         values = [trial.metrics.get(name, 0.0) for name in space.objectives]
         frozen = optuna.trial.create_trial(
             state=TrialState.FAIL if trial.failure else TrialState.COMPLETE,
@@ -61,7 +48,7 @@ def to_study(outcome: Outcome) -> optuna.Study:
             distributions={name: distributions[name] for name in params},
             user_attrs={"status": trial.status.value, "reason": trial.note, **trial.metrics},
             system_attrs={MEASURED: True},
-            constraints={**constraints, "in_space": 1.0 if trial.exclusion else 0.0},
+            constraints=constraints,
         )
         if (run := next(iter(trial.explored), trial.failure)) and run.started_at:
             # Optuna's times are local, and carry no zone.

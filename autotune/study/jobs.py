@@ -5,7 +5,7 @@ from pathlib import Path
 
 from autotune.records import Config, Job, Measurement, Stage
 from autotune.store import Journal, Run, write_files
-from autotune.trial.log import plain_lines
+from autotune.text import plain_lines
 
 _LOG_LINES_SHOWN = 15
 
@@ -49,6 +49,17 @@ def expects_updates(run: Run) -> bool | None:
         return True
     patterns = run.space.output_format
     return False if good or (patterns and not patterns.updates) else None
+
+
+def runs_the_baseline(run: Run, node: str) -> bool:
+    """Whether it worked there the last time. Until then no config is blamed for failing there."""
+    space = run.space
+    here = (m for m in reversed(run.measurements) if m.node == node)
+    return next((m.ok for m in here if space.key(m.config) == space.baseline_key), False)
+
+
+def why_unfit(failure: Measurement) -> str:
+    return f"the baseline failed there ({failure.reason.rstrip('.')}; see {failure.log})"
 
 
 def describe_failure(measurement: Measurement, folder: Path) -> str:

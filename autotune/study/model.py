@@ -14,8 +14,8 @@ from autotune.analysis.trials import Trial
 from autotune.records import RATE, Config
 from autotune.space.space import Space
 from autotune.space.values import identity, in_order, is_number
-from autotune.study.export import new_study
 from autotune.study.sampler import CandidateSampler
+from autotune.study.studies import new_study
 
 # A fit takes cubic time, so beyond this many trials it sees the fastest half and the latest half.
 _MAX_FITTED = 60

@@ -12,7 +12,7 @@ class Step:
     """A measurement that is about to start."""
 
     label: str  # as in "trial 4" or "round 2, baseline"
-    best: Trial | None  # the fastest feasible trial so far
+    best: Trial | None  # the fastest eligible trial so far
     seconds_left: float | None  # an estimate, for the whole search
     is_upper_bound: bool = False  # and not an estimate
 

@@ -7,8 +7,7 @@ the interrupted one did.
 import random
 from collections.abc import Sequence
 
-from autotune.analysis.findings.search_state import common_failure
-from autotune.analysis.trials import Trial
+from autotune.analysis.trials import Trial, common_failure
 from autotune.records import RATE, Config
 from autotune.space.space import Space
 from autotune.space.values import identity

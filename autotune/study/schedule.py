@@ -7,6 +7,7 @@ from statistics import fmean, median
 from autotune.analysis.picks import finalists
 from autotune.analysis.statistics import MIN_ROUNDS
 from autotune.analysis.trials import Trial, trials_to_go
+from autotune.records import Status
 from autotune.store import Journal
 from autotune.study.confirm import runs_to_go
 
@@ -16,6 +17,7 @@ _MAX_CONFIRMATION_SHARE = 0.6
 # Of the time for exploring, after which a race goes before new trials.
 _RACE_FROM_SHARE = 0.6
 _USUAL_RACE_RUNS = 30
+_MOST_DURATIONS = 2.5
 _UNKNOWN_SEC = 0.01
 
 
@@ -43,11 +45,30 @@ class Schedule:
             return None
         runs = min(nodes, MIN_ROUNDS) * (self.deadline - self.clock()) / self.fresh_run_sec()
         needed = [runs_to_go(baseline, chosen[: n + 1]) for n in range(len(chosen))]
+        if all(need <= runs for need in needed):
+            return None
         # One that is not settled yet, if there is any, so that running again makes progress.
         return max(sum(need <= runs for need in needed), needed.count(0) + 1)
 
+    def confirming_duration_sec(self) -> float:
+        """As long as a fresh run takes to start, since that is cheaper than another round."""
+        timing, first = (
+            self._space.timing,
+            next((m for m in self._journal.run.speed_runs if m.ok), None),
+        )
+        startup_sec = first.wall_sec - first.measured_sec - timing.warmup_sec if first else 0.0
+        return min(max(startup_sec, timing.duration_sec), _MOST_DURATIONS * timing.duration_sec)
+
     def fresh_run_sec(self) -> float:
-        fresh = [m.wall_sec for m in self._journal.run.speed_runs if m.ok and not m.warm_start]
+        """How long a run of confirmation takes, going by fresh runs that were not cut short."""
+        space, runs = self._space, self._journal.run.speed_runs
+        whole = (m for m in runs if not m.repeat or space.key(m.config) == space.baseline_key)
+        more_sec = self.confirming_duration_sec() - space.timing.duration_sec
+        fresh = [
+            m.wall_sec + (0 if m.round else more_sec)
+            for m in whole
+            if m.status is Status.OK and not m.warm_start
+        ]
         return max(fmean(fresh or [0]), _UNKNOWN_SEC)
 
     def run_sec(self, confirming: bool) -> float:

@@ -10,15 +10,14 @@ from datetime import UTC, datetime
 from itertools import takewhile
 
 from autotune.analysis.cutoffs import stopped_in_vain
-from autotune.analysis.findings.search_state import SAME_FAILURES, common_failure
 from autotune.analysis.picks import finalists
-from autotune.analysis.race import next_runner
-from autotune.analysis.trials import trials_to_go
-from autotune.records import Config, Job, Measurement, Stage
+from autotune.analysis.race import next_entrant
+from autotune.analysis.trials import SAME_FAILURES, common_failure, trials_to_go
+from autotune.records import Config, Job, Measurement, Stage, Status
 from autotune.store import Journal
 from autotune.study.bench import Bench, Plan
 from autotune.study.confirm import next_confirmation
-from autotune.study.jobs import expects_updates
+from autotune.study.jobs import expects_updates, runs_the_baseline
 from autotune.study.progress import Listener
 from autotune.study.proposer import propose
 from autotune.study.schedule import Schedule
@@ -82,17 +81,17 @@ class Search:
 
     def _next_exploration(self, node: str, deadline: float | None, race_from: float) -> Plan | None:
         bench, baseline = self._bench, self._space.baseline
-        if plan := self._if_disturbed(node, deadline) or self._if_baseline_was_blind():
+        if plan := self._if_disturbed(node, deadline) or self._if_baseline_fell_short(node):
             return plan
         is_late, has_room = self._schedule.clock() > race_from, self._has_room()
         config = self._stopped_in_vain() or bench.orphan()
-        runner = self._next_runner() if not config and (is_late or not has_room) else None
-        if not (config or runner or has_room):
+        entrant = self._next_entrant() if not config and (is_late or not has_room) else None
+        if not (config or entrant or has_room):
             return None
         # No time is kept back for confirmation while there is nothing to confirm.
         if deadline is not None and not finalists(bench.trials):
             deadline = self._schedule.deadline
-        if again := baseline if self._baseline_is_due(node) else runner:
+        if again := baseline if self._baseline_is_due(node) else entrant:
             return Plan(again, deadline, repeat=bench.next_repeat(again))
         config = config or propose(self._space, bench.trials, self._first_runs(), self._seed)
         return Plan(config, deadline) if config else None
@@ -109,23 +108,26 @@ class Search:
         is_hopeless = tried >= SAME_FAILURES and common_failure(trials)
         return trials_to_go(self._space, trials) > len(self._first_runs()) and not is_hopeless
 
-    def _next_runner(self) -> Config | None:
+    def _next_entrant(self) -> Config | None:
         """A race is for new trials, and is over once confirmation has begun."""
         bench = self._bench
-        latest = takewhile(lambda m: m.stage is Stage.EXPLORE, reversed(bench.measurements))
+        latest = list(takewhile(lambda m: m.stage is Stage.EXPLORE, reversed(bench.measurements)))
+        before = bench.measurements[: len(bench.measurements) - len(latest)]
+        has_new_trials = len({self._space.key(m.config) for m in before}) < len(bench.trials)
         runs: list[Measurement | Job] = [*latest, *bench.running]
         runs = [run for run in runs if not bench.is_baseline(run.config)]
         most = min(_RACE_RUNS_PER_TRIAL * len(bench.trials), _MAX_RACE_RUNS)
         repeats = sum(bool(run.repeat) for run in runs)
-        if repeats == len(runs) or repeats >= most:
+        if not has_new_trials or repeats >= most:
             return None
         under_way = (bench.trial_of(job.config) for job in bench.running)
-        runner = next_runner(bench.trials, Counter(trial.number for trial in under_way if trial))
-        return runner.config if runner else None
+        entrant = next_entrant(bench.trials, Counter(trial.number for trial in under_way if trial))
+        return entrant.config if entrant else None
 
     def _baseline_is_due(self, node: str) -> bool:
         here = [m for m in self._bench.measurements if m.node == node][-_BASELINE_EVERY:]
-        return not any(self._bench.is_baseline(m.config) for m in here)
+        is_recent = any(self._bench.is_baseline(m.config) for m in here)
+        return not (is_recent and runs_the_baseline(self._journal.run, node))
 
     def _stopped_in_vain(self) -> Config | None:
         running = [job.config for job in self._bench.running]
@@ -136,7 +138,8 @@ class Search:
         bench, deadline = self._bench, self._schedule.deadline
         if plan := self._if_disturbed(node, deadline):
             return plan
-        if config := self._stopped_in_vain():
+        is_proven = runs_the_baseline(self._journal.run, node)
+        if is_proven and (config := self._stopped_in_vain()):
             return Plan(config, deadline)
         assert bench.baseline
         elsewhere = {job.round for job in bench.running if job.round}
@@ -148,7 +151,10 @@ class Search:
             elsewhere,
             latest,
         )
-        return Plan(planned[0].config, deadline, round=planned[1]) if planned else None
+        if planned is None:
+            return None
+        trial, round_ = planned
+        return Plan(trial.config if is_proven else self._space.baseline, deadline, round_)
 
     def _open_round(self, node: str) -> int | None:
         """The node's last, if runs made now would still be a pair with those in it."""
@@ -175,12 +181,18 @@ class Search:
             return None
         return Plan(config, deadline, *here[-1].slot)
 
-    def _if_baseline_was_blind(self) -> Plan | None:
-        """If it was measured while still filling its buffer, as another trial has shown."""
-        baseline = self._bench.baseline
-        if baseline is None or baseline.rounds or not expects_updates(self._journal.run):
+    def _if_baseline_fell_short(self, node: str) -> Plan | None:
+        """If its run ended before its updates, or was stopped while it was a mere trial."""
+        baseline, run = self._bench.baseline, self._journal.run
+        if baseline is None or baseline.rounds or not runs_the_baseline(run, node):
             return None
+        awaits_updates = expects_updates(run)
         running = [job.repeat for job in self._bench.running if job.config == baseline.config]
-        blind = (run for run in baseline.explored if "updates_per_step" not in run.metrics)
-        repeat = next((run.repeat for run in blind if run.repeat not in running), None)
+        short = (
+            m.repeat
+            for m in baseline.explored
+            if m.status is Status.STOPPED_EARLY
+            or (awaits_updates and "updates_per_step" not in m.metrics)
+        )
+        repeat = next((repeat for repeat in short if repeat not in running), None)
         return None if repeat is None else Plan(baseline.config, None, repeat=repeat)

@@ -9,6 +9,7 @@ from autotune.analysis.outcome import Outcome
 from autotune.errors import AutotuneError, SpaceError
 from autotune.store import Run
 from autotune.study.export import MEASURED, to_study
+from autotune.study.studies import unannounced
 
 _EXAMPLE = "Give a database URL, such as sqlite:///optuna.db."
 
@@ -22,16 +23,13 @@ def store_study(run: Run, outcome: Outcome, url: str) -> str:
     if not run.measurements:
         raise AutotuneError("Nothing has been measured yet, so there is no study to export.")
     study, name = to_study(outcome), _name(run)
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)  # it announces every study
     try:
-        _write(study, name, optuna.storages.RDBStorage(url))
+        with unannounced():
+            _write(study, name, optuna.storages.RDBStorage(url))
     except AutotuneError:
         raise
     except Exception as error:  # each database driver has exceptions of its own
         raise SpaceError(_trouble(url, error)) from None
-    finally:
-        optuna.logging.set_verbosity(verbosity)
     return name
 
 

@@ -15,7 +15,7 @@ from autotune.records import Ending, Goal, Job, Measurement, Stage
 from autotune.space.space import Space
 from autotune.store import Journal
 from autotune.study.dispatch import Dispatcher
-from autotune.study.jobs import describe_failure, make_job
+from autotune.study.jobs import describe_failure, make_job, runs_the_baseline, why_unfit
 from autotune.study.progress import Listener, Step
 from autotune.text import duration, figure
 from autotune.trial.nodes import OutOfTime, Runner
@@ -57,10 +57,15 @@ def refuse_unreadable_returns(space: Space) -> None:
 class Verifier:
     def __init__(self, journal: Journal, runner: Runner, listener: Listener) -> None:
         self._journal, self._listener = journal, listener
-        self._space, self._dispatcher = journal.run.space, Dispatcher(runner, listener)
+        self._space, self._dispatcher = (
+            journal.run.space,
+            Dispatcher(runner, listener, journal.run.space.baseline),
+        )
         self._checked = self._verification()
         self._started: dict[str, tuple[Step, Trial]] = {}  # by node
         self._was_announced = False
+        # A crash on a node that cannot run the trainer at all must not become a verdict.
+        self._unproven = {n for n in runner.nodes() if n and not runs_the_baseline(journal.run, n)}
 
     def run(self) -> None:
         """Raises TrainerError if the baseline cannot be trained, or reports no returns."""
@@ -97,7 +102,7 @@ class Verifier:
         """A node keeps to its seed, so that a slow one slows baseline and finalists alike."""
         here = [run for run in checked.runs if run.node == node]
         arms, repeat = _open_arms(checked), _to_repeat(here)
-        taken = {job.round for job in self._dispatcher.running.values()}
+        taken = {job.round for job in self._dispatcher.running.values() if job.goal}
         if checked.target is None and checked.pilot in (None, repeat):
             pilot = _Planned(checked.baseline.trial, 0, PILOT_SHARE * checked.limit_sec)
             return None if taken else pilot
@@ -123,13 +128,15 @@ class Verifier:
         if not self._was_announced:
             self._was_announced = True
             self._announce(checked)
+        if node in self._unproven:
+            job = make_job(self._journal, self._space.baseline, Stage.EXPLORE, 0, 0, "node", True)
+            return replace(job, node=node)
         trial, round_, run = planned.trial, planned.round, self._journal.run
         fresh_seed = (run.header.seed + _SEED_STRIDE * (round_ + 1)) % _SEEDS
         seed = next((m.seed for m in checked.runs if m.round == round_), fresh_seed)
         label = f"verify-trial-{trial.number}"
         job = make_job(self._journal, trial.config, Stage.VERIFY, round_, seed, label)
-        name = "baseline" if trial.is_baseline else f"trial {trial.number}"
-        name = f"seed {round_} of {checked.seeds}, {name}" if round_ else "pilot, baseline"
+        name = f"seed {round_} of {checked.seeds}, {trial.name}" if round_ else "pilot, baseline"
         step = Step(name, None, self._longest_sec(checked), is_upper_bound=True)
         self._listener.started(step)
         self._started[node] = step, trial
@@ -137,6 +144,11 @@ class Verifier:
 
     def _keep(self, job: Job, measurement: Measurement | OutOfTime) -> None:
         assert isinstance(measurement, Measurement)  # a learning run has no deadline
+        if job.goal is None:
+            self._unproven.remove(job.node)
+            if not measurement.ok:
+                self._dispatcher.retire(job.node, why_unfit(measurement))
+            return
         step, trial = self._started.pop(job.node)
         self._journal.append(measurement)
         self._listener.finished(step, measurement, trial)

@@ -28,7 +28,9 @@ _RSS_SAME = 0.02
 
 
 class HostSensor:
-    def __init__(self, keeper: Keeper, template: psutil.Process | None) -> None:
+    def __init__(
+        self, keeper: Keeper, template: psutil.Process | None, spare_share: float = 0.0
+    ) -> None:
         self._keeper = keeper
         # A fork shares its libraries' pages with the template, which so holds part of its PSS.
         self._sharing = [template] if template else []
@@ -45,6 +47,7 @@ class HostSensor:
         self._available_when = time.monotonic()
         low, high = _RESERVE_BYTES
         reserve = min(max(_RESERVE_SHARE * host.total_ram_bytes(), low), high)
+        reserve = max(reserve, spare_share * host.total_ram_bytes())
         self._reserve_bytes = min(reserve, self._available_at_start / 2)
 
     def sample(self, boundary: bool = False) -> None:

@@ -1,14 +1,12 @@
 """A measurement's log: its command and output, with the middle left out of a flood."""
 
 import contextlib
-import re
 from pathlib import Path
 from typing import BinaryIO, Self
 
-HEAD_BYTES = TAIL_BYTES = 256 * 1024
+from autotune.text import plain_lines
 
-_ESCAPES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\))")
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+HEAD_BYTES = TAIL_BYTES = 256 * 1024
 
 
 class Log:
@@ -49,14 +47,3 @@ class Log:
         if self._file and data:
             with contextlib.suppress(OSError):
                 self._file.write(data)
-
-
-def without_escapes(text: str) -> str:
-    return _ESCAPES.sub("", text)
-
-
-def plain_lines(output: bytes) -> list[str]:
-    """The lines that are not blank, free of colours, control codes and invalid UTF-8."""
-    text = without_escapes(output.decode(errors="replace"))
-    lines = (_CONTROLS.sub("", line).rstrip() for line in text.splitlines())
-    return [line for line in lines if line]

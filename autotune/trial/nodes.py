@@ -18,6 +18,7 @@ class NodeLost:
     """The job's node is gone, and takes no further job."""
 
     reason: str
+    had_begun: bool = True  # or else the node was gone before the job reached it
 
 
 End = Measurement | OutOfTime | NodeLost

@@ -8,7 +8,7 @@ from decimal import Decimal
 
 from autotune.attach.formats import Format
 from autotune.attach.tally import MARK_INTERVAL_SEC
-from autotune.trial.log import without_escapes
+from autotune.text import without_escapes
 from autotune.trial.stream import Reading
 
 _MAX_LINE_CHARS = 20_000

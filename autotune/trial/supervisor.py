@@ -66,7 +66,10 @@ def supervise(
 class _Watch:
     def __init__(self, job: Job, keeper: Keeper, feeds: list[Feed], gpus: GpuSensor) -> None:
         self._job, self._keeper, self._feeds = job, keeper, feeds
-        self._gpus, self._host = gpus, HostSensor(keeper, feeds[0].started.template)
+        self._gpus, self._host = (
+            gpus,
+            HostSensor(keeper, feeds[0].started.template, job.spare_ram_share),
+        )
         self._start = time.monotonic()
         self._suspended = self._all_are_warm = self._has_read = False
         looks = (share * job.timing.duration_sec for share in _EARLY_LOOKS if job.cutoffs)

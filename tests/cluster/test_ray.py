@@ -117,6 +117,7 @@ def test_a_driver_that_dies_leaves_nothing_running_and_resumes(cluster, project,
         assert autotune.search("space.yaml", ray=cluster.address).best == {"rate": 8000}
         assert read_run(FOLDER).measurements[: len(before)] == before != ()
         assert not ray.is_initialized()
+        assert autotune.search("space.yaml", ray="127.0.0.1:1025").speedup > 1  # needs no cluster
 
 
 def test_a_closure_is_searched_and_verified_over_the_callers_own_connection(cluster):

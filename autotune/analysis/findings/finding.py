@@ -18,5 +18,10 @@ class Finding:
     message: str
 
     @property
+    def opens_the_result(self) -> bool:
+        """It casts doubt on every figure."""
+        return self.code == "training_not_measured"
+
+    @property
     def is_warning(self) -> bool:
         return self.code not in _EXPLANATIONS

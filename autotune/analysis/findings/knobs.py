@@ -151,6 +151,7 @@ def at_edge_of_space(space: Space, trials: Sequence[Trial], best: Trial) -> Iter
         gain = best.metrics[RATE] / rival.metrics[RATE]
         if gain >= least_gain and not _next_step_breaks(rival, best):
             kind = "which is alike in all else" if twins else f"the fastest of {len(rivals)}"
+            kind += ", in a run that was stopped early" if rival.why_stopped else ""
             yield Finding(
                 "at_edge_of_space",
                 f"The fastest config has {knob} {best.config[knob]}, where its range ends, and is "

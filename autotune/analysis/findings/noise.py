@@ -38,8 +38,11 @@ def busy_machine(space: Space, measurements: Sequence[Measurement]) -> Iterator[
 
 def run_noise(trials: Sequence[Trial]) -> tuple[float, int]:
     """The pooled deviation of the log rate between repeated runs, and its degrees of freedom."""
-    repeats = [[math.log(run.metrics[RATE]) for run in t.rounds.values()] for t in trials]
-    squares, freedom = pooled_squares(repeats)
+    repeats: dict[tuple[int, str], list[float]] = {}  # by node, since their paces may differ
+    for trial in trials:
+        for run in trial.rounds.values():
+            repeats.setdefault((trial.number, run.node), []).append(math.log(run.metrics[RATE]))
+    squares, freedom = pooled_squares(repeats.values())
     return math.sqrt(squares / freedom) if freedom else 0.0, freedom
 
 

@@ -18,6 +18,7 @@ MANY_CORES_FACTOR = 1.4
 # Single runs this close are a tie.
 TIE_FACTOR = 1.05
 # With no twin, each side's fastest trial stands for it, if it is the fastest of this many.
+_SAME_PACE = 0.1
 _LEAST_TRIALS = 3
 
 
@@ -102,7 +103,8 @@ def among_trials(
     groups: dict[str, list[Trial]] = {}
     for trial in sorted(pool, key=lambda trial: (not trial.is_baseline, -trial.metrics[RATE])):
         rest = {name: trial.config[name] for name in space.knobs if name != knob}
-        groups.setdefault(identity(rest), []).append(trial)
+        if not trial.why_stopped:  # too short a run to show a tie
+            groups.setdefault(identity(rest), []).append(trial)
     for twins in groups.values():
         if compared := _compared(twins, knob, count, "alike in all else"):
             return compared
@@ -122,8 +124,11 @@ def _compared(trials: Sequence[Trial], knob: str, count: int, how: str) -> Compa
     ordered = sorted(trials, key=lambda trial: trial.config[knob])
     if len(ordered) < 2 or ordered[-1].config[knob] != count:
         return None
+    paces = [trial.pace for trial in ordered if not trial.confirmed] or [0.0]
+    if max(map(abs, paces)) > _SAME_PACE:  # its node, or its moment, would explain a difference
+        return None
     *fewer, more = (
         Side(t.config[knob], t.metrics[RATE], t.metrics, t.runs[-1].threads) for t in ordered
     )
-    numbers = ", ".join(str(trial.number) for trial in ordered)
+    numbers = ", ".join(f"{t.number}{' (stopped early)' * bool(t.why_stopped)}" for t in ordered)
     return Comparison(more, fewer, f"trials {numbers}: {how}")

@@ -1,16 +1,12 @@
 """How far a search has come, and what keeps its result from meaning much."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from autotune.analysis.findings.finding import Finding
 from autotune.analysis.picks import finalists
-from autotune.analysis.trials import Trial, trials_to_go
+from autotune.analysis.trials import SAME_FAILURES, Trial, common_failure, trials_to_go
 from autotune.records import TRAINING_RATIOS
 from autotune.space.space import Space
-
-# With this many alike, and no success, the cause is hardly in the knobs.
-SAME_FAILURES = 5
 
 UNFINISHED = "unfinished"
 
@@ -20,13 +16,6 @@ def search_state(space: Space, trials: Sequence[Trial]) -> Iterator[Finding]:
     yield from _all_trials_failed(trials)
     yield from _unfinished(space, trials)
     yield from _budget_spent_elsewhere(space, trials)
-
-
-def common_failure(trials: Sequence[Trial]) -> Trial | None:
-    """The latest trial, if all but the baseline failed for one reason, its figures aside."""
-    others = [trial for trial in trials if not trial.is_baseline and not trial.exclusion]
-    kinds = {(trial.status, re.sub(r"0x\w+|\d[\d.,]*", "", trial.reason)) for trial in others}
-    return others[-1] if len(kinds) == 1 and others[-1].failure else None
 
 
 def _training_not_measured(space: Space, trials: Sequence[Trial]) -> Iterator[Finding]:
