@@ -125,7 +125,7 @@ def test_a_race_is_as_long_as_the_noise_calls_for(tmp_path):
         return sum(bool(job.repeat) for job in runner.jobs if job.config["x"] > 1)
 
     assert repeats(0.005) <= 4
-    assert repeats(0.2) == 2 * 8
+    assert repeats(0.2) == 3 * 8
 
 
 def test_a_beaten_finalist_gets_no_more_rounds(tmp_path):

@@ -41,7 +41,7 @@ def next_entrant(trials: Sequence[Trial], under_way: Mapping[int, int]) -> Trial
     losses = expected_excess(levels[1:] - levels[0] - _INDIFFERENCE, deviations)
     if losses.sum() < _BEARABLE_LOSS:
         return None
-    rival = 1 + int(np.argmax(losses))
+    rival = 1 + int(np.argmax(losses / runs[1:]))  # one more run tells most of a rival with few
     return pool[0 if runs[0] <= runs[rival] else rival]
 
 

@@ -52,10 +52,8 @@ class Schedule:
 
     def confirming_duration_sec(self) -> float:
         """As long as a fresh run takes to start, since that is cheaper than another round."""
-        timing, first = (
-            self._space.timing,
-            next((m for m in self._journal.run.speed_runs if m.ok), None),
-        )
+        timing = self._space.timing
+        first = next((m for m in self._journal.run.speed_runs if m.ok), None)
         startup_sec = first.wall_sec - first.measured_sec - timing.warmup_sec if first else 0.0
         return min(max(startup_sec, timing.duration_sec), _MOST_DURATIONS * timing.duration_sec)
 
@@ -86,7 +84,7 @@ class Schedule:
         if not confirming:
             to_go = trials_to_go(self._space, trials)
             raced = sum(len(trial.explored[1:]) for trial in trials if not trial.is_baseline)
-            # A race usually has about a run for each trial.
+            # A guess between a quiet machine's few runs and a noisy one's cap.
             to_go += max(min(len(trials) + to_go, _USUAL_RACE_RUNS) - raced, 0)
             seconds += to_go * self.run_sec(confirming=False) / nodes
         return seconds if self.deadline is None else min(seconds, self.deadline - self.clock())

@@ -28,7 +28,7 @@ _SAME_ROUND_SEC = 600
 # A node runs the baseline again after this many others, which shows whether its pace has changed.
 _BASELINE_EVERY = 10
 # A race has at most this many runs for each trial, and in all.
-_RACE_RUNS_PER_TRIAL, _MAX_RACE_RUNS = 2, 60
+_RACE_RUNS_PER_TRIAL, _MAX_RACE_RUNS = 3, 90
 
 
 class Search:
