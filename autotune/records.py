@@ -122,6 +122,10 @@ class Trainer:
     source_files: tuple[str, ...] = ()  # which every trial reads anew
     import_name: str | None = None  # what `trainer:` would say, if anything can
 
+    @property
+    def is_built_in(self) -> bool:
+        return bool(self.module) and not self.id.source_digest
+
 
 @dataclass(frozen=True)
 class Invocation:

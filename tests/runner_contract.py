@@ -17,6 +17,16 @@ from autotune.store import open_journal
 from autotune.study.jobs import make_job
 from autotune.trial.nodes import OutOfTime
 
+OWN_MODULE = """
+import os, time
+IMPORTED_BY = os.getpid()
+def train(config, meter):
+    assert IMPORTED_BY == os.getpid()
+    while meter.running:
+        time.sleep(0.002)
+        meter.step()
+        meter.update(1)
+"""
 SCRIPT = """
 import pathlib, sys, autotune
 pathlib.Path(sys.argv[1], "echo.txt").write_text(pathlib.Path(sys.argv[2]).read_text())
@@ -82,3 +92,9 @@ class RunnerContract:
             job, end = run({"rate": 5})
         assert end.status is Status.OK
         assert json.loads(Path(job.invocation.folder, "echo.txt").read_text())["rate"] == 5
+
+    def test_a_module_of_the_users_is_imported_anew_in_a_forked_trial(self, site):
+        Path("own_trainer.py").write_text(OWN_MODULE)
+        with measuring(site, trainer="own_trainer:train") as run:
+            _, second = run({}), run({}, repeat=1)[1]
+        assert (second.status, second.warm_start) == (Status.OK, True)

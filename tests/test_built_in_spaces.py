@@ -1,15 +1,32 @@
 """The built-in trainers as a search meets them: starter files, refusals and the report."""
 
+import os
+import re
+import signal
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from support import CPU_MACHINE, GPU_MACHINE, QUICK, ROOT, cli, rows, simulate, space_of
+from support import (
+    CPU_MACHINE,
+    GPU_MACHINE,
+    QUICK,
+    ROOT,
+    Silent,
+    Simulator,
+    cli,
+    rows,
+    simulate,
+    space_of,
+    start_cli,
+)
 
 import autotune
 from autotune.report.words import frames_note
 from autotune.space.load import load_space
 from autotune.space.starter import STARTERS, starter_file
+from autotune.store import open_journal
+from autotune.study.search import Search
 from autotune.trial.preflight import preflight
 
 SHIPPED_FOR = replace(GPU_MACHINE, cores=8, ram_gib=32, gpus=GPU_MACHINE.gpus[:1])
@@ -107,6 +124,50 @@ def test_impala_reports_its_lag_on_an_env_beside_the_file_and_fails_with_its_act
     assert doomed["reason"].endswith("was killed by signal SIGSEGV")
     assert result.best == baseline
     assert "policy lag" in Path("out/report.html").read_text()
+
+
+def searched(trainer):
+    runner = Simulator(lambda job: 100)
+    loaded = load_space(
+        None,
+        {"trainer": trainer, "space": {"num_envs": [8]}, "baseline": {"num_envs": 8}},
+        CPU_MACHINE,
+    )
+    with open_journal(Path("out"), loaded.space, loaded.trainer, 0) as journal:
+        Search(journal, runner, Silent(), clock=lambda: runner.now).run()
+
+
+@pytest.mark.slow
+def test_a_real_run_of_a_built_in_says_how_it_went_and_saves_its_weights():
+    import torch
+
+    from autotune.trainers.ppo import train
+
+    searched("ppo")
+    done = cli("run", "out", "--steps", 3000)
+    line = r"^([\d,]+) steps, [\d,]+ a second, return ([\d.]+) over"
+    steps, mean_return = re.findall(line, done.stderr, re.MULTILINE)[-1]
+    assert done.returncode == 0
+    assert 3000 <= int(steps.replace(",", "")) < 3000 + 8 * 128
+    assert 8 <= float(mean_return) <= 500
+    network = train({"num_envs": 8}, autotune.Meter(steps=1))
+    before = network(torch.ones(1, 4))
+    network.load_state_dict(torch.load("out/runs/baseline-1/weights.pt"))
+    assert not torch.equal(network(torch.ones(1, 4)), before)
+
+
+@pytest.mark.slow
+def test_ctrl_c_ends_a_built_in_with_actors_and_keeps_its_weights():
+    searched("impala")
+    with start_cli("run", "out", start_new_session=True) as process:
+        try:
+            assert any("episode(s)" in line for line in process.stderr)
+            os.killpg(process.pid, signal.SIGINT)
+            rest = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+    assert (process.returncode, "Traceback" in rest) == (130, False)
+    assert rest.endswith(f"Saved {Path('out/runs/baseline-1/weights.pt').absolute()}\n")
 
 
 def test_frames_are_named_on_atari_alone():

@@ -12,6 +12,7 @@ from autotune.cli.console import complain
 from autotune.errors import AutotuneError, SpaceError, suggest
 from autotune.hardware.inventory import describe_machine
 from autotune.operations import outcome_of
+from autotune.records import Config
 from autotune.report.learning_words import learning_note
 from autotune.space.problem import Problem
 from autotune.space.space import Space
@@ -20,6 +21,7 @@ from autotune.store import Run, write_files
 from autotune.trial.launch import trainer_order
 
 RUNS_FOLDER = "runs"
+WEIGHTS_FILE = "weights.pt"
 
 
 def become_trainer(run: Run, pick: str | None, steps: int | None) -> NoReturn:
@@ -46,7 +48,7 @@ def become_trainer(run: Run, pick: str | None, steps: int | None) -> NoReturn:
     try:
         here = Space(run.space.asked, machine)  # the cards may be others than the search's
         invocation = here.invocation(config, run.header.seed, trial_dir, speed_trial=False)
-        argv = list(invocation.argv) or _function_argv(run, given, steps)
+        argv = list(invocation.argv) or _function_argv(run, given, steps, trial_dir)
     except Problem as problem:
         raise SpaceError(f"{'.'.join(map(str, problem.path)) or 'trainer'} {problem}") from None
     write_files(invocation)
@@ -62,7 +64,7 @@ def become_trainer(run: Run, pick: str | None, steps: int | None) -> NoReturn:
         raise SpaceError(f"{argv[0]} cannot be started: {error.strerror}.") from None
 
 
-def _function_argv(run: Run, config: dict[str, object], steps: int | None) -> list[str]:
+def _function_argv(run: Run, config: Config, steps: int | None, trial_dir: Path) -> list[str]:
     if run.header.import_name is None:
         raise SpaceError(
             f"The trainer {run.header.trainer.name} cannot be imported, so only your own code can "
@@ -70,8 +72,11 @@ def _function_argv(run: Run, config: dict[str, object], steps: int | None) -> li
         )
     trainer = find_trainer(run.header.import_name, run.workdir)
     order = {**trainer_order(trainer), "config": config, "seed": run.header.seed, "steps": steps}
+    module = "autotune.trial.worker_process"
+    if trainer.is_built_in:
+        module, order["weights"] = "autotune.cli.built_in_run", str(trial_dir / WEIGHTS_FILE)
     program = (
         "import json, sys; order = json.loads(sys.argv[1]); sys.path[:] = order['path']; "
-        "from autotune.trial.worker_process import real_run; real_run(order)"
+        f"from {module} import real_run; real_run(order)"
     )
     return [sys.executable, "-P", "-c", program, json.dumps(order)]

@@ -3,25 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from autotune.records import RATE, Measurement
+from autotune.records import RATE, CardUse, Measurement
 from autotune.trial.gpu_sensor import GpuSensor, gpu_metrics
 from autotune.trial.host_sensor import HostSensor
-from autotune.trial.rates import Span, rates_over
+from autotune.trial.rates import Rates, Span, rates_over
 from autotune.trial.stream import Stream
 from autotune.trial.timeline import timeline
 
 
 def speed_metrics(
-    streams: Sequence[Stream], spans: Sequence[Span], host: HostSensor, gpus: GpuSensor
+    stream: Stream, span: Span, host: HostSensor, gpus: GpuSensor
 ) -> dict[str, float]:
-    each = [rates_over(stream, span) for stream, span in zip(streams, spans, strict=True)]
-    span, rates, total = spans[0], each[0], sum(copy.steps for copy in each)
-    metrics = {RATE: total, **gpu_metrics(gpus.uses(span, total)), **host.metrics(span)}
-    if streams[0].updates:
-        metrics["updates_per_step"] = rates.updates / rates.steps
-        metrics["samples_per_step"] = rates.samples / rates.steps or None  # 0: they cannot be seen
-        metrics["policy_lag"] = rates.policy_lag
-    return {name: _tidy(value) for name, value in metrics.items() if value is not None}
+    rates = rates_over(stream, span)
+    return _metrics(stream, rates, rates.steps, gpus.uses(span, rates.steps), host.metrics(span))
 
 
 def with_speed_figures(
@@ -34,6 +28,8 @@ def with_speed_figures(
     """Of several copies, the speed and the hardware are of all, and the rest is of the first."""
     each = [rates_over(stream, span) for stream, span in zip(streams, spans, strict=True)]
     stream, span, rates = streams[0], spans[0], each[0]
+    total = sum(copy.steps for copy in each)
+    cards = gpus.uses(span, total)
     learner, shares = rates.learner_phase_share, _shares(rates.phase_share)
     by_probe = bool(shares) and not any(s.readings[-1].by_meter for s in stream.sources.values())
     line = timeline(stream, span, host, gpus) if len(each) == 1 else None
@@ -42,8 +38,8 @@ def with_speed_figures(
             by_phase.pop("inference", None)
     return replace(
         measurement,
-        metrics=speed_metrics(streams, spans, host, gpus),
-        cards=gpus.uses(span, sum(copy.steps for copy in each)),
+        metrics=_metrics(stream, rates, total, cards, host.metrics(span)),
+        cards=cards,
         phase_share=shares,
         learner_phase_share=None if learner is None else _shares(learner),
         actors=rates.actors,
@@ -54,6 +50,21 @@ def with_speed_figures(
         timeline=line,
         copy_rates=tuple(_tidy(copy.steps) for copy in each) if len(each) > 1 else (),
     )
+
+
+def _metrics(
+    stream: Stream,
+    rates: Rates,
+    total_rate: float,
+    cards: tuple[CardUse, ...],
+    of_host: Mapping[str, float | None],
+) -> dict[str, float]:
+    metrics = {RATE: total_rate, **gpu_metrics(cards), **of_host}
+    if stream.updates:
+        metrics["updates_per_step"] = rates.updates / rates.steps
+        metrics["samples_per_step"] = rates.samples / rates.steps or None  # 0: they cannot be seen
+        metrics["policy_lag"] = rates.policy_lag
+    return {name: _tidy(value) for name, value in metrics.items() if value is not None}
 
 
 def _shares(by_phase: Mapping[str, float]) -> dict[str, float]:

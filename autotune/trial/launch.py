@@ -138,8 +138,7 @@ class Launcher:
             self.stop_forking()
         elif self._libraries is None:
             trainer = self._trainer  # a built-in is a library, wherever it is installed
-            is_built_in = trainer.module and not trainer.source_files
-            self._libraries = noted["libraries"] + ([trainer.module] if is_built_in else [])
+            self._libraries = noted["libraries"] + ([trainer.module] if trainer.is_built_in else [])
 
     def stop_forking(self) -> None:
         self.may_fork = False
@@ -180,10 +179,10 @@ def trainer_order(trainer: Trainer) -> dict[str, Any]:
     path = import_path()
     if trainer.file:
         path = [os.path.dirname(trainer.file), trainer.workdir, *path]
-    elif trainer.id.source_digest and trainer.module:  # the user's module, not a built-in
-        path = [trainer.workdir, *path]
-    elif trainer.module:  # a built-in, whose env may be module:Env-v0
+    elif trainer.is_built_in:  # whose env may be module:Env-v0
         path = [*path, trainer.workdir]
+    elif trainer.module:
+        path = [trainer.workdir, *path]
     place = {"module": trainer.module, "file": trainer.file, "function": trainer.function}
     return {"path": path, "name": trainer.id.name, **place}
 

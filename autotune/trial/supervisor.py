@@ -152,7 +152,7 @@ class _Watch:
             return None
         self._looks_sec = [seconds for seconds in self._looks_sec if seconds > span.seconds]
         self._host.sample(boundary=True)
-        metrics = speed_metrics([referee.stream], [span], self._host, self._gpus)
+        metrics = speed_metrics(referee.stream, span, self._host, self._gpus)
         met = (cutoff.reason for cutoff in self._job.cutoffs if cutoff.applies(metrics))
         self._why_stopped = next(met, "")
         return span if self._why_stopped else None
