@@ -7,7 +7,10 @@ import numpy as np
 import pytest
 from support import GPU_MACHINE, Simulator, simulate, space_of
 
-import autotune
+import autotunefrom threadpoolctl import threadpool_info, threadpool_limits
+
+from autotune.analysis import pace
+from autotune.study.surrogate import Surrogate
 from autotune.analysis.pace import paces
 from autotune.records import RATE, Measurement, Stage, Status
 from autotune.study.surrogate import Surrogate
@@ -175,3 +178,21 @@ def test_under_a_time_budget_a_promoted_finalist_is_confirmed_too(tmp_path):
         return {1: 100, 2: 300, 3: 90 if job.round else 900}[job.config["x"]]
 
     assert simulate(tmp_path, line([1, 2, 3], budget={"time": 900}), model).best.config == {"x": 2}
+
+
+def test_the_tuners_linear_algebra_wakes_no_threads(tmp_path, monkeypatch):
+    threads = {}
+
+    def watched(function):
+        def call(*arguments, **keywords):
+            pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
+            threads.setdefault(function, set()).update(pool["num_threads"] for pool in pools)
+            return function(*arguments, **keywords)
+
+        return call
+
+    monkeypatch.setattr(pace, "null_space", watched(pace.null_space))
+    monkeypatch.setattr(Surrogate, "predict", watched(Surrogate.predict))
+    with threadpool_limits(2):
+        simulate(tmp_path, line(range(1, 6)), Simulator(lambda job: 100, 0.2))
+    assert list(threads.values()) == [{1}, {1}]

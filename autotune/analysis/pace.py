@@ -9,9 +9,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import null_space
 
 from autotune.analysis.statistics import Floats
+from autotune.analysis.threads import one_thread
 from autotune.records import RATE, Measurement, Stage
 
 # After this many runs on a node, little is left of a change in its pace.
@@ -36,6 +38,13 @@ def paces(measurements: Sequence[Measurement], keys: Sequence[str]) -> Floats:
     configs = np.array([keys[index] for index in fitted])
     if len(fitted) - len(set(configs)) < 2:
         return np.zeros(len(measurements))
+    with one_thread():
+        return _fit(measurements, fitted, configs)
+
+
+def _fit(
+    measurements: Sequence[Measurement], fitted: list[int], configs: NDArray[np.str_]
+) -> Floats:
     # Differences between runs of one config, which its level has no part in.
     contrasts = null_space((np.unique(configs)[:, None] == configs).astype(float))
     kinship = _kinship(measurements, fitted) @ contrasts

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
 from optuna.trial import TrialState, create_trial
-from threadpoolctl import ThreadpoolController
 
 from autotune.analysis.statistics import Floats
+from autotune.analysis.threads import one_thread
 from autotune.analysis.trials import Trial
 from autotune.records import RATE, Config
 from autotune.space.space import Space
@@ -21,8 +20,6 @@ from autotune.study.studies import new_study
 _MAX_FITTED = 60
 # A ratio of 0 lies endlessly far outside the guard, and would flatten all the other trials.
 _MAX_EXCESS = 5.0
-
-_thread_pools = cache(ThreadpoolController)
 
 
 def most_promising(
@@ -43,8 +40,7 @@ def most_promising(
         create_trial(params=sampler.params(point), distributions=sampler.distributions, **result)
         for point, result in zip(points, told, strict=False)
     )
-    # The matrices are tiny, and idle workers of a thread pool would spin into the next trial.
-    with _thread_pools().limit(limits=1):
+    with one_thread():
         study.ask(sampler.distributions)
     return candidates[sampler.chosen]
 
