@@ -6,11 +6,10 @@ from collections import Counter
 import numpy as np
 import pytest
 from support import GPU_MACHINE, Simulator, simulate, space_of
+from threadpoolctl import threadpool_info, threadpool_limits
 
-import autotunefrom threadpoolctl import threadpool_info, threadpool_limits
-
+import autotune
 from autotune.analysis import pace
-from autotune.study.surrogate import Surrogate
 from autotune.analysis.pace import paces
 from autotune.records import RATE, Measurement, Stage, Status
 from autotune.study.surrogate import Surrogate
