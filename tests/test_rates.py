@@ -232,3 +232,20 @@ def test_time_in_which_the_tuner_was_suspended_is_no_stall():
     world.referee.excuse(1000)
     assert world.referee.verdict(1100) is None
     assert world.referee.verdict(1121).status == "timed_out"
+
+
+@pytest.mark.parametrize("cycle_sec", [0.0003, 0.0007, 0.0011])
+@pytest.mark.parametrize("duration_sec", [0.5, 2])
+def test_a_quick_trainer_is_not_kept_waiting_for_a_mark(cycle_sec, duration_sec):
+    world = World(duration_sec=duration_sec)
+    tally = world.process()
+
+    def cycle():
+        tally.add_steps(1)
+        world.wait(cycle_sec)
+        tally.add_update(1)
+
+    assert world.repeat(cycle).steps == pytest.approx(1 / cycle_sec)
+    after_warm_up_sec = world.verdict.start - world.referee.stream.updating.first - 0.5
+    assert 0 <= after_warm_up_sec < 0.005
+    assert world.verdict.seconds >= duration_sec

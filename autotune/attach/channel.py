@@ -19,7 +19,7 @@ TRIAL_VARIABLE = "AUTOTUNE_TRIAL"
 READINGS_FIFO = "readings"
 STOP_FILE = "stop"
 
-_STOP_POLL_SEC = 0.02
+_STOP_POLL_SEC = 0.01
 
 _LINE = (
     '{"source":"%s","time":%.6f,"steps":%d,"updates":%d,"samples":%d,"phase_sec":{'

@@ -14,8 +14,10 @@ from typing import Protocol
 PHASES = ("env", "inference", "replay", "learn")
 
 # Passing totals on costs about 0.1 ms, so these keep it to a few thousandths of the time.
-MARK_INTERVAL_SEC = 0.04
 TICK_INTERVAL_SEC = 0.05
+# Marks fall due at multiples of this from the first update. It is just over a 24th of a second, so
+# one comes right after a warm-up or a duration of round length, and a trial does not wait for it.
+MARK_INTERVAL_SEC = 0.0418
 
 
 class Outlet(Protocol):
@@ -52,7 +54,7 @@ class Tally:
         self.lags = [0, 0.0]  # the updates that gave a policy lag, and its sum
         self.lock = threading.RLock()
         self._updated = self._flushes_at_exit = False
-        self._next_mark = self._next_tick = float("-inf")
+        self._next_mark = self._next_tick = self._first_update = float("-inf")
 
     def add_steps(self, count: int) -> None:
         with self.lock:
@@ -69,6 +71,8 @@ class Tally:
             self.samples += samples
             self._updated = True
             now = self.clock()
+            if self.updates == 1:
+                self._first_update = now
             if now >= self._next_tick or self.updates == 1:
                 self._publish(now, False)
 
@@ -95,7 +99,8 @@ class Tally:
     def _publish(self, now: float, mark: bool) -> None:
         self._next_tick = now + TICK_INTERVAL_SEC
         if mark:
-            self._next_mark = now + MARK_INTERVAL_SEC
+            late_sec = (now - self._first_update) % MARK_INTERVAL_SEC
+            self._next_mark = now - late_sec + MARK_INTERVAL_SEC
         if not self._flushes_at_exit:
             # Workers of multiprocessing skip atexit, but they do run its own finalizers.
             self._flushes_at_exit = True

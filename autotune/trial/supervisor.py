@@ -27,7 +27,7 @@ _POLL_SEC = 0.05
 # Each waking costs the trial some speed, so a measurement this long is polled half as often.
 _LONG_SEC = 1.0
 # A measurement that is due to end is polled this often, but not for longer than a usual poll.
-_LAST_POLL_SEC = 0.01
+_LAST_POLL_SEC = 0.004
 # The shares of its duration at which a trial is held against its cutoffs, if that is this long.
 _EARLY_LOOKS, _LEAST_LOOK_SEC = (0.25, 0.5), 0.4
 # For a trainer that looks at meter.running to return by itself, before it is signalled.
@@ -66,10 +66,8 @@ def supervise(
 class _Watch:
     def __init__(self, job: Job, keeper: Keeper, feeds: list[Feed], gpus: GpuSensor) -> None:
         self._job, self._keeper, self._feeds = job, keeper, feeds
-        self._gpus, self._host = (
-            gpus,
-            HostSensor(keeper, feeds[0].started.template, job.spare_ram_share),
-        )
+        self._gpus = gpus
+        self._host = HostSensor(keeper, feeds[0].started.template, job.spare_ram_share)
         self._start = time.monotonic()
         self._suspended = self._all_are_warm = self._has_read = False
         looks = (share * job.timing.duration_sec for share in _EARLY_LOOKS if job.cutoffs)
