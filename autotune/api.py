@@ -110,4 +110,4 @@ class _LogListener:
         pass
 
     def finished(self, step: Step, measurement: Measurement, trial: Trial | None) -> None:
-        _logger.info("%s", measurement_line(step.label, measurement, trial))
+        _logger.info("%s", measurement_line(step.label, step.config, measurement, trial))

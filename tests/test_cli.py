@@ -129,3 +129,11 @@ def test_inherited_variables_are_never_stored(tmp_path):
     assert len(stored) > 10
     assert not [path for path in stored if b"s3cret" in path.read_bytes()]
     assert json.loads(Path("results/space/run.json").read_text())["workdir"] == "../.."
+
+
+def test_a_script_or_a_space_file_in_the_wrong_place_gets_the_right_command():
+    Path("train.py").write_text("import torch\n")
+    assert "`autotune diagnose -- python train.py`" in cli("search", "train.py").stderr
+    Path("results/ppo").mkdir(parents=True)
+    Path("results/ppo/run.json").touch()
+    assert cli("report", "ppo.yaml").stderr.endswith("Did you mean results/ppo?\n")

@@ -65,7 +65,7 @@ def test_a_balanced_steady_run_has_no_finding():
 def test_a_phase_with_three_quarters_of_the_time_could_gain_four_times():
     (message,) = found(run(lambda at: {"env": 225})).values()
     assert "75% of its time on stepping the envs" in message
-    assert "at most 4.00x" in message
+    assert "can gain 4.00x at most" in message
 
 
 @pytest.mark.parametrize(
@@ -301,3 +301,16 @@ def test_a_search_gives_the_scaling_over_gpus(rates, codes):
     if codes:
         assert "A batch of 24 is 3 samples per GPU" in findings["extra_gpus_wasted"]
         assert "Use 1," in findings["extra_gpus_wasted"]
+
+
+@pytest.mark.parametrize(("helped", "fires"), [((), True), ((4,), True), ((2, 3), False)])
+def test_threads_are_called_wasted_only_if_most_twins_show_it(tmp_path, helped, fires):
+    def model(job):
+        x, threads = job.config["x"], job.config["num_threads"]
+        return {RATE: 100 * (1.5 if x in helped and threads == 2 else 1), "cpu_cores": threads}
+
+    space = space_of(
+        space={"x": [2, 3, 4], "num_threads": [1, 2]}, baseline={"x": 1, "num_threads": 2}
+    )
+    told = [f for f in simulate(tmp_path, space, model).findings if f.code == "too_many_threads"]
+    assert [finding.message[:6] for finding in told] == ["Trial "] * fires

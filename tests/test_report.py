@@ -14,6 +14,7 @@ from support import Simulator, need, rows, simulate, space_of, summary
 from test_findings import run
 from test_verdicts import FOLDER, NEVER, by_batch, verify
 
+from autotune.cli.console import say
 from autotune.operations import rebuild_outputs
 from autotune.records import RATE, Trainer, TrainerId
 from autotune.report.terminal import result_view
@@ -122,6 +123,8 @@ def test_the_page_answers_first_then_plots_sorts_and_lists_failures(page):
     for words in ("95% interval", "envs 1 \u2192 16", "Learning was not checked"):
         expect(page.locator("#answer")).to_contain_text(words)
 
+    expect(page.locator("#answer code", has_text="autotune verify")).to_have_count(1)
+
     expect(page.locator("#pareto .annotation-text")).to_have_text(
         ["baseline", "fastest, efficient"]
     )
@@ -168,3 +171,12 @@ def test_the_page_of_a_diagnosis_has_its_phases_and_its_timeline(tmp_path):
             expect(page.locator("#timeline")).to_contain_text(title)
         expect(page.locator("#timeline .scatterlayer .trace")).to_have_count(4)
         expect(page.locator("#pareto")).to_have_count(0)
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_terminal_breaks_prose_between_words_and_no_command(outcome, tmp_path, is_terminal):
+    console = Console(file=io.StringIO(), width=40, force_terminal=is_terminal, color_system=None)
+    say(console, result_view(read_run(tmp_path), outcome))
+    lines = console.file.getvalue().splitlines()
+    assert lines[-1] == f"To train: autotune run {tmp_path} --pick fastest"
+    assert (len(next(line for line in lines if line.startswith("Learning"))) <= 40) == is_terminal

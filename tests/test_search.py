@@ -402,3 +402,10 @@ def test_a_confirmation_is_measured_for_as_long_as_it_took_to_start(
     runner = Simulator(by_x, seconds=run_sec)
     simulate(tmp_path, line([1, 2]), runner)
     assert {job.timing.duration_sec for job in runner.jobs if job.round} == {duration_sec}
+
+
+def test_progress_shows_the_baseline_in_full_and_then_what_differs(tmp_path):
+    listener = Silent()
+    space = space_of(space={"a": [1, 2], "b": [5]}, baseline={"a": 1, "b": 5})
+    simulate(tmp_path, space, lambda job: 100 * job.config["a"], listener=listener)
+    assert [step.config for step in listener.steps if step.config] == [{"a": 1, "b": 5}, {"a": 2}]

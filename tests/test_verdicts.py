@@ -288,3 +288,16 @@ def test_a_learning_run_that_is_lost_with_its_node_is_made_again():
     outcome, runner = verify(by_batch(b32=10, b64=5, b128=3), ["broken", "a", "b"], dies)
     assert (outcome.best.config["batch"], outcome.learning(outcome.best)) == (128, "as_good")
     assert {job.node for job in runner.jobs} == {"a", "b"}
+
+
+@pytest.mark.parametrize(("steps", "is_told"), [(1400, False), (2000, True)])
+def test_needing_far_more_env_steps_is_told(steps, is_told):
+    class Hungry(Learner):
+        def measure(self, job):
+            run = super().measure(job)
+            own = 1000 if job.config["envs"] == 1 else steps
+            return replace(run, learning=replace(run.learning, steps=own))
+
+    outcome, _ = verify(Hungry(lambda batch, seed: 40 if batch == 32 else 10))
+    assert ("It needed 2.00x the env steps" in learning_note(outcome, outcome.best)) == is_told
+    assert ("the env steps" in learning_note(outcome, outcome.best)) == is_told

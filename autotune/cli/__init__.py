@@ -71,7 +71,7 @@ def search(
     space: SpaceFile,
     out: Annotated[
         str | None,
-        typer.Option(metavar="DIR", help="The run folder.", show_default="results/<SPACE's stem>"),
+        typer.Option(metavar="DIR", help="The run folder. By default results/<SPACE's stem>."),
     ] = None,
     trials: Annotated[
         int | None,
@@ -114,7 +114,7 @@ def diagnose(
     time: Annotated[str, typer.Option(metavar="T", help="How long to watch it train.")] = "30s",
     out: Annotated[
         str | None,
-        typer.Option(metavar="DIR", help="The run folder.", show_default="a new one in results/"),
+        typer.Option(metavar="DIR", help="The run folder. By default a new one in results/."),
     ] = None,
     copies: Annotated[
         int, typer.Option(metavar="N", min=1, max=64, help="Also run 1 to N copies side by side.")
@@ -194,7 +194,7 @@ def run_pick(
     folder: RunFolder,
     pick: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="A pick, or baseline.", show_default="the best"),
+        typer.Option(metavar="NAME", help="A pick, or baseline. By default the best."),
     ] = None,
     steps: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="End a function after N env steps.")

@@ -26,16 +26,20 @@ def console(stderr: bool) -> Console:
 
 
 def say(to: Console, content: RenderableType) -> None:
-    """Text is left for the terminal to wrap, so that paths and messages stay whole in a file."""
+    """A terminal gets lines broken between words, but for ``no_wrap`` text, which is there to be
+    copied. In a file, every line stays whole.
+    """
     for part in content.renderables if isinstance(content, Group) else [content]:
         with contextlib.suppress(OSError):  # the terminal has hung up, or its disk is full
             shown = Text(printable(part)) if isinstance(part, str) else part
-            to.print(shown, soft_wrap=isinstance(shown, Text))
+            is_whole = isinstance(shown, Text) and (bool(shown.no_wrap) or not to.is_terminal)
+            to.print(shown, soft_wrap=is_whole)
 
 
 def show(content: RenderableType) -> None:
-    say(console(stderr=False), content)
+    whole = Text(printable(content), no_wrap=True) if isinstance(content, str) else content
+    say(console(stderr=False), whole)
 
 
 def complain(message: str) -> None:
-    say(console(stderr=True), message)
+    say(console(stderr=True), Text(printable(message), no_wrap=True))

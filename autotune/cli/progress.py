@@ -29,7 +29,7 @@ class _Display:
         self._step, self._step_start = step, time.monotonic()
 
     def finished(self, step: Step, measurement: Measurement, trial: Trial | None) -> None:
-        line = measurement_line(step.label, measurement, trial)
+        line = measurement_line(step.label, step.config, measurement, trial)
         if trial and not self._console.is_interactive and (left := self._time_left()):
             line += f"  [{left}]"
         say(self._console, line)

@@ -12,6 +12,8 @@ NOT_CHECKED = (
     "Learning was not checked: only speed was measured. Run `autotune verify` on this folder "
     "before you rely on a new config."
 )
+# Verdicts go by time. Needing this many times the env steps is told too: they may be dear.
+_MORE_STEPS = 1.5
 COLUMNS = ("learning", "reached", "time", "time ratio (90%)", "env steps")
 
 
@@ -50,6 +52,9 @@ def verdict_words(arm: Arm, checked: Verification) -> str:
     if arm.reached and (ratio := _estimate(arm)):
         evidence += f", in {ratio} the baseline's time"
         evidence += f" (90% interval {interval})" if (interval := _interval(arm)) else ""
+    own, theirs = (each.median_of("steps") for each in (arm, checked.baseline))
+    if own and theirs and own >= _MORE_STEPS * theirs:
+        evidence += f". It needed {times(own / theirs)} the env steps, which the verdict ignores"
     caveat = {
         Verdict.AS_GOOD: f" {checked.seeds} seeds cannot show rare failures, nor how good it gets "
         "beyond the target.",

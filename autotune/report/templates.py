@@ -1,5 +1,8 @@
 """The HTML templates in this folder. They escape whatever they are given."""
 
+import html
+import re
+
 import jinja2
 
 from autotune.text import figure, settings, text
@@ -11,4 +14,11 @@ TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-TEMPLATES.filters.update(figure=figure, text=text, settings=settings)
+
+
+def _with_code(message: str) -> str:
+    """As HTML, with what stands between backticks as code."""
+    return re.sub("`([^`]+)`", r"<code>\1</code>", html.escape(message))
+
+
+TEMPLATES.filters.update(with_code=_with_code, figure=figure, text=text, settings=settings)

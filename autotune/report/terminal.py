@@ -21,6 +21,10 @@ def plain(message: str, style: str = "") -> Text:
     return Text(printable(message), style)
 
 
+def _whole(message: str) -> Text:
+    return Text(printable(message), no_wrap=True)
+
+
 def result_view(run: Run, outcome: Outcome) -> RenderableType:
     answer = words.answer(outcome)
     opening = [f for f in outcome.findings if f.opens_the_result]
@@ -42,9 +46,9 @@ def result_view(run: Run, outcome: Outcome) -> RenderableType:
         style = "" if outcome.learning(best) is Verdict.AS_GOOD else "yellow"
         parts.append(plain(learning_words.learning_note(outcome, best), style))
     parts.append(_report_line(run))
-    parts.append(plain(f"Config: {run.folder / 'recommended.yaml'}"))
+    parts.append(_whole(f"Config: {run.folder / 'recommended.yaml'}"))
     if outcome.best_pick:
-        parts.append(plain(f"To train: {recipes_for(run, outcome)[outcome.best_pick].command}"))
+        parts.append(_whole(f"To train: {recipes_for(run, outcome)[outcome.best_pick].command}"))
     return Group(*parts)
 
 
@@ -54,7 +58,7 @@ def _note(finding: Finding) -> Text:
 
 
 def _report_line(run: Run) -> Text:
-    return plain(f"Report: {run.folder / 'report.html'}")
+    return _whole(f"Report: {run.folder / 'report.html'}")
 
 
 def _diagnosis(outcome: Outcome, notes: Sequence[Text]) -> list[RenderableType]:

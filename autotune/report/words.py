@@ -7,7 +7,7 @@ from autotune.analysis.learning import Verdict
 from autotune.analysis.outcome import Outcome
 from autotune.analysis.picks import BASELINE, TO_TARGET
 from autotune.analysis.trials import Trial
-from autotune.records import RATE, Measurement
+from autotune.records import RATE, Config, Measurement
 from autotune.report.learning_words import run_words
 from autotune.report.time_words import diagnosis_facts, diagnosis_headline
 from autotune.text import figure, settings, text, times
@@ -107,12 +107,17 @@ def _sooner(outcome: Outcome, best: Trial, changes: dict[str, tuple[str, str]]) 
         headline += ", but not beyond doubt"
     own, theirs = (a.median_of("seconds") for a in (arm, checked.baseline))
     detail = (
-        [f"{figure(own)} s in the median, against {figure(theirs)} s."] if own and theirs else []
+        [
+            f"{figure(own)} s in the median, against {figure(theirs)} s; the factor is the median "
+            "over all pairs of runs."
+        ]
+        if own and theirs
+        else []
     )
     if speedup := best.speedup:
         detail.append(
-            f"It takes env steps {times(speedup.ratio)} as fast (95% interval {times(speedup.low)} "
-            f"to {times(speedup.high)})."
+            f"Its env steps/s are {times(speedup.ratio)} the baseline's (95% interval "
+            f"{times(speedup.low)} to {times(speedup.high)})."
         )
     if not checked.baseline.trial.feasible:
         detail.append(f"The baseline breaks a {checked.baseline.trial.reason}.")
@@ -186,8 +191,10 @@ def pick_metrics(outcome: Outcome) -> dict[str, str]:
     return {n: METRIC_LABELS[n] for n in PICK_METRICS if any(n in t.metrics for t in trials)}
 
 
-def measurement_line(label: str, measurement: Measurement, trial: Trial | None) -> str:
-    """A line of progress. A config is spelled out once, when it is explored."""
+def measurement_line(
+    label: str, shown: Config, measurement: Measurement, trial: Trial | None
+) -> str:
+    """A line of progress, with as much of its config as is ``shown``."""
     if measurement.learning:
         note = f"  ({measurement.disturbance})" if measurement.disturbance else ""
         return f"{label}: {run_words(measurement)}{note}"
@@ -197,8 +204,7 @@ def measurement_line(label: str, measurement: Measurement, trial: Trial | None) 
             outcome += f", GPU {measurement.metrics['gpu_util_pct']:.0f}%"
     else:
         outcome = measurement.status.value
-    config = "" if any(measurement.slot) or trial is None else settings(measurement.config)
     reason = trial.note if trial and measurement.ok else measurement.reason
     place = measurement.node and f"on {measurement.node}"
     notes = "".join(f"  ({note})" for note in (reason, measurement.disturbance, place) if note)
-    return f"{label + ':':<18} {outcome:>15}  {config}".rstrip() + notes
+    return f"{label + ':':<18} {outcome:>15}  {settings(shown)}".rstrip() + notes

@@ -103,6 +103,11 @@ def _read(file: Path) -> Document:
     try:
         if file.exists() and not file.is_file() and not file.is_fifo():
             raise Problem("is a folder or a device. Give the path of a space file.")
+        if file.suffix in (".py", ".sh"):
+            raise Problem(
+                "is a script. Name it in a space file's command, or run "
+                f"`autotune diagnose -- {'python' if file.suffix == '.py' else 'sh'} {file}`."
+            )
         document = read_document(file)
     except FileNotFoundError:
         near = [other.name for other in file.parent.glob("*.y*ml")]

@@ -97,7 +97,9 @@ def _read_header(folder: Path) -> Header:
             )
         return HEADER.validate_python(data)
     except (FileNotFoundError, NotADirectoryError):
-        raise ResumeError(f"{folder} is not a run folder: it has no {RUN_FILE}.") from None
+        usual = Path("results", folder.stem)
+        hint = f" Did you mean {usual}?" if os.path.exists(usual / RUN_FILE) else ""
+        raise ResumeError(f"{folder} is not a run folder: it has no {RUN_FILE}.{hint}") from None
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise _damaged(folder, error) from None
 

@@ -19,8 +19,6 @@ _BASELINE_ATTEMPTS = 3
 # A run that the time budget cuts off is stored as timed out if it had this many times as long as
 # the others need. Otherwise the next invocation would propose it again, and spend its time too.
 _OVERDUE_RUNS = 3
-# Noise comes in spells of seconds, so a race learns more from runs of this share of the duration.
-_RACE_SHARE, _LEAST_RACE_SEC = 0.25, 0.5
 
 
 @dataclass(frozen=True)
@@ -112,7 +110,7 @@ class Bench:
         if plan.round:
             seconds = schedule.confirming_duration_sec()
         elif plan.repeat and not self.is_baseline(plan.config):
-            seconds = max(_RACE_SHARE * seconds, min(seconds, _LEAST_RACE_SEC))
+            seconds = schedule.racing_duration_sec()
         elif trial is None and self.baseline and not self.is_baseline(plan.config):
             job = replace(job, cutoffs=cutoffs(space, self.trials, self.baseline, node))
         job = replace(job, timing=replace(job.timing, duration_sec=seconds))
@@ -161,7 +159,15 @@ class Bench:
             label=_label(job, number, self.is_baseline(job.config)),
             best=max(eligible, key=lambda trial: trial.metrics[RATE], default=None),
             seconds_left=left,
+            config={} if job.round or job.repeat else self._news(job.config),
         )
+
+    def _news(self, config: Config) -> Config:
+        """The baseline in full, and of any other config what differs from it."""
+        baseline = self._space.baseline
+        return {
+            name: value for name, value in config.items() if value != baseline.get(name)
+        } or config
 
 
 def _label(job: Job, number: int, is_baseline: bool) -> str:

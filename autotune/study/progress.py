@@ -1,10 +1,10 @@
 """What a running search tells whoever is watching."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from autotune.analysis.trials import Trial
-from autotune.records import Measurement
+from autotune.records import Config, Measurement
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,7 @@ class Step:
     best: Trial | None  # the fastest eligible trial so far
     seconds_left: float | None  # an estimate, for the whole search
     is_upper_bound: bool = False  # and not an estimate
+    config: Config = field(default_factory=dict)  # what is worth showing of it
 
 
 class Listener(Protocol):

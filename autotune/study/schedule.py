@@ -17,6 +17,8 @@ _MAX_CONFIRMATION_SHARE = 0.6
 # Of the time for exploring, after which a race goes before new trials.
 _RACE_FROM_SHARE = 0.6
 _USUAL_RACE_RUNS = 30
+# Noise comes in spells of seconds, so a race learns more from runs of this share of the duration.
+_RACE_SHARE, _LEAST_RACE_SEC = 0.25, 0.5
 _MOST_DURATIONS = 2.5
 _UNKNOWN_SEC = 0.01
 
@@ -49,6 +51,10 @@ class Schedule:
             return None
         # One that is not settled yet, if there is any, so that running again makes progress.
         return max(sum(need <= runs for need in needed), needed.count(0) + 1)
+
+    def racing_duration_sec(self) -> float:
+        seconds = self._space.timing.duration_sec
+        return max(_RACE_SHARE * seconds, min(seconds, _LEAST_RACE_SEC))
 
     def confirming_duration_sec(self) -> float:
         """As long as a fresh run takes to start, since that is cheaper than another round."""
@@ -85,6 +91,8 @@ class Schedule:
             to_go = trials_to_go(self._space, trials)
             raced = sum(len(trial.explored[1:]) for trial in trials if not trial.is_baseline)
             # A guess between a quiet machine's few runs and a noisy one's cap.
-            to_go += max(min(len(trials) + to_go, _USUAL_RACE_RUNS) - raced, 0)
-            seconds += to_go * self.run_sec(confirming=False) / nodes
+            to_race = max(min(len(trials) + to_go, _USUAL_RACE_RUNS) - raced, 0)
+            run_sec, timing = self.run_sec(confirming=False), self._space.timing
+            race_sec = min(timing.warmup_sec + self.racing_duration_sec(), run_sec)
+            seconds += (to_go * run_sec + to_race * race_sec) / nodes
         return seconds if self.deadline is None else min(seconds, self.deadline - self.clock())

@@ -57,10 +57,8 @@ def refuse_unreadable_returns(space: Space) -> None:
 class Verifier:
     def __init__(self, journal: Journal, runner: Runner, listener: Listener) -> None:
         self._journal, self._listener = journal, listener
-        self._space, self._dispatcher = (
-            journal.run.space,
-            Dispatcher(runner, listener, journal.run.space.baseline),
-        )
+        self._space = journal.run.space
+        self._dispatcher = Dispatcher(runner, listener, self._space.baseline)
         self._checked = self._verification()
         self._started: dict[str, tuple[Step, Trial]] = {}  # by node
         self._was_announced = False
@@ -82,7 +80,8 @@ class Verifier:
         self._listener.notice(
             f"Checking the learning of trial(s) {names} against the baseline, on {checked.seeds} "
             f"seed(s). This takes at most {duration(self._longest_sec(checked))}, and once more "
-            "the time of any run that has to be repeated. Runs stop at the target."
+            "the time of any run that has to be repeated. Runs stop at the target, so it usually "
+            "takes far less."
         )
         if not self._space.passes_seed:
             self._listener.notice(

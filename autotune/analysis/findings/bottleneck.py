@@ -77,8 +77,8 @@ def _in_one_loop(loop: dict[str, float], phase: str, subject: str) -> str:
     if gain := most_gain(loop[phase]):
         rest = 1 / loop[phase]
         evidence += (
-            f". Without that it would run at most {times(gain)} as fast, and without everything "
-            f"else {times(rest)}"
+            f". Speeding up that alone can gain {times(gain)} at most, and speeding up only the "
+            f"rest {times(rest)}"
         )
     return f"{evidence}."
 

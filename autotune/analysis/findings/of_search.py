@@ -42,10 +42,8 @@ def of_search(
         own = (*bottleneck(space, best, f"The {name}"), *_in_most(best, name, of_run))
         codes = {finding.code for finding in told} - {"memory_growth"}
         yield from (finding for finding in own if finding.code not in codes)
-    if compared := among_trials(space, trials, baseline, "num_threads"):
-        yield from too_many_threads(compared)
-    if compared := among_trials(space, trials, baseline, "num_gpus"):
-        yield from gpu_scaling(compared)
+    yield from among_trials(space, trials, baseline, "num_threads", too_many_threads)
+    yield from among_trials(space, trials, baseline, "num_gpus", gpu_scaling)
     yield from no_effect(space, trials)
     if fastest and fastest.confirmed:
         yield from at_edge_of_space(space, trials, fastest)

@@ -1,6 +1,6 @@
 """Whether threads and GPUs earn their keep: the same trainer with more of them, and with fewer."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from autotune.analysis.findings.finding import Finding
@@ -35,6 +35,7 @@ class Comparison:
     more: Side
     fewer: list[Side]  # the fewest first
     basis: str  # which runs these are
+    subject: str = "It"  # names the side with more, at the start of a sentence
 
 
 def too_many_threads(compared: Comparison) -> Iterator[Finding]:
@@ -46,7 +47,7 @@ def too_many_threads(compared: Comparison) -> Iterator[Finding]:
         if factor >= MANY_CORES_FACTOR and more.rate < side.rate * factor**WASTE_EXPONENT:
             yield Finding(
                 "too_many_threads",
-                f"It takes {figure(cores)} cores, in {more.threads} threads, for "
+                f"{compared.subject} takes {figure(cores)} cores, in {more.threads} threads, for "
                 f"{figure(more.rate)} env steps/s. With {side.count} compute thread(s) it takes "
                 f"{figure(own)} cores for {figure(side.rate)} ({compared.basis}). Set "
                 f"OMP_NUM_THREADS={side.count}, or num_threads in a space file. On a shared "
@@ -93,11 +94,25 @@ def gpu_scaling(compared: Comparison) -> Iterator[Finding]:
 
 
 def among_trials(
+    space: Space,
+    trials: Sequence[Trial],
+    baseline: Trial,
+    knob: str,
+    find: Callable[[Comparison], Iterable[Finding]],
+) -> Iterator[Finding]:
+    """What more than half of the comparisons show, in the figures of the first that does."""
+    comparisons = _comparisons(space, trials, baseline, knob) if knob in space.knobs else []
+    by_code: dict[str, list[Finding]] = {}
+    for compared in comparisons:
+        for finding in find(compared):
+            by_code.setdefault(finding.code, []).append(finding)
+    yield from (found[0] for found in by_code.values() if 2 * len(found) > len(comparisons))
+
+
+def _comparisons(
     space: Space, trials: Sequence[Trial], baseline: Trial, knob: str
-) -> Comparison | None:
-    """The baseline's count against lower ones: in trials alike in all else, or else at its best."""
-    if knob not in space.knobs:
-        return None
+) -> list[Comparison]:
+    """The baseline's count against lower ones: in its own twins, in others', or at its best."""
     count = baseline.config[knob]
     pool = [t for t in trials if t.runs and not t.exclusion and t.config[knob] <= count]
     groups: dict[str, list[Trial]] = {}
@@ -105,9 +120,14 @@ def among_trials(
         rest = {name: trial.config[name] for name in space.knobs if name != knob}
         if not trial.why_stopped:  # too short a run to show a tie
             groups.setdefault(identity(rest), []).append(trial)
+    of_twins = []
     for twins in groups.values():
         if compared := _compared(twins, knob, count, "alike in all else"):
-            return compared
+            if twins[0].is_baseline:
+                return [compared]
+            of_twins.append(compared)
+    if of_twins:
+        return of_twins
     by_count: dict[int, list[Trial]] = {}
     for trial in pool:
         if not any(c.excess > 0 and c.name.startswith("guard") for c in trial.constraints):
@@ -117,7 +137,8 @@ def among_trials(
         for own in by_count.values()
         if len(own) >= _LEAST_TRIALS
     ]
-    return _compared(tops, knob, count, "the fastest of each kind")
+    compared = _compared(tops, knob, count, "the fastest of each kind")
+    return [compared] if compared else []
 
 
 def _compared(trials: Sequence[Trial], knob: str, count: int, how: str) -> Comparison | None:
@@ -131,4 +152,5 @@ def _compared(trials: Sequence[Trial], knob: str, count: int, how: str) -> Compa
         Side(t.config[knob], t.metrics[RATE], t.metrics, t.runs[-1].threads) for t in ordered
     )
     numbers = ", ".join(f"{t.number}{' (stopped early)' * bool(t.why_stopped)}" for t in ordered)
-    return Comparison(more, fewer, f"trials {numbers}: {how}")
+    subject = "The baseline" if ordered[-1].is_baseline else f"Trial {ordered[-1].number}"
+    return Comparison(more, fewer, f"trials {numbers}: {how}", subject)
