@@ -5,6 +5,7 @@ import os
 from unittest import mock
 
 from elsewhere import is_offline
+from support import wait_for
 
 # A dead node is noticed within two seconds of its end, and not after Ray's usual half minute.
 _SETTINGS = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 400}
@@ -43,6 +44,12 @@ class LocalCluster:
         finally:
             for name in set(names) & self.nodes.keys():
                 self.kill(name)
+            # On one machine, the next driver could attach to a node whose death is not known.
+            wait_for(lambda: not set(names) & self._alive())
+
+    def _alive(self):
+        table = self._cluster.global_state.node_table()
+        return {node["NodeName"] for node in table if node["Alive"]}
 
     def close(self):
         self._cluster.shutdown()
