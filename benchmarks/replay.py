@@ -14,8 +14,8 @@ from landscape import Landscape
 
 from autotune.records import RATE, Job, Measurement, Stage, Status
 from autotune.trial.nodes import OneMachine
+from autotune.trial.supervisor import EARLY_LOOKS
 
-EARLY_LOOKS = (0.25, 0.5)
 DRIFT_PERIOD_SEC = 40
 
 

@@ -56,12 +56,8 @@ class Outcome:
 
     def changes(self, trial: Trial) -> dict[str, tuple[object, object]]:
         """The values that differ from the baseline's, as (from, to)."""
-        before = self.space.baseline
-        return {
-            name: (before.get(name), value)
-            for name, value in trial.config.items()
-            if before.get(name) != value
-        }
+        before, changed = self.space.baseline, self.space.changes(trial.config)
+        return {name: (before.get(name), value) for name, value in changed.items()}
 
 
 def assess(space: Space, measurements: Sequence[Measurement]) -> Outcome:

@@ -72,8 +72,8 @@ class Tally:
             self._updated = True
             now = self.clock()
             if self.updates == 1:
-                self._first_update = now
-            if now >= self._next_tick or self.updates == 1:
+                self._first_update = self._next_tick = now
+            if now >= self._next_tick:
                 self._publish(now, False)
 
     def add_lag(self, updates: float) -> None:

@@ -26,20 +26,19 @@ def console(stderr: bool) -> Console:
 
 
 def say(to: Console, content: RenderableType) -> None:
-    """A terminal gets lines broken between words, but for ``no_wrap`` text, which is there to be
-    copied. In a file, every line stays whole.
+    """A terminal gets lines broken between words, but for strings and ``no_wrap`` text, which are
+    there to be copied. In a file, every line stays whole.
     """
     for part in content.renderables if isinstance(content, Group) else [content]:
         with contextlib.suppress(OSError):  # the terminal has hung up, or its disk is full
-            shown = Text(printable(part)) if isinstance(part, str) else part
+            shown = Text(printable(part), no_wrap=True) if isinstance(part, str) else part
             is_whole = isinstance(shown, Text) and (bool(shown.no_wrap) or not to.is_terminal)
             to.print(shown, soft_wrap=is_whole)
 
 
 def show(content: RenderableType) -> None:
-    whole = Text(printable(content), no_wrap=True) if isinstance(content, str) else content
-    say(console(stderr=False), whole)
+    say(console(stderr=False), content)
 
 
 def complain(message: str) -> None:
-    say(console(stderr=True), Text(printable(message), no_wrap=True))
+    say(console(stderr=True), message)

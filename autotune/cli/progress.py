@@ -11,6 +11,7 @@ from rich.text import Text
 from autotune.analysis.trials import Trial
 from autotune.cli.console import console, say
 from autotune.records import RATE, Measurement
+from autotune.report.terminal import plain
 from autotune.report.words import measurement_line
 from autotune.study.progress import Listener, Step
 from autotune.text import figure
@@ -23,7 +24,7 @@ class _Display:
         self._step: Step | None = None
 
     def notice(self, message: str) -> None:
-        say(self._console, message)
+        say(self._console, plain(message))
 
     def started(self, step: Step) -> None:
         self._step, self._step_start = step, time.monotonic()
@@ -32,7 +33,7 @@ class _Display:
         line = measurement_line(step.label, step.config, measurement, trial)
         if trial and not self._console.is_interactive and (left := self._time_left()):
             line += f"  [{left}]"
-        say(self._console, line)
+        say(self._console, plain(line))
 
     def status(self) -> RenderableType:
         parts = [_clock(time.monotonic() - self._start)]

@@ -106,14 +106,12 @@ def _sooner(outcome: Outcome, best: Trial, changes: dict[str, tuple[str, str]]) 
     if high < 1 <= arm.ratio.interval[1]:
         headline += ", but not beyond doubt"
     own, theirs = (a.median_of("seconds") for a in (arm, checked.baseline))
-    detail = (
-        [
+    detail = []
+    if own and theirs:
+        detail.append(
             f"{figure(own)} s in the median, against {figure(theirs)} s; the factor is the median "
             "over all pairs of runs."
-        ]
-        if own and theirs
-        else []
-    )
+        )
     if speedup := best.speedup:
         detail.append(
             f"Its env steps/s are {times(speedup.ratio)} the baseline's (95% interval "

@@ -97,6 +97,13 @@ class Space:
             }
         )
 
+    def is_baseline(self, config: Config) -> bool:
+        return self.key(config) == self.baseline_key
+
+    def changes(self, config: Config) -> Config:
+        """The values that differ from the baseline's."""
+        return {name: value for name, value in config.items() if value != self.baseline.get(name)}
+
     def in_todays_terms(self, config: Config) -> Config:
         """A stored config, with a built-in's defaults for knobs that were added since."""
         added = {name: self._defaults[name] for name in self.knobs if name in self._defaults}
@@ -104,7 +111,7 @@ class Space:
 
     def _exclusion(self, config: Config) -> str | None:
         """Why a config, perhaps stored under an earlier request, is not one of this space."""
-        if self.key(config) == self.baseline_key:
+        if self.is_baseline(config):
             return None
         if reason := self.why_invalid(config):
             return reason

@@ -67,9 +67,6 @@ class Bench:
 
         self._dispatcher.run(next_job, self._keep)
 
-    def is_baseline(self, config: Config) -> bool:
-        return self._space.key(config) == self._space.baseline_key
-
     def trial_of(self, config: Config) -> Trial | None:
         key = self._space.key(config)
         return next((t for t in self.trials if self._space.key(t.config) == key), None)
@@ -103,15 +100,15 @@ class Bench:
         stage = Stage.CONFIRM if plan.round else Stage.EXPLORE
         seed, label = self._journal.run.header.seed + plan.round, f"trial-{number}"
         if node and trial is None:  # a trial gets its number when it ends, and others may end first
-            label = "baseline" if self.is_baseline(plan.config) else "trial"
+            label = "baseline" if space.is_baseline(plan.config) else "trial"
         job = make_job(self._journal, plan.config, stage, plan.round, seed, label, speed_trial=True)
         job = replace(job, deadline=deadline, repeat=plan.repeat, node=node)
         seconds = job.timing.duration_sec
         if plan.round:
             seconds = schedule.confirming_duration_sec()
-        elif plan.repeat and not self.is_baseline(plan.config):
+        elif plan.repeat and not space.is_baseline(plan.config):
             seconds = schedule.racing_duration_sec()
-        elif trial is None and self.baseline and not self.is_baseline(plan.config):
+        elif trial is None and self.baseline and not space.is_baseline(plan.config):
             job = replace(job, cutoffs=cutoffs(space, self.trials, self.baseline, node))
         job = replace(job, timing=replace(job.timing, duration_sec=seconds))
         self._started[node] = began, self._step(job, number)
@@ -119,7 +116,10 @@ class Bench:
         return job
 
     def _keep(self, job: Job, end: Measurement | OutOfTime) -> None:
-        (began, step), is_baseline = self._started.pop(job.node), self.is_baseline(job.config)
+        (began, step), is_baseline = (
+            self._started.pop(job.node),
+            self._space.is_baseline(job.config),
+        )
         took_sec, usual_sec = self._schedule.clock() - began, self._schedule.fresh_run_sec()
         if isinstance(end, OutOfTime):
             if took_sec < _OVERDUE_RUNS * usual_sec or is_baseline or job.repeat:
@@ -143,7 +143,7 @@ class Bench:
     def _note_failed_baseline(self, job: Job, failure: Measurement) -> None:
         failed = self._failed_baselines.setdefault(job.node, [])
         failed.append(job)
-        has_run = any(m.ok and self.is_baseline(m.config) for m in self.measurements)
+        has_run = any(m.ok and self._space.is_baseline(m.config) for m in self.measurements)
         if has_run and len(failed) < _BASELINE_ATTEMPTS:
             return
         if self.nodes == 1:
@@ -155,19 +155,13 @@ class Bench:
         left = None
         if baseline:
             left = self._schedule.seconds_left(baseline, self.trials, bool(job.round), self.nodes)
+        shown = self._space.changes(job.config) or job.config  # the baseline in full
         return Step(
-            label=_label(job, number, self.is_baseline(job.config)),
+            label=_label(job, number, self._space.is_baseline(job.config)),
             best=max(eligible, key=lambda trial: trial.metrics[RATE], default=None),
             seconds_left=left,
-            config={} if job.round or job.repeat else self._news(job.config),
+            config={} if job.round or job.repeat else shown,
         )
-
-    def _news(self, config: Config) -> Config:
-        """The baseline in full, and of any other config what differs from it."""
-        baseline = self._space.baseline
-        return {
-            name: value for name, value in config.items() if value != baseline.get(name)
-        } or config
 
 
 def _label(job: Job, number: int, is_baseline: bool) -> str:

@@ -53,9 +53,8 @@ def expects_updates(run: Run) -> bool | None:
 
 def runs_the_baseline(run: Run, node: str) -> bool:
     """Whether it worked there the last time. Until then no config is blamed for failing there."""
-    space = run.space
     here = (m for m in reversed(run.measurements) if m.node == node)
-    return next((m.ok for m in here if space.key(m.config) == space.baseline_key), False)
+    return next((m.ok for m in here if run.space.is_baseline(m.config)), False)
 
 
 def why_unfit(failure: Measurement) -> str:

@@ -66,7 +66,7 @@ class Schedule:
     def fresh_run_sec(self) -> float:
         """How long a run of confirmation takes, going by fresh runs that were not cut short."""
         space, runs = self._space, self._journal.run.speed_runs
-        whole = (m for m in runs if not m.repeat or space.key(m.config) == space.baseline_key)
+        whole = (m for m in runs if not m.repeat or space.is_baseline(m.config))
         more_sec = self.confirming_duration_sec() - space.timing.duration_sec
         fresh = [
             m.wall_sec + (0 if m.round else more_sec)

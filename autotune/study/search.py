@@ -115,7 +115,7 @@ class Search:
         before = bench.measurements[: len(bench.measurements) - len(latest)]
         has_new_trials = len({self._space.key(m.config) for m in before}) < len(bench.trials)
         runs: list[Measurement | Job] = [*latest, *bench.running]
-        runs = [run for run in runs if not bench.is_baseline(run.config)]
+        runs = [run for run in runs if not self._space.is_baseline(run.config)]
         most = min(_RACE_RUNS_PER_TRIAL * len(bench.trials), _MAX_RACE_RUNS)
         repeats = sum(bool(run.repeat) for run in runs)
         if not has_new_trials or repeats >= most:
@@ -126,7 +126,7 @@ class Search:
 
     def _baseline_is_due(self, node: str) -> bool:
         here = [m for m in self._bench.measurements if m.node == node][-_BASELINE_EVERY:]
-        is_recent = any(self._bench.is_baseline(m.config) for m in here)
+        is_recent = any(self._space.is_baseline(m.config) for m in here)
         return not (is_recent and runs_the_baseline(self._journal.run, node))
 
     def _stopped_in_vain(self) -> Config | None:

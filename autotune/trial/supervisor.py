@@ -29,7 +29,7 @@ _LONG_SEC = 1.0
 # A measurement that is due to end is polled this often, but not for longer than a usual poll.
 _LAST_POLL_SEC = 0.004
 # The shares of its duration at which a trial is held against its cutoffs, if that is this long.
-_EARLY_LOOKS, _LEAST_LOOK_SEC = (0.25, 0.5), 0.4
+EARLY_LOOKS, _LEAST_LOOK_SEC = (0.25, 0.5), 0.4
 # For a trainer that looks at meter.running to return by itself, before it is signalled.
 _RETURN_GRACE_SEC = 1.0
 # A poll that took this long means that the tuner was suspended, and the trial blocked on it.
@@ -70,7 +70,7 @@ class _Watch:
         self._host = HostSensor(keeper, feeds[0].started.template, job.spare_ram_share)
         self._start = time.monotonic()
         self._suspended = self._all_are_warm = self._has_read = False
-        looks = (share * job.timing.duration_sec for share in _EARLY_LOOKS if job.cutoffs)
+        looks = (share * job.timing.duration_sec for share in EARLY_LOOKS if job.cutoffs)
         self._looks_sec = [seconds for seconds in looks if seconds >= _LEAST_LOOK_SEC]
         self._why_stopped = ""
 

@@ -1,5 +1,6 @@
 """A finding gives the evidence in figures, then what to change."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 BOUND_BY = {
@@ -25,3 +26,12 @@ class Finding:
     @property
     def is_warning(self) -> bool:
         return self.code not in _EXPLANATIONS
+
+
+def in_most(cases: Sequence[Iterable[Finding]]) -> Iterator[list[Finding]]:
+    """For each code that more than half of the cases show, its findings in their order."""
+    by_code: dict[str, list[Finding]] = {}
+    for case in cases:
+        for finding in case:
+            by_code.setdefault(finding.code, []).append(finding)
+    return (found for found in by_code.values() if 2 * len(found) > len(cases))

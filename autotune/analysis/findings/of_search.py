@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from autotune.analysis.findings.bottleneck import bottleneck
 from autotune.analysis.findings.cards import bursty_gpu, gpu_memory_reserved, gpu_unused
 from autotune.analysis.findings.course import course
-from autotune.analysis.findings.finding import Finding
+from autotune.analysis.findings.finding import Finding, in_most
 from autotune.analysis.findings.knobs import at_edge_of_space, no_effect
 from autotune.analysis.findings.memory import memory_growth
 from autotune.analysis.findings.noise import noisy_runs
@@ -35,11 +35,11 @@ def of_search(
         yield from bursty_gpu(run)
         yield from gpu_memory_reserved(space, run)
 
-    told = [*bottleneck(space, baseline, "The baseline"), *_in_most(baseline, "baseline", of_run)]
+    told = [*bottleneck(space, baseline, "The baseline"), *_of_runs(baseline, "baseline", of_run)]
     yield from told
     if best and best is not baseline:
         name = "recommended config"
-        own = (*bottleneck(space, best, f"The {name}"), *_in_most(best, name, of_run))
+        own = (*bottleneck(space, best, f"The {name}"), *_of_runs(best, name, of_run))
         codes = {finding.code for finding in told} - {"memory_growth"}
         yield from (finding for finding in own if finding.code not in codes)
     yield from among_trials(space, trials, baseline, "num_threads", too_many_threads)
@@ -64,15 +64,10 @@ def _growth_unseen(space: Space, best: Trial) -> Iterator[Finding]:
         )
 
 
-def _in_most(
+def _of_runs(
     trial: Trial, name: str, find: Callable[[Measurement], Iterable[Finding]]
 ) -> Iterator[Finding]:
     """What more than half of a trial's runs show, in the figures of the latest."""
-    by_code: dict[str, list[Finding]] = {}
-    for run in trial.runs:
-        for finding in find(run):
-            by_code.setdefault(finding.code, []).append(finding)
-    for code, found in by_code.items():
-        if 2 * len(found) > len(trial.runs):
-            basis = f"In {len(found)} of the {name}'s {len(trial.runs)} run(s)."
-            yield Finding(code, f"{basis} {found[-1].message}")
+    for found in in_most([find(run) for run in trial.runs]):
+        basis = f"In {len(found)} of the {name}'s {len(trial.runs)} run(s)."
+        yield Finding(found[-1].code, f"{basis} {found[-1].message}")

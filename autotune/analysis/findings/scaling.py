@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from autotune.analysis.findings.finding import Finding
+from autotune.analysis.findings.finding import Finding, in_most
 from autotune.analysis.trials import Trial
 from autotune.records import RATE
 from autotune.space.space import Space
@@ -18,8 +18,9 @@ MANY_CORES_FACTOR = 1.4
 # Single runs this close are a tie.
 TIE_FACTOR = 1.05
 # With no twin, each side's fastest trial stands for it, if it is the fastest of this many.
-_SAME_PACE = 0.1
 _LEAST_TRIALS = 3
+# Trials are compared only if the log of their machine's pace was within this of the usual.
+_SAME_PACE = 0.1
 
 
 @dataclass(frozen=True)
@@ -102,11 +103,7 @@ def among_trials(
 ) -> Iterator[Finding]:
     """What more than half of the comparisons show, in the figures of the first that does."""
     comparisons = _comparisons(space, trials, baseline, knob) if knob in space.knobs else []
-    by_code: dict[str, list[Finding]] = {}
-    for compared in comparisons:
-        for finding in find(compared):
-            by_code.setdefault(finding.code, []).append(finding)
-    yield from (found[0] for found in by_code.values() if 2 * len(found) > len(comparisons))
+    return (found[0] for found in in_most([find(compared) for compared in comparisons]))
 
 
 def _comparisons(
