@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -29,11 +30,18 @@ def scratch(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def stuck_search(tmp_path, scratch):
+def on_hang_up():
+    """What the search inherits for SIGHUP, even if the suite itself runs under nohup."""
+    return signal.SIG_DFL
+
+
+@pytest.fixture
+def stuck_search(tmp_path, scratch, on_hang_up):
     """A search whose baseline is done, and whose first trial has bred and hangs."""
     keys = {"space": {"mode": ["breeds_and_hangs"]}, "baseline": {"mode": "fine"}}
     space = write_space(tmp_path, "behave", fixed={"notes": str(tmp_path)}, **keys)
-    with start_cli("search", space, start_new_session=True) as process:
+    inherit = partial(signal.signal, signal.SIGHUP, on_hang_up)
+    with start_cli("search", space, start_new_session=True, preexec_fn=inherit) as process:
         try:
             wait_for(Path("litter").exists)
             yield process
@@ -64,6 +72,15 @@ def test_a_signal_to_the_tuner_leaves_no_process_and_no_file(stuck_search, scrat
         assert "to resume" in stderr
         assert "report.html" in stdout
         assert [row["params_mode"] for row in rows(FOLDER / "trials.csv")] == ["fine"]
+
+
+@pytest.mark.parametrize("on_hang_up", [signal.SIG_IGN])
+def test_under_nohup_a_search_and_its_trial_outlive_the_terminal(stuck_search):
+    *_, trainer = json.loads(Path("litter").read_text())["pids"]
+    os.killpg(stuck_search.pid, signal.SIGHUP)
+    time.sleep(3)
+    assert stuck_search.poll() is None
+    assert is_alive(trainer)
 
 
 def test_impatient_ctrl_c_leaves_nothing_either(stuck_search, scratch):
