@@ -2,17 +2,21 @@
 
 import inspect
 import json
+import re
 import shutil
+from pathlib import Path
 from pkgutil import resolve_name
 
 import pytest
 import typer
-from support import ROOT, rows
+import yaml
+from support import CPU_MACHINE, ROOT, rows, summary
 
 import autotune
 from autotune.cli import app
 from autotune.operations import rebuild_outputs
 from autotune.records import Status
+from autotune.space.load import load_space
 from autotune.space.schema import schema_text
 from autotune.store import read_run
 
@@ -68,6 +72,25 @@ COLUMNS = {
     "verify.csv": """trial seed role status ending reached target_return time_to_target_sec
         steps_to_target seconds env_steps last_return startup_sec reason log""",
 }
+PICK_KEYS = "trial config environ command metrics speedup speedup_interval learning"
+RUN_KEYS = "trial seeds reached time_to_target_sec steps_to_target reason"
+# By their place in summary.json. A number is an index into a list.
+SUMMARY_KEYS = {
+    (): "format baseline best_pick picks findings phases verify",
+    ("baseline",): "config environ command metrics",
+    ("picks",): "fastest efficient fastest_to_target",
+    ("picks", "fastest"): PICK_KEYS,
+    ("verify",): "target_return baseline finalists",
+    ("verify", "baseline"): RUN_KEYS,
+    ("verify", "finalists", 0): f"{RUN_KEYS} learning time_ratio time_ratio_interval",
+}
+FINDING_CODES = """env_bound inference_bound replay_bound learner_bound learning_started
+    epsilon_falling slowing_down memory_growth too_many_threads extra_gpus_wasted cpu_faster
+    gpu_unused bursty_gpu gpu_memory_reserved room_for_copies no_room_for_copies noisy busy_machine
+    over_limit measure_next no_effect at_edge_of_space training_not_measured unfinished
+    all_trials_failed budget_spent_elsewhere baseline_did_not_learn target_too_low
+    seed_not_passed"""
+FORMAT_NAMES = "auto tqdm sb3 rllib acme sample_factory rsl_rl rl_games"
 
 
 def missing(promised, present):
@@ -112,11 +135,53 @@ def test_keys_of_the_space_file():
         assert not missing(keys, sections[name]["properties"])
 
 
-def test_csv_columns(tmp_path):
-    folder = shutil.copytree(ROOT / "tests" / "fixtures" / "format-1" / "verified", tmp_path / "r")
-    (folder / "verify.csv").unlink()
-    run = read_run(folder)
-    rebuild_outputs(run)
-    knobs = " ".join(f"params_{name}" for name in run.space.knobs)
+def rebuilt(fixture):
+    """A copy of a released run folder, with its outputs written by today's code."""
+    Path(fixture).mkdir()
+    for name in ("run.json", "measurements.jsonl"):
+        shutil.copy(ROOT / "tests" / "fixtures" / "format-1" / fixture / name, fixture)
+    rebuild_outputs(read_run(Path(fixture)))
+    return Path(fixture)
+
+
+def test_csv_columns():
+    folder = rebuilt("verified")
+    knobs = " ".join(f"params_{name}" for name in read_run(folder).space.knobs)
     for file, columns in COLUMNS.items():
         assert not missing(f"{columns} {knobs}", rows(folder / file)[0])
+
+
+def test_keys_of_the_summary_and_of_the_recommendation():
+    folder = rebuilt("verified")
+    for place, keys in SUMMARY_KEYS.items():
+        section = summary(folder)
+        for step in place:
+            section = section[step]
+        assert not missing(keys, section)
+    recommended = yaml.safe_load((folder / "recommended.yaml").read_text())
+    assert not missing("best_pick config environ command picks baseline", recommended)
+    assert not missing("code message", summary(rebuilt("diagnosis"))["findings"][0])
+
+
+def test_finding_codes():
+    sources = (ROOT / "autotune" / "analysis" / "findings").glob("*.py")
+    words = [word for file in sources for word in re.findall(r'"(\w+)"', file.read_text())]
+    assert not missing(FINDING_CODES, words)
+
+
+def load_command(*words, **keys):
+    keys |= {"command": ["true", "{x}", *words], "space": {"x": [1]}, "baseline": {"x": 1}}
+    return load_space(None, keys, CPU_MACHINE).space
+
+
+def test_placeholders():
+    Path("c.json").write_text("{}")
+    words = ["{seed}", "{trial_dir}", "{speed_trial}", "{config_file}", "{{x}}"]
+    space = load_command(*words, config_file={"path": "c.json"})
+    argv = space.invocation(space.baseline, 7, Path("/run"), speed_trial=True).argv
+    assert argv == ("true", "1", "7", "/run", "true", "/run/c.json", "{x}")
+
+
+@pytest.mark.parametrize("name", FORMAT_NAMES.split())
+def test_names_of_output_formats(name):
+    assert load_command(progress=name).request.progress.format == name
