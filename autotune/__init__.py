@@ -8,8 +8,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from autotune.agent.meter import Meter
     from autotune.api import load, search, verify
-    from autotune.attach.meter import Meter
     from autotune.errors import AutotuneError, ResumeError, SpaceError, TrainerError
     from autotune.result import Result
 
@@ -28,7 +28,7 @@ __all__ = [
 # Loaded on first use: every trial imports this package, and must not pay for the tuner.
 _HOMES = {
     "AutotuneError": "errors",
-    "Meter": "attach.meter",
+    "Meter": "agent.meter",
     "Result": "result",
     "ResumeError": "errors",
     "SpaceError": "errors",

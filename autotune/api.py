@@ -3,24 +3,20 @@
 import logging
 import os
 from collections.abc import Callable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from autotune.analysis.outcome import Outcome
-from autotune.analysis.trials import Trial
-from autotune.operations import outcome_of, run_search, run_verify
+from autotune.config.load import SUFFIXES, load_space, user_path
+from autotune.execution.planner import ProgressUpdate
+from autotune.operations import run_search, run_verify
 from autotune.records import Measurement
-from autotune.report.words import measurement_line
 from autotune.result import Result
-from autotune.sites import Site, at_site
-from autotune.space.load import SUFFIXES, load_space, user_path
-from autotune.store import Run, read_run
-from autotune.study.progress import Step
+from autotune.store.run import Run, read_run
+from autotune.workflows.outcome import Outcome, assess
 
 _logger = logging.getLogger("autotune")
 
-# By run folder. A folder cannot name a closure, or a function of a script or a notebook.
+# The searched functions, by run folder. A folder cannot name a closure or a notebook's function.
 _functions: dict[Path, Callable[..., object]] = {}
 
 
@@ -54,13 +50,9 @@ def search(
         file = user_path(trainer)  # type: ignore[arg-type]
     else:
         file, keys = None, {**keys, "trainer": trainer}
-    given = None if out is None else user_path(out)
-
-    def work(site: Site) -> tuple[Run, Outcome]:
-        loaded = site.load(partial(load_space, file, keys), given)
-        return run_search(site, loaded, given or loaded.default_folder, seed, _LogListener())
-
-    run, outcome = at_site(ray, work)
+    loaded = load_space(file, keys)
+    folder = loaded.default_folder if out is None else user_path(out)
+    run, outcome = run_search(loaded, folder, _LogListener(), seed, ray)
     if callable(trainer):
         _functions[run.folder.resolve()] = trainer
     return _logged(run, outcome)
@@ -80,18 +72,18 @@ def verify(folder: str | os.PathLike[str], *, ray: str | None = None) -> Result:
     """
     path = user_path(folder)
     function = _functions.get(path.resolve())
-    return _logged(*at_site(ray, lambda site: run_verify(site, path, _LogListener(), function)))
+    return _logged(*run_verify(path, _LogListener(), ray, function))
 
 
 def load(folder: str | os.PathLike[str]) -> Result:
     """The result in a run folder. Needs neither the trainer nor a GPU, and writes nothing."""
     run = read_run(user_path(folder))
-    return Result(run, outcome_of(run))
+    return Result(run, assess(run))
 
 
 def _logged(run: Run, outcome: Outcome) -> Result:
     for finding in outcome.findings:
-        level = logging.WARNING if finding.is_warning else logging.INFO
+        level = logging.WARNING if finding.is_problem else logging.INFO
         _logger.log(level, "%s: %s", finding.code, finding.message)
     return Result(run, outcome)
 
@@ -106,8 +98,8 @@ class _LogListener:
     def notice(self, message: str) -> None:
         _logger.info("%s", message)
 
-    def started(self, step: Step) -> None:
+    def started(self, progress: ProgressUpdate) -> None:
         pass
 
-    def finished(self, step: Step, measurement: Measurement, trial: Trial | None) -> None:
-        _logger.info("%s", measurement_line(step.label, step.config, measurement, trial))
+    def finished(self, line: str, measurement: Measurement) -> None:
+        _logger.info("%s", line)

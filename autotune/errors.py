@@ -20,6 +20,32 @@ class ResumeError(AutotuneError):
     """A run folder cannot be opened or continued."""
 
 
+KeyPath = tuple[str | int, ...]
+
+
+class ConfigError(ValueError):
+    """A wrong value under one key of a space file. Users get it as a SpaceError.
+
+    ``message`` continues a sentence that starts with the key's name, as in "must be a number".
+    The loader adds that name, the file and the line.
+    """
+
+    def __init__(self, message: str, *path: str | int, line: int | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.path: KeyPath = path
+        self.line = line
+
+    def under(self, *parents: str | int) -> "ConfigError":
+        return ConfigError(self.message, *parents, *self.path, line=self.line)
+
+
+def shown(value: object) -> str:
+    """The value's repr, shortened to fit an error message."""
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """The sentence that ends an error about an unknown name."""
     by_folded = {option.lower(): option for option in valid}

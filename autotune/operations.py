@@ -1,140 +1,189 @@
-"""A search, a learning check and a diagnosis, each from its start to its outputs."""
+"""Runs a search, a verification or a diagnosis from its start to its outputs.
+
+The library and the command line both call these functions.
+"""
 
 import contextlib
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from autotune.analysis.outcome import Outcome, assess, assess_diagnosis
+from autotune.agent.protocol import TRIAL_VARIABLE
+from autotune.config.experiment import Experiment, target_of
+from autotune.config.load import LoadedSpace
+from autotune.config.reload import reload_space
 from autotune.errors import AutotuneError, ResumeError, SpaceError
+from autotune.execution.backend import Backend
+from autotune.execution.executor import Executor, has_work
+from autotune.execution.local.backend import LocalBackend
+from autotune.execution.planner import Listener, Planner, RunState, Workflow
+from autotune.execution.ray.connection import connected
+from autotune.records import Preflight
 from autotune.report.outputs import write_outputs
-from autotune.sites import Site, open_site
-from autotune.space.load import Loaded
-from autotune.space.reload import reload_space
-from autotune.space.space import Space
-from autotune.store import RUN_FILE, Journal, Run, open_journal, read_run
-from autotune.study.diagnose import Diagnoser
-from autotune.study.progress import Listener
-from autotune.study.search import Search
-from autotune.study.verify import Verifier, refuse_unreadable_returns
-from autotune.trial.nodes import Runner
+from autotune.store.journal import Journal, open_journal
+from autotune.store.run import RUN_FILE, Run, read_run
+from autotune.text import plural
+from autotune.workflows.diagnose.planner import plan_diagnosis
+from autotune.workflows.outcome import Outcome, assess
+from autotune.workflows.search.planner import plan_search
+from autotune.workflows.verify.planner import plan_verification, refuse_unreadable_returns
 
 _MAX_SEED = 2**31 - 1
 
-_Work = Callable[[Journal, Runner, Listener], None]
-
 
 def run_search(
-    site: Site,
-    loaded: Loaded,
+    loaded: LoadedSpace,
     folder: Path,
-    seed: int | None,
     listener: Listener,
+    seed: int | None = None,
+    ray: str | None = None,
     verify: bool = False,
 ) -> tuple[Run, Outcome]:
     if seed is not None and not (isinstance(seed, int) and 0 <= seed <= _MAX_SEED):
         raise SpaceError(f"seed must be a whole number from 0 to {_MAX_SEED}, not {seed!r}.")
     if verify:
-        refuse_unreadable_returns(loaded.space)
-    works = [_search, _verify] if verify else [_search]
-    return _carry_out(works, site, loaded, folder, seed, listener)
+        refuse_unreadable_returns(target_of(loaded.request))
+
+    def workflow(state: RunState) -> Iterator[Planner[Any, Any]]:
+        yield from plan_search(state)
+        if verify:
+            yield from plan_verification(state)
+
+    return _Operation(workflow, loaded, folder, listener, seed, shows_space_notices=True).run(ray)
 
 
 def run_verify(
-    site: Site, folder: Path, listener: Listener, function: Callable[..., object] | None = None
+    folder: Path,
+    listener: Listener,
+    ray: str | None = None,
+    function: Callable[..., object] | None = None,
 ) -> tuple[Run, Outcome]:
-    """``function`` is the trainer, where the folder cannot name it."""
+    """``function`` is the trainer, for a folder that cannot name it."""
     run = read_run(folder)
     header = run.header
     if header.is_diagnosis:
         raise ResumeError(f"{folder} holds a diagnosis. Give the folder of a search.")
     if not any(measurement.ok for measurement in run.measurements):
         raise ResumeError(f"{folder} has no measurement to verify. Run the search first.")
-    stored = (header.request, run.workdir, header.space_file, header.import_name)
-    loaded = site.load(partial(reload_space, *stored, function), folder)
-    refuse_unreadable_returns(loaded.space)
-    return _carry_out([_verify], site, loaded, folder, None, listener)
+    loaded = reload_space(
+        header.request, run.workdir, header.space_file, header.import_name, function
+    )
+    refuse_unreadable_returns(target_of(loaded.request))
+    return _Operation(plan_verification, loaded, folder, listener).run(ray)
 
 
 def run_diagnosis(
-    loaded: Loaded, folder: Path, seconds: float, copies: int, listener: Listener
+    loaded: LoadedSpace, folder: Path, listener: Listener, seconds: float, copies: int
 ) -> tuple[Run, Outcome]:
-    work = partial(_diagnose, seconds=seconds, copies=copies)
-    with open_site(None) as site:
-        return _carry_out([work], site, loaded, folder, None, listener, is_diagnosis=True)
-
-
-def outcome_of(run: Run) -> Outcome:
-    return (assess_diagnosis if run.header.is_diagnosis else assess)(run.space, run.measurements)
+    workflow = partial(plan_diagnosis, seconds=seconds, copies=copies)
+    return _Operation(workflow, loaded, folder, listener, is_diagnosis=True).run(None)
 
 
 def rebuild_outputs(run: Run) -> Outcome:
-    outcome = outcome_of(run)
+    outcome = assess(run)
     write_outputs(run, outcome)
     return outcome
 
 
-def stored_notices(run: Run) -> list[str]:
-    notices = [f"{run.folder} holds {len(run.measurements)} measurement(s)."] * bool(
-        run.measurements
-    )
+def stored_notices(run: Run) -> Iterator[str]:
+    if run.measurements:
+        yield f"{run.folder} holds {plural(len(run.measurements), 'measurement')}."
     first, now = run.header.history[0].versions, run.header.history[-1].versions
-    if changed := [
-        f"{n} {first[n]} to {now[n]}" for n in first if now.get(n, first[n]) != first[n]
-    ]:
-        notices.append(f"Since its first, {', '.join(changed)}: they may not compare.")
+    changed = [f"{n} {first[n]} to {now[n]}" for n in first if now.get(n, first[n]) != first[n]]
+    if changed:
+        yield f"Versions have changed since the first ({', '.join(changed)}), which may matter."
     if run.unreadable_lines:
-        notices.append(f"{run.unreadable_lines} torn or damaged line(s) in it are passed over.")
-    return notices
+        yield f"Skipping {plural(run.unreadable_lines, 'torn or damaged line')} in it."
 
 
-def _carry_out(
-    works: Sequence[_Work],
-    site: Site,
-    loaded: Loaded,
-    folder: Path,
-    seed: int | None,
-    listener: Listener,
-    is_diagnosis: bool = False,
-) -> tuple[Run, Outcome]:
-    """However the work ends, the outputs are written for what was measured."""
-    space, runner = loaded.space, site.runner(loaded.trainer, folder)
-    for notice in site.notices:
-        listener.notice(notice)
-    is_new = not (folder / RUN_FILE).exists()
-    if space.built_in and (is_new or not _has_run(folder, space)):
-        runner.preflight(space)
-    if is_new:
-        space = Space(space.asked, site.before_first_trial(space.machine))
-    with open_journal(folder, space, loaded.trainer, seed, loaded.file, is_diagnosis) as journal:
-        for notice in (*(space.notices if _search in works else ()), *stored_notices(journal.run)):
-            listener.notice(notice)
+@contextlib.contextmanager
+def open_backend(ray: str | None) -> Iterator[Backend]:
+    with contextlib.ExitStack() as stack:
+        if ray is None:
+            yield stack.enter_context(contextlib.closing(LocalBackend()))
+            return
+        stack.enter_context(connected(ray))
+        from autotune.execution.ray.backend import RayBackend  # this import needs Ray
+
+        yield stack.enter_context(contextlib.closing(RayBackend()))
+
+
+@dataclass(frozen=True)
+class _Operation:
+    workflow: Workflow
+    loaded: LoadedSpace
+    folder: Path
+    listener: Listener
+    seed: int | None = None
+    is_diagnosis: bool = False
+    shows_space_notices: bool = False
+
+    def run(self, ray: str | None) -> tuple[Run, Outcome]:
+        if TRIAL_VARIABLE in os.environ:
+            raise AutotuneError(
+                "autotune was called inside a trial, and would start trials without end. "
+                "Call it outside the trainer. In a module that the trials import, put it under "
+                '`if __name__ == "__main__":`.'
+            )
+        stored = read_run(self.folder) if (self.folder / RUN_FILE).exists() else None
+        if ray is not None and stored and (finished := self._if_finished(stored)):
+            return finished, rebuild_outputs(finished)
+        with open_backend(ray) as backend:
+            experiment = self._prepare(backend, stored)
+            with self._open_journal(experiment) as journal:
+                self._execute(backend, journal, experiment)
+                return journal.run, rebuild_outputs(journal.run)
+
+    def _if_finished(self, stored: Run) -> Run | None:
+        """The run, if it needs nothing from a cluster, so that none has to be joined."""
+        # The request may not fit the stored machine, and yet fit the cluster's nodes.
+        with contextlib.suppress(SpaceError):
+            experiment = self.loaded.fit(stored.header.machine)
+            if _preflight_due(experiment, stored) is None:
+                with self._open_journal(experiment) as journal:
+                    if not has_work(self.workflow, RunState(journal, self.listener, nodes=[""])):
+                        return journal.run
+        return None
+
+    def _prepare(self, backend: Backend, stored: Run | None) -> Experiment:
+        """Refuses what cannot be run, before anything is written."""
+        experiment = self.loaded.fit(backend.machine(stored.header.machine if stored else None))
+        backend.load_trainer(self.loaded.code, self.folder)
+        for notice in backend.notices:
+            self.listener.notice(notice)
+        if check := _preflight_due(experiment, stored):
+            backend.preflight(check)
+        if stored:
+            return experiment
+        return Experiment(experiment.asked, backend.with_background_load(experiment.machine))
+
+    def _open_journal(self, experiment: Experiment) -> contextlib.AbstractContextManager[Journal]:
+        loaded = self.loaded
+        return open_journal(
+            self.folder, experiment, loaded.code, self.seed, loaded.file, self.is_diagnosis
+        )
+
+    def _execute(self, backend: Backend, journal: Journal, experiment: Experiment) -> None:
+        """If this fails or is interrupted, the outputs are written for what was measured."""
+        notices = experiment.notices if self.shows_space_notices else []
+        for notice in (*notices, *stored_notices(journal.run)):
+            self.listener.notice(notice)
         try:
-            with contextlib.closing(runner):
-                for work in works:
-                    work(journal, runner, listener)
+            with contextlib.closing(backend):
+                state = RunState(journal, self.listener, list(backend.nodes()))
+                Executor(backend, state).run(self.workflow)
         except BaseException:
-            with contextlib.suppress(AutotuneError):  # the first error is the one to tell
+            with contextlib.suppress(AutotuneError):  # the first error is the one to report
                 rebuild_outputs(journal.run)
             raise
-        return journal.run, rebuild_outputs(journal.run)
 
 
-def _has_run(folder: Path, space: Space) -> bool:
-    """Whether this very request has, so that a finished search returns at once."""
-    run = read_run(folder)
-    return run.header.request == space.asked.model_dump() and any(m.ok for m in run.measurements)
-
-
-def _search(journal: Journal, runner: Runner, listener: Listener) -> None:
-    Search(journal, runner, listener).run()
-
-
-def _verify(journal: Journal, runner: Runner, listener: Listener) -> None:
-    Verifier(journal, runner, listener).run()
-
-
-def _diagnose(
-    journal: Journal, runner: Runner, listener: Listener, seconds: float, copies: int
-) -> None:
-    Diagnoser(journal, runner, listener, seconds).run(copies)
+def _preflight_due(experiment: Experiment, stored: Run | None) -> Preflight | None:
+    """A request that already has a successful run needs none, so a finished search is quick."""
+    is_same = stored and stored.header.request == experiment.asked.model_dump()
+    if stored and is_same and any(measurement.ok for measurement in stored.measurements):
+        return None
+    return experiment.preflight()[0]

@@ -1,13 +1,12 @@
-"""The frozen records that cross every seam.
+"""The frozen records that the packages pass to each other.
 
-``Machine``, ``Measurement`` and ``TrainerId`` are stored in run folders as they stand, so a field
-may be added, with a default, but never renamed or given another meaning.
+Measurements, ``Machine`` and ``TrainerId`` are stored in run folders, so a field may be added,
+with a default, but never given another meaning. ``store.codec`` holds their stored form.
 """
 
-import math
 import shlex
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Hashable
+from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
 from typing import Any
 
@@ -20,10 +19,10 @@ GPU_METRICS = ("gpu_util_pct", "gpu_util_peak_pct", "gpu_memory_gib", "gpu_joule
 METRICS = (RATE, *TRAINING_RATIOS, *GPU_METRICS, "cpu_cores", "ram_gib", "policy_lag")
 PEAKS = ("gpu_util_peak_pct", "gpu_memory_gib", "ram_gib")
 
-# Others' load that counts as a disturbance. An idle desktop stays well below both.
+# The load from other processes that counts as a disturbance. An idle desktop stays well below it.
 BUSY_CPU_PCT = 25.0  # of the cores that the trial may run on
 BUSY_GPU_PCT = 10.0
-# A CUDA context takes some hundreds of MiB. Less than this is a desktop's jitter.
+# A CUDA context takes some hundreds of MiB. A desktop's GPU memory varies by less than this.
 CONTEXT_BYTES = 128 * 2**20
 # The RAM that a kernel reports moves a little from boot to boot.
 _SAME_RAM_SHARE = 0.05
@@ -46,7 +45,7 @@ class Stage(StrEnum):
 
 
 class Ending(StrEnum):
-    """Of a learning run."""
+    """How a learning run ended."""
 
     REACHED = "reached"
     TIME_UP = "time_up"
@@ -63,7 +62,7 @@ class Failure:
 
 @dataclass(frozen=True)
 class Gpu:
-    """A card that the user may use, and what others were doing on it before the search."""
+    """A GPU that the user may use, with its load from other processes before the first run."""
 
     uuid: str
     name: str
@@ -75,7 +74,7 @@ class Gpu:
 @dataclass(frozen=True)
 class Machine:
     cpu: str
-    cores: int  # usable ones: affinity and quota applied
+    cores: int  # usable cores, after the affinity mask and any quota
     ram_gib: float
     gpus: tuple[Gpu, ...] = ()
     gpu_driver: str | None = None
@@ -86,7 +85,7 @@ class Machine:
     ram_free_before_gib: float | None = None
 
     def differences(self, other: "Machine") -> dict[str, tuple[str, str]]:
-        """In the hardware, by name: this machine's value, and the other's."""
+        """Each part of the hardware that differs, with this machine's value and the other's."""
         ours, theirs = self._hardware(), other._hardware()
         if abs(self.ram_gib - other.ram_gib) <= _SAME_RAM_SHARE * self.ram_gib:
             del ours["the RAM"]
@@ -103,15 +102,15 @@ class Machine:
 
 @dataclass(frozen=True)
 class TrainerId:
-    """What must stay the same for two measurements to be of one trainer."""
+    """Two measurements are of the same trainer only if they agree on this."""
 
     name: str
     source_digest: str = ""
 
 
 @dataclass(frozen=True)
-class Trainer:
-    """A pickle, or ``function`` of a ``module`` or a ``file``. A command has none of them."""
+class TrainerCode:
+    """Where a trainer's code is. A function is ``pickled``, or is in a ``module`` or a ``file``."""
 
     id: TrainerId
     workdir: str
@@ -119,26 +118,35 @@ class Trainer:
     module: str = ""
     file: str = ""
     pickled: bytes = b""
-    source_files: tuple[str, ...] = ()  # which every trial reads anew
-    import_name: str | None = None  # what `trainer:` would say, if anything can
-
-    @property
-    def is_built_in(self) -> bool:
-        return bool(self.module) and not self.id.source_digest
+    source_files: tuple[str, ...] = ()  # the user's files, which every run reads again
+    import_name: str | None = None  # the value of `trainer:` that names it, if there is one
+    is_library: bool = False  # the module is not the user's, so a fork server may import it
 
 
 @dataclass(frozen=True)
 class Invocation:
-    """What one run of a trainer is given, with every placeholder filled."""
+    """The command line, variables and files of one run, with every placeholder filled."""
 
     argv: tuple[str, ...] = ()  # empty for a function
-    environ: dict[str, str] = field(default_factory=dict)  # beyond what it inherits
-    folder: str | None = None  # the run's own, if it uses one
-    files: dict[str, str] = field(default_factory=dict)  # to write there first, by name
+    environ: dict[str, str] = field(default_factory=dict)  # added to the inherited environment
+    folder: str | None = None  # the run's {trial_dir}, if it uses one
+    files: dict[str, str] = field(default_factory=dict)  # the text to write there, by file name
 
     def shell_line(self) -> str:
         variables = (f"{name}={shlex.quote(value)}" for name, value in self.environ.items())
         return " ".join([*variables, shlex.join(self.argv)])
+
+
+@dataclass(frozen=True)
+class Preflight:
+    """A check to make before the first trial, in a process of its own on a node.
+
+    The ``module``'s function ``check(arguments)`` returns why the trainer cannot run, or None.
+    """
+
+    module: str
+    arguments: dict[str, Any]
+    timeout_sec: float
 
 
 @dataclass(frozen=True)
@@ -152,8 +160,8 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class CardUse:
-    """What one card did during one measurement."""
+class GpuUse:
+    """What one GPU did during one measurement."""
 
     uuid: str
     util_pct: float | None = None
@@ -164,22 +172,22 @@ class CardUse:
 
 @dataclass(frozen=True)
 class Timeline:
-    """A run from its first env step, cut at like points. Each column has a value for each cut.
+    """A run from its first env step, sampled at cycle boundaries. A column has a value for each.
 
     Counts and seconds are running totals. A column that was not measured is empty.
     """
 
     sec: tuple[float, ...]
     steps: tuple[float, ...]
-    steady_from: int  # the cut at which the measured span starts
+    steady_from: int  # the index at which the measured span starts
     first_update_sec: float | None = None
-    cycle_steps: float = 0.0  # between like points
+    cycle_steps: float = 0.0  # the env steps in one cycle of collecting and updating
     phase_sec: dict[str, tuple[float, ...]] = field(default_factory=dict)
     cpu_sec: tuple[float, ...] = ()
     ram_gib: tuple[float, ...] = ()
-    # Choices of actions: all of them, those that ran a network, and the time that the latter took.
+    # Each row has the actions chosen, how many of those ran a network, and the time that took.
     acts: tuple[tuple[float, float, float], ...] = ()
-    # At the GPU's own readings, and not at the cuts: seconds, utilisation, updates so far.
+    # A row for each GPU reading, not each boundary: seconds, utilisation and the updates so far.
     gpu_trace: tuple[tuple[float, float, float], ...] = ()
 
 
@@ -187,15 +195,15 @@ class Timeline:
 class Goal:
     """What ends a learning run."""
 
-    target_return: float | None  # None in the pilot, which finds out what can be reached
+    target_return: float | None  # None in the pilot run, which finds out what can be reached
     limit_sec: float
-    episodes: int  # over which the return is smoothed
-    returns_within_sec: float | None = None  # where it is in doubt that any are reported
-    pattern: str | None = None  # by which returns are read from the output
+    episodes: int  # the number of episodes over which the return is smoothed
+    returns_within_sec: float | None = None  # give up if no episode has ended by then
+    pattern: str | None = None  # the regular expression that reads returns from the output
 
 
 @dataclass(frozen=True)
-class Learning:
+class LearningResult:
     """How a learning run went. Its clock starts at the first env step."""
 
     goal: Goal
@@ -209,101 +217,77 @@ class Learning:
 
 
 @dataclass(frozen=True)
-class Cutoff:
-    """Figures at which a trial need not be measured to the end: all of these bounds together."""
-
-    reason: str
-    at_most: dict[str, float] = field(default_factory=dict)
-    at_least: dict[str, float] = field(default_factory=dict)
-
-    def applies(self, metrics: Mapping[str, float]) -> bool:
-        known = {**dict.fromkeys(GPU_METRICS, 0.0), **metrics}  # a trial on the CPU uses no GPU
-        below = (known.get(name, math.inf) <= bound for name, bound in self.at_most.items())
-        above = (known.get(name, -math.inf) >= bound for name, bound in self.at_least.items())
-        return all(below) and all(above)
-
-
-@dataclass(frozen=True)
-class Job:
-    """A request for one measurement."""
-
-    config: Config  # knobs and derived values
-    fixed: Config
-    stage: Stage
-    round: int  # of confirmation or of verify, from 1; 0 while exploring and in a pilot
-    seed: int
-    invocation: Invocation
-    gpus: tuple[str, ...] | None  # the cards given; None leaves the trainer all of them
-    timing: Timing
-    expects_updates: bool | None  # None until a measurement has shown whether they can be seen
-    longest_pause_sec: float  # in earlier measurements
-    log: str  # relative to the run folder
-    patterns: dict[str, Any] | None = None  # a Format's fields, to read counters from the output
-    scale: float = 1.0  # env steps per count in the output
-    deadline: float | None = None  # on the monotonic clock; the job is abandoned there
-    speed_trial: bool = True
-    least_sec: float = 0.0  # from the first env step, however soon a rate is known
-    goal: Goal | None = None  # makes it a learning run
-    variant: Config = field(default_factory=dict)  # what a diagnosis changes from the baseline
-    companions: tuple["Job", ...] = ()  # copies to run beside it
-    repeat: int = 0  # as in Measurement
-    node: str = ""
-    cutoffs: tuple[Cutoff, ...] = ()
-    spare_ram_share: float = 0.0  # of the machine's, where more than the usual must stay free
-
-    def blank(self, status: Status, reason: str = "") -> "Measurement":
-        """Its record, with no figures yet."""
-        return Measurement(
-            *(self.config, self.stage, self.round, self.seed, status, reason),
-            log=self.log,
-            variant=self.variant,
-            repeat=self.repeat,
-            node=self.node,
-            learning=Learning(self.goal, Ending.FAILED, 0.0, 0, 0) if self.goal else None,
-        )
-
-
-@dataclass(frozen=True)
 class Measurement:
-    """One process run. What was not measured is absent from ``metrics``."""
+    """One run of the trainer. Each kind of task has a subclass, which holds its figures."""
 
     config: Config
     stage: Stage
-    round: int
+    round: int  # of confirmation or of verify, from 1; 0 in exploration and in a pilot run
     seed: int
     status: Status
     reason: str = ""
-    metrics: dict[str, float] = field(default_factory=dict)
-    cards: tuple[CardUse, ...] = ()
-    phase_share: dict[str, float] = field(default_factory=dict)  # seconds per measured second
-    mean_return: float | None = None
+    _: KW_ONLY
     measured_sec: float = 0.0
     wall_sec: float = 0.0
     longest_pause_sec: float = 0.0
     warm_start: bool = False
     foreign_cores: float | None = None
-    disturbance: str = ""  # what else was using the machine, if enough to matter
+    disturbance: str = ""  # what else was using the machine, if it was enough to matter
     started_at: str = ""
     log: str = ""
-    processes: int = 0
-    threads: int = 0
-    # Where updates are made in processes that take no env step: the shares of one of those.
-    learner_phase_share: dict[str, float] | None = None
-    actors: int = 0  # processes that take env steps
-    by_probe: bool = False  # which infers the phases, where a meter is told them
-    timeline: Timeline | None = None
-    learning: Learning | None = None
-    variant: Config = field(default_factory=dict)
-    copy_rates: tuple[float, ...] = ()  # of copies side by side; the metrics are of them all
-    repeat: int = 0  # numbers a config's further runs while exploring, from 1
-    node: str = ""  # of a cluster; empty on the tuner's own machine
+    node: str = ""  # empty unless it ran on a cluster
 
     @property
     def ok(self) -> bool:
-        """It gave figures, if only those of a short run."""
+        """True if the run gave figures, even if it was stopped early."""
         return self.status in (Status.OK, Status.STOPPED_EARLY)
 
     @property
-    def slot(self) -> tuple[int, int]:
-        """A later run of the config in the same slot takes this one's place."""
+    def slot(self) -> Hashable:
+        """A later run of the same config with the same slot replaces this one."""
+        return self.stage, self.round
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpeedMeasurement(Measurement):
+    """The steady-state figures of a run. What was not measured is absent from ``metrics``."""
+
+    repeat: int = 0  # numbers a config's further runs in exploration, from 1
+    metrics: dict[str, float] = field(default_factory=dict)
+    gpus: tuple[GpuUse, ...] = ()
+    phase_share: dict[str, float] = field(default_factory=dict)  # seconds per measured second
+    # The phases of one learner, where updates are made by processes that take no env steps.
+    learner_phase_share: dict[str, float] | None = None
+    by_probe: bool = False  # the probe inferred the phases, rather than a meter timing them
+    actors: int = 0  # the processes that take env steps
+    processes: int = 0
+    threads: int = 0
+    mean_return: float | None = None
+    timeline: Timeline | None = None
+
+    @property
+    def rate(self) -> float:
+        return self.metrics[RATE]
+
+    @property
+    def slot(self) -> Hashable:
         return self.round, self.repeat
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProfileMeasurement(SpeedMeasurement):
+    """A run of a diagnosis."""
+
+    variant: Config = field(default_factory=dict)  # how it differs from the baseline
+    copy_rates: tuple[float, ...] = ()  # of copies side by side, whose total is in the metrics
+
+    @property
+    def slot(self) -> Hashable:
+        return str(self.variant)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearningMeasurement(Measurement):
+    """A run that trained towards a target return."""
+
+    learning: LearningResult

@@ -4,11 +4,10 @@ import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from autotune.analysis.outcome import Outcome
 from autotune.report import tables
-from autotune.report.recipes import recipes_for
-from autotune.report.words import answer
-from autotune.store import Run
+from autotune.report.run_commands import run_commands
+from autotune.store.run import Run
+from autotune.workflows.outcome import Outcome
 
 if TYPE_CHECKING:
     import optuna
@@ -26,17 +25,19 @@ class Result:
     def best(self) -> dict[str, Any] | None:
         """The recommended config, with fixed and derived values. None if nothing is feasible."""
         trial = self._outcome.best
-        return copy.deepcopy(self._outcome.full_config(trial)) if trial else None
+        return copy.deepcopy(self._run.experiment.space.values(trial.config)) if trial else None
 
     @property
     def environ(self) -> dict[str, str]:
         """The environment variables that go with ``best``. Set them before importing torch."""
         name = self._outcome.best_pick
-        return recipes_for(self._run, self._outcome)[name].invocation.environ if name else {}
+        return run_commands(self._run, self._outcome)[name].invocation.environ if name else {}
 
     @property
     def speedup(self) -> float | None:
-        """Of ``best`` over the baseline, from the confirmation runs. None if unconfirmed."""
+        """The speed-up of ``best`` over the baseline, from the confirmation runs. None if
+        unconfirmed.
+        """
         trial = self._outcome.best
         return trial.speedup.ratio if trial and trial.speedup else None
 
@@ -53,16 +54,16 @@ class Result:
     @cached_property
     def study(self) -> "optuna.Study":
         """The trials as an in-memory Optuna study, with the guard and limits as constraints."""
-        from autotune.study.export import to_study
+        from autotune.report.optuna_study import to_study
 
         return to_study(self._outcome)
 
     def __repr__(self) -> str:
-        headline = answer(self._outcome).headline
+        headline = self._outcome.answer.headline
         return f"<autotune.Result in {self._run.folder}: {headline}; {self.best}>"
 
     def _repr_html_(self) -> str:
-        from autotune.report.notebook import notebook_html
+        from autotune.report.html import notebook_html
 
         return notebook_html(self._outcome, self._run.folder)
 

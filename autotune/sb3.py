@@ -5,7 +5,7 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
-from autotune.attach.meter import Meter
+from autotune.agent.meter import Meter
 
 __all__ = ["MeterCallback"]
 

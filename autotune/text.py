@@ -1,8 +1,9 @@
-"""Figures and values, as every output writes them."""
+"""Formats figures and values the same way in every output."""
 
 import json
 import math
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from autotune.records import Config
@@ -12,13 +13,18 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def figure(value: float | None) -> str:
-    """Three significant digits, or every digit before the point. Nothing for what is missing."""
+    """Three significant digits, or every digit before the point. None gives an empty string."""
     if value is None:
         return ""
     if abs(value) < 0.001:
         return f"{value:.2g}"
     magnitude = math.floor(math.log10(abs(float(f"{value:.3g}"))))  # 0.9999 is 1.00
     return f"{value:,.{max(2 - magnitude, 0)}f}"
+
+
+def significant(value: float) -> float:
+    """Rounded to the six significant digits with which figures are stored."""
+    return float(f"{value:.6g}")
 
 
 def times(ratio: float) -> str:
@@ -29,6 +35,23 @@ def percent(share: float) -> str:
     return f"{share:.0%}" if not 0 < share < 0.005 else "under 1%"
 
 
+def plural(count: int, noun: str) -> str:
+    """As in "1 trial" and "2 trials"."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {noun}es" if noun.endswith("s") else f"{count:,} {noun}s"
+
+
+def trial_list(numbers: Sequence[int]) -> str:
+    """As in "trial 3" and "trials 3, 5"."""
+    return f"{'trial' if len(numbers) == 1 else 'trials'} {', '.join(map(str, numbers))}"
+
+
+def sentences(*parts: str) -> str:
+    """Joins the parts that are not empty."""
+    return " ".join(filter(None, parts))
+
+
 def duration(seconds: float) -> str:
     for unit, factor in (("days", 86_400), ("h", 3_600), ("min", 60)):
         if seconds >= 2 * factor:
@@ -37,7 +60,7 @@ def duration(seconds: float) -> str:
 
 
 def size(count: float) -> str:
-    """Of bytes, in decimal units, as the sizes of buffers are quoted."""
+    """A count of bytes in decimal units, as the sizes of buffers are usually quoted."""
     for unit, factor in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if count >= factor:
             return f"{figure(count / factor)} {unit}"
@@ -61,7 +84,7 @@ def settings(config: Config) -> str:
 
 
 def printable(words: str) -> str:
-    """With control characters spelled out, so that a user's text cannot drive a terminal."""
+    """Spells out control characters, so that a user's text cannot drive a terminal."""
     controls = "[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
     return re.sub(controls, lambda match: ascii(match[0])[1:-1], words)
 

@@ -157,11 +157,11 @@ class Alternating(autotune.Meter):
         self.begin_slice()
 
     def begin_slice(self) -> None:
-        self.began = (time.perf_counter(), self._tally.steps, self._tally.phase_sec["env"])
+        self.began = (time.perf_counter(), self._counters.steps, self._counters.phase_sec["env"])
 
     @property
     def running(self) -> bool:
-        steps = self._tally.steps - self.began[1]
+        steps = self._counters.steps - self.began[1]
         if steps < 0.9 * self.slice_steps:  # a rollout is short of its rows by the resets
             return True
         seconds = time.perf_counter() - self.began[0]
@@ -171,7 +171,7 @@ class Alternating(autotune.Meter):
             self.timer = None
         else:
             self.ours.append(steps / seconds)
-            self.env_shares.append((self._tally.phase_sec["env"] - self.began[2]) / seconds)
+            self.env_shares.append((self._counters.phase_sec["env"] - self.began[2]) / seconds)
             if len(self.ours) % 3 == 0:
                 self.timer = ProductTimer().__enter__()
         if not self.timer:
@@ -196,7 +196,7 @@ def compare(row: str, threads: int) -> float:
     process.join()
 
     weights = [count_weights(network), meter.their_weights]
-    updates = [meter._tally.updates / meter._tally.steps, meter.their_updates_per_step]
+    updates = [meter._counters.updates / meter._counters.steps, meter.their_updates_per_step]
     if weights[0] != weights[1] or not math.isclose(*updates, rel_tol=0.01):
         sys.exit(f"{row}: the work differs. Weights {weights}, updates per step {updates}.")
 

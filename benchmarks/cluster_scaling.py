@@ -11,17 +11,24 @@ import sys
 import tempfile
 import time
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
 from live_search import Stopwatch
 
+from autotune.config.load import load_space
 from autotune.operations import run_search
-from autotune.sites import open_site
-from autotune.space.load import load_space
+from autotune.text import plural
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from local_cluster import LocalCluster
+
+
+class StopwatchFromFirstRun(Stopwatch):
+    has_started = False
+
+    def started(self, progress) -> None:
+        if not self.has_started:
+            self.start, self.has_started = time.monotonic(), True
 
 
 def train(config, meter) -> None:
@@ -38,14 +45,13 @@ def search(address: str) -> float:
     knobs = dict.fromkeys("ab", range(1, 11))
     keys = {"trainer": train, "space": knobs, "baseline": dict.fromkeys(knobs, 1)}
     start = time.monotonic()
-    with tempfile.TemporaryDirectory() as out, open_site(address) as site:
-        loaded = site.load(partial(load_space, None, keys, workdir=Path(out)), None)
-        watch = Stopwatch()
-        _, outcome = run_search(site, loaded, Path(out, "run"), 0, watch)
+    with tempfile.TemporaryDirectory() as out:
+        loaded, watch = load_space(None, keys, workdir=Path(out)), StopwatchFromFirstRun()
+        _, outcome = run_search(loaded, Path(out, "run"), watch, 0, ray=address)
     explored = [(at, run) for at, run in watch.ends if not run.round]
     nodes = len({run.node for _, run in explored})
     print(
-        f"{nodes} node(s): explored in {explored[-1][0]:.1f} s, with "
+        f"{plural(nodes, 'node')}: explored in {explored[-1][0]:.1f} s, with "
         f"{len(explored)} runs; {time.monotonic() - start:.0f} s in all, of which "
         f"{watch.start - start:.0f} s to join; chose {outcome.best.config}",
         flush=True,

@@ -1,10 +1,10 @@
-"""What only a real card can show. Each part is sized for under 8 minutes on one.
+"""What only a real GPU can show. Each part is sized for under 8 minutes on one.
 
     python benchmarks/gpu.py [PART [OUT]]     # OUT is a new folder; by default results/gpu
 
 The part `search`, the default, compares autotune's readings of a steady load with nvidia-smi's,
 provokes a real out-of-memory, and runs a DQN search. The parts `cartpole` and `pong` measure each
-built-in on the card, without and with `compile`. The exit status is 1 if any check fails.
+built-in on the GPU, without and with `compile`. The exit status is 1 if any check fails.
 """
 
 import contextlib
@@ -21,16 +21,16 @@ from pathlib import Path
 from typing import Any
 
 import autotune
-from autotune.hardware.nvml import find_cards
+from autotune.execution.sensors.nvml import find_gpus
 from autotune.trainers.knobs import BUILT_INS
 
 QUICKSTART = Path(__file__).parents[1] / "search_spaces" / "quickstart.yaml"
 ENVS = {"cartpole": "CartPole-v1", "pong": "ALE/Pong-v5"}
-ONE_CARD = {"num_gpus": 1}
+ONE_GPU = {"num_gpus": 1}
 
 
 def steady_load(config: Mapping[str, Any], meter: autotune.Meter) -> None:
-    """Holds ``gib`` of the card, and keeps it busy for about half of the time."""
+    """Holds ``gib`` of the GPU, and keeps it busy for about half of the time."""
     import torch
 
     held = torch.zeros(config["gib"] * 2**30, dtype=torch.uint8, device="cuda")
@@ -75,7 +75,7 @@ def check(what: str, holds: bool) -> bool:
 
 
 def compare_readings(uuid: str) -> list[bool]:
-    keys = {"space": {"gib": [2]}, "baseline": {"gib": 2}, "fixed": ONE_CARD}
+    keys = {"space": {"gib": [2]}, "baseline": {"gib": 2}, "fixed": ONE_GPU}
     with tempfile.TemporaryDirectory() as out, nvidia_smi(uuid) as rows:
         ours = autotune.search(steady_load, out=out, **keys).trials.iloc[0]
     idle_mib = rows[0][1]
@@ -95,7 +95,7 @@ def compare_readings(uuid: str) -> list[bool]:
 
 
 def run_out_of_memory() -> list[bool]:
-    keys = {"space": {"gib": [1, 4096]}, "baseline": {"gib": 1}, "fixed": ONE_CARD}
+    keys = {"space": {"gib": [1, 4096]}, "baseline": {"gib": 1}, "fixed": ONE_GPU}
     with tempfile.TemporaryDirectory() as out:
         result = autotune.search(steady_load, out=out, **keys)
     last = result.trials.iloc[-1]
@@ -108,18 +108,18 @@ def run_out_of_memory() -> list[bool]:
 def search_dqn(out: Path) -> list[bool]:
     result = autotune.search(QUICKSTART, out=out, budget={"trials": 16, "time": 270})
     trials = result.trials
-    on_card = trials[trials.params_num_gpus > 0]
+    on_gpu = trials[trials.params_num_gpus > 0]
     print(result.pareto.dropna(axis=1, how="all").to_string(index=False))
     return [
         check(f"DQN: {len(trials)} trials ran", bool((trials.status == "ok").all())),
-        check(f"DQN: {len(on_card)} used the card", bool((on_card.gpu_util_pct > 0).all())),
+        check(f"DQN: {len(on_gpu)} used the GPU", bool((on_gpu.gpu_util_pct > 0).all())),
         check(f"DQN: {result.speedup}x with {result.best}", result.speedup is not None),
     ]
 
 
 def compare_compiled(name: str, env: str, out: Path) -> list[bool]:
     """One run of each, since compiling leaves no time for rounds of confirmation."""
-    fixed = {"env": env, "num_envs": 16, "num_threads": 1, **ONE_CARD}
+    fixed = {"env": env, "num_envs": 16, "num_threads": 1, **ONE_GPU}
     if "buffer_size" in BUILT_INS[name].settings:
         fixed |= {"buffer_size": 50_000, "replay_threads": 1, "compression": "lz4"}
     limits = {"cpu_cores": {"max": 0}}  # which no trial meets, so none becomes a finalist
@@ -130,21 +130,21 @@ def compare_compiled(name: str, env: str, out: Path) -> list[bool]:
         return [False]
     (eager, compiled), util = trials.env_steps_per_sec, list(trials.gpu_util_pct.round())
     rates = f"{eager:,.0f} steps/s, and {compiled:,.0f} compiled ({compiled / eager:.2f}x)"
-    return [check(f"{name}: {rates}, with the card at {util}%", min(util) > 0)]
+    return [check(f"{name}: {rates}, with the GPU at {util}%", min(util) > 0)]
 
 
 def main() -> None:
     part = sys.argv[1] if sys.argv[1:] else "search"
     if part not in ("search", *ENVS):
         sys.exit(__doc__)
-    cards, out = find_cards(), Path(sys.argv[2] if sys.argv[2:] else "results/gpu")
-    if not cards.allowed:
-        sys.exit(f"This benchmark needs a GPU: {cards.why_none}.")
+    gpus, out = find_gpus(), Path(sys.argv[2] if sys.argv[2:] else "results/gpu")
+    if not gpus.allowed:
+        sys.exit(f"This benchmark needs a GPU: {gpus.why_none}.")
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    card, start = cards.allowed[0], time.monotonic()
-    print(f"{card.name}, driver {cards.driver}")
+    gpu, start = gpus.allowed[0], time.monotonic()
+    print(f"{gpu.name}, driver {gpus.driver}")
     if part == "search":
-        checks = [*compare_readings(card.uuid), *run_out_of_memory(), *search_dqn(out / part)]
+        checks = [*compare_readings(gpu.uuid), *run_out_of_memory(), *search_dqn(out / part)]
     else:
         checks = [
             holds

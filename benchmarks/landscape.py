@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from autotune.analysis.constraints import constraints
-from autotune.analysis.pareto import front
+from autotune.config.load import load_space
 from autotune.records import RATE, TRAINING_RATIOS, Machine
-from autotune.space.load import load_space
+from autotune.stats.pareto import front
+from autotune.workflows.constraints import constraints
 
 FOLDER = Path(__file__).parent / "landscapes"
 NOISY = [RATE, "cpu_cores"]
@@ -29,7 +29,8 @@ Point = tuple[Any, ...]
 
 class Landscape:
     def __init__(self, name: str) -> None:
-        self.space = load_space(FOLDER / f"{name}.yaml", {}, MACHINE).space
+        self.experiment = load_space(FOLDER / f"{name}.yaml", {}).fit(MACHINE)
+        self.space = self.experiment.space
         self.knobs = list(self.space.knobs)
         self.runs = pd.read_csv(FOLDER / f"{name}.csv")
         logs = np.log(self.runs.set_index(self.knobs)[METRICS])
@@ -64,7 +65,7 @@ class Landscape:
 
     def excesses(self, metrics: dict[str, float]) -> dict[str, float]:
         """Of the default guard. Above 0 is broken."""
-        found = constraints(self.space.request, metrics, self.truth[self.baseline])
+        found = constraints(self.experiment.request, metrics, self.truth[self.baseline])
         return {constraint.name: constraint.excess for constraint in found}
 
     def share(self, point: Point) -> float:

@@ -15,23 +15,19 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from statistics import fmean, median
 
 import optuna
 from landscape import FOLDER, Landscape
+from single_runs import fitted, measuring
 
-from autotune.analysis.constraints import constraints
+from autotune.config.load import LoadedSpace, load_space
+from autotune.execution.tasks import SpeedTask
 from autotune.operations import run_search
-from autotune.records import RATE, Config, Measurement, Stage, Status
-from autotune.sites import open_site
-from autotune.space.load import Loaded, load_space
-from autotune.store import open_journal
-from autotune.study.jobs import make_job
-from autotune.trial.runner import LocalRunner
+from autotune.records import RATE, Config, Measurement, Status
+from autotune.workflows.constraints import constraints
 
 NEAR, COLD_SEC, TRIALS = 0.95, 10, 30
 COLD_START = """
@@ -50,10 +46,10 @@ class Stopwatch:
     def notice(self, message) -> None:
         pass
 
-    def started(self, step) -> None:
+    def started(self, progress) -> None:
         pass
 
-    def finished(self, step, measurement, trial) -> None:
+    def finished(self, line, measurement) -> None:
         self.ends.append((time.monotonic() - self.start, measurement))
 
 
@@ -64,14 +60,10 @@ def cold_start_sec() -> float:
     return time.monotonic() - start
 
 
-def fresh_run(loaded: Loaded, config: Config, seconds: float) -> Measurement:
-    with (
-        tempfile.TemporaryDirectory() as out,
-        open_journal(Path(out), loaded.space, loaded.trainer, 0) as journal,
-        closing(LocalRunner(loaded.trainer, (), Path(out))) as runner,
-    ):
-        job = make_job(journal, config, Stage.CONFIRM, 1, 0, "run", speed_trial=True)
-        return runner.measure(replace(job, timing=replace(job.timing, duration_sec=seconds)))
+def fresh_run(loaded: LoadedSpace, config: Config, seconds: float) -> Measurement:
+    timing = replace(fitted(loaded).timing, duration_sec=seconds)
+    with measuring(loaded) as measure:
+        return measure(SpeedTask(config=config, seed=0, timing=timing, log_name="run", round=1))
 
 
 def time_to_near(land: Landscape, watch: Stopwatch) -> str:
@@ -82,10 +74,9 @@ def time_to_near(land: Landscape, watch: Stopwatch) -> str:
 
 def by_autotune(name: str, seed: int) -> None:
     land, watch = Landscape(name), Stopwatch()
-    with tempfile.TemporaryDirectory() as out, open_site(None) as site:
-        loaded = site.load(partial(load_space, FOLDER / f"{name}.yaml", {}), None)
-        _, outcome = run_search(site, loaded, Path(out), seed, watch)
-    best, timing = outcome.best, loaded.space.timing
+    with tempfile.TemporaryDirectory() as out:
+        _, outcome = run_search(load_space(FOLDER / f"{name}.yaml", {}), Path(out), watch, seed)
+    best, timing = outcome.best, outcome.experiment.timing
     share = land.share(land.point(best.config))
     print(f"{name}: {time_to_near(land, watch)}; {len(watch.ends)} runs; the pick has {share:.0%}")
 
@@ -107,9 +98,8 @@ def by_autotune(name: str, seed: int) -> None:
 
 def by_optuna(seed: int) -> None:
     land = Landscape("sb3")
-    with open_site(None) as site:
-        loaded = site.load(partial(load_space, FOLDER / "sb3.yaml", {}), None)
-    space, knobs, watch = loaded.space, loaded.space.knobs, Stopwatch()
+    loaded = load_space(FOLDER / "sb3.yaml", {})
+    space, knobs, watch = land.space, land.space.knobs, Stopwatch()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
     study.enqueue_trial({name: knobs[name].index(space.baseline[name]) for name in knobs})
@@ -119,8 +109,10 @@ def by_optuna(seed: int) -> None:
             name: own[trial.suggest_int(name, 0, len(own) - 1)] for name, own in knobs.items()
         }
         run = fresh_run(loaded, config, COLD_SEC - land.cold_start_sec - 1)
-        watch.finished(None, run, None)
-        for constraint in constraints(space.request, run.metrics, watch.ends[0][1].metrics):
+        watch.finished("", run)
+        for constraint in constraints(
+            land.experiment.request, run.metrics, watch.ends[0][1].metrics
+        ):
             trial.set_constraint(constraint.name, constraint.excess)
         study.tell(trial, math.log(run.metrics[RATE]))
     share = land.share(land.point(watch.ends[study.best_trial.number][1].config))

@@ -68,7 +68,7 @@ class Alternating:
 def train(config: Mapping[str, Any], meter: autotune.Meter) -> None:
     from autotune.trainers import dqn
 
-    tuner = psutil.Process(os.getppid()).parent()  # above the keeper
+    tuner = psutil.Process(os.getppid()).parent()  # above the reaper
     alternating = Alternating(meter, tuner)
     try:
         dqn.train({"num_gpus": 0, "num_threads": config["num_threads"]}, alternating)

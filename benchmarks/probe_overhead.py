@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
 
 ROLLOUT = 128
@@ -70,15 +71,18 @@ def train() -> None:
 
 
 def main() -> None:
-    import autotune.attach
-    from autotune.attach.channel import READINGS_FIFO, TRIAL_VARIABLE, invitation
-    from autotune.trial.fifo import Fifo
+    import autotune.agent
+    from autotune.agent.protocol import READINGS_FIFO, TRIAL_VARIABLE, TrialContext
+    from autotune.execution.local.fifo import Fifo
 
-    paths = [str(Path(autotune.attach.__file__).parent / "startup"), os.environ.get("PYTHONPATH")]
-    with tempfile.TemporaryDirectory() as folder, Fifo(Path(folder, READINGS_FIFO)) as fifo:
+    paths = [str(Path(autotune.agent.__file__).parent / "startup"), os.environ.get("PYTHONPATH")]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Fifo(Path(folder, READINGS_FIFO))) as fifo,
+    ):
         environ = {
             **os.environ,
-            TRIAL_VARIABLE: invitation(folder, seed=0, speed_trial=True),
+            TRIAL_VARIABLE: TrialContext(folder, seed=0, speed_trial=True).encode(),
             "PYTHONPATH": os.pathsep.join(filter(None, paths)),
             "OMP_NUM_THREADS": "1",
         }

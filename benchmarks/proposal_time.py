@@ -14,7 +14,8 @@ import numpy as np
 from autotune.records import RATE
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support import Simulator, simulate, space_of
+from simulation import Simulator, simulate
+from support import toy_experiment
 
 COUNTS, WINDOW = (15, 30, 100, 300, 1000), 9
 
@@ -22,21 +23,21 @@ COUNTS, WINDOW = (15, 30, 100, 300, 1000), 9
 def main() -> None:
     moments = []
 
-    def model(job):
-        if not job.round + job.repeat:
+    def model(task):
+        if not task.round + task.repeat:
             moments.append(time.process_time())
-        batch, every, *others = job.config.values()
+        batch, every, *others = task.config.values()
         seconds = (1 + batch / 400) / every + sum(0.02 / x + x / 10**5 for x in others)
         return {RATE: 1 / seconds, "samples_per_step": batch / every, "updates_per_step": 1 / every}
 
     names = ["batch", "every", *"abcd"]
-    space = space_of(
+    experiment = toy_experiment(
         space={name: {"min": 1, "max": 512, "factor": 2} for name in names},
         baseline=dict.fromkeys(names, 1) | {"batch": 32, "every": 4},
         budget={"trials": COUNTS[-1] + 1},
     )
     with tempfile.TemporaryDirectory() as out:
-        simulate(out, space, Simulator(model, noise=0.1))
+        simulate(out, experiment, Simulator(model, noise=0.1))
     for count in COUNTS:
         print(
             f"{count:>5} trials: {1000 * median(np.diff(moments)[count - WINDOW : count]):.0f} ms"

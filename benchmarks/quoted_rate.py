@@ -5,17 +5,16 @@ recorded landscape, with the given count of threads. A case takes about 2 minute
 """
 
 import tempfile
-from functools import partial
 from pathlib import Path
 from statistics import median
 
 from landscape import FOLDER, Landscape
 from live_search import Stopwatch, fresh_run
 
+from autotune.config.load import load_space
 from autotune.operations import run_search
 from autotune.records import RATE
-from autotune.sites import open_site
-from autotune.space.load import load_space
+from autotune.text import plural
 
 CASES = (("dqn", 1), ("sb3", 1), ("impala", 1), ("dqn", 2), ("sb3", 2))
 LONG_SEC = 60
@@ -25,13 +24,13 @@ def error(name: str, threads: int) -> float:
     land = Landscape(name)
     optimum = dict(zip(land.knobs, max(land.feasible, key=land.share), strict=True))
     knobs = {knob: [value] for knob, value in (optimum | {"num_threads": threads}).items()}
-    with tempfile.TemporaryDirectory() as out, open_site(None) as site:
-        loaded = site.load(partial(load_space, FOLDER / f"{name}.yaml", {"space": knobs}), None)
-        pick = run_search(site, loaded, Path(out), 0, Stopwatch())[1].picks["fastest"]
+    loaded = load_space(FOLDER / f"{name}.yaml", {"space": knobs})
+    with tempfile.TemporaryDirectory() as out:
+        pick = run_search(loaded, Path(out), Stopwatch(), 0)[1].picks["fastest"]
     quoted, long = pick.metrics[RATE], fresh_run(loaded, pick.config, LONG_SEC).metrics[RATE]
     print(
-        f"{name}, {threads} thread(s): {quoted:,.0f} steps/s over {len(pick.runs)} runs, and "
-        f"{long:,.0f} over {LONG_SEC} s: {quoted / long - 1:+.1%}",
+        f"{name}, {plural(threads, 'thread')}: {quoted:,.0f} steps/s over {len(pick.runs)} runs, "
+        f"and {long:,.0f} over {LONG_SEC} s: {quoted / long - 1:+.1%}",
         flush=True,
     )
     return quoted / long - 1

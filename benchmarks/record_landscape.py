@@ -10,19 +10,14 @@ every 15 others, which records how the machine drifts.
 import csv
 import random
 import sys
-import tempfile
 import time
-from contextlib import closing
-from pathlib import Path
 
 from landscape import FOLDER, METRICS, RECORDED, Landscape
+from single_runs import fitted, measuring
 
-from autotune.hardware.inventory import describe_machine
-from autotune.records import Config, Stage
-from autotune.space.load import load_space
-from autotune.store import open_journal
-from autotune.study.jobs import make_job
-from autotune.trial.runner import LocalRunner
+from autotune.config.load import load_space
+from autotune.execution.tasks import SpeedTask
+from autotune.records import Config
 
 KEYS = {"guard": False, "measure": RECORDED}
 FASTEST_IN_EACH_PASS = (48, 32, 24, 16, 12, 12, 12, 12)
@@ -30,12 +25,11 @@ BASELINE_EVERY = 15
 
 
 def main(name: str) -> None:
-    loaded = load_space(FOLDER / f"{name}.yaml", KEYS, describe_machine())
-    space, rng, start = loaded.space, random.Random(0), time.monotonic()
+    loaded = load_space(FOLDER / f"{name}.yaml", KEYS)
+    experiment = fitted(loaded)
+    space, rng, start = experiment.space, random.Random(0), time.monotonic()
     with (
-        tempfile.TemporaryDirectory() as out,
-        open_journal(Path(out), space, loaded.trainer, 0) as journal,
-        closing(LocalRunner(loaded.trainer, (), Path(out))) as runner,
+        measuring(loaded) as measure,
         (FOLDER / f"{name}.csv").open("x", newline="", buffering=1) as file,
     ):
         writer = csv.writer(file, lineterminator="\n")
@@ -43,10 +37,11 @@ def main(name: str) -> None:
 
         def record(config: Config) -> None:
             at_sec = time.monotonic() - start
-            run = runner.measure(make_job(journal, config, Stage.EXPLORE, 0, 0, "run", True))
+            task = SpeedTask(config=config, seed=0, timing=experiment.timing, log_name="run")
+            run = measure(task)
             while run.disturbance:
                 print(f"Measuring again: {run.disturbance}.")
-                run = runner.measure(make_job(journal, config, Stage.EXPLORE, 0, 0, "run", True))
+                run = measure(task)
             if not run.ok:
                 sys.exit(f"{config} failed: {run.reason}")
             figures = [*(run.metrics[metric] for metric in METRICS), run.wall_sec, run.measured_sec]

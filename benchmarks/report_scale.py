@@ -6,11 +6,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
-from autotune.records import Machine, Measurement, Stage, Status, Timeline
-from autotune.space.load import load_space
-from autotune.store import open_journal
+from autotune.config.load import load_space
+from autotune.records import Machine, SpeedMeasurement, Stage, Status, Timeline
+from autotune.store.journal import open_journal
 
 KEYS = {
     "trainer": "dqn",
@@ -26,12 +27,14 @@ KEYS = {
 
 def write_run(folder: Path, count: int) -> None:
     """Each is another config, and one in ten has crashed."""
-    loaded, rng = load_space(None, KEYS, Machine("made up", 8, 32)), random.Random(0)
-    configs = {loaded.space.baseline_key: loaded.space.baseline}
+    loaded, rng = load_space(None, KEYS), random.Random(0)
+    experiment = loaded.fit(Machine("made up", 8, 32))
+    space = experiment.space
+    configs = {space.key(space.baseline): space.baseline}
     while len(configs) < count:
-        (config,) = loaded.space.grid.sample(rng, 1)
-        configs[loaded.space.key(config)] = config
-    with open_journal(folder, loaded.space, loaded.trainer, 0) as journal:
+        (config,) = space.grid.sample(rng, 1)
+        configs[space.key(config)] = config
+    with open_journal(folder, experiment, loaded.code, 0) as journal:
         for index, config in enumerate(configs.values()):
             metrics = {
                 "env_steps_per_sec": rng.uniform(1e3, 1e4),
@@ -43,8 +46,9 @@ def write_run(folder: Path, count: int) -> None:
             sec = tuple(0.2 * cut + rng.random() / 100 for cut in range(14))
             phases = dict.fromkeys(("env", "inference", "replay", "learn"), sec)
             line = Timeline(sec, sec, 3, 0.0, 1, phases, sec, sec)  # as long as a real trial's
-            outcome = (Status.CRASHED, "made up") if index % 10 == 9 else (Status.OK, "", metrics)
-            journal.append(Measurement(config, Stage.EXPLORE, 0, 0, *outcome, timeline=line))
+            run = SpeedMeasurement(config, Stage.EXPLORE, 0, 0, Status.OK, timeline=line)
+            crashed = replace(run, status=Status.CRASHED, reason="made up")
+            journal.append(crashed if index % 10 == 9 else replace(run, metrics=metrics))
 
 
 def report(folder: Path) -> tuple[float, float]:

@@ -29,11 +29,12 @@ import optuna
 from landscape import MACHINE, Landscape, Point
 from replay import Replay
 
-from autotune.analysis.pareto import front
 from autotune.records import RATE
+from autotune.stats.pareto import front
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support import simulate, space_of
+from simulation import simulate
+from support import toy_experiment
 
 LANDSCAPES = ("dqn", "sb3", "impala")  # the last is held out: tune nothing on it
 SAMPLERS = {
@@ -58,13 +59,13 @@ class Search(NamedTuple):
 
 def by_autotune(land: Landscape, seed: int, drift: float) -> Search:
     # As a trainer that declares no ratios.
-    space = space_of(MACHINE, space=land.space.knobs, baseline=land.space.baseline)
-    runner = Replay(land, seed, drift)
+    experiment = toy_experiment(MACHINE, space=land.space.knobs, baseline=land.space.baseline)
+    backend = Replay(land, seed, drift)
     with tempfile.TemporaryDirectory() as out:
-        outcome = simulate(out, space, runner, seed)
+        outcome = simulate(out, experiment, backend, seed)
     on_front = [land.point(outcome.trials[number].config) for number in outcome.front]
     pick = land.point(outcome.best.config)
-    return Search(list(runner.first_seen.items()), pick, on_front, runner.runs, runner.now)
+    return Search(list(backend.first_seen.items()), pick, on_front, backend.runs, backend.now)
 
 
 def by_optuna(land: Landscape, seed: int, sampler: str) -> Search:

@@ -13,12 +13,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import autotune.attach
-from autotune.attach.channel import READINGS_FIFO, TRIAL_VARIABLE, invitation
-from autotune.trial.fifo import Fifo
-from autotune.trial.stream import Reading
+import autotune.agent
+from autotune.agent.protocol import READINGS_FIFO, TRIAL_VARIABLE, Reading, TrialContext, decode
+from autotune.execution.local.fifo import Fifo
 
-STARTUP = Path(autotune.attach.__file__).parent / "startup"
+STARTUP = Path(autotune.agent.__file__).parent / "startup"
 _TIMEOUT_SEC = 240
 # A script calls `tell` with what it knows itself, which comes back as `Totals.told`.
 _TELL = "import json\ndef tell(value): print('\\ntold', json.dumps(value), flush=True)\n"
@@ -92,10 +91,10 @@ class _Probed(contextlib.ExitStack):
     def __init__(self, command, environ):
         super().__init__()
         folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
-        self._fifo = self.enter_context(Fifo(folder / READINGS_FIFO))
+        self._fifo = self.enter_context(contextlib.closing(Fifo(folder / READINGS_FIFO)))
         self.log = folder / "output"
         environ = {**os.environ, "OMP_NUM_THREADS": "1", **environ}
-        environ[TRIAL_VARIABLE] = invitation(str(folder), seed=7, speed_trial=True)
+        environ[TRIAL_VARIABLE] = TrialContext(str(folder), seed=7, speed_trial=True).encode()
         paths = [str(STARTUP), environ.get("PYTHONPATH")]
         environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         process = subprocess.Popen(
@@ -116,7 +115,8 @@ class _Probed(contextlib.ExitStack):
             assert time.monotonic() < deadline, self.log.read_text()
             lines += self._fifo.read_lines()
             time.sleep(0.02)
-        readings = [Reading(**json.loads(line)) for line in lines + self._fifo.read_lines()]
+        messages = map(decode, lines + self._fifo.read_lines())
+        readings = [message for message in messages if isinstance(message, Reading)]
         return _add_up(readings, self.log.read_text())
 
     def _end(self):

@@ -9,19 +9,15 @@ from pathlib import Path
 
 import pytest
 import typer
-from support import CPU_MACHINE, GPU_MACHINE, ROOT, simulate, space_of
+from simulation import simulate
+from support import CPU_MACHINE, GPU_MACHINE, PAGES, ROOT, blocks, experiment_of, toy_experiment
 
 import autotune
 from autotune.cli import app
-from autotune.space.load import load_space
 from autotune.trainers.knobs import BUILT_INS
+from autotune.workflows.finding import SEVERITY_OF_CODE
 
 SYMPTOMS = ROOT / "search_spaces" / "symptoms"
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(f"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
 @pytest.mark.parametrize("text", [text for page in PAGES for text in blocks(page, "yaml")])
@@ -30,7 +26,7 @@ def test_a_space_file_in_the_docs_is_valid(text, monkeypatch):
     for script in ("train.py", "ppo.py"):
         Path(script).touch()
     Path("space.yaml").write_text(text)
-    assert load_space(Path("space.yaml"), {}, CPU_MACHINE).space.grid.count > 1
+    assert experiment_of("space.yaml").space.grid.count > 1
 
 
 def test_the_readme_shows_the_shipped_sb3_space_file():
@@ -46,7 +42,7 @@ autotune.Meter = lambda steps, seed=0, made=autotune.Meter: made(min(steps, 300)
 """
 # By page: what must hold once its examples have run, in order.
 OUTCOMES = {
-    "README.md": "assert len(trials) == 3 and result.best['num_envs'] in (1, 2, 4)",
+    "README.md": "assert len(trials) == 3 and result.best['num_envs'] > 1 and result.speedup > 1",
     "usage.md": "assert result.speedup > 1; train({'num_envs': 2}, autotune.Meter(steps=99))",
     "built-ins.md": "assert list(network.parameters())",
     "ecosystem.md": "assert study.best_trials",
@@ -57,7 +53,9 @@ OUTCOMES = {
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_the_python_examples_run(page):
     shutil.copytree(ROOT / "results" / "example", "results/example")
-    simulate("results/space", space_of(trainer="ppo", space={"num_envs": [4]}), lambda job: 100)
+    simulate(
+        "results/space", toy_experiment(trainer="ppo", space={"num_envs": [4]}), lambda task: 100
+    )
     program = "\n".join([PRELUDE, *blocks(page, "python"), OUTCOMES[page.name]])
     Path("example.py").write_text(program.replace('measure={"duration": "500ms"}, ', ""))
     subprocess.run([sys.executable, "example.py"], check=True)
@@ -92,16 +90,13 @@ def test_the_example_run_opens():
 
 
 def test_every_finding_is_documented():
-    sources = (ROOT / "autotune" / "analysis" / "findings").glob("*.py")
-    codes = {c for file in sources for c in re.findall(r'Finding\(\s*"(\w+)"', file.read_text())}
     text = (ROOT / "docs" / "findings.md").read_text()
-    assert len(codes) > 15
-    assert [code for code in codes if f"`{code}`" not in text] == []
+    assert [code for code in SEVERITY_OF_CODE if f"`{code}`" not in text] == []
 
 
 @pytest.mark.parametrize("file", sorted(SYMPTOMS.glob("*.yaml")), ids=lambda file: file.name)
 def test_each_symptoms_space_file_loads_and_has_its_section(file, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent))
     for machine in (CPU_MACHINE, GPU_MACHINE):
-        assert load_space(file, {}, machine, needs_knobs=False).space.request.label
+        assert experiment_of(file, machine, needs_knobs=False).target.name
     assert file.name in (ROOT / "docs" / "symptoms.md").read_text()

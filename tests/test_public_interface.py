@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import re
 import shutil
 from pathlib import Path
 from pkgutil import resolve_name
@@ -10,15 +9,15 @@ from pkgutil import resolve_name
 import pytest
 import typer
 import yaml
-from support import CPU_MACHINE, ROOT, rows, summary
+from support import FORMAT_1, experiment_of, rows, summary
 
 import autotune
 from autotune.cli import app
+from autotune.config.schema import schema_text
 from autotune.operations import rebuild_outputs
 from autotune.records import Status
-from autotune.space.load import load_space
-from autotune.space.schema import schema_text
-from autotune.store import read_run
+from autotune.store.run import read_run
+from autotune.workflows.finding import SEVERITY_OF_CODE
 
 NAMES = "AutotuneError Meter Result ResumeError SpaceError TrainerError load search verify"
 SIGNATURES = {
@@ -130,23 +129,23 @@ def test_commands_and_flags(name):
 
 def test_keys_of_the_space_file():
     schema = json.loads(schema_text())
-    sections = {"": schema, **schema["properties"], **schema["definitions"]}
+    sections = {name.lower(): own for name, own in {"": schema, **schema["definitions"]}.items()}
     for name, keys in KEYS.items():
-        assert not missing(keys, sections[name]["properties"])
+        assert not missing(keys, sections[name.replace("_", "")]["properties"])
 
 
 def rebuilt(fixture):
     """A copy of a released run folder, with its outputs written by today's code."""
     Path(fixture).mkdir()
     for name in ("run.json", "measurements.jsonl"):
-        shutil.copy(ROOT / "tests" / "fixtures" / "format-1" / fixture / name, fixture)
+        shutil.copy(FORMAT_1 / fixture / name, fixture)
     rebuild_outputs(read_run(Path(fixture)))
     return Path(fixture)
 
 
 def test_csv_columns():
     folder = rebuilt("verified")
-    knobs = " ".join(f"params_{name}" for name in read_run(folder).space.knobs)
+    knobs = " ".join(f"params_{name}" for name in read_run(folder).experiment.space.knobs)
     for file, columns in COLUMNS.items():
         assert not missing(f"{columns} {knobs}", rows(folder / file)[0])
 
@@ -160,25 +159,25 @@ def test_keys_of_the_summary_and_of_the_recommendation():
         assert not missing(keys, section)
     recommended = yaml.safe_load((folder / "recommended.yaml").read_text())
     assert not missing("best_pick config environ command picks baseline", recommended)
-    assert not missing("code message", summary(rebuilt("diagnosis"))["findings"][0])
+    assert not missing(
+        "code message severity evidence location", summary(rebuilt("diagnosis"))["findings"][0]
+    )
 
 
 def test_finding_codes():
-    sources = (ROOT / "autotune" / "analysis" / "findings").glob("*.py")
-    words = [word for file in sources for word in re.findall(r'"(\w+)"', file.read_text())]
-    assert not missing(FINDING_CODES, words)
+    assert not missing(FINDING_CODES, SEVERITY_OF_CODE)
 
 
 def load_command(*words, **keys):
     keys |= {"command": ["true", "{x}", *words], "space": {"x": [1]}, "baseline": {"x": 1}}
-    return load_space(None, keys, CPU_MACHINE).space
+    return experiment_of(**keys)
 
 
 def test_placeholders():
     Path("c.json").write_text("{}")
     words = ["{seed}", "{trial_dir}", "{speed_trial}", "{config_file}", "{{x}}"]
-    space = load_command(*words, config_file={"path": "c.json"})
-    argv = space.invocation(space.baseline, 7, Path("/run"), speed_trial=True).argv
+    experiment = load_command(*words, config_file={"path": "c.json"})
+    argv = experiment.invocation({"x": 1}, 7, Path("/run"), speed_trial=True).argv
     assert argv == ("true", "1", "7", "/run", "true", "/run/c.json", "{x}")
 
 

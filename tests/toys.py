@@ -18,15 +18,21 @@ from pathlib import Path
 SLEEP = [sys.executable, "-c", "import time; time.sleep(60)"]
 
 
+def stamp(meter, moment):
+    """Dates the coming counts, so that a figure is the same however late the toy gets the CPU."""
+    meter._counters.clock = lambda: moment
+
+
 def loop(meter, rate=1000, batch=32, update_every=4, seconds=60):
     """``rate`` steps a second. After a hiccup it catches up, so the rate holds under load."""
     start, steps, updates = time.monotonic(), 0, 0
     while meter.running and (elapsed := time.monotonic() - start) < seconds:
+        stamp(meter, start + elapsed)
         due = int(elapsed * rate)
         while update_every and updates < due // update_every:
             meter.update(batch)
             updates += 1
-        meter.step(due - steps)  # last, so that both totals are up to date at the like point
+        meter.step(due - steps)  # last, so that both totals are up to date at the cycle boundary
         steps = due
         time.sleep(0.002)
 
@@ -247,18 +253,16 @@ def notes_its_world(config, meter):
         "environ": dict(os.environ),
         "preloaded": "yaml" in sys.modules,
     }
-    import yaml  # noqa: F401  (an installed library, for a template to import ahead)
+    import yaml  # noqa: F401  (an installed library, for a fork server to import)
 
     note(config, "world", world)
 
 
 def on_gpu(config, meter):
-    """Tells the NVML stand-in that it works on its cards."""
+    """Tells the NVML stand-in that it works on its gpus."""
     folder = Path(os.environ["NVML_STAND_IN"])
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    cards = (
-        [config["card"]] if visible is None else [uuid[4] for uuid in visible.split(",") if uuid]
-    )
+    gpus = [config["gpu"]] if visible is None else [uuid[4] for uuid in visible.split(",") if uuid]
 
     def claim(name, pid, util):
         (folder / "draft").write_text(f"{pid} {util} 1024 {config.get('linger_ms', 0)}")
@@ -266,16 +270,16 @@ def on_gpu(config, meter):
 
     with open(folder / "starts", "a") as starts:
         starts.write(f"{time.monotonic()} {visible}\n")
-    for order, card in enumerate(cards):
-        claim(f"{card}.job", os.getpid(), config.get("util", 60) - 20 * order)
+    for order, gpu in enumerate(gpus):
+        claim(f"{gpu}.job", os.getpid(), config.get("util", 60) - 20 * order)
     if config.get("intruder"):
-        claim(f"{cards[0]}.other", config["intruder"], 0)
+        claim(f"{gpus[0]}.other", config["intruder"], 0)
     if config.get("spike"):
         loop(meter, seconds=0.3)
-        claim(f"{cards[0]}.job", os.getpid(), 95)
+        claim(f"{gpus[0]}.job", os.getpid(), 95)
         loop(meter, seconds=0.3)
-        claim(f"{cards[0]}.job", os.getpid(), config["util"])
-    loop(meter, config.get("rate", 1000) * (1 + len(cards)))
+        claim(f"{gpus[0]}.job", os.getpid(), config["util"])
+    loop(meter, config.get("rate", 1000) * (1 + len(gpus)))
 
 
 def learns(config, meter):
@@ -286,6 +290,7 @@ def learns(config, meter):
     rate, start, episodes = config["rate"], time.monotonic(), 0
     while meter.running:
         while episodes < (time.monotonic() - start) * rate / 4:
+            stamp(meter, start + 4 * episodes / rate)
             meter.update(32)
             meter.step(4)
             episodes += 1

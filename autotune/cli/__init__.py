@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from autotune.cli.console import complain, show
+from autotune.cli.console import show, show_on_stderr
 from autotune.errors import AutotuneError, ResumeError, SpaceError
 
 if TYPE_CHECKING:
-    from autotune.analysis.outcome import Outcome
+    from autotune.workflows.outcome import Outcome
 
 NOTHING_TO_RECOMMEND, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -61,7 +61,7 @@ def _options(
 
 
 def _starters(incomplete: str) -> list[str]:
-    from autotune.space.starter import STARTERS
+    from autotune.targets.starter_files import STARTERS
 
     return [name for name in STARTERS if name.startswith(incomplete)]
 
@@ -89,20 +89,17 @@ def search(
     ray: RayAddress = None,
 ) -> None:
     """Search, confirm the finalists and write the report. Run again, it resumes."""
-    with _exit_status(), contextlib.ExitStack() as stack:
-        from autotune.sites import open_site
-        from autotune.space.load import load_space, user_path
+    with _exit_status():
+        from autotune.config.load import load_space, user_path
 
-        site = stack.enter_context(open_site(ray))
         budget = {k: v for k, v in (("trials", trials), ("time", time)) if v is not None}
-        given = None if out is None else user_path(out)
-        loaded = site.load(partial(load_space, space, {"budget": budget} if budget else {}), given)
+        loaded = load_space(space, {"budget": budget} if budget else {})
+        folder = loaded.default_folder if out is None else user_path(out)
 
-        from autotune.cli.watching import watch
+        from autotune.cli.progress import watch
         from autotune.operations import run_search
 
-        folder = given or loaded.default_folder
-        _end(watch(partial(run_search, site, loaded, folder, seed, verify=verify), folder))
+        _end(watch(partial(run_search, loaded, folder, seed=seed, ray=ray, verify=verify), folder))
 
 
 @app.command()
@@ -122,44 +119,36 @@ def diagnose(
 ) -> None:
     """Watch a trainer as it stands, and say what limits it and whether that is normal."""
     with _exit_status():
-        from autotune.cli.subject import load_subject, training_sec
-        from autotune.space.load import user_path
+        from autotune.cli.diagnose import load_subject, training_sec
+        from autotune.config.load import user_path
 
         seconds, (loaded, fresh) = training_sec(time), load_subject(subject)
         folder = fresh if out is None else user_path(out)
 
-        from autotune.cli.watching import watch
+        from autotune.cli.progress import watch
         from autotune.operations import run_diagnosis
 
-        watch(partial(run_diagnosis, loaded, folder, seconds, copies), folder, resumes=False)
+        work = partial(run_diagnosis, loaded, folder, seconds=seconds, copies=copies)
+        watch(work, folder, is_diagnosis=True)
 
 
 @app.command("verify")
 def verify_learning(folder: RunFolder, ray: RayAddress = None) -> None:
     """Train the baseline and the finalists for real, and compare their time to a target return."""
     with _exit_status():
-        from autotune.cli.watching import watch
+        from autotune.cli.progress import watch
         from autotune.operations import run_verify
-        from autotune.sites import open_site
 
-        with open_site(ray) as site:
-            _end(watch(partial(run_verify, site, folder), folder))
+        _end(watch(partial(run_verify, folder, ray=ray), folder))
 
 
 @app.command()
 def check(space: SpaceFile) -> None:
     """Validate a space file, and show its knobs, configs and baseline. Trains nothing."""
-    from autotune.cli.plan import describe_space
-    from autotune.hardware.inventory import describe_machine
-    from autotune.space.load import load_space
-
     with _exit_status():
-        loaded = load_space(space, {}, describe_machine())
+        from autotune.cli.check import check_space
 
-        from autotune.trial.preflight import preflight
-
-        unchecked = preflight(loaded.space, loaded.trainer, imports_modules=False)
-        show(describe_space(loaded, unchecked))
+        show(check_space(space))
 
 
 @app.command()
@@ -176,14 +165,14 @@ def report(
     with _exit_status():
         from autotune.operations import rebuild_outputs, stored_notices
         from autotune.report.terminal import result_view
-        from autotune.store import read_run
+        from autotune.store.run import read_run
 
         run = read_run(folder)
-        complain(" ".join(stored_notices(run)))
+        show_on_stderr(" ".join(stored_notices(run)))
         outcome = rebuild_outputs(run)
         show(result_view(run, outcome))
         if storage is not None:
-            from autotune.study.storage import store_study
+            from autotune.report.optuna_storage import store_study
 
             show(f"Study: {store_study(run, outcome, storage)}")
         _end(outcome)
@@ -202,8 +191,8 @@ def run_pick(
 ) -> None:
     """Train with a pick, its GPUs and threads applied, until the trainer ends."""
     with _exit_status():
-        from autotune.cli.real_run import become_trainer
-        from autotune.store import read_run
+        from autotune.cli.run import become_trainer
+        from autotune.store.run import read_run
 
         become_trainer(read_run(folder), pick, steps)
 
@@ -220,31 +209,10 @@ def init(
     ] = "dqn",
 ) -> None:
     """Write a commented space.yaml, sized to this machine, and its schema for editors."""
-    from autotune.hardware.inventory import describe_machine
-    from autotune.space.problem import Problem
-    from autotune.space.schema import SCHEMA_FILE, schema_text
-    from autotune.space.starter import STARTERS, starter_file
-    from autotune.space.trainer import find_trainer
-
     with _exit_status():
-        try:
-            name = trainer.strip().lower()
-            if name not in STARTERS:
-                name = find_trainer(trainer, Path.cwd()).id.name
-            text = starter_file(name, describe_machine())
-            with open("space.yaml", "x", encoding="utf-8") as file:
-                file.write(text)
-        except Problem as problem:
-            raise SpaceError(f"The trainer {problem.message}") from None
-        except FileExistsError:
-            raise SpaceError("space.yaml exists already. Move it away to get a new one.") from None
-        except OSError as error:
-            raise SpaceError(f"space.yaml cannot be written: {error.strerror}.") from None
-        try:
-            Path(SCHEMA_FILE).write_text(schema_text(), encoding="utf-8")
-        except OSError as error:  # the space file works without it
-            complain(f"{SCHEMA_FILE}, for editors, cannot be written: {error.strerror}.")
-        show("Wrote space.yaml. Next: autotune search space.yaml")
+        from autotune.cli.init import write_starter
+
+        write_starter(trainer)
 
 
 def _end(outcome: "Outcome") -> None:
@@ -257,7 +225,7 @@ def _end(outcome: "Outcome") -> None:
 def _exit_status() -> Iterator[None]:
     """Errors become a message and a status, and a request to end is handled as Ctrl-C is."""
     numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    # Under nohup, SIGHUP stays ignored. A shell's `&` ignores SIGINT only for want of a terminal.
+    # Under nohup, SIGHUP stays ignored. SIGINT is taken even if a shell's `&` has it ignored.
     taken = [n for n in numbers if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
     previous = {number: signal.signal(number, signal.default_int_handler) for number in taken}
     try:
@@ -265,7 +233,7 @@ def _exit_status() -> Iterator[None]:
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     except AutotuneError as error:
-        complain(str(error))
+        show_on_stderr(str(error))
         sys.exit(BAD_INPUT if isinstance(error, SpaceError | ResumeError) else NOTHING_TO_RECOMMEND)
     finally:
         for number, handler in previous.items():

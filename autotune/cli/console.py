@@ -26,8 +26,8 @@ def console(stderr: bool) -> Console:
 
 
 def say(to: Console, content: RenderableType) -> None:
-    """A terminal gets lines broken between words, but for strings and ``no_wrap`` text, which are
-    there to be copied. In a file, every line stays whole.
+    """On a terminal, prose wraps between words. Strings and ``no_wrap`` text stay whole, so that
+    they can be copied. In a file, every line stays whole.
     """
     for part in content.renderables if isinstance(content, Group) else [content]:
         with contextlib.suppress(OSError):  # the terminal has hung up, or its disk is full
@@ -40,5 +40,5 @@ def show(content: RenderableType) -> None:
     say(console(stderr=False), content)
 
 
-def complain(message: str) -> None:
+def show_on_stderr(message: str) -> None:
     say(console(stderr=True), message)

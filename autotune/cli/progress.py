@@ -1,65 +1,83 @@
-"""Progress on stderr: a line per measurement, and on a terminal a live status below them."""
+"""Shows long work in the terminal: a line for each run, a live status, and then the result."""
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from autotune.analysis.trials import Trial
-from autotune.cli.console import console, say
-from autotune.records import RATE, Measurement
-from autotune.report.terminal import plain
-from autotune.report.words import measurement_line
-from autotune.study.progress import Listener, Step
-from autotune.text import figure
+from autotune.cli.console import console, say, show, show_on_stderr
+from autotune.errors import AutotuneError
+from autotune.execution.planner import Listener, ProgressUpdate
+from autotune.records import Measurement
+from autotune.report.terminal import plain, result_view
+from autotune.store.run import Run, read_run
+from autotune.workflows.outcome import Outcome, assess
+
+
+def watch(
+    work: Callable[[Listener], tuple[Run, Outcome]], folder: Path, is_diagnosis: bool = False
+) -> Outcome:
+    """Runs the work and shows its result. After Ctrl-C, it shows the result so far."""
+    try:
+        # A diagnosis learns of its further runs as it goes, so a logged estimate would mislead.
+        with _progress_display(logs_time_left=not is_diagnosis) as listener:
+            run, outcome = work(listener)
+    except KeyboardInterrupt:
+        with contextlib.suppress(AutotuneError):
+            run = read_run(folder)
+            show(result_view(run, assess(run)))
+        advice = "" if is_diagnosis else " Run the same command again to resume."
+        show_on_stderr(f"Interrupted.{advice}")
+        raise
+    show(result_view(run, outcome))
+    return outcome
 
 
 class _Display:
-    def __init__(self, to: Console) -> None:
-        self._console = to
-        self._start = self._step_start = time.monotonic()
-        self._step: Step | None = None
+    def __init__(self, to: Console, logs_time_left: bool) -> None:
+        self._console, self._logs_time_left = to, logs_time_left and not to.is_interactive
+        self._start = self._run_start = time.monotonic()
+        self._progress: ProgressUpdate | None = None
 
     def notice(self, message: str) -> None:
         say(self._console, plain(message))
 
-    def started(self, step: Step) -> None:
-        self._step, self._step_start = step, time.monotonic()
+    def started(self, progress: ProgressUpdate) -> None:
+        self._progress, self._run_start = progress, time.monotonic()
 
-    def finished(self, step: Step, measurement: Measurement, trial: Trial | None) -> None:
-        line = measurement_line(step.label, step.config, measurement, trial)
-        if trial and not self._console.is_interactive and (left := self._time_left()):
+    def finished(self, line: str, measurement: Measurement) -> None:
+        if self._logs_time_left and (left := self._time_left()):
             line += f"  [{left}]"
-        say(self._console, plain(line))
+        self.notice(line)
 
     def status(self) -> RenderableType:
         parts = [_clock(time.monotonic() - self._start)]
-        if step := self._step:
-            parts += [f"measuring {step.label}", self._time_left()]
-            if step.best:
-                rate = figure(step.best.metrics[RATE])
-                parts.append(f"best so far {rate} steps/s (trial {step.best.number})")
+        if progress := self._progress:
+            parts += [f"measuring {progress.label}", self._time_left()]
+            if progress.best_so_far:
+                parts.append(f"best so far {progress.best_so_far}")
         return Text(" | ".join(filter(None, parts)), "cyan", no_wrap=True, overflow="ellipsis")
 
     def _time_left(self) -> str:
-        if self._step is None or self._step.seconds_left is None:
+        if self._progress is None or self._progress.seconds_left is None:
             return ""
-        spent = time.monotonic() - self._step_start
-        how = "at most" if self._step.is_upper_bound else "about"
-        return f"{how} {_clock(max(self._step.seconds_left - spent, 0))} left"
+        left_sec = self._progress.seconds_left - (time.monotonic() - self._run_start)
+        how = "at most" if self._progress.is_upper_bound else "about"
+        return f"{how} {_clock(max(left_sec, 0))} left"
 
 
 @contextlib.contextmanager
-def progress_display() -> Iterator[Listener]:
+def _progress_display(logs_time_left: bool) -> Iterator[Listener]:
     stderr = console(stderr=True)
-    display = _Display(stderr)
+    display = _Display(stderr, logs_time_left)
     if not stderr.is_interactive:
         yield display
         return
-    # Once a second: drawing takes the tuner's time from the cores that are being measured.
+    # It is drawn only once a second, since drawing takes time from the cores that are measured.
     live = Live(get_renderable=display.status, console=stderr, refresh_per_second=1, transient=True)
     try:
         live.start()

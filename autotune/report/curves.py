@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from autotune.analysis.learning import Verification
-from autotune.analysis.stretches import Stretch
-from autotune.analysis.trials import Trial
-from autotune.records import Ending, Measurement, Timeline
+from autotune.records import Ending, LearningMeasurement, Timeline
 from autotune.report.plots import Figure, axis
+from autotune.workflows.diagnose.windows import Window
+from autotune.workflows.trials import Trial
+from autotune.workflows.verify.verdicts import Verification
 
 _COLORS = ("#b45309", "#2563eb", "#059669", "#9333ea", "#db2777", "#0891b2")  # the baseline's first
 _GUIDE = {"color": "#94a3b8", "width": 1, "dash": "dash"}
@@ -26,7 +26,7 @@ def _learning_figure(checked: Verification, column: int, title: str) -> Figure:
         groups = [("baseline's pilot", [checked.pilot])]
     data = []
     for index, (name, runs) in enumerate(groups):
-        drawn = [run for run in runs if run.learning and run.learning.curve]
+        drawn = [run for run in runs if run.learning.curve]
         color = _COLORS[index % len(_COLORS)]
         data += [
             {**_curve(run, column, name, color), "showlegend": run is drawn[0]} for run in drawn
@@ -41,9 +41,8 @@ def _learning_figure(checked: Verification, column: int, title: str) -> Figure:
     return {"data": data, "layout": {**layout, "height": 380, "showlegend": True}}
 
 
-def _curve(run: Measurement, column: int, name: str, color: str) -> Figure:
-    """It ends in a dot at the target, or in a cross."""
-    assert run.learning
+def _curve(run: LearningMeasurement, column: int, name: str, color: str) -> Figure:
+    """One run's curve, which ends in a dot if it reached the target, and otherwise in a cross."""
     curve, reached = run.learning.curve, run.learning.ending is Ending.REACHED
     return {
         "x": [point[column] for point in curve],
@@ -71,7 +70,7 @@ def timeline_figure(trials: Sequence[Trial]) -> Figure | None:
     }
     data = []
     for row, title in enumerate(titles):
-        number, top = str(row + 1) * bool(row), 1 - row / len(titles)
+        number, top = str(row + 1) if row else "", 1 - row / len(titles)
         layout[f"yaxis{number}"] = {**axis(title), "domain": [top - 0.86 / len(titles), top]}
         data += [
             {
@@ -95,7 +94,7 @@ def timeline_figure(trials: Sequence[Trial]) -> Figure | None:
 
 def _panels(line: Timeline) -> dict[str, Figure]:
     """Each value holds for the time since the one before it."""
-    slices = Stretch(line, 0, len(line.sec) - 1).slices()
+    slices = Window(line, 0, len(line.sec) - 1).slices()
     ends = [0.0, *(line.sec[part.last] for part in slices)]
 
     def per_second(column: tuple[float, ...]) -> Figure:

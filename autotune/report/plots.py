@@ -5,22 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from autotune.analysis.outcome import Outcome
-from autotune.analysis.trials import Trial
+from autotune.config.values import identity, in_order
 from autotune.records import RATE
-from autotune.report.words import METRIC_LABELS, named_trials
-from autotune.space.values import identity, in_order
+from autotune.report.labels import METRIC_LABELS, named_trials
 from autotune.text import figure, text
+from autotune.workflows.outcome import Outcome
+from autotune.workflows.trials import Trial
 
 Figure = dict[str, Any]
 
-_FRONT, _FEASIBLE, _INFEASIBLE, _PICK, _BASELINE = (
-    "#2563eb",
-    "#94a3b8",
-    "#dc2626",
-    "#059669",
-    "#b45309",
-)
+_FRONT, _FEASIBLE, _INFEASIBLE = "#2563eb", "#94a3b8", "#dc2626"
+_PICK, _BASELINE = "#059669", "#b45309"
 
 
 @dataclass(frozen=True)
@@ -32,7 +27,7 @@ class Effect:
 
 def pareto_figure(outcome: Outcome) -> Figure:
     """The first two objectives. A single one is plotted against speed, or speed against cores."""
-    axes = list(dict.fromkeys([*outcome.space.objectives, RATE, "cpu_cores"]))[:2]
+    axes = list(dict.fromkeys([*outcome.experiment.front_objectives, RATE, "cpu_cores"]))[:2]
     measured = [trial for trial in outcome.trials if trial.runs]
 
     def trace(name: str, trials: Sequence[Trial], **style: Any) -> Figure:
@@ -67,7 +62,7 @@ def pareto_figure(outcome: Outcome) -> Figure:
 def knob_effects(outcome: Outcome) -> list[Effect]:
     """For each knob that was varied, the fastest feasible trial at each of its values."""
     measured = [trial for trial in outcome.trials if trial.runs and not trial.exclusion]
-    effects = (_effect(knob, measured) for knob in outcome.space.knobs)
+    effects = (_effect(knob, measured) for knob in outcome.experiment.space.knobs)
     return [effect for effect in effects if effect]
 
 
@@ -79,17 +74,17 @@ def _effect(knob: str, trials: Sequence[Trial]) -> Effect | None:
 
     def trace(chosen: Sequence[Trial], **style: Any) -> Figure:
         x = [place[identity(trial.config[knob])] for trial in chosen]
-        return {"x": x, "y": [trial.metrics[RATE] for trial in chosen], **_points(chosen), **style}
+        return {"x": x, "y": [trial.rate for trial in chosen], **_points(chosen), **style}
 
-    feasible = sorted((t for t in trials if t.feasible), key=lambda trial: trial.metrics[RATE])
+    feasible = sorted((t for t in trials if t.feasible), key=lambda trial: trial.rate)
     top = {place[identity(trial.config[knob])]: trial for trial in feasible}
     tops = [top[index] for index in sorted(top)]
     caption = "Feasible at one value at most."
     if len(tops) > 1:
-        worst, *_, best = sorted(tops, key=lambda trial: trial.metrics[RATE])
+        worst, *_, best = sorted(tops, key=lambda trial: trial.rate)
         caption = "; ".join(
-            f"{figure(trial.metrics[RATE])} at {text(trial.config[knob])}"
-            + " (stopped early)" * bool(trial.why_stopped)
+            f"{figure(trial.rate)} at {text(trial.config[knob])}"
+            + (" (stopped early)" if trial.why_stopped else "")
             for trial in (best, worst)
         )
     stride = len(values) // 10 + 1
@@ -133,7 +128,7 @@ def _escape(words: str) -> str:
 
 
 def _axis_title(outcome: Outcome, metric: str) -> str:
-    direction = outcome.space.objectives.get(metric)
+    direction = outcome.experiment.front_objectives.get(metric)
     better = {"max": " (more is better)", "min": " (less is better)", None: ""}[direction]
     return METRIC_LABELS[metric] + better
 

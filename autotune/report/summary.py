@@ -10,56 +10,57 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
-from autotune.analysis.learning import Arm
-from autotune.analysis.outcome import Outcome
-from autotune.analysis.picks import BASELINE
-from autotune.analysis.trials import Trial
-from autotune.report.learning_words import learning_note, shown_check
-from autotune.report.recipes import Recipe
+from autotune.portable_yaml import represent_float, represent_text
+from autotune.report.run_commands import RunCommand
 from autotune.report.tables import rounded
-from autotune.report.time_words import phase_rows
-from autotune.report.words import answer
-from autotune.space.portable_yaml import represent_float, represent_text
-from autotune.text import printable
+from autotune.text import printable, significant
+from autotune.workflows.diagnose.wording import phase_rows
+from autotune.workflows.finding import Finding
+from autotune.workflows.outcome import Outcome
+from autotune.workflows.search.picks import BASELINE
+from autotune.workflows.trials import Trial
+from autotune.workflows.verify.verdicts import Arm
+from autotune.workflows.verify.wording import learning_note
 
 SUMMARY_FORMAT = 1
 
 
-def summary(outcome: Outcome, recipes: dict[str, Recipe]) -> dict[str, Any]:
-    space, baseline = outcome.space, outcome.baseline
+def summary(outcome: Outcome, commands: dict[str, RunCommand]) -> dict[str, Any]:
+    space, baseline = outcome.experiment.space, outcome.baseline
+    phases = phase_rows(baseline) if baseline else []
     return {
         "format": SUMMARY_FORMAT,
         "baseline": {
-            "config": {**space.fixed, **space.baseline},
-            **_how_to_run(recipes[BASELINE]),
+            "config": space.values(space.baseline),
+            **_how_to_run(commands[BASELINE]),
             "metrics": rounded(baseline.metrics) if baseline else {},
         },
         "best_pick": outcome.best_pick,
         "picks": {
-            name: _pick(outcome, trial, recipes[name]) for name, trial in outcome.picks.items()
+            name: _pick(outcome, trial, commands[name]) for name, trial in outcome.picks.items()
         },
-        "findings": [asdict(finding) for finding in outcome.findings],
-        "phases": {row.name: round(row.share, 4) for row in phase_rows(baseline)}
-        if baseline
-        else {},
+        "findings": [_finding(finding) for finding in outcome.findings],
+        "phases": {row.name: round(row.share, 4) for row in phases},
         "verify": _verify(outcome),
     }
 
 
-def summary_json(outcome: Outcome, recipes: dict[str, Recipe]) -> str:
-    return json.dumps(summary(outcome, recipes), indent=2) + "\n"
+def summary_json(outcome: Outcome, commands: dict[str, RunCommand]) -> str:
+    return json.dumps(summary(outcome, commands), indent=2) + "\n"
 
 
-def recommended_yaml(outcome: Outcome, recipes: dict[str, Recipe]) -> str:
-    facts, best, said = summary(outcome, recipes), outcome.best, answer(outcome)
+def recommended_yaml(outcome: Outcome, commands: dict[str, RunCommand]) -> str:
+    facts, best, answer = summary(outcome, commands), outcome.best, outcome.answer
     document = {
         "best_pick": outcome.best_pick,
-        "config": outcome.full_config(best) if best else None,
-        **_how_to_run(recipes.get(outcome.best_pick or "")),
+        "config": outcome.experiment.space.values(best.config) if best else None,
+        **_how_to_run(commands.get(outcome.best_pick or "")),
         "picks": facts["picks"],
         "baseline": facts["baseline"],
     }
-    comment = printable(f"{said.headline}. {said.detail} {learning_note(outcome, best)}")
+    comment = printable(
+        f"{answer.headline}. {answer.detail} {learning_note(outcome.verification, best)}"
+    )
     output = io.StringIO()
     output.writelines(f"# {line}\n" for line in textwrap.wrap(" ".join(comment.split()), 98))
     yaml = YAML(typ="safe", pure=True)
@@ -70,21 +71,33 @@ def recommended_yaml(outcome: Outcome, recipes: dict[str, Recipe]) -> str:
     return output.getvalue()
 
 
-def _pick(outcome: Outcome, trial: Trial, recipe: Recipe) -> dict[str, Any]:
+def _finding(finding: Finding) -> dict[str, Any]:
+    evidence = {
+        k: significant(v) if isinstance(v, float) else v for k, v in finding.evidence.items()
+    }
+    facts = {"code": finding.code, "message": finding.message, "severity": finding.severity.value}
+    return {
+        **facts,
+        "evidence": evidence,
+        "location": finding.location and asdict(finding.location),
+    }
+
+
+def _pick(outcome: Outcome, trial: Trial, command: RunCommand) -> dict[str, Any]:
     speedup = trial.speedup
     return {
         "trial": trial.number,
-        "config": outcome.full_config(trial),
-        **_how_to_run(recipe),
+        "config": outcome.experiment.space.values(trial.config),
+        **_how_to_run(command),
         "metrics": rounded(trial.metrics),
         "speedup": round(speedup.ratio, 4) if speedup else None,
         "speedup_interval": [round(speedup.low, 4), round(speedup.high, 4)] if speedup else None,
-        "learning": outcome.learning(trial).value,
+        "learning": outcome.verdict(trial).value,
     }
 
 
 def _verify(outcome: Outcome) -> dict[str, Any] | None:
-    checked = shown_check(outcome)
+    checked = outcome.started_verification
     if checked is None:
         return None
     return {
@@ -114,10 +127,10 @@ def _time_ratio(arm: Arm) -> dict[str, Any]:
     return {"time_ratio": ratio, "time_ratio_interval": interval}
 
 
-def _how_to_run(recipe: Recipe | None) -> dict[str, Any]:
-    if recipe is None:
+def _how_to_run(command: RunCommand | None) -> dict[str, Any]:
+    if command is None:
         return {"environ": {}, "command": None}
-    return {"environ": recipe.invocation.environ, "command": recipe.command}
+    return {"environ": command.invocation.environ, "command": command.line}
 
 
 class _Representer(SafeRepresenter):

@@ -6,23 +6,19 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from autotune.analysis.outcome import Outcome
-from autotune.records import METRICS, RATE, Ending
-from autotune.text import text
+from autotune.records import METRICS, RATE, Ending, LearningMeasurement
+from autotune.text import significant, text
+from autotune.workflows.outcome import Outcome
 
 METRIC_COLUMNS = (RATE, f"{RATE}_low", f"{RATE}_high", *METRICS[1:])
 _STATE_COLUMNS = ("status", "feasible", "pareto", "confirmed", "runs", "reason")
-_VERIFY_COLUMNS = (
-    *("seed", "role", "status", "ending", "reached", "target_return", "time_to_target_sec"),
-    *("steps_to_target", "seconds", "env_steps", "last_return", "startup_sec", "reason", "log"),
-)
 
 Row = dict[str, Any]
 
 
 def knob_names(outcome: Outcome) -> list[str]:
-    """Today's knobs and derived values, then any that only earlier trials had."""
-    configs = (outcome.space.baseline, *(trial.config for trial in outcome.trials))
+    """The current knobs and derived values, and then any that only earlier trials had."""
+    configs = (outcome.experiment.space.baseline, *(trial.config for trial in outcome.trials))
     return list(dict.fromkeys(name for config in configs for name in config))
 
 
@@ -48,13 +44,13 @@ def trial_rows(outcome: Outcome) -> list[Row]:
 
 
 def pareto_rows(outcome: Outcome) -> list[Row]:
-    """The fastest first."""
+    """The rows of the trials on the front, the fastest first."""
     return sorted((row for row in trial_rows(outcome) if row["pareto"]), key=lambda row: -row[RATE])
 
 
 def verify_csv(outcome: Outcome) -> str | None:
     """A row for each learning run, or None if there is none."""
-    checked, space = outcome.verification, outcome.space
+    checked, space = outcome.verification, outcome.experiment.space
     if checked is None or not checked.runs:
         return None
     numbers = {space.key(trial.config): trial.number for trial in outcome.trials}
@@ -64,20 +60,31 @@ def verify_csv(outcome: Outcome) -> str | None:
         roles |= {id(run): role for run in arm.runs.values()}
     rows = []
     for run in checked.runs:
-        learning = run.learning
-        assert learning
-        reached = learning.ending is Ending.REACHED
-        values = (
-            *(run.seed, roles.get(id(run), "superseded"), run.status.value, learning.ending.value),
-            *(reached, learning.goal.target_return),
-            *((learning.seconds, learning.steps) if reached else (None, None)),
-            *(learning.seconds, learning.steps, learning.curve[-1][2] if learning.curve else None),
-            *(learning.startup_sec, run.reason or run.disturbance or None, run.log),
-        )
         params = {f"params_{name}": value for name, value in run.config.items()}
-        own = dict(zip(_VERIFY_COLUMNS, values, strict=True))
-        rows.append({"trial": numbers.get(space.key(run.config)), **params, **own})
-    return to_csv(["trial", *_param_columns(outcome), *_VERIFY_COLUMNS], rows)
+        cells = _learning_cells(run, roles.get(id(run), "superseded"))
+        rows.append({"trial": numbers.get(space.key(run.config)), **params, **cells})
+    return to_csv(["trial", *_param_columns(outcome), *cells], rows)
+
+
+def _learning_cells(run: LearningMeasurement, role: str) -> Row:
+    learning = run.learning
+    reached = learning.ending is Ending.REACHED
+    return {
+        "seed": run.seed,
+        "role": role,
+        "status": run.status.value,
+        "ending": learning.ending.value,
+        "reached": reached,
+        "target_return": learning.goal.target_return,
+        "time_to_target_sec": learning.seconds if reached else None,
+        "steps_to_target": learning.steps if reached else None,
+        "seconds": learning.seconds,
+        "env_steps": learning.steps,
+        "last_return": learning.curve[-1][2] if learning.curve else None,
+        "startup_sec": learning.startup_sec,
+        "reason": run.reason or run.disturbance or None,
+        "log": run.log,
+    }
 
 
 def _param_columns(outcome: Outcome) -> list[str]:
@@ -85,7 +92,7 @@ def _param_columns(outcome: Outcome) -> list[str]:
 
 
 def rounded(metrics: dict[str, float]) -> dict[str, float]:
-    return {name: float(f"{metrics[name]:.6g}") for name in METRIC_COLUMNS if name in metrics}
+    return {name: significant(metrics[name]) for name in METRIC_COLUMNS if name in metrics}
 
 
 def to_csv(header: Sequence[str], rows: Sequence[Row]) -> str:

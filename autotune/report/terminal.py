@@ -8,13 +8,15 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from autotune.analysis.findings.finding import Finding
-from autotune.analysis.learning import Verdict, Verification
-from autotune.analysis.outcome import Outcome
-from autotune.report import learning_words, time_words, words
-from autotune.report.recipes import recipes_for
-from autotune.store import Run
+from autotune.report import labels
+from autotune.report.run_commands import run_commands
+from autotune.store.run import Run
 from autotune.text import figure, printable
+from autotune.workflows.diagnose import wording as diagnose_wording
+from autotune.workflows.finding import Finding
+from autotune.workflows.outcome import Outcome
+from autotune.workflows.verify import wording as verify_wording
+from autotune.workflows.verify.verdicts import Verdict, Verification
 
 
 def plain(message: str, style: str = "") -> Text:
@@ -26,34 +28,37 @@ def _whole(message: str) -> Text:
 
 
 def result_view(run: Run, outcome: Outcome) -> RenderableType:
-    answer = words.answer(outcome)
-    opening = [f for f in outcome.findings if f.opens_the_result]
+    answer = outcome.answer
+    opening = [f for f in outcome.findings if f.is_shown_first]
     notes = [_note(finding) for finding in outcome.findings if finding not in opening]
     parts: list[RenderableType] = [*map(_note, opening)]
     parts += [plain(answer.headline, "bold"), plain(answer.detail)]
-    if frames := words.frames_note(outcome):
+    if frames := labels.frames_note(outcome):
         parts.append(plain(frames))
     if outcome.is_diagnosis:
         return Group(*parts, *_diagnosis(outcome, notes), _report_line(run))
-    parts += [plain(f"  {knob}: {old} -> {new}") for knob, (old, new) in answer.changes.items()]
-    if words.named_trials(outcome):
+    parts += [
+        plain(f"  {knob}: {old} -> {new}")
+        for knob, (old, new) in labels.recommended_changes(outcome).items()
+    ]
+    if labels.named_trials(outcome):
         parts.append(_picks_table(outcome))
-    parts.append(plain(_tally(outcome)))
+    parts.append(plain(_trial_counts(outcome)))
     parts += notes
-    if checked := learning_words.shown_check(outcome):
-        parts += _learning(outcome, checked)
+    if checked := outcome.started_verification:
+        parts += _verification(checked)
     if best := outcome.best:
-        style = "" if outcome.learning(best) is Verdict.AS_GOOD else "yellow"
-        parts.append(plain(learning_words.learning_note(outcome, best), style))
+        style = "" if outcome.verdict(best) is Verdict.AS_GOOD else "yellow"
+        parts.append(plain(verify_wording.learning_note(outcome.verification, best), style))
     parts.append(_report_line(run))
     parts.append(_whole(f"Config: {run.folder / 'recommended.yaml'}"))
     if outcome.best_pick:
-        parts.append(_whole(f"To train: {recipes_for(run, outcome)[outcome.best_pick].command}"))
+        parts.append(_whole(f"To train: {run_commands(run, outcome)[outcome.best_pick].line}"))
     return Group(*parts)
 
 
 def _note(finding: Finding) -> Text:
-    code = plain(f"{finding.code}: ", "bold yellow" if finding.is_warning else "bold")
+    code = plain(f"{finding.code}: ", "bold yellow" if finding.is_problem else "bold")
     return Text.assemble(code, plain(finding.message))
 
 
@@ -62,28 +67,31 @@ def _report_line(run: Run) -> Text:
 
 
 def _diagnosis(outcome: Outcome, notes: Sequence[Text]) -> list[RenderableType]:
-    phases = time_words.phase_rows(outcome.baseline) if outcome.baseline else []
+    phases = diagnose_wording.phase_rows(outcome.baseline) if outcome.baseline else []
     tables = (
-        (time_words.PHASE_COLUMNS, [row.cells for row in phases]),
-        (time_words.RUN_COLUMNS, time_words.run_rows(outcome)),
+        (diagnose_wording.PHASE_COLUMNS, [row.cells for row in phases]),
+        (
+            diagnose_wording.RUN_COLUMNS,
+            diagnose_wording.run_rows(outcome.baseline, outcome.follow_ups),
+        ),
     )
     spaced = [part for note in notes for part in (note, Text())]
     return [*(_table(columns, rows) for columns, rows in tables if rows), *spaced]
 
 
-def _learning(outcome: Outcome, checked: Verification) -> list[RenderableType]:
+def _verification(checked: Verification) -> list[RenderableType]:
     if checked.target is None:
         return []
     rows = [
-        (arm.trial.name, *learning_words.arm_cells(arm))
+        (arm.trial.name, *verify_wording.arm_cells(arm))
         for arm in (checked.baseline, *checked.arms)
     ]
     parts: list[RenderableType] = [
-        plain(learning_words.target_words(checked)),
-        _table(("", *learning_words.COLUMNS), rows),
+        plain(verify_wording.target_words(checked)),
+        _table(("", *verify_wording.COLUMNS), rows),
     ]
     worse = [
-        plain(f"Trial {arm.trial.number} is {learning_words.verdict_words(arm, checked)}")
+        plain(f"Trial {arm.trial.number} is {verify_wording.verdict_words(arm, checked)}")
         for arm in checked.arms
         if arm.verdict is Verdict.WORSE
     ]
@@ -91,7 +99,7 @@ def _learning(outcome: Outcome, checked: Verification) -> list[RenderableType]:
 
 
 def _table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
-    """Without the columns that are empty throughout."""
+    """A table that leaves out the columns which are empty in every row."""
     shown = [index for index in range(len(columns)) if any(row[index] for row in rows)]
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for index in shown:
@@ -102,8 +110,8 @@ def _table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
 
 
 def _picks_table(outcome: Outcome) -> Table:
-    named = words.named_trials(outcome)
-    metrics = words.pick_metrics(outcome)
+    named = labels.named_trials(outcome)
+    metrics = labels.metric_labels(labels.PICK_METRICS, [trial for _, trial in named])
     table = Table("pick", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for heading in ("trial", "speed-up", *metrics.values()):
         table.add_column(heading, justify="right", no_wrap=heading == "speed-up")
@@ -111,12 +119,12 @@ def _picks_table(outcome: Outcome) -> Table:
         figures = (figure(trial.metrics.get(name)) for name in metrics)
         style = "bold" if outcome.best_pick in names else ""
         table.add_row(
-            ", ".join(names), str(trial.number), words.speedup_cell(trial), *figures, style=style
+            ", ".join(names), str(trial.number), labels.speedup_cell(trial), *figures, style=style
         )
     return table
 
 
-def _tally(outcome: Outcome) -> str:
-    states = Counter(map(words.state, outcome.trials))
+def _trial_counts(outcome: Outcome) -> str:
+    states = Counter(map(labels.state_cell, outcome.trials))
     counts = ", ".join(f"{count} {state}" for state, count in states.items())
     return f"Trials: {counts or 'none'}; {len(outcome.front)} on the Pareto front."

@@ -1,11 +1,11 @@
-"""Whether a folder's measurements would compare with new ones."""
+"""Refuses to resume a folder whose measurements would not be comparable with new ones."""
 
 from typing import Any
 
+from autotune.config.values import identity
 from autotune.errors import ResumeError
-from autotune.space.digest import text_digest
-from autotune.space.values import identity
 from autotune.store.run import Header, Run
+from autotune.targets.digest import text_digest
 
 
 def refuse_differences(stored: Run, new: Header) -> None:
@@ -20,7 +20,7 @@ def refuse_differences(stored: Run, new: Header) -> None:
         return {
             **{f"fixed.{name}": identity(v) for name, v in header.request["fixed"].items()},
             **{f"environ.{name}": identity(v) for name, v in header.request["environ"].items()},
-            "progress": _given(header.request["progress"]),
+            "progress": _progress_settings(header.request["progress"]),
             "config_file.set": identity(config.get("set")),
             "the digest of the config file": text_digest([config.get("text", "")]),
         }
@@ -42,7 +42,7 @@ def refuse_differences(stored: Run, new: Header) -> None:
         )
 
 
-def _given(section: dict[str, Any]) -> str:
-    """Without the pattern for returns, which no speed depends on, and which verify may ask for."""
+def _progress_settings(section: dict[str, Any]) -> str:
+    """Leaves out the pattern for returns, which affects no speed and may be added for verify."""
     given = {key: value for key, value in section.items() if value not in (None, "auto")}
     return identity({key: value for key, value in given.items() if key != "returns"})

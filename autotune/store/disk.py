@@ -1,4 +1,4 @@
-"""Writing files so that a crash or a full disk leaves none half done."""
+"""Writes files so that a crash or a full disk leaves none half written."""
 
 import contextlib
 import errno
@@ -35,7 +35,7 @@ def write_files(invocation: Invocation) -> None:
 
 
 def sync_folder(folder: Path) -> None:
-    """A new file's name reaches the disk with its folder. Not every file system can be asked."""
+    """A new file's name is durable only once its folder is synced. Not every system can do that."""
     with contextlib.suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -52,5 +52,5 @@ def writing(path: Path) -> Iterator[None]:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         raise AutotuneError(
             f"{path} cannot be written: {error.strerror}. The measurements stored so far are "
-            f"kept. {'Free some space' if full else 'Mend that'}, then run the command again."
+            f"kept. {'Free some space' if full else 'Fix that'}, then run the command again."
         ) from error

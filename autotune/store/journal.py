@@ -1,4 +1,4 @@
-"""Starting or resuming a run folder, and adding to it."""
+"""Starts or resumes a run folder, and appends to it."""
 
 import contextlib
 import json
@@ -13,16 +13,16 @@ from pathlib import Path
 import filelock
 import psutil
 
+from autotune.config.experiment import Experiment
 from autotune.errors import ResumeError
-from autotune.records import Measurement, Trainer
-from autotune.space.space import Space
+from autotune.records import Measurement, TrainerCode
+from autotune.store import codec
 from autotune.store.differences import refuse_differences
 from autotune.store.disk import sync_folder, write_atomically, writing
 from autotune.store.run import (
     FORMAT,
     HEADER,
     LOGS_FOLDER,
-    MEASUREMENT,
     MEASUREMENTS_FILE,
     OUTPUT_FILES,
     RUN_FILE,
@@ -37,17 +37,18 @@ _LOCK_FILE = ".lock"
 
 
 class Journal:
-    """A run folder that this process alone may add to."""
+    """A run folder on which this process holds the lock."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        self._given: set[str] = set()  # the logs of runs on other nodes come only as those end
+        self._given: set[str] = set()  # a remote run's log reaches the disk only when the run ends
 
     def next_places(self, label: str) -> tuple[str, Path]:
-        """A new log, relative to the folder, and trial folder. An interrupted run keeps its own."""
+        """Unused paths for a run's log, relative to the run folder, and for its {trial_dir}."""
         folder = Path(os.path.abspath(self.run.folder))
+        stem = f"{len(self.run.measurements):04}-{label}"
         for attempt in count():
-            name = f"{len(self.run.measurements):04}-{label}{f'-{attempt}' * bool(attempt)}"
+            name = f"{stem}-{attempt}" if attempt else stem
             log, trial_dir = f"{LOGS_FOLDER}/{name}.log", folder / TRIALS_FOLDER / name
             if not (log in self._given or (folder / log).exists() or trial_dir.exists()):
                 break
@@ -55,9 +56,9 @@ class Journal:
         return log, trial_dir
 
     def append(self, measurement: Measurement) -> None:
-        """On disk when this returns. A line torn by a crash is left, and closed by the next."""
+        """The line is on disk when this returns. A line torn by a crash is ended first."""
         path = self.run.folder / MEASUREMENTS_FILE
-        line = json.dumps(MEASUREMENT.dump_python(measurement), allow_nan=False).encode() + b"\n"
+        line = codec.encode(measurement)
         with writing(path), path.open("a+b") as file:
             size = file.seek(0, os.SEEK_END)
             if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
@@ -73,8 +74,8 @@ class Journal:
 @contextlib.contextmanager
 def open_journal(
     folder: Path,
-    space: Space,
-    trainer: Trainer,
+    experiment: Experiment,
+    trainer: TrainerCode,
     seed: int | None,
     space_file: str | None = None,
     is_diagnosis: bool = False,
@@ -98,25 +99,21 @@ def open_journal(
         ) from None
     try:
         _remove_dead_drafts(folder)
-        header = _new_header(folder, space, trainer, seed or 0)
-        header = replace(header, space_file=space_file, is_diagnosis=is_diagnosis)
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        header = Header(
+            format=FORMAT,
+            seed=seed or 0,
+            trainer=trainer.id,
+            workdir=os.path.relpath(trainer.workdir, folder),
+            history=(Revision(0, now, experiment.asked.model_dump(), experiment.machine.versions),),
+            machine=experiment.machine,
+            import_name=trainer.import_name,
+            space_file=space_file,
+            is_diagnosis=is_diagnosis,
+        )
         yield Journal(_begin(folder, header, seed))
     finally:
         lock.release()
-
-
-def _new_header(folder: Path, space: Space, trainer: Trainer, seed: int) -> Header:
-    now = datetime.now(UTC).isoformat(timespec="seconds")
-    revision = Revision(0, now, space.asked.model_dump(), space.machine.versions)
-    return Header(
-        format=FORMAT,
-        seed=seed,
-        trainer=trainer.id,
-        workdir=os.path.relpath(trainer.workdir, folder),
-        history=(revision,),
-        machine=space.machine,
-        import_name=trainer.import_name,
-    )
 
 
 def _begin(folder: Path, header: Header, seed: int | None) -> Run:
@@ -139,7 +136,8 @@ def _begin(folder: Path, header: Header, seed: int | None) -> Run:
             workdir=header.workdir,
             space_file=header.space_file,
             history=history,
-            # The cards may be others of the same kind. The rest still describes the first start.
+            # Keep the first description of the machine, unless the GPUs are other ones of the same
+            # model.
             machine=old.machine if _uuids(old) == _uuids(header) else header.machine,
         )
     elif stored and stored.measurements:
@@ -164,12 +162,12 @@ def _refuse_foreign_files(folder: Path) -> None:
 
 
 def _set_aside(run: Run) -> None:
-    """Nothing in the folder ever ran, so a mended trainer may start afresh. Nothing is deleted."""
+    """Moves a folder's failed runs into a subfolder, so that a fixed trainer can start again."""
     folder = run.folder
     aside = next(path for n in count(1) if not (path := folder / f"failed-{n}").exists())
     with writing(aside):
         (aside / LOGS_FOLDER).mkdir(parents=True)
-        # By name, since the folder of logs may hold the user's own too.
+        # Logs are moved one by one, since the user may keep logs of their own in that folder.
         logs = [f"{LOGS_FOLDER}/{Path(m.log).stem}.log" for m in run.measurements]
         (aside / RUN_FILE).write_bytes((folder / RUN_FILE).read_bytes())
         for name in (*logs, *OUTPUT_FILES, MEASUREMENTS_FILE):

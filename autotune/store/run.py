@@ -1,7 +1,6 @@
 """What a run folder holds, and how it is read."""
 
 import json
-import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +8,17 @@ from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from autotune.errors import ResumeError
-from autotune.records import RATE, Machine, Measurement, Stage, TrainerId
-from autotune.space.problem import Problem
-from autotune.space.request import Request
-from autotune.space.space import Space
+from autotune.config.experiment import Experiment
+from autotune.config.request import Request
+from autotune.errors import ConfigError, ResumeError
+from autotune.records import (
+    LearningMeasurement,
+    Machine,
+    Measurement,
+    SpeedMeasurement,
+    TrainerId,
+)
+from autotune.store import codec
 
 FORMAT = 1
 RUN_FILE = "run.json"
@@ -28,7 +33,7 @@ OUTPUT_FILES = (
 
 @dataclass(frozen=True)
 class Revision:
-    """The request and the package versions under which measurements were taken, from one on."""
+    """The request and the package versions that apply from ``first_measurement`` on."""
 
     first_measurement: int
     at: str
@@ -59,13 +64,17 @@ class Header:
 class Run:
     folder: Path
     header: Header
-    space: Space
+    experiment: Experiment
     measurements: tuple[Measurement, ...]
     unreadable_lines: int = 0
 
     @property
-    def speed_runs(self) -> list[Measurement]:
-        return [m for m in self.measurements if m.stage is not Stage.VERIFY]
+    def speed_runs(self) -> list[SpeedMeasurement]:
+        return [m for m in self.measurements if isinstance(m, SpeedMeasurement)]
+
+    @property
+    def learning_runs(self) -> list[LearningMeasurement]:
+        return [m for m in self.measurements if isinstance(m, LearningMeasurement)]
 
     @property
     def workdir(self) -> Path:
@@ -73,17 +82,16 @@ class Run:
 
 
 HEADER = TypeAdapter(Header)
-MEASUREMENT = TypeAdapter(Measurement)
 
 
 def read_run(folder: Path) -> Run:
     """Needs no lock, no trainer and no GPU, and writes nothing. Raises ResumeError."""
     header = _read_header(folder)
     try:
-        space = Space(Request.model_validate(header.request), header.machine)
-    except (ValidationError, Problem) as error:
+        experiment = Experiment(Request.model_validate(header.request), header.machine)
+    except (ValidationError, ConfigError) as error:
         raise _damaged(folder, error) from None
-    return Run(folder, header, space, *_read_measurements(folder))
+    return Run(folder, header, experiment, *_read_measurements(folder))
 
 
 def _read_header(folder: Path) -> Header:
@@ -116,32 +124,12 @@ def _damaged(folder: Path, error: Exception) -> ResumeError:
 
 
 def _read_measurements(folder: Path) -> tuple[tuple[Measurement, ...], int]:
-    measurements, unreadable = [], 0
+    """Returns the measurements, and the number of lines that could not be read."""
     try:
         lines = (folder / MEASUREMENTS_FILE).read_bytes().splitlines()
     except FileNotFoundError:
         lines = []
     except OSError as error:
         raise ResumeError(f"{error.filename} cannot be read: {error.strerror}.") from None
-    for line in filter(bytes.strip, lines):
-        try:
-            measurement = MEASUREMENT.validate_python(json.loads(line))
-            if not _can_be(measurement):
-                raise ValueError("it lacks its main figure, or has one that cannot be")
-            measurements.append(measurement)
-        except (ValueError, RecursionError):
-            unreadable += 1
-    return tuple(measurements), unreadable
-
-
-def _can_be(measurement: Measurement) -> bool:
-    if measurement.stage is Stage.VERIFY:
-        learning = measurement.learning
-        return learning is not None and (not measurement.ok or 0 < learning.seconds < math.inf)
-    if line := measurement.timeline:
-        columns = (line.steps, line.cpu_sec, line.ram_gib, line.acts, *line.phase_sec.values())
-        cuts = len(line.sec)
-        if not 0 <= line.steady_from < cuts - 1 or any(len(c) not in (0, cuts) for c in columns):
-            return False
-    figures = [measurement.metrics.get(RATE, 0) or math.nan, *measurement.metrics.values()]
-    return not measurement.ok or all(0 <= figure < math.inf for figure in figures)
+    decoded = [codec.decode(line) for line in lines if line.strip()]
+    return tuple(filter(None, decoded)), decoded.count(None)

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from autotune.attach.meter import Meter
+from autotune.agent.meter import Meter
 from autotune.trainers.children import Children, Parent, Shared
 from autotune.trainers.device import inference
 from autotune.trainers.envs import Envs

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from autotune.attach.meter import Meter
+from autotune.agent.meter import Meter
 from autotune.trainers.actors import Actors, Behaviour
 from autotune.trainers.batches import Batches
 from autotune.trainers.knobs import APEX
@@ -34,7 +34,7 @@ from autotune.trainers.task import Task
 __all__ = ["train"]
 
 _SLOTS_EACH = 2  # one is played into while the other waits for the learner
-# Reading errors back makes the host wait for the card, so it is done for several updates at once.
+# Reading errors back makes the host wait for the GPU, so it is done for several updates at once.
 _UPDATES_PER_READ = 8
 
 

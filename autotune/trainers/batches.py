@@ -58,7 +58,7 @@ class Batches:
             with self._seeds_lock:
                 self._local.rng = np.random.default_rng(self._seeds.spawn(1)[0])
             if self._device.type == "cuda":
-                torch.cuda.set_device(self._device)  # or pinning would start CUDA on card 0
+                torch.cuda.set_device(self._device)  # or pinning would start CUDA on GPU 0
         return self._staged(self._replay.sample(self._size, self._local.rng))
 
     def _staged(self, sample: Sample) -> Batch:

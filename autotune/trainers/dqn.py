@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from autotune.attach.meter import Meter
+from autotune.agent.meter import Meter
 from autotune.trainers.batches import Batches
 from autotune.trainers.device import Inference, inference
 from autotune.trainers.envs import Envs, Step

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
-from autotune.attach.meter import Meter
+from autotune.agent.meter import Meter
 from autotune.trainers.atari import SEED_LIMIT
 from autotune.trainers.env_workers import EnvWorkers
 from autotune.trainers.knobs import is_atari

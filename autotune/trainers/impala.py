@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from autotune.attach.meter import Meter
+from autotune.agent.meter import Meter
 from autotune.trainers.actors import MOST_SLOTS, Actors, Behaviour
 from autotune.trainers.knobs import IMPALA
 from autotune.trainers.networks import ActorCritic

@@ -1,70 +1,23 @@
-"""The built-in trainers' settings. No torch here: the tuner reads this to check a space file."""
+"""The built-in trainers' settings. The tuner reads this, so it must not import torch."""
 
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from autotune.errors import suggest
+from autotune.settings import TUNER_KNOBS, Setting, SettingsTable
 
 
 @dataclass(frozen=True)
-class Setting:
-    """Any setting can be a knob or be fixed. A default of None depends on the machine."""
-
-    kind: type
-    default: Any
-    low: float | None = None
-    high: float | None = None
-    choices: tuple[str, ...] = ()
-
-    def accept(self, value: Any) -> Any:
-        """The value as the trainer takes it. Raises ValueError, saying what it must be."""
-        if self.choices:
-            if str(value).lower() not in self.choices:
-                raise ValueError(f"cannot be {value!r}. {suggest(str(value), self.choices)}")
-            return str(value).lower()
-        if self.kind in (str, bool):
-            if not isinstance(value, self.kind):
-                noun = "text" if self.kind is str else "true or false"
-                raise ValueError(f"must be {noun}, not {value!r}.")
-            return value
-        is_number = isinstance(value, int | float) and not isinstance(value, bool)
-        if not (is_number and abs(value) < math.inf and self.kind(value) == value):
-            noun = "a whole number" if self.kind is int else "a number"
-            raise ValueError(f"must be {noun}, not {value!r}.")
-        if self.low is not None and value < self.low:
-            raise ValueError(f"must be at least {self.low}, not {value}.")
-        if self.high is not None and value > self.high:
-            raise ValueError(f"must be at most {self.high}, not {value}.")
-        return self.kind(value)
-
-
-@dataclass(frozen=True)
-class BuiltIn:
-    name: str
-    settings: dict[str, Setting]
-    ratios: dict[str, str]  # the guard's training ratios, as expressions over the settings
-    rules: tuple[str, ...]
-    takes_continuous_actions: bool
+class BuiltIn(SettingsTable):
+    takes_continuous_actions: bool = False
 
     @property
     def module(self) -> str:
         return f"autotune.trainers.{self.name}"
 
-    @property
-    def defaults(self) -> dict[str, Any]:
-        return {name: s.default for name, s in self.settings.items() if s.default is not None}
-
-    def accept(self, name: str, value: Any) -> Any:
-        """Raises ValueError, with words that follow the setting's name."""
-        if name not in self.settings:
-            raise ValueError(f"is not a knob of {self.name}. {suggest(name, self.settings)}")
-        return self.settings[name].accept(value)
-
     def complete(self, config: Mapping[str, Any]) -> dict[str, Any]:
-        """``config`` checked, over the defaults."""
+        """The defaults, overridden by the checked values of ``config``."""
         settings = self.defaults
         for name, value in config.items():
             if name in self.ratios:
@@ -83,9 +36,6 @@ ATARI_STEP_FRAMES = 4
 def is_atari(env_id: str) -> bool:
     return bool(re.fullmatch(r"(ale_py:)?(ALE/.*|\w+NoFrameskip-v[04])", env_id))
 
-
-# Applied by the tuner, to any trainer.
-TUNER_KNOBS = {"num_gpus": Setting(int, None, low=0), "num_threads": Setting(int, None, low=1)}
 
 # A stored config leaves out the settings that were at their default, so defaults cannot change.
 _OF_ALL = {

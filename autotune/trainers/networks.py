@@ -116,7 +116,7 @@ def _for_images(shape: tuple[int, ...], outputs: int) -> nn.Sequential:
 
 
 class Scale(nn.Module):
-    """Bytes to floats in [0, 1], channels first. As a layer, so that only bytes go to the card."""
+    """Bytes to floats in [0, 1], channels first. As a layer, so that only bytes go to the GPU."""
 
     def __init__(self, channels_last: bool) -> None:
         super().__init__()

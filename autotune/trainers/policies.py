@@ -12,7 +12,7 @@ from autotune.trainers.task import Task
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
-# Not torch.distributions: its checks make the host wait for the card, and cost more than a small
+# Not torch.distributions: its checks make the host wait for the GPU, and cost more than a small
 # network does.
 class Categorical:
     @staticmethod

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from autotune.attach.meter import Meter
+from autotune.agent.meter import Meter
 from autotune.trainers.device import inference, to_device
 from autotune.trainers.envs import Envs
 from autotune.trainers.knobs import PPO

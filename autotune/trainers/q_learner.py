@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import torch
 from torch import nn
 
-from autotune.attach.meter import Meter
+from autotune.agent.meter import Meter
 from autotune.trainers.batches import Batches
 from autotune.trainers.optimiser import Optimiser, flatten
 from autotune.trainers.ranks import Rank

@@ -58,7 +58,7 @@ def part_of(total: int, index: int, parts: int) -> range:
 
 
 def devices_for(num_gpus: int | None) -> list[torch.device]:
-    """None takes one card if there is one. Asking for more than there are is an error."""
+    """None takes one GPU if there is one. Asking for more than there are is an error."""
     if num_gpus == 0:
         return [torch.device("cpu")]
     available = torch.cuda.device_count() if torch.cuda.is_available() else 0

@@ -13,7 +13,7 @@ from autotune.trainers.task import Task
 Rows = NDArray[np.int64]
 
 # The columns of a transition. The discount applies to the value of where it led, and the weight
-# to its loss. Floats hold the two whole numbers exactly, and make a batch one copy to the card.
+# to its loss. Floats hold the two whole numbers exactly, and make a batch one copy to the GPU.
 ACTION, REWARD, DISCOUNT, WEIGHT, AHEAD = range(5)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from autotune.attach.meter import Meter
+from autotune.agent.meter import Meter
 from autotune.trainers.device import Inference, to_device
 from autotune.trainers.envs import Envs
 from autotune.trainers.task import Task

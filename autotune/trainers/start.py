@@ -8,7 +8,7 @@ import torch
 from simpleeval import simple_eval
 from torch import nn
 
-from autotune.attach.meter import Meter
+from autotune.agent.meter import Meter
 from autotune.trainers.allocator import keeping_freed_memory
 from autotune.trainers.knobs import BuiltIn
 from autotune.trainers.ranks import Rank, devices_for, run_ranks

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=autotune.schema.json
-# Sized for 8 cores, 32 GiB of RAM and 1 GPU(s).
+# Sized for 8 cores, 32 GiB of RAM and 1 GPU.
 # `autotune check FILE` validates this file, and `autotune search FILE` runs it.
 trainer: apex
 fixed: {env: CartPole-v1}   # any gymnasium env with discrete actions
@@ -12,7 +12,7 @@ space:                      # each knob takes a list, or an inclusive range
   replay_threads: [0, 1, 2]
   num_gpus: [0, 1]          # sets CUDA_VISIBLE_DEVICES; 0 is the CPU
   num_threads: [1, 2, 4, 8] # of torch, OpenMP, MKL and OpenBLAS
-  compile: [false, true]    # torch.compile, with CUDA graphs on a card
+  compile: [false, true]    # torch.compile, with CUDA graphs on a GPU
 
 # What you run today. Speed-ups and the guard are relative to it.
 baseline: {num_actors: 2, num_envs: 8, batch_size: 32, update_every: 4, num_threads: 1}

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=autotune.schema.json
-# Sized for 8 cores, 32 GiB of RAM and 1 GPU(s).
+# Sized for 8 cores, 32 GiB of RAM and 1 GPU.
 # `autotune check FILE` validates this file, and `autotune search FILE` runs it.
 trainer: impala
 fixed: {env: CartPole-v1}   # any gymnasium env with discrete or continuous actions
@@ -12,7 +12,7 @@ space:                      # each knob takes a list, or an inclusive range
   # vectorization: [sync, native]   # within each actor
   num_gpus: [0, 1]          # sets CUDA_VISIBLE_DEVICES; 0 is the CPU
   num_threads: [1, 2, 4, 8] # of torch, OpenMP, MKL and OpenBLAS
-  compile: [false, true]    # torch.compile, with CUDA graphs on a card
+  compile: [false, true]    # torch.compile, with CUDA graphs on a GPU
 
 # What you run today. Speed-ups and the guard are relative to it.
 baseline: {num_actors: 2, num_envs: 8, rollout_length: 16, batch_size: 128, num_threads: 1}

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=autotune.schema.json
-# Sized for 8 cores, 32 GiB of RAM and 1 GPU(s).
+# Sized for 8 cores, 32 GiB of RAM and 1 GPU.
 # `autotune check FILE` validates this file, and `autotune search FILE` runs it.
 trainer: ppo
 fixed: {env: CartPole-v1}   # any gymnasium env with discrete or continuous actions
@@ -12,7 +12,7 @@ space:                      # each knob takes a list, or an inclusive range
   vectorization: [sync, async]   # add native if the env has a vector env of its own
   num_gpus: [0, 1]          # sets CUDA_VISIBLE_DEVICES; 0 is the CPU
   num_threads: [1, 2, 4, 8] # of torch, OpenMP, MKL and OpenBLAS
-  compile: [false, true]    # torch.compile, with CUDA graphs on a card
+  compile: [false, true]    # torch.compile, with CUDA graphs on a GPU
 
 derived:
   envs_per_worker: ceil(num_envs / 8)   # under async, a worker process for each core

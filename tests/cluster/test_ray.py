@@ -10,13 +10,13 @@ from pathlib import Path
 import psutil
 import pytest
 import ray
-from runner_contract import RunnerContract
+from backend_contract import BackendContract
 from support import QUICK, cli, is_alive, rows, start_cli, summary, wait_for, write_space
 from toys import learns
 
 import autotune
-from autotune.sites import open_site
-from autotune.store import read_run
+from autotune.operations import open_backend
+from autotune.store.run import read_run
 
 FOLDER = Path("results/space")
 
@@ -52,10 +52,10 @@ def project(tmp_path, tmp_path_factory):
     return notes
 
 
-class TestRayRunner(RunnerContract):
+class TestRayBackend(BackendContract):
     @pytest.fixture
-    def site(self, cluster):
-        with open_site(cluster.address) as opened:
+    def backend(self, cluster):
+        with open_backend(cluster.address) as opened:
             yield opened
 
 
@@ -108,7 +108,7 @@ def test_a_driver_that_dies_leaves_nothing_running_and_resumes(cluster, project,
         process.send_signal(number)
         process.communicate(timeout=60)
     assert process.returncode == {signal.SIGKILL: -9, signal.SIGTERM: 130}[number]
-    assert len(ours) == 2  # the node's process, and its keeper
+    assert len(ours) == 2  # the node's process, and its reaper
     wait_for(lambda: not any(map(is_alive, [pid, *(p.pid for p in ours)])), 30)
     wait_for(lambda: not Path(cwd).exists(), 30)
     if number == signal.SIGKILL:
@@ -136,11 +136,11 @@ def test_a_closure_is_searched_and_verified_over_the_callers_own_connection(clus
     finally:
         ray.shutdown()
     assert summary("mine")["picks"]["fastest_to_target"]["learning"] == "as_good"
-    seeds = {(run.seed, run.node) for run in read_run(Path("mine")).measurements if run.learning}
+    seeds = {(run.seed, run.node) for run in read_run(Path("mine")).learning_runs}
     assert (len(seeds), {node for _, node in seeds}) == (3, {"a", "b"})
 
 
-def test_a_driver_with_no_gpu_searches_on_the_cards_of_its_nodes(cluster, nvml, tmp_path):
+def test_a_driver_with_no_gpu_searches_on_the_gpus_of_its_nodes(cluster, nvml, tmp_path):
     stand_in = {name: os.environ.pop(name) for name in ("LD_LIBRARY_PATH", "NVML_STAND_IN")}
     keys = {"space": {"num_gpus": [0, 1]}, "baseline": {"num_gpus": 0}}
     space = write_space(tmp_path, "on_gpu", **keys, measure={"warmup": 0.15, "duration": 0.4})
@@ -181,7 +181,7 @@ def test_a_wrong_env_of_a_built_in_is_refused_by_a_node(cluster):
 
 
 def test_an_address_that_is_no_cluster_is_refused(project, monkeypatch):
-    monkeypatch.setattr("autotune.cluster.connection._JOIN_SEC", 3)
+    monkeypatch.setattr("autotune.execution.ray.connection._JOIN_SEC", 3)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"127.0.0.1:{silent.getsockname()[1]}"
         with pytest.raises(autotune.SpaceError, match=r"No Ray cluster answered at .* within 3 s"):

@@ -5,8 +5,8 @@ import sys
 import probed
 import pytest
 from elsewhere import interpreter, loopback_only
+from forked_scripts import explore
 from support import ROOT
-from test_warm_scripts import explore
 
 
 def test_torchrl_is_counted_as_its_collector_counts():

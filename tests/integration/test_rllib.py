@@ -10,7 +10,7 @@ COUNT = """
     from ray.rllib.algorithms.algorithm import Algorithm
 
     def flush(_):
-        sys.modules["_autotune_attach.probe.state"].tally.flush()
+        sys.modules["_autotune_agent.probe.state"].counters.flush()
 
     def count_and_stop(algorithm, stop=Algorithm.stop):
         result = sys._getframe(1).f_globals["result"]

@@ -3,8 +3,8 @@
 import probed
 import pytest
 
-from autotune.attach.formats import FORMATS
-from autotune.trial.output_reader import OutputReader
+from autotune.execution.measuring.output_reader import OutputReader
+from autotune.targets.output_formats import FORMATS
 
 PREAMBLE = """
     import functools

@@ -1,0 +1,185 @@
+"""Counts torch's gradient updates, and the samples behind each.
+
+An update is one round of the optimisers: it ends when one of them steps again, so SAC's three
+count once. Its samples are the rows of the last layer before the loss, read from the autograd
+graph, which needs no hook on any forward pass.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import sys
+import threading
+from collections import deque
+from types import FrameType, ModuleType
+from typing import Any
+
+from ..probe import forwards, roles, state
+
+# For each kind of layer, the axis of its output that counts samples.
+_SAMPLE_AXIS = {
+    "AddmmBackward0": 0,
+    "MmBackward0": 0,
+    "MvBackward0": 0,
+    "LinearBackward0": 0,
+    "ConvolutionBackward0": 0,
+    "CompiledFunctionBackward": 0,
+    "BmmBackward0": 1,
+    "BaddbmmBackward0": 1,
+}
+# torch 2.4's nodes do not show their outputs, but a linear layer keeps the shape of its input.
+_INPUT_SHAPE = {"AddmmBackward0": "_saved_mat1_sym_sizes", "MmBackward0": "_saved_self_sym_sizes"}
+_MAX_NODES = 300  # the last layer is a few dozen operations from the loss
+_MAX_ROUTES = 4
+_STEADY_PASSES = 300  # more than the minibatches of an epoch, whose last may be short
+_CHECK_EVERY = 17  # a prime, so as not to fall in step with an epoch
+_MAX_FRAMES = 6  # between an optimiser's step and the one that it calls
+
+CallSite = tuple[int, int]  # the code object and instruction that called backward
+
+
+class _Round(threading.local):
+    def __init__(self) -> None:
+        self.optimisers: set[int] = set()
+        self.samples = 0
+        # Since the last optimiser step. Passes from one line accumulate gradients over parts of
+        # a batch; passes from different lines are different losses on the same batch.
+        self.rows: dict[CallSite, int] = {}
+
+
+class _BatchSize:
+    """The batch size at one call of backward.
+
+    Reading the graph costs 2% of a small update, so a size that stays the same is checked only
+    now and then. One that has ever varied is always read.
+    """
+
+    def __init__(self) -> None:
+        self.routes: deque[tuple[int, ...]] = deque(maxlen=_MAX_ROUTES)
+        self._rows = self._passes = 0
+        self._varies = False
+
+    def rows(self, loss: Any) -> int:
+        self._passes += 1
+        if self._varies or self._passes <= _STEADY_PASSES or not self._passes % _CHECK_EVERY:
+            rows = 0 if loss.grad_fn is None else _batch_rows(loss.grad_fn, self.routes)
+            self._varies = self._varies or (self._passes > 1 and rows != self._rows)
+            self._rows = rows
+        return self._rows
+
+
+_round = _Round()
+_sites: dict[CallSite, _BatchSize] = {}
+
+
+def attach(torch: ModuleType) -> None:
+    backward, base = torch.autograd.backward, torch.optim.Optimizer
+    # What torch.compile traces is replayed without Python, so it cannot be counted.
+    is_tracing = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
+
+    @functools.wraps(backward)
+    def watched_backward(tensors: Any, *arguments: Any, **keywords: Any) -> Any:
+        if not is_tracing() and state.working:
+            try:
+                _note_backward(tensors)
+            except Exception as error:
+                state.give_up(error)
+        return backward(tensors, *arguments, **keywords)
+
+    def after_step(optimiser: object, *_: Any) -> None:
+        if not is_tracing() and state.working:
+            try:
+                if type(optimiser).__base__ is base or not _is_nested(sys._getframe(1)):
+                    _note_step(id(optimiser))
+            except Exception as error:
+                state.give_up(error)
+
+    importlib.import_module("torch.optim.optimizer").register_optimizer_step_post_hook(after_step)
+    torch.autograd.backward = watched_backward
+    forwards.attach(torch)
+
+
+def _is_nested(hook_caller: FrameType) -> bool:
+    """True if a subclass's step called this one. The hooks then run for both."""
+    frame = hook_caller.f_back
+    for _ in range(_MAX_FRAMES):
+        if frame is None:
+            break
+        if frame.f_code is hook_caller.f_code:
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _note_step(optimiser: int) -> None:
+    state.close_update()
+    if forwards.watching:
+        forwards.arm()
+    samples = max(_round.rows.values(), default=0)
+    _round.rows.clear()
+    if optimiser in _round.optimisers or not _round.optimisers:
+        roles.note_update()
+        _round.optimisers.clear()
+        _round.samples = samples
+        state.counters.add_update(samples)
+    _round.optimisers.add(optimiser)
+    if samples > _round.samples:
+        state.counters.add_samples(samples - _round.samples)
+        _round.samples = samples
+
+
+def _note_backward(tensors: Any) -> None:
+    loss = tensors[0] if isinstance(tensors, (list, tuple)) and tensors else tensors
+    if not hasattr(type(loss), "grad_fn"):
+        return
+    caller = sys._getframe(2)
+    while caller.f_back and caller.f_globals.get("__name__") == "torch._tensor":
+        caller = caller.f_back
+    site = (id(caller.f_code), caller.f_lasti)  # hashing code, or finding its line, is slow
+    batches, rows = _sites.get(site) or _sites.setdefault(site, _BatchSize()), _round.rows
+    rows[site] = rows.get(site, 0) + batches.rows(loss)
+
+
+def _batch_rows(root: Any, routes: deque[tuple[int, ...]]) -> int:
+    """A call site builds the same graph each time, so the route to its last layer is cached."""
+    for route in routes:
+        if rows := _rows_along(root, route):
+            return rows
+    queue: deque[tuple[Any, tuple[int, ...]]] = deque([(root, ())])
+    seen = {root}
+    while queue and len(seen) < _MAX_NODES:
+        node, route = queue.popleft()
+        if _rows(node):
+            routes.appendleft(route)
+            return _rows_along(root, route)
+        for index, (following, _) in enumerate(node.next_functions):
+            if following is not None and following not in seen:
+                seen.add(following)
+                queue.append((following, (*route, index)))
+    return 0
+
+
+def _rows_along(node: Any, route: tuple[int, ...]) -> int:
+    """Some DQNs pass states and their successors as one batch, and then cut it in half."""
+    piece = 0
+    try:
+        for index in route:
+            if type(node).__name__ == "SplitBackward0" and node._saved_dim == 0:
+                piece = int(node._saved_split_size)
+            node = node.next_functions[index][0]
+    except (AttributeError, IndexError):
+        return 0
+    rows = _rows(node)
+    return piece if 2 * piece == rows else rows
+
+
+def _rows(node: Any) -> int:
+    axis = _SAMPLE_AXIS.get(type(node).__name__)
+    if axis is not None:
+        for output in getattr(node, "_input_metadata", ()):
+            if len(output.shape) > axis:
+                return int(output.shape[axis])
+        if shape := getattr(node, _INPUT_SHAPE.get(type(node).__name__, ""), None):
+            return int(shape[0])
+    return 0

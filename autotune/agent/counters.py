@@ -1,0 +1,132 @@
+"""One process's running totals of steps, updates and episodes, and when they are published."""
+
+from __future__ import annotations
+
+import math
+import multiprocessing.util
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from typing import Protocol
+
+PHASES = ("env", "inference", "replay", "learn")
+
+# Publishing costs about 0.1 ms, so these intervals keep it to a few thousandths of the time.
+TICK_INTERVAL_SEC = 0.05
+# Cycle boundaries are published at multiples of this after the first update. It is just over 1/24
+# s, so one falls right after a warm-up or duration of a round length, and a trial need not wait.
+BOUNDARY_INTERVAL_SEC = 0.0418
+
+
+class Sink(Protocol):
+    """Receives the totals, and says when the run is over."""
+
+    def publish(self, counters: Counters, now: float, mark: bool) -> None: ...
+
+    def is_over(self, counters: Counters, now: float) -> bool: ...
+
+    def before_fork(self) -> None: ...
+
+    def after_fork(self) -> None: ...
+
+
+class Counters:
+    """Thread-safe totals. A forked child starts again from zero, so that totals add up.
+
+    The first step after an update is a *cycle boundary*: the same point of the collect-and-update
+    cycle each time. Rates are measured between readings that are marked as such.
+    """
+
+    def __init__(self, sink: Sink, clock: Callable[[], float] = time.monotonic) -> None:
+        self.sink = sink
+        self.clock = clock
+        self._reset()
+        _live.add(self)
+
+    def _reset(self) -> None:
+        self.steps = self.updates = self.samples = self.episodes = 0
+        self.return_sum = 0.0
+        self.phase_sec = dict.fromkeys(PHASES, 0.0)
+        # In a diagnosis: the actions chosen, how many of those ran a network, and the time that
+        # took.
+        self.acts = [0, 0, 0.0]
+        self.lags = [0, 0.0]  # the number of updates that gave a policy lag, and the lags' sum
+        self.lock = threading.RLock()
+        self._updated = self._flushes_at_exit = False
+        self._next_mark = self._next_tick = self._first_update = float("-inf")
+
+    def add_steps(self, count: int) -> None:
+        with self.lock:
+            self.steps += count
+            now = self.clock()
+            mark = self._updated and now >= self._next_mark
+            self._updated = False
+            if mark or now >= self._next_tick:
+                self._publish(now, mark)
+
+    def add_update(self, samples: int) -> None:
+        with self.lock:
+            self.updates += 1
+            self.samples += samples
+            self._updated = True
+            now = self.clock()
+            if self.updates == 1:
+                self._first_update = self._next_tick = now
+            if now >= self._next_tick:
+                self._publish(now, False)
+
+    def add_lag(self, updates: float) -> None:
+        with self.lock:
+            self.lags[0] += 1
+            self.lags[1] += updates
+
+    def add_samples(self, samples: int) -> None:
+        """Adds samples to the update that was just counted."""
+        with self.lock:
+            self.samples += samples
+
+    def add_episode(self, episode_return: float) -> None:
+        if math.isfinite(episode_return):  # one NaN would spoil the sum for good
+            with self.lock:
+                self.episodes += 1
+                self.return_sum += episode_return
+
+    def flush(self) -> None:
+        with self.lock:
+            self._publish(self.clock(), False)
+
+    def _publish(self, now: float, mark: bool) -> None:
+        self._next_tick = now + TICK_INTERVAL_SEC
+        if mark:
+            late_sec = (now - self._first_update) % BOUNDARY_INTERVAL_SEC
+            self._next_mark = now - late_sec + BOUNDARY_INTERVAL_SEC
+        if not self._flushes_at_exit:
+            # Workers of multiprocessing skip atexit, but they do run its own finalizers.
+            self._flushes_at_exit = True
+            multiprocessing.util.Finalize(self, _flush, (weakref.ref(self),), exitpriority=0)
+        self.sink.publish(self, now, mark)
+
+
+def _flush(reference: weakref.ref[Counters]) -> None:
+    counters = reference()
+    if counters is not None:
+        counters.flush()
+
+
+_live: weakref.WeakSet[Counters] = weakref.WeakSet()
+
+
+def _before_fork() -> None:
+    for counters in list(_live):
+        counters.sink.before_fork()
+
+
+def _after_fork() -> None:
+    for counters in list(_live):
+        counters._reset()
+        counters.sink.after_fork()
+
+
+os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

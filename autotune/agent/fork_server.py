@@ -1,0 +1,95 @@
+"""The fork server: imports a trainer's libraries once, then forks a process for each trial.
+
+It never imports the user's own code, so no state of one trial can reach the next.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import os
+import sys
+import tempfile
+import warnings
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+
+from . import imports
+from .protocol import OUTPUT_FIFO, READY, REPLIES_FIFO, REQUESTS_FIFO, LaunchSpec
+
+
+def serve(folder: Path) -> Path:
+    """Serves requests for forks. Returns only in a fork, with the scratch folder of its trial."""
+    libraries = LaunchSpec.read(folder).libraries
+    for library in libraries:
+        with contextlib.suppress(Exception):  # the trial will meet the same error, and report it
+            importlib.import_module(library)
+    warnings.filterwarnings("ignore", ".*fork.*", DeprecationWarning, __name__)
+    replies = folder / REPLIES_FIFO
+    # If the libraries pulled in a package that the trainer did not import from site-packages, the
+    # trainer may have its own copy of it, which a fork would hide.
+    if _can_fork() and _packages(imports.installed_libraries()) <= _packages(libraries):
+        gc.freeze()  # or each fork's first full collection would copy all the libraries' pages
+        replies.write_text(f"{READY}\n")
+        with (folder / REQUESTS_FIFO).open("rb") as requests:
+            for request in requests:
+                # Forked twice, so that the reaper adopts the trial and learns how it ends.
+                middle = os.fork()
+                if middle == 0:
+                    trial = os.fork()
+                    if trial == 0:
+                        return _become_trial(Path(os.fsdecode(request.rstrip(b"\n"))))
+                    replies.write_text(f"{trial}\n")
+                    os._exit(0)
+                os.waitpid(middle, 0)
+    os._exit(0)  # a plain exit would wait for the very threads that make a fork unsafe
+
+
+def serve_script() -> None:
+    """Runs in a script's own interpreter. Each fork runs the script as ``python`` would."""
+    folder = Path(sys.argv[1])
+    script = LaunchSpec.read(folder).argv[0]
+    if sys.path[0] == "":
+        sys.path[0] = os.path.dirname(os.path.realpath(script))
+    sys.argv = [script]
+    sys.argv = LaunchSpec.read(serve(folder)).argv
+    probe = sys.modules.get(f"{__package__}.probe.state")
+    if probe is not None:
+        probe.join_trial()
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    path = main.__file__ = os.path.abspath(script)
+    loader = main.__loader__ = SourceFileLoader("__main__", path)
+    exec(loader.source_to_code(loader.get_data(path), path), vars(main))
+
+
+def _packages(modules: list[str]) -> set[str]:
+    return {name.partition(".")[0] for name in modules}
+
+
+def _can_fork() -> bool:
+    """False if this process has threads, CUDA, children or sockets, which forks cannot share."""
+    # OpenBLAS starts threads at import, but stops them around a fork. Any others are still there.
+    child = os.fork()
+    if child == 0:
+        os._exit(0)
+    os.waitpid(child, 0)
+    with contextlib.suppress(ChildProcessError):
+        os.waitpid(-1, os.WNOHANG)
+        return False
+    opened = [os.path.realpath(link) for link in Path("/proc/self/fd").iterdir()]
+    shared = any("/dev/nvidia" in path or "socket:" in path for path in opened)
+    return len(os.listdir("/proc/self/task")) == 1 and not shared
+
+
+def _become_trial(folder: Path) -> Path:
+    os.setsid()
+    output = os.open(folder / OUTPUT_FIFO, os.O_WRONLY)
+    os.dup2(output, sys.stdout.fileno())
+    os.dup2(output, sys.stderr.fileno())
+    os.close(output)
+    os.environ.update(LaunchSpec.read(folder).environ)
+    imports.environ_at_fork = dict(os.environb)
+    tempfile.tempdir = None  # the fork server's folder is cached there
+    return folder

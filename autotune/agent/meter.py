@@ -1,0 +1,110 @@
+"""The ``Meter``: how a trainer says what it has done, and learns when to stop."""
+
+from __future__ import annotations
+
+import math
+import os
+from contextlib import AbstractContextManager
+from time import perf_counter
+from typing import Any
+
+from .channel import trial_counters
+from .counters import PHASES, Counters
+from .protocol import TRIAL_VARIABLE, TrialContext
+from .step_limit import StepLimit, shared_counters
+
+
+class Meter:
+    """Counts a trainer's work. Safe to use from threads and to pass to child processes.
+
+    For a real run, make one yourself: ``running`` then turns false after ``steps`` env steps, or
+    never. Inside a trial, every meter reports to the search, which also sets the seed and the end.
+
+    Attributes:
+        seed: the run's seed.
+        speed_trial: true where only speed is measured, so that the trainer can jump to its late
+            regime, such as its final epsilon and a filled buffer.
+    """
+
+    def __init__(self, steps: int | None = None, seed: int = 0) -> None:
+        self.seed = seed
+        self.speed_trial = False
+        self._trial_folder: str | None = None
+        if TRIAL_VARIABLE in os.environ:
+            trial = TrialContext.current()
+            self.seed, self.speed_trial = trial.seed, trial.speed_trial
+            self._trial_folder = trial.folder
+            self._counters = trial_counters(trial.folder)
+        else:
+            self._counters = Counters(StepLimit(None if steps is None else _count(steps, "Meter")))
+
+    @property
+    def running(self) -> bool:
+        """False once the trainer should return."""
+        counters = self._counters
+        return not counters.sink.is_over(counters, counters.clock())
+
+    def step(self, steps: int = 1) -> None:
+        """Count env steps just taken, over all envs."""
+        count = _count(steps, "meter.step")
+        if count:
+            self._counters.add_steps(count)
+
+    def update(self, samples: int, *, policy_lag: float | None = None) -> None:
+        """Count one gradient update on this many samples. A rank gives its own share.
+
+        ``policy_lag`` is how many updates old the policy that played them is, in the mean.
+        """
+        count = _count(samples, "meter.update")
+        if policy_lag is not None:
+            lag = float(policy_lag)
+            if not 0 <= lag < math.inf:
+                raise ValueError(f"meter.update takes a policy_lag of 0 or more, not {lag!r}")
+            self._counters.add_lag(lag)
+        self._counters.add_update(count)
+
+    def episode(self, episode_return: float) -> None:
+        """Count a finished episode."""
+        self._counters.add_episode(float(episode_return))
+
+    def phase(self, name: str) -> AbstractContextManager[None]:
+        """Time a block as ``env``, ``inference``, ``replay`` or ``learn``."""
+        if name not in PHASES:
+            raise ValueError(f"meter.phase takes one of {', '.join(PHASES)}, not {name!r}")
+        return _Phase(self._counters, name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        sink = self._counters.sink
+        if isinstance(sink, StepLimit):
+            shared = (sink.limit, sink.share())
+            self._counters.flush()
+            return {**vars(self), "_counters": shared}
+        return {**vars(self), "_counters": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        folder = self._trial_folder
+        self._counters = trial_counters(folder) if folder else shared_counters(*state["_counters"])
+
+
+class _Phase:
+    __slots__ = ("_counters", "_name", "_start")
+
+    def __init__(self, counters: Counters, name: str) -> None:
+        self._counters = counters
+        self._name = name
+
+    def __enter__(self) -> None:
+        self._start = perf_counter()
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        elapsed, counters = perf_counter() - self._start, self._counters
+        with counters.lock:
+            counters.phase_sec[self._name] += elapsed
+
+
+def _count(value: int, caller: str) -> int:
+    count = int(value)  # also takes numpy and torch scalars
+    if count < 0:
+        raise ValueError(f"{caller} takes a count of 0 or more, not {value!r}")
+    return count

@@ -1,0 +1,175 @@
+"""Counts env steps: each call of ``step`` that no other env's method made.
+
+So a wrapped env counts once, a frame skip counts as the one step that the agent took, and a
+vector env counts its rows.
+"""
+
+from __future__ import annotations
+
+import functools
+import multiprocessing.process
+import sys
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+from . import forwards, roles, state
+
+_STEPS = ("step", "step_wait", "recv")
+_RESETS = ("reset", "reset_wait", "async_reset")
+_OTHERS = ("step_async", "send")
+_STARS = 0x04 | 0x08  # the flags of code with *arguments or **keywords
+_WORKER_FLAG = "_autotune_env_worker"
+_thread = state.thread
+
+
+def watch_subclasses(base: type, is_vector: bool) -> None:
+    """Wraps the methods of an env's base class and of all its subclasses, present and future."""
+    _flag_env_workers()
+    own_hook = vars(base).get("__init_subclass__")
+
+    def __init_subclass__(cls: type, **keywords: Any) -> None:
+        inherited = super(base, cls).__init_subclass__  # type: ignore[arg-type]
+        (own_hook.__get__(None, cls) if own_hook else inherited)(**keywords)
+        try:
+            _watch_class(cls, is_vector)
+        except Exception as error:
+            state.give_up(error)
+
+    base.__init_subclass__ = classmethod(__init_subclass__)  # type: ignore[assignment,method-assign,arg-type]
+    family = [base]
+    while family:
+        _watch_class(family[-1], is_vector)
+        family += type.__subclasses__(family.pop())
+
+
+def _watch_class(cls: type, is_vector: bool) -> None:
+    for name in (*_STEPS, *_RESETS, *_OTHERS, *(["__init__"] if is_vector else [])):
+        # Wrap the method on the class that defines it, perhaps a mixin, to keep the lookup order.
+        owner = next((parent for parent in cls.__mro__ if name in vars(parent)), None)
+        method = vars(owner)[name] if owner else None
+        if isinstance(method, FunctionType) and not hasattr(method, "_autotune_watched"):
+            setattr(owner, name, _watched(method, name))
+
+
+def _watched(method: Callable[..., Any], name: str) -> Callable[..., Any]:
+    # A class of the script is pickled by value for its workers, and this wrapper with it. So it
+    # refers only to modules and functions that can be imported there.
+    account = _account_step if name in _STEPS else _account_reset if name in _RESETS else _account
+
+    def built(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        return _build(method, self, arguments, keywords)
+
+    def called(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        if state.thread.inside_env:
+            return method(self, *arguments, **keywords)
+        return _outermost(account, method, self, *arguments, **keywords)
+
+    # Every wrapper of every env runs one of these at each step. A call without *args and **kwargs
+    # is several times cheaper.
+    def called_with_one(self: Any, action: Any) -> Any:
+        if state.thread.inside_env:
+            return method(self, action)
+        return _outermost(account, method, self, action)
+
+    def called_with_none(self: Any) -> Any:
+        if state.thread.inside_env:
+            return method(self)
+        return _outermost(account, method, self)
+
+    code = method.__code__
+    has_options = method.__defaults__ or code.co_kwonlyargcount or code.co_flags & _STARS
+    wrapper: Any = built if name == "__init__" else called
+    if wrapper is called and not has_options and code.co_argcount in (1, 2):
+        wrapper = called_with_one if code.co_argcount == 2 else called_with_none
+        # Take the method's parameter names, so that it can still be called with keywords.
+        wrapper.__code__ = wrapper.__code__.replace(
+            co_varnames=code.co_varnames[: code.co_argcount]
+        )
+    watched = functools.wraps(method)(wrapper)
+    watched._autotune_watched = True  # type: ignore[attr-defined]
+    return watched
+
+
+def _outermost(
+    account: Callable[..., Any], method: Callable[..., Any], /, *arguments: Any, **keywords: Any
+) -> Any:
+    start = state.perf_counter()
+    _thread.inside_env = True
+    try:
+        result = method(*arguments, **keywords)
+    finally:
+        _thread.inside_env = False
+    if state.working:
+        try:
+            account(arguments[0], result, start)
+        except Exception as error:
+            state.give_up(error)
+    return result
+
+
+def _account(env: Any, result: Any, start: float, chooses: bool = False) -> roles.Role | None:
+    """Times the call. Returns the env's role, or None if a parent process counts its steps."""
+    role = roles.by_id.get(id(env)) or roles.new_role(env)
+    if role.is_worker is None:
+        role.is_worker = getattr(multiprocessing.current_process(), _WORKER_FLAG, False)
+    if role.is_worker:
+        return None
+    phase_sec, last, now = state.counters.phase_sec, _thread.last_event, state.perf_counter()
+    if last is not None:
+        phase_sec["inference"] += start - last
+    phase_sec["env"] += now - start
+    _thread.last_event = now
+    if forwards.watching:
+        if last is not None and chooses:
+            forwards.count_action(start - last)
+        forwards.arm()
+    return role
+
+
+def _account_reset(env: Any, result: Any, start: float) -> None:
+    if role := _account(env, result, start):
+        role.restart()
+
+
+def _account_step(env: Any, result: Any, start: float) -> None:
+    role = _account(env, result, start, True)
+    if role is None or not isinstance(result, tuple) or len(result) < 4:
+        return
+    _thread.has_env = True
+    episodes = role.episodes
+    # RLlib leaves out the rows on which an env only resets.
+    left_out = episodes.just_ended if episodes.just_ended and "ray.rllib" in sys.modules else 0
+    rows, returns = episodes.read(result)
+    steps = rows - left_out
+    if role.trains(steps):
+        if steps:
+            state.counters.add_steps(steps)
+        for episode_return in returns:
+            state.counters.add_episode(episode_return)
+
+
+def _build(method: Callable[..., Any], env: Any, arguments: Any, keywords: Any) -> Any:
+    before = _thread.inside_env, _thread.building_vector
+    _thread.inside_env = _thread.building_vector = True
+    try:
+        return method(env, *arguments, **keywords)
+    finally:
+        _thread.inside_env, _thread.building_vector = before
+
+
+@functools.cache
+def _flag_env_workers() -> None:
+    """A process that a vector env starts must not count the steps that its parent counts.
+
+    The flag is set on the process object, which reaches the child under every start method.
+    """
+    start = multiprocessing.process.BaseProcess.start
+
+    @functools.wraps(start)
+    def flagging_start(self: Any) -> None:
+        if _thread.building_vector:
+            setattr(self, _WORKER_FLAG, True)
+        start(self)
+
+    multiprocessing.process.BaseProcess.start = flagging_start  # type: ignore[method-assign]

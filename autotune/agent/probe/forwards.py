@@ -1,0 +1,64 @@
+"""In a diagnosis, notes when a network first runs after each env step and each optimiser step.
+
+That tells exploring steps from those that ask the network, and drawing a batch from learning on
+it. The hook takes itself out when it fires, so that one module call per step pays for it.
+"""
+
+from __future__ import annotations
+
+import functools
+from types import ModuleType
+from typing import Any
+
+from . import state
+
+watching = False
+_register: Any = None
+_handle: Any = None
+
+
+def attach(torch: ModuleType) -> None:
+    global watching, _register
+    if not state.trial.profile or not hasattr(torch, "compile"):
+        return
+    watching, _register = True, torch.nn.modules.module.register_module_forward_pre_hook
+    own_compile = torch.compile
+
+    @functools.wraps(own_compile)
+    def compile_unwatched(*arguments: Any, **keywords: Any) -> Any:
+        """Stops watching, since a hook that comes and goes would force endless recompiling."""
+        global watching
+        watching = False
+        state.thread.first_forward = None
+        _disarm()
+        return own_compile(*arguments, **keywords)
+
+    torch.compile = compile_unwatched  # type: ignore[attr-defined]
+
+
+def count_action(seconds: float) -> None:
+    acts = state.counters.acts
+    acts[0] += 1
+    if state.thread.first_forward is not None:
+        acts[1] += 1
+        acts[2] += seconds
+
+
+def arm() -> None:
+    global _handle
+    state.thread.first_forward = None
+    if _handle is None:
+        _handle = _register(_on_forward)
+
+
+def _on_forward(*_: Any) -> None:
+    if not state.thread.inside_env:
+        state.thread.first_forward = state.thread.first_forward or state.perf_counter()
+        _disarm()
+
+
+def _disarm() -> None:
+    global _handle
+    handle, _handle = _handle, None
+    if handle is not None:
+        handle.remove()

@@ -1,0 +1,62 @@
+"""What the probe's parts share within one process."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from time import perf_counter as perf_counter
+from time import thread_time
+
+from ..channel import Channel
+from ..counters import Counters
+from ..protocol import AgentFailure, TrialContext
+
+
+class ThreadState(threading.local):
+    inside_env = False  # an env's method is running, so any that it calls is not the outermost
+    building_vector = False
+    last_event: float | None = None  # the end of the last env call or optimiser step
+    first_forward: float | None = None  # the first forward pass since then, if they are watched
+    has_env = False
+    cpu_sec: float | None = None  # at the last optimiser step of a thread with no env
+
+
+thread = ThreadState()
+trial = TrialContext.current()
+counters = Counters(Channel(trial.folder, by_meter=False))
+working = True
+
+
+def join_trial() -> None:
+    """After a fork from the fork server, switches to the trial that the environment now names."""
+    global trial
+    trial = TrialContext.current()
+    counters.sink = Channel(trial.folder, by_meter=False)
+
+
+def close_update() -> None:
+    """Account for the time from this thread's last event to an optimiser's step."""
+    last, now = thread.last_event, perf_counter()
+    thread.last_event = now
+    if not thread.has_env:
+        # A learner that others feed spends some of that time waiting, which takes no CPU.
+        before, thread.cpu_sec = thread.cpu_sec, thread_time()
+        if before is not None:
+            counters.phase_sec["learn"] += thread.cpu_sec - before
+    elif last is not None:
+        batch_ready = thread.first_forward or last
+        counters.phase_sec["replay"] += batch_ready - last
+        counters.phase_sec["learn"] += now - batch_ready
+
+
+def give_up(error: Exception) -> None:
+    """Stops counting, since wrong counts are worse than none. The script itself goes on."""
+    global working
+    if working:
+        working = False
+        report_failure(f"the probe has stopped counting: {error!r}")
+
+
+def report_failure(message: str) -> None:
+    sys.stderr.write(f"[autotune: {message}]\n")
+    Channel(trial.folder).send(AgentFailure(message).encode())

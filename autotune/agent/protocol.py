@@ -1,0 +1,149 @@
+"""The messages and files through which the tuner and a trainer's processes talk.
+
+Each run has a scratch folder, which ``TRIAL_VARIABLE`` names. Every process of the trainer writes
+JSON lines to a FIFO in that folder, and the tuner creates a file there to ask for the end.
+
+A script's interpreter may have another release of autotune, whose ``Meter`` also speaks this
+protocol. So both sides ignore the fields that they do not know, and a new field needs a default.
+Any other change raises ``VERSION``.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from .counters import PHASES, Counters
+
+VERSION = 1
+TRIAL_VARIABLE = "AUTOTUNE_TRIAL"
+
+# Names in a run's scratch folder.
+READINGS_FIFO = "readings"
+OUTPUT_FIFO = "output"
+STOP_FILE = "stop"
+LAUNCH_FILE = "launch.json"
+PICKLE_FILE = "trainer.pickle"
+RESULT_FILE = "result.json"
+
+# Names in a fork server's folder, and its first reply.
+REQUESTS_FIFO = "requests"
+REPLIES_FIFO = "replies"
+READY = "ready"
+
+
+@dataclass(frozen=True)
+class TrialContext:
+    """What every process of a run inherits, as JSON in ``TRIAL_VARIABLE``."""
+
+    folder: str
+    seed: int
+    speed_trial: bool
+    profile: bool = False  # the probe also watches forward passes, at some cost
+
+    def encode(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def current(cls) -> TrialContext:
+        return cls(**_known_fields(cls, json.loads(os.environ[TRIAL_VARIABLE])))
+
+
+@dataclass(frozen=True)
+class LaunchSpec:
+    """What a worker or a fork server is to run. A function with no module or file is pickled."""
+
+    path: list[str]  # the value of sys.path
+    name: str
+    module: str
+    file: str
+    function: str
+    config: dict[str, Any] = field(default_factory=dict)
+    argv: list[str] = field(default_factory=list)  # a script's sys.argv
+    environ: dict[str, str] = field(default_factory=dict)  # variables to set after a fork
+    libraries: list[str] = field(default_factory=list)  # modules that a fork server imports
+
+    def write(self, folder: Path) -> None:
+        (folder / LAUNCH_FILE).write_text(json.dumps(asdict(self)))
+
+    @classmethod
+    def read(cls, folder: Path) -> LaunchSpec:
+        return cls(**json.loads((folder / LAUNCH_FILE).read_text()))
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One process's running totals at one moment of the machine's monotonic clock."""
+
+    source: str
+    time: float
+    steps: int = 0
+    updates: int = 0
+    samples: int = 0
+    phase_sec: dict[str, float] = field(default_factory=dict)
+    episodes: int = 0
+    return_sum: float = 0.0
+    mark: bool = False  # taken at a cycle boundary: this process's first step after its update
+    ranked: bool = False  # the process is one of several ranks that update together
+    polls: bool = False  # the process checks meter.running
+    by_meter: bool = True  # False if it was counted by the probe or read from the output
+    acts: Sequence[float] = (0, 0, 0.0)  # as in Counters
+    lags: Sequence[float] = (0, 0.0)  # as in Counters
+
+
+@dataclass(frozen=True)
+class AgentFailure:
+    """Says why some counts will not arrive, although the trainer may be running well."""
+
+    error: str
+
+    def encode(self) -> bytes:
+        return json.dumps({"version": VERSION, "error": self.error[:200]}).encode() + b"\n"
+
+
+_READING = (
+    f'{{"version":{VERSION},'
+    + '"source":"%s","time":%.6f,"steps":%d,"updates":%d,"samples":%d,"phase_sec":{'
+    + ",".join(f'"{name}":%.6f' for name in PHASES)
+    + '},"episodes":%d,"return_sum":%.12e,"mark":%d,"ranked":%d,"polls":%d,"by_meter":%d,'
+    + '"acts":[%d,%d,%.6f],"lags":[%d,%.12e]}\n'
+)
+
+
+def encode_reading(
+    source: str, now: float, counters: Counters, flags: tuple[bool, bool, bool, bool]
+) -> bytes:
+    """``flags`` are a Reading's ``mark``, ``ranked``, ``polls`` and ``by_meter``.
+
+    The line is formatted by hand, since json.dumps took most of the time spent on publishing.
+    """
+    return_sum = counters.return_sum if math.isfinite(counters.return_sum) else 0.0
+    line = _READING % (
+        *(source, now, counters.steps, counters.updates, counters.samples),
+        *counters.phase_sec.values(),
+        *(counters.episodes, return_sum, *flags, *counters.acts, *counters.lags),
+    )
+    return line.encode()
+
+
+def decode(line: bytes) -> Reading | AgentFailure:
+    """A line that cannot be read gives a failure, so that it is never dropped in silence."""
+    try:
+        message = json.loads(line)
+        version = message.get("version", 1)  # the first release sent none
+        if version > VERSION:
+            return AgentFailure(f"the trainer's autotune is newer (protocol {version})")
+        if "error" in message:
+            return AgentFailure(message["error"])
+        return Reading(**_known_fields(Reading, message))
+    except (ValueError, TypeError, AttributeError) as error:
+        return AgentFailure(f"a reading could not be decoded: {error}")
+
+
+def _known_fields(record: type, message: dict[str, Any]) -> dict[str, Any]:
+    return {own.name: message[own.name] for own in fields(record) if own.name in message}

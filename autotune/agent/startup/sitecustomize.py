@@ -1,0 +1,83 @@
+"""Runs at the start of every Python process of a trial, because this folder is on PYTHONPATH.
+
+It only arranges for the probe to be loaded when a library that it watches is imported, so it
+imports next to nothing itself. The probe comes from the files beside this folder, under a private
+name: this interpreter may lack autotune, or have another version of it.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib import import_module
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec, spec_from_file_location
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+_PACKAGE = "_autotune_agent"
+
+
+class _Finder:
+    def __init__(self) -> None:
+        self._searching: set[str] = set()
+        self.adapters: dict[str, str] = {}  # by the name of the module that each one watches
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name == _PACKAGE:
+            return spec_from_file_location(
+                name, os.path.join(os.path.dirname(_HERE), "__init__.py")
+            )
+        if name not in self.adapters or name in self._searching:
+            return None
+        self._searching.add(name)
+        try:
+            finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
+            spec = next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
+        finally:
+            self._searching.discard(name)
+        if spec is not None and hasattr(spec.loader, "exec_module"):
+            spec.loader = _Loader(spec.loader, self.adapters[name])  # type: ignore[assignment]
+        return spec
+
+
+class _Loader:
+    """Runs the real loader, and then attaches an adapter to the module."""
+
+    def __init__(self, real: Any, adapter: str) -> None:
+        self._real, self._adapter = real, adapter
+
+    def __getattr__(self, attribute: str) -> Any:
+        return getattr(self._real, attribute)
+
+    def exec_module(self, module: ModuleType) -> None:
+        module.__loader__ = module.__spec__.loader = self._real  # type: ignore[union-attr]
+        self._real.exec_module(module)
+        try:
+            import_module(f"{_PACKAGE}.adapters.{self._adapter}").attach(module)
+        except Exception as error:
+            message = f"the probe cannot watch {module.__name__}: {error!r}"
+            try:
+                import_module(f"{_PACKAGE}.probe.state").report_failure(message)
+            except Exception:  # the probe itself cannot be loaded
+                sys.stderr.write(f"[autotune: {message}]\n")
+
+
+def _run_users_sitecustomize() -> None:
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
+    spec = PathFinder.find_spec("sitecustomize")
+    if spec is not None and spec.loader is not None:
+        sys.modules["sitecustomize"] = module = module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+if __name__ == "sitecustomize":
+    if "AUTOTUNE_TRIAL" in os.environ:
+        sys.meta_path.insert(0, _finder := _Finder())
+        _finder.adapters = import_module(f"{_PACKAGE}.adapters").ADAPTER_OF_MODULE
+    _run_users_sitecustomize()

@@ -1,1 +1,0 @@
-"""Counts the work of an unmodified script from inside it. ``startup/`` loads this."""

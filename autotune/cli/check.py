@@ -1,0 +1,60 @@
+"""``autotune check``: validates a space file, and describes what a search of it would do."""
+
+from pathlib import Path
+
+from autotune.config.load import load_space
+from autotune.config.request import Bounds
+from autotune.execution.local.preflight import run_preflight_check
+from autotune.execution.sensors.machine import describe_machine
+from autotune.store.run import TRIALS_FOLDER
+from autotune.text import literal, plural, settings
+
+_VALUES_SHOWN = 16
+
+
+def check_space(file: Path) -> str:
+    loaded = load_space(file, {})
+    experiment = loaded.fit(describe_machine())
+    check, unchecked = experiment.preflight(run_user_code=False)
+    if check:
+        run_preflight_check(check, loaded.code)
+    space, target, timing = experiment.space, experiment.target, experiment.timing
+    request, grid = experiment.request, space.grid
+    lines = [f"Trainer: {target.name} {settings(space.fixed)}".rstrip(), "Knobs:"]
+    for name, values in space.knobs.items():
+        shown = [literal(value) for value in values]
+        if len(shown) > _VALUES_SHOWN:
+            shown[_VALUES_SHOWN - 2 : -1] = [f"... ({len(values)} in all)"]
+        lines.append(f"  {name}: {', '.join(shown)}")
+    about = "" if grid.is_exact else "about "
+    budget = request.budget
+    allowed = [plural(budget.trials, "trial")] if budget.trials else []
+    allowed += [f"{budget.time:g} s"] if budget.time else []
+    objectives = [f"{name} {way}" for name, way in experiment.front_objectives.items()]
+    lines += [
+        f"Valid configs: {about}{grid.count:,} of {grid.total:,}",
+        f"Baseline: {settings(space.baseline)}",
+        f"Objectives: {', '.join(objectives)}",
+        f"Guard, as multiples of the baseline's: {_bounds(request.guard)}",
+        f"Limits: {_bounds(request.limits)}",
+        f"Budget: {' or '.join(allowed) or 'the whole space'}; each trial is measured for "
+        f"{timing.duration_sec:g} s after a warm-up of {timing.warmup_sec:g} s",
+    ]
+    if request.command:
+        trial_dir = loaded.default_folder.absolute() / TRIALS_FOLDER / "0000-trial-0"
+        invocation = experiment.invocation(space.baseline, 0, trial_dir, speed_trial=True)
+        patterns = target.output_format
+        watched = f"steps read from the output by {patterns.steps}" if patterns else "auto"
+        lines += [f"Progress: {watched}", f"The baseline's command, in {loaded.code.workdir}:"]
+        lines.append(f"  {invocation.shell_line()}")
+    return "\n".join([*lines, *unchecked, *experiment.notices])
+
+
+def _bounds(by_metric: dict[str, Bounds]) -> str:
+    parts = [
+        f"{metric} {sign} {bound:g}"
+        for metric, bounds in by_metric.items()
+        for sign, bound in ((">=", bounds.min), ("<=", bounds.max))
+        if bound is not None
+    ]
+    return ", ".join(parts) or "none"

@@ -1,0 +1,37 @@
+"""Reads the arguments of ``autotune diagnose``: a space file or a command, and the time."""
+
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+
+from autotune.config.load import SUFFIXES, LoadedSpace, load_space, user_path
+from autotune.config.values import seconds
+from autotune.errors import ConfigError, SpaceError
+
+# Without a file the user cannot raise this, but someone who waits for a first answer needs a limit.
+_STARTUP_TIMEOUT = "2m"
+_LEAST_SEC = 1
+
+
+def load_subject(words: Sequence[str]) -> tuple[LoadedSpace, Path]:
+    """Also returns a run folder that does not exist yet."""
+    if len(words) == 1 and words[0].lower().endswith(SUFFIXES):
+        loaded = load_space(user_path(words[0]), {}, needs_knobs=False)
+        stem = f"{loaded.default_folder}-diagnosis"
+    else:
+        keys = {
+            "command": [word.replace("{", "{{").replace("}", "}}") for word in words],
+            "measure": {"startup_timeout": _STARTUP_TIMEOUT},
+        }
+        loaded, stem = load_space(None, keys, needs_knobs=False), "results/diagnosis"
+    return loaded, next(path for n in count(1) if not (path := Path(f"{stem}-{n}")).exists())
+
+
+def training_sec(given: str) -> float:
+    try:
+        value = seconds(given)
+    except ConfigError as error:
+        raise SpaceError(f"--time {error.message}") from None
+    if value < _LEAST_SEC:
+        raise SpaceError(f"--time must be at least {_LEAST_SEC} s, not {given}.")
+    return value

@@ -1,0 +1,84 @@
+"""``autotune run``: this process becomes the trainer, so its signals and status are the user's."""
+
+import json
+import os
+import signal
+import sys
+from dataclasses import asdict, replace
+from itertools import count
+from pathlib import Path
+from typing import NoReturn
+
+from autotune.cli.console import show_on_stderr
+from autotune.config.experiment import Experiment
+from autotune.errors import AutotuneError, ConfigError, SpaceError, suggest
+from autotune.execution.local.launcher import launch_spec
+from autotune.execution.sensors.machine import describe_machine
+from autotune.records import Config
+from autotune.store.disk import write_files
+from autotune.store.run import Run
+from autotune.targets import find_trainer
+from autotune.text import plural
+from autotune.workflows.outcome import assess
+from autotune.workflows.verify.wording import learning_note
+
+RUNS_FOLDER = "runs"
+
+
+def become_trainer(run: Run, pick: str | None, steps: int | None) -> NoReturn:
+    outcome = assess(run)
+    name = pick or outcome.best_pick
+    if name is None:
+        raise AutotuneError(f"{run.folder} has nothing to recommend. See `autotune report`.")
+    configs = outcome.named_configs()
+    if name not in configs:
+        raise SpaceError(f"--pick {name} is not a pick of {run.folder}. {suggest(name, configs)}")
+    if steps is not None and run.experiment.request.command:
+        raise SpaceError("--steps is for a function or a built-in. A command ends by itself.")
+    if not run.workdir.is_dir():
+        raise SpaceError(f"The trainer's folder, {run.workdir}, does not exist here.")
+
+    config, given = configs[name], run.experiment.space.values(configs[name])
+    machine = describe_machine()
+    if given.get("num_gpus", 0) > len(machine.gpus):
+        raise SpaceError(
+            f"{name} takes {plural(given['num_gpus'], 'GPU')}, "
+            f"and this machine has {len(machine.gpus)}."
+        )
+    runs = Path(os.path.abspath(run.folder), RUNS_FOLDER)
+    trial_dir = next(path for n in count(1) if not (path := runs / f"{name}-{n}").exists())
+    try:
+        here = Experiment(run.experiment.asked, machine)  # its GPUs may not be the search's
+        invocation = here.invocation(config, run.header.seed, trial_dir, speed_trial=False)
+        argv = list(invocation.argv) or _function_argv(run, given, steps, trial_dir)
+    except ConfigError as error:
+        raise SpaceError(f"{'.'.join(map(str, error.path)) or 'trainer'} {error}") from None
+    write_files(invocation)
+    shown = invocation.shell_line() if invocation.argv else json.dumps(given)
+    show_on_stderr(f"Running {name}: {shown}")
+    if name in outcome.picks:
+        show_on_stderr(learning_note(outcome.verification, outcome.picks[name]))
+    os.chdir(run.workdir)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(argv[0], argv, {**os.environ, **invocation.environ})
+    except OSError as error:
+        raise SpaceError(f"{argv[0]} cannot be started: {error.strerror}.") from None
+
+
+def _function_argv(run: Run, config: Config, steps: int | None, trial_dir: Path) -> list[str]:
+    if run.header.import_name is None:
+        raise SpaceError(
+            f"The trainer {run.header.trainer.name} cannot be imported, so only your own code can "
+            "run it: train(autotune.load(DIR).best, autotune.Meter())."
+        )
+    spec = replace(launch_spec(find_trainer(run.header.import_name, run.workdir)), config=config)
+    program = (
+        "import json, sys; spec, *rest = json.loads(sys.argv[1]); sys.path[:] = spec['path']; "
+        "from autotune.agent.protocol import LaunchSpec; "
+        f"from {run.experiment.target.real_run_module} import real_run; "
+        "real_run(LaunchSpec(**spec), *rest)"
+    )
+    arguments = [asdict(spec), steps, run.header.seed, str(trial_dir)]
+    return [sys.executable, "-P", "-c", program, json.dumps(arguments)]

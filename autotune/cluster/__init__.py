@@ -1,1 +1,0 @@
-"""A Ray cluster as the place where trials run. Ray itself is imported only on connecting."""

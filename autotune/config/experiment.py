@@ -1,0 +1,83 @@
+"""A request fitted to one machine, with the parts that follow from it."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from autotune.config import resources
+from autotune.config.fitting import fit
+from autotune.config.objectives import front_objectives, primary_objective
+from autotune.config.request import Request
+from autotune.config.space import Space
+from autotune.errors import ConfigError
+from autotune.records import Config, Invocation, Machine, Preflight
+from autotune.settings import TUNER_KNOBS
+from autotune.targets import make_target
+from autotune.targets.invocation import InvocationTemplate
+from autotune.targets.output_formats import output_format
+from autotune.targets.target import Target
+
+
+def target_of(request: Request) -> Target:
+    """Raises ConfigError for a wrong placeholder."""
+    template = InvocationTemplate(request.command or (), request.environ)
+    if file := request.config_file:
+        name = Path(file.path).name
+        template = replace(
+            template, config_name=name, config_text=file.text, config_changes=file.set
+        )
+    template.check([*request.space, *request.fixed, *request.derived])
+    patterns = request.progress.model_dump(exclude={"format", "scale"}, exclude_none=True)
+    return make_target(request.trainer, template, output_format(request.progress.format, patterns))
+
+
+class Experiment:
+    """It depends only on the request and the machine, so a stored run reads the same anywhere.
+
+    Raises ConfigError for a request that cannot be run on the machine.
+    """
+
+    def __init__(self, request: Request, machine: Machine) -> None:
+        self.asked = request  # as the user wrote it, which is what a run folder stores
+        self.machine = machine
+        self.target = target_of(request)
+        self.request, self.notices = fit(request, self.target.settings, machine)
+        self.space = Space(self.request, self.target.settings, machine)
+        self.timing = request.measure.timing(machine)
+        self.objective = primary_objective(request)
+        self.front_objectives = front_objectives(request, machine, self.notices)
+        self._refuse_unused_knobs()
+
+    def gpus(self, config: Config) -> tuple[str, ...] | None:
+        return resources.assigned_gpus(self.space.values(config), self.machine)
+
+    def invocation(
+        self, config: Config, seed: int, trial_dir: Path, speed_trial: bool
+    ) -> Invocation:
+        """The file's ``environ`` overrides the variables that num_gpus and num_threads set."""
+        values = self.space.values(config)
+        filled = self.target.template.fill(values, seed, trial_dir, speed_trial)
+        return replace(filled, environ=resources.environ(values, self.machine) | filled.environ)
+
+    def preflight(self, run_user_code: bool = True) -> tuple[Preflight | None, list[str]]:
+        timeout_sec = self.timing.startup_timeout_sec
+        return self.target.preflight(self.space.combinations, timeout_sec, run_user_code)
+
+    @property
+    def passes_seed(self) -> bool:
+        """True if each run's own seed reaches the trainer, and no value of the user's hides it."""
+        return "seed" not in self.space.values(self.space.baseline) and self.target.receives("seed")
+
+    def _refuse_unused_knobs(self) -> None:
+        space = self.space
+        if "CUDA_VISIBLE_DEVICES" in self.request.environ and self.gpus(space.baseline) is not None:
+            raise ConfigError("is set by num_gpus. Remove one.", "environ", "CUDA_VISIBLE_DEVICES")
+        used = [
+            name for name in space.baseline if name in TUNER_KNOBS or self.target.receives(name)
+        ]
+        for name in space.knobs:
+            if not any(name in space.knobs_behind(value) for value in used):
+                message = (
+                    f"reaches the trainer nowhere. Put {{{name}}} in command, environ or "
+                    "config_file, or use it in a derived value that is there."
+                )
+                raise ConfigError(message, "space", name)

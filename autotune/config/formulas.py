@@ -1,0 +1,137 @@
+"""A request's derived values, rules and declared training ratios, computed for one point."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from autotune.config.expressions import Expression, spelled
+from autotune.config.request import Request
+from autotune.config.values import is_number
+from autotune.errors import ConfigError, KeyPath, shown
+from autotune.records import TRAINING_RATIOS, Config
+from autotune.settings import SettingsTable
+
+
+@dataclass(frozen=True)
+class Formula:
+    expression: Expression
+    path: KeyPath
+    knobs: frozenset[str]  # those that it depends on, also through derived values
+    needs: tuple[str, ...]  # the derived values that it depends on, in the order to compute them
+
+
+class Formulas:
+    """A *point* gives a value to each knob that the formula at hand depends on."""
+
+    def __init__(self, request: Request, constants: Config, settings: SettingsTable) -> None:
+        self._constants = {spelled(name): value for name, value in constants.items()}
+        self._knobs = {spelled(name): name for name in request.space}
+        texts = {**settings.ratios, **request.derived}
+        _refuse_clashes(request)
+        known = [*self._knobs, *map(spelled, texts), *self._constants]
+
+        parsed = {
+            spelled(name): _parse(text, known, "derived", name) for name, text in texts.items()
+        }
+        names = {spelled(name): name for name in texts}
+        self._derived: dict[str, Formula] = {}
+        try:
+            for name in TopologicalSorter({n: e.names for n, e in parsed.items()}).static_order():
+                if name in parsed:
+                    self._derived[name] = self._formula(parsed[name], ("derived", names[name]))
+        except CycleError as error:
+            cycle = error.args[1]
+            message = f"depends on itself: {' <- '.join(reversed(cycle))}."
+            raise ConfigError(message, "derived", names[cycle[0]]) from None
+
+        self.derived = {name: self._derived[spelled(name)] for name in request.derived}
+        self.ratios = {name: self._derived[name] for name in TRAINING_RATIOS if name in texts}
+        self.rules = [
+            self._formula(_parse(text, known, "rules", index), ("rules", index))
+            for index, text in enumerate(request.rules)
+        ]
+        scale = _parse(request.progress.scale, known, "progress", "scale")
+        self.scale = self._formula(scale, ("progress", "scale"))
+        self.trainer_rules = [
+            self._formula(Expression(text, known), ("trainer",)) for text in settings.rules
+        ]
+        for formula in (*self.rules, *self.derived.values()):
+            self._refuse_misspelt_values(formula, request)
+
+    def _refuse_misspelt_values(self, formula: Formula, request: Request) -> None:
+        """Only an anagram of a value is refused. Any other text may once have been in the list."""
+        for alias, text in formula.expression.compared_texts():
+            name = self._knobs.get(alias, "")
+            values = [
+                str(value) for value in (*request.space.get(name, ()), request.baseline.get(name))
+            ]
+            alike = [value for value in values if sorted(value.lower()) == sorted(text.lower())]
+            if alike and text not in values:
+                message = (
+                    f"compares {name} with {text!r}, which it never is. Did you mean {alike[0]}?"
+                )
+                raise ConfigError(message, *formula.path)
+
+    def value(self, formula: Formula, point: Config) -> Any:
+        scope = dict(self._constants)
+        scope.update((alias, point[name]) for alias, name in self._knobs.items() if name in point)
+        for name in formula.needs:
+            scope[name] = self._evaluate(self._derived[name], scope, point)
+        return self._evaluate(formula, scope, point)
+
+    def ratio(self, name: str, point: Config) -> float:
+        formula = self.ratios[name]
+        value = self.value(formula, point)
+        if not is_number(value) or value < 0:
+            raise ConfigError(
+                f"must come to a number, 0 or more, not {shown(value)}.", *formula.path
+            )
+        return float(value)
+
+    def _evaluate(self, formula: Formula, scope: Mapping[str, Any], point: Config) -> Any:
+        try:
+            value = formula.expression.value(scope)
+            if formula.path[0] == "derived" and not isinstance(value, int | float | str | None):
+                value = _flat_list(value)
+            return value
+        except ConfigError as error:
+            where = ", ".join(f"{name}={point[name]}" for name in sorted(formula.knobs))
+            ending = (
+                f", with {where}. Change it, or exclude that in an earlier rule." if where else "."
+            )
+            raise ConfigError(error.message + ending, *formula.path) from None
+
+    def _formula(self, expression: Expression, path: KeyPath) -> Formula:
+        knobs = {self._knobs[name] for name in expression.names if name in self._knobs}
+        needs: set[str] = set()
+        for name in expression.names & self._derived.keys():
+            knobs |= self._derived[name].knobs
+            needs |= {name, *self._derived[name].needs}
+        in_order = tuple(name for name in self._derived if name in needs)
+        return Formula(expression, path, frozenset(knobs), in_order)
+
+
+def _flat_list(value: Any) -> list[Any]:
+    """Lists of lists are refused: each derived value could double the one before."""
+    if not isinstance(value, list | tuple) or not all(
+        isinstance(item, int | float | str | None) for item in value
+    ):
+        raise ConfigError("must come to a number, a text, a boolean or a flat list of those")
+    return list(value)
+
+
+def _parse(text: str, known: list[str], *path: str | int) -> Expression:
+    try:
+        return Expression(text, known)
+    except ConfigError as error:
+        raise error.under(*path) from None
+
+
+def _refuse_clashes(request: Request) -> None:
+    seen: dict[str, str] = {}
+    for section in ("space", "fixed", "derived"):
+        for name in getattr(request, section):
+            if (other := seen.setdefault(spelled(name), name)) != name:
+                message = f"and {other} are both {spelled(name)} in expressions. Rename one."
+                raise ConfigError(message, section, name)

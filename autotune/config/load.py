@@ -1,0 +1,206 @@
+"""Loads a space file, or the keyword arguments that stand for one, and finds its trainer."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from autotune.config.experiment import Experiment, target_of
+from autotune.config.request import Request
+from autotune.config.values import known_keys
+from autotune.config.yaml_reader import Document, read_document
+from autotune.errors import ConfigError, KeyPath, SpaceError, suggest
+from autotune.records import Machine, TrainerCode
+from autotune.targets import KNOWN_TRAINERS, find_trainer
+
+SUFFIXES = (".yaml", ".yml", ".json")
+
+# An override of one of these sections changes the settings that it names, and keeps the others.
+_MERGED = ("budget", "measure", "verify")
+_FOR_VERIFY = {"verify", "progress"}
+MAX_CONFIG_BYTES = 128 * 1024
+
+
+@dataclass(frozen=True)
+class LoadedSpace:
+    """A valid request, which is not yet fitted to a machine."""
+
+    request: Request
+    code: TrainerCode
+    default_folder: Path
+    file: str | None  # its name, unless arguments override what verify would read from it
+    source: "_Source"
+
+    def fit(self, machine: Machine) -> Experiment:
+        """Raises SpaceError for anything that would otherwise fail once trials have started."""
+        with self.source.locating_errors():
+            experiment = Experiment(self.request, machine)
+            space = experiment.space
+            if self.source.needs_knobs:
+                _ = space.grid
+            space.scale(space.baseline)
+            experiment.invocation(space.baseline, 0, Path(self.code.workdir), speed_trial=True)
+        return experiment
+
+
+@dataclass
+class _Source:
+    """Where the keys of a request came from."""
+
+    file: Path | None
+    overrides: Mapping[str, Any]
+    needs_knobs: bool = True
+    document: Document = field(default_factory=lambda: Document({}))
+
+    def read_keys(self) -> dict[str, Any]:
+        if self.file is not None:
+            self.document = _read(self.file)
+        return _merge(self.document.data, self.overrides)
+
+    @contextlib.contextmanager
+    def locating_errors(self) -> Iterator[None]:
+        """Raises, for example, ``ppo.yaml:7: space.num_env is not a knob of ppo.``"""
+        try:
+            yield
+        except ConfigError as error:
+            key = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in error.path)[1:]
+            message = f"{key or 'the file'} {error.message}"
+            if self.file is not None and not _is_overridden(error.path, self.overrides):
+                line = error.line or self.document.line_of(error.path)
+                message = f"{self.file}:{line}: {message}" if line else f"{self.file}: {message}"
+            raise SpaceError(message) from None
+
+
+def load_space(
+    file: Path | None,
+    overrides: Mapping[str, Any],
+    workdir: Path = Path(),
+    needs_knobs: bool = True,
+) -> LoadedSpace:
+    """``overrides`` replace the file's keys of the same names. Raises SpaceError."""
+    source = _Source(file, overrides, needs_knobs)
+    workdir = Path(os.path.abspath(file.parent if file else workdir))
+    with source.locating_errors():
+        keys, code = source.read_keys(), None
+        if callable(keys.get("trainer")):
+            code = _find_trainer(keys["trainer"], workdir)
+            keys["trainer"] = code.id.name
+        request = _with_config_text(_validate(keys), workdir)
+        if needs_knobs and not request.space:
+            state = "has no knobs" if "space" in keys else "is missing"
+            raise ConfigError(f"{state}. Add a knob, such as batch_size: [32, 64, 128].", "space")
+        if request.trainer is None:
+            code, name = target_of(request).find_code(workdir), "command"
+        else:
+            code = code or _find_trainer(request.trainer, workdir)
+            request = request.model_copy(update={"trainer": code.id.name})
+            name = code.id.name.rpartition(".")[2].rpartition(":")[2]
+    folder = Path("results", (file.stem if file else name).strip("<>()"))
+    is_reread = file and not _FOR_VERIFY & set(map(str.lower, overrides))
+    return LoadedSpace(request, code, folder, file.name if file and is_reread else None, source)
+
+
+def verify_settings(file: Path) -> dict[str, Any]:
+    """The sections of a space file that verify reads again. Raises SpaceError."""
+    source = _Source(file, {})
+    with source.locating_errors():
+        own = {name: value for name, value in source.read_keys().items() if name in _FOR_VERIFY}
+        return _validate({"command": "any", **own}).model_dump(include=_FOR_VERIFY)
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    if not os.fspath(path):  # most often a shell variable that is not set
+        raise SpaceError("A path is empty. Write . for the current folder.")
+    return Path(os.path.expanduser(path))
+
+
+def _read(file: Path) -> Document:
+    try:
+        if file.exists() and not file.is_file() and not file.is_fifo():
+            raise ConfigError("is a folder or a device. Give the path of a space file.")
+        if file.suffix in (".py", ".sh"):
+            raise ConfigError(
+                "is a script. Name it in a space file's command, or run "
+                f"`autotune diagnose -- {'python' if file.suffix == '.py' else 'sh'} {file}`."
+            )
+        document = read_document(file)
+    except FileNotFoundError:
+        near = [other.name for other in file.parent.glob("*.y*ml")]
+        hint = suggest(file.name, near) or "`autotune init` writes one."
+        raise ConfigError(f"does not exist. {hint}") from None
+    except OSError as error:
+        raise ConfigError(f"cannot be read: {error.strerror}.") from None
+    if document.data is None:
+        raise ConfigError("is empty. `autotune init` writes an example.", line=1)
+    return document
+
+
+def _merge(data: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    for given in (data, overrides):
+        _refuse_stray_settings(given)
+    keys = known_keys(data, Request.model_fields, "a key of a space file")
+    for key, value in known_keys(overrides, Request.model_fields, "an argument of search").items():
+        if key in _MERGED and isinstance(keys.get(key), Mapping) and isinstance(value, Mapping):
+            kept = {name: item for name, item in keys[key].items() if name.lower() not in value}
+            value = {**kept, **value}
+        keys[key] = value
+    return keys
+
+
+def _refuse_stray_settings(keys: Any) -> None:
+    """Without this check, the error for a top-level ``env`` would suggest ``environ``."""
+    for key in keys if isinstance(keys, Mapping) else ():
+        if any(key in table.settings for table in KNOWN_TRAINERS.values()):
+            raise ConfigError(
+                "is a setting of the trainer. Put it under fixed, or under space.", key
+            )
+
+
+def _is_overridden(path: KeyPath, overrides: Mapping[str, Any]) -> bool:
+    if not path or path[0] not in overrides:
+        return False
+    section = overrides[str(path[0])]
+    if path[0] in _MERGED and len(path) > 1 and isinstance(section, Mapping):
+        return path[1] in section
+    return True
+
+
+def _find_trainer(given: Any, workdir: Path) -> TrainerCode:
+    try:
+        return find_trainer(given, workdir)
+    except ConfigError as error:
+        raise error.under("trainer") from None
+
+
+def _validate(keys: dict[str, Any]) -> Request:
+    try:
+        return Request.model_validate(keys)
+    except ValidationError as error:
+        first = error.errors()[0]
+    cause = first.get("ctx", {}).get("error")
+    if isinstance(cause, ConfigError):
+        raise cause.under(*first["loc"])
+    if first["type"] == "missing":
+        raise ConfigError("is missing. `autotune init` writes an example.", *first["loc"])
+    raise ConfigError(f"is not valid: {first['msg']}.", *first["loc"])
+
+
+def _with_config_text(request: Request, workdir: Path) -> Request:
+    """The run folder stores the script's config, so that a pick's copy can be built without it."""
+    config = request.config_file
+    if config is None:
+        return request
+    try:
+        with (workdir / os.path.expanduser(config.path)).open("rb") as file:
+            raw = file.read(MAX_CONFIG_BYTES + 1)
+        if len(raw) > MAX_CONFIG_BYTES:
+            raise ValueError(f"it is larger than {MAX_CONFIG_BYTES // 1024} KiB")
+        text = raw.decode("utf-8-sig")
+    except (OSError, ValueError) as error:
+        message = f"names {config.path}, which cannot be read: {getattr(error, 'strerror', error)}."
+        raise ConfigError(message, "config_file", "path") from None
+    return request.model_copy(update={"config_file": config.model_copy(update={"text": text})})

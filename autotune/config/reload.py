@@ -1,0 +1,45 @@
+"""Turns a stored request back into a trainer that can be run."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from autotune.config.load import LoadedSpace, load_space, verify_settings
+from autotune.errors import SpaceError
+
+
+def reload_space(
+    request: dict[str, Any],
+    workdir: Path,
+    space_file: str | None,
+    import_name: str | None,
+    function: Callable[..., object] | None,
+) -> LoadedSpace:
+    """Takes the settings for verify from the space file as it is now. Raises SpaceError."""
+    if not workdir.is_dir():
+        raise SpaceError(f"The trainer's folder, {workdir}, does not exist here.")
+    keys = dict(request)
+    if space_file and (workdir / space_file).is_file():
+        keys |= verify_settings(workdir / space_file)
+    name = request["trainer"]
+    if name is not None and name != import_name:  # the search was given a function
+        keys["trainer"] = function or _imported(name, import_name, workdir)
+    return replace(load_space(None, keys, workdir), file=space_file)
+
+
+def _imported(name: str, import_name: str | None, workdir: Path) -> object:
+    if import_name is None:
+        raise SpaceError(
+            f"The trainer {name} cannot be imported. Call autotune.verify in the script or "
+            "notebook that defines it, after autotune.search, which returns at once."
+        )
+    module, _, function = import_name.partition(":")
+    if str(workdir) not in sys.path:
+        sys.path.append(str(workdir))  # for good, since trials copy this process's path
+    try:
+        return getattr(importlib.import_module(module), function)
+    except Exception as error:
+        raise SpaceError(f"The trainer {import_name} cannot be imported: {error!r}") from error

@@ -1,0 +1,315 @@
+"""The request: a space file's keys, validated.
+
+A run folder stores its dump, which validates again. The JSON Schema is generated from these
+models, so editors show each key's docstring.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from autotune.config import command_keys, values
+from autotune.errors import ConfigError, shown
+from autotune.records import METRICS, TRAINING_RATIOS, Machine, Timing
+
+MAX_NAMES = 100  # knobs, derived values and rules, each
+
+Direction = Literal["max", "min"]
+DIRECTIONS = {
+    spelling: stem for stem in ("max", "min") for spelling in (stem, f"{stem}imize", f"{stem}imise")
+}
+_DEFAULT_GUARD = {"samples_per_step": {"min": 0.9, "max": 2}, "updates_per_step": {"min": 0.25}}
+
+
+def _checked(
+    read: Callable[[Any], float], holds: Callable[[float], bool], need: str
+) -> Callable[[Any], float]:
+    def check(value: Any) -> float:
+        if not holds(result := read(value)):
+            raise ConfigError(f"must be {need}, not {shown(value)}.")
+        return result
+
+    return check
+
+
+def _or_none(read: Callable[[Any], float], in_file: Any) -> BeforeValidator:
+    """Also takes null and "none". ``in_file`` is the type that the JSON Schema allows."""
+    return BeforeValidator(
+        lambda value: None if str(value).strip().lower() == "none" else read(value),
+        in_file | Literal["none"] | None,
+    )
+
+
+def _whole(least: int) -> Callable[[Any], float]:
+    return _checked(
+        values.number, lambda n: n >= least and n == int(n), f"a whole number, {least} or more"
+    )
+
+
+_positive_sec = _checked(values.seconds, lambda s: s > 0, "above 0")
+_any_sec = _checked(values.seconds, lambda s: s >= 0, "0 or more")
+_Seconds = Annotated[float | None, _or_none(_positive_sec, PositiveFloat | values.Duration)]
+_Warmup = Annotated[float | None, _or_none(_any_sec, NonNegativeFloat | values.Duration)]
+_Number = Annotated[float | None, _or_none(values.number, float)]
+# The lambda hides plain_value's second parameter, which pydantic would fill.
+_Value = Annotated[Any, BeforeValidator(lambda value: values.plain_value(value))]
+_Named = BeforeValidator(values.named)
+
+
+class Section(BaseModel):
+    """A mapping of autotune's own keys, which may be in any letter case."""
+
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fold_keys(cls, data: Any) -> dict[str, Any]:
+        return values.known_keys(data, cls.model_fields)
+
+
+class Bounds(Section):
+    min: _Number = None
+    """The least that is allowed."""
+    max: _Number = None
+    """The most that is allowed."""
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ConfigError(f"has min {self.min:g} above max {self.max:g}.")
+        return self
+
+
+class Budget(Section):
+    trials: Annotated[int | None, _or_none(_whole(1), PositiveInt)] = 30
+    """Distinct configs to try, with the baseline, over all resumed runs. null lifts it."""
+    time: _Seconds = None
+    """Time for one invocation, such as 10m. A share of it is kept for confirmation."""
+
+
+class Measure(Section):
+    """None stands for a default that depends on the machine or on what is measured."""
+
+    warmup: _Warmup = None
+    """Time left out after the first update. By default 0.5s, or 1s on a machine with a GPU."""
+    warmup_steps: Annotated[NonNegativeInt, BeforeValidator(_whole(0))] = 0
+    """Env steps, from the start, that are left out too."""
+    duration: _Seconds = None
+    """The least time measured. By default 2s, or 5s on a machine with a GPU."""
+    startup_timeout: _Seconds = None
+    """Time allowed until a counter first moves. By default 5m."""
+    stall_timeout: _Seconds = None
+    """Time allowed without a step, or without an update. By default 2m, which grows with the
+    longest pause seen."""
+
+    def timing(self, machine: Machine) -> Timing:
+        warmup_sec, duration_sec = (1.0, 5.0) if machine.gpus else (0.5, 2.0)  # NVML lags
+        return Timing(
+            warmup_sec=warmup_sec if self.warmup is None else self.warmup,
+            warmup_steps=self.warmup_steps,
+            duration_sec=self.duration or duration_sec,
+            startup_timeout_sec=self.startup_timeout or 300.0,
+            stall_timeout_sec=self.stall_timeout or 120.0,
+            stall_timeout_grows=self.stall_timeout is None,
+        )
+
+
+class Verify(Section):
+    target_return: _Number = None
+    """The mean return that a run must reach. By default a pilot run of the baseline sets it."""
+    seeds: Annotated[PositiveInt, BeforeValidator(_whole(1))] = 5
+    """The runs of the baseline and of each finalist."""
+    time: _Seconds = 300
+    """Time allowed for each run."""
+
+
+def _trainer(value: Any) -> str | None:
+    if value is None:
+        return None
+    if not isinstance(value, str) or not value.strip():
+        raise ConfigError(
+            f"must be dqn, train.py:train or package.module:train, not {shown(value)}."
+        )
+    return value.strip()
+
+
+def _expression(value: Any) -> str:
+    if isinstance(value, int | float):
+        return repr(value)
+    if not isinstance(value, str):
+        raise ConfigError(f"must be an expression, such as 2048 // num_envs, not {shown(value)}.")
+    return str(value)
+
+
+def _rules(data: Any) -> Any:
+    if not isinstance(data, str | list | tuple | None):
+        raise ConfigError(f"must be a list of conditions, not {shown(data)}.")
+    return [data] if isinstance(data, str) else data or []
+
+
+def _by_metric(data: Any) -> dict[str, Any]:
+    return values.known_keys(data, METRICS, "a metric")
+
+
+def _objectives(data: Any) -> dict[str, str] | None:
+    directions = {}
+    for metric, word in _by_metric(data).items():
+        if str(word).lower() not in DIRECTIONS:
+            raise ConfigError(f"must be max or min, not {shown(word)}.", metric)
+        directions[metric] = DIRECTIONS[str(word).lower()]
+    return directions or None
+
+
+def _guard(data: Any) -> dict[str, Any]:
+    """A bound that the file leaves out keeps its default, so an edit never lifts one unseen."""
+
+    def switch(value: Any) -> Any:
+        return (
+            values.UNQUOTED_BOOLEANS.get(value.lower(), value) if isinstance(value, str) else value
+        )
+
+    data = switch(data)
+    if isinstance(data, bool):
+        data = dict.fromkeys(TRAINING_RATIOS, data)
+    given = values.known_keys(data, TRAINING_RATIOS, "a training ratio")
+    guard: dict[str, Any] = {}
+    for ratio, default in _DEFAULT_GUARD.items():
+        bounds = switch(given.get(ratio, True))
+        if bounds is None or isinstance(bounds, bool):
+            guard[ratio] = default if bounds else {}
+            continue
+        try:
+            guard[ratio] = {**default, **values.known_keys(bounds, Bounds.model_fields)}
+        except ConfigError as error:
+            raise error.under(ratio) from None
+    return guard
+
+
+_Pattern = Annotated[str | None, BeforeValidator(command_keys.pattern, command_keys.Pattern)]
+_Expression = Annotated[str, BeforeValidator(_expression, str | float | bool)]
+_Template = Annotated[str, BeforeValidator(command_keys.template_text, command_keys.Word)]
+
+
+class Progress(Section):
+    format: Annotated[
+        str | None, BeforeValidator(command_keys.format_name, command_keys.FormatName)
+    ] = None
+    """A known kind of output, or auto to count from inside the script."""
+    steps: _Pattern = None
+    """A regular expression whose group is the running total of env steps."""
+    updates: _Pattern = None
+    """A regular expression whose group is the running total of gradient updates."""
+    returns: _Pattern = None
+    """A regular expression whose group is an episode's return. Only verify needs it."""
+    scale: _Expression = "1"
+    """Env steps per printed step: a number, or an expression such as num_envs."""
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.format == "auto" and self.steps:
+            raise ConfigError("has a pattern, but auto reads no output. Remove one.", "format")
+        reads_output = self.updates or self.returns or self.scale != "1"
+        if reads_output and not self.steps and self.format in (None, "auto"):
+            raise ConfigError("needs a format, or a pattern for steps.")
+        return self
+
+
+class ConfigFile(Section):
+    path: _Template
+    """The script's own config file, relative to this file."""
+    set: Annotated[
+        dict[str, Annotated[Any, BeforeValidator(command_keys.template_value)]], _Named
+    ] = {}
+    """What to change in the copy, by dotted key: {train.batch_size: "{batch_size}"}."""
+    text: str = ""
+    """The file's content, which the loader reads."""
+
+
+def _progress(data: Any) -> Any:
+    return {"format": data} if isinstance(data, str) else data
+
+
+class Request(Section):
+    model_config = ConfigDict(frozen=True, validate_default=True)
+
+    trainer: Annotated[str | None, BeforeValidator(_trainer)] = None
+    """A built-in, or a function train(config, meter): train.py:train or package.module:train."""
+    command: Annotated[list[str] | None, BeforeValidator(command_keys.command_words)] = None
+    """An unmodified script, in place of trainer: a command line, or a list of its words, with a
+    {placeholder} for each knob. There is no shell."""
+    environ: Annotated[dict[str, _Template], _Named] = {}
+    """Environment variables for each trial. Their values may hold placeholders."""
+    config_file: ConfigFile | None = None
+    """A file of which each trial gets a patched copy, named by {config_file} in the command."""
+    progress: Annotated[Progress, BeforeValidator(_progress)] = {}  # type: ignore[assignment]
+    """How a command's steps are counted: from inside the script by default, or from its output."""
+    fixed: Annotated[dict[str, _Value], _Named] = {}
+    """Values that every trial gets. Changing them needs a new run folder."""
+    space: Annotated[
+        dict[str, Annotated[list[Any], BeforeValidator(values.knob_values)]], _Named
+    ] = {}
+    """The knobs to tune. Each takes a list, or an inclusive range."""
+    baseline: Annotated[dict[str, _Value], _Named] = {}
+    """What you run today: a value for each knob. Speed-ups and the guard are relative to it."""
+    derived: Annotated[dict[str, _Expression], _Named] = {}
+    """Values computed from the knobs and given to the trainer: {rollout: 2048 // num_envs}."""
+    rules: Annotated[list[_Expression], BeforeValidator(_rules)] = []
+    """Conditions, such as batch_size >= num_envs. A config that breaks one is never run."""
+    objectives: Annotated[dict[str, Direction] | None, BeforeValidator(_objectives)] = None
+    """The axes of the Pareto front. By default env_steps_per_sec and gpu_util_pct, both max; with
+    no GPU, cpu_cores: min takes the place of the second."""
+    limits: Annotated[dict[str, Bounds], BeforeValidator(_by_metric)] = {}
+    """A min or a max on any metric. A trial outside one is not feasible."""
+    guard: Annotated[dict[str, Bounds], BeforeValidator(_guard)] = {}
+    """Bounds on training per env step, as multiples of the baseline's, so that a config cannot
+    win by training less. false lifts them."""
+    budget: Budget = {}  # type: ignore[assignment]
+    """When to stop exploring: whichever of trials and time runs out first."""
+    measure: Measure = {}  # type: ignore[assignment]
+    """How long each trial is measured, and waited for."""
+    verify: Verify = {}  # type: ignore[assignment]
+    """The learning check, which `autotune verify` runs."""
+
+    @model_validator(mode="after")
+    def _one_trainer(self) -> Self:
+        if self.trainer and self.command:
+            raise ConfigError("and trainer are both given. Keep one.", "command")
+        if not self.trainer and not self.command:
+            raise ConfigError(
+                "or command is missing. `autotune init` writes an example.", "trainer"
+            )
+        if self.trainer and self.progress != Progress():
+            raise ConfigError("is for a command. A function reports through its meter.", "progress")
+        for name in self.environ:
+            if not re.fullmatch(values.VARIABLE_NAME, name):
+                raise ConfigError("is not the name of an environment variable.", "environ", name)
+        return self
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for section in ("space", "derived", "rules"):
+            if len(getattr(self, section)) > MAX_NAMES:
+                raise ConfigError(f"has more than {MAX_NAMES} entries.", section)
+        for section, other in (("fixed", "space"), ("derived", "space"), ("derived", "fixed")):
+            for name in getattr(self, section):
+                if name in getattr(self, other):
+                    raise ConfigError(f"is also under {other}. Keep one.", section, name)
+        for metric, bounds in self.limits.items():
+            if bounds.min is None and bounds.max is None:
+                raise ConfigError("needs a min or a max.", "limits", metric)
+        for ratio, bounds in self.guard.items():
+            if (bounds.min or 0) > 1 or (bounds.max is not None and bounds.max < 1):
+                message = "is in multiples of the baseline's, so it must include 1. See limits."
+                raise ConfigError(message, "guard", ratio)
+        return self

@@ -1,0 +1,1 @@
+"""Runs the tasks that a workflow plans, and turns each run into a measurement."""

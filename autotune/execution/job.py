@@ -1,0 +1,62 @@
+"""A task, with everything that a backend needs in order to run it."""
+
+from dataclasses import dataclass, replace
+
+from autotune.execution.tasks import ProfileTask, Task
+from autotune.records import Config, Invocation
+from autotune.store.disk import write_files
+from autotune.store.journal import Journal
+from autotune.targets.output_formats import OutputFormat
+from autotune.targets.target import Counting
+
+
+@dataclass(frozen=True)
+class TrainerCopy:
+    """One start of the trainer. Only a diagnosis runs several copies at once."""
+
+    values: Config
+    invocation: Invocation
+    seed: int
+    log: str  # relative to the run folder
+
+
+@dataclass(frozen=True)
+class Job:
+    task: Task
+    copies: tuple[TrainerCopy, ...]
+    gpus: tuple[str, ...] | None  # None leaves the trainer all of them
+    counting: Counting
+    output_format: OutputFormat | None
+    steps_per_count: float  # where the steps are read from the output
+    longest_pause_sec: float  # in earlier measurements
+
+
+def make_job(task: Task, journal: Journal) -> Job:
+    """Also writes the files that the trainer is given."""
+    experiment = journal.run.experiment
+    count, resources, environ = 1, {}, {}
+    if isinstance(task, ProfileTask):
+        count, resources, environ = task.copies, task.resources, task.environ
+    config = {**task.config, **resources}
+    # A function gets a changed value only if its config has that name anyway.
+    given = experiment.space.values(task.config)
+    values = {name: resources.get(name, value) for name, value in given.items()}
+    copies = []
+    for index in range(count):
+        seed, name = task.seed + index, task.log_name
+        log, trial_dir = journal.next_places(f"{name}-copy-{index + 1}" if index else name)
+        invocation = experiment.invocation(config, seed, trial_dir, task.speed_trial)
+        write_files(invocation)
+        invocation = replace(invocation, environ=invocation.environ | environ)
+        copies.append(TrainerCopy(values, invocation, seed, log))
+    return Job(
+        task=task,
+        copies=tuple(copies),
+        gpus=experiment.gpus(config),
+        counting=experiment.target.counting,
+        output_format=experiment.target.output_format,
+        steps_per_count=experiment.space.scale(config),
+        longest_pause_sec=max(
+            (m.longest_pause_sec for m in journal.run.measurements if m.ok), default=0
+        ),
+    )

@@ -1,0 +1,113 @@
+"""Runs jobs on this machine, one at a time."""
+
+import contextlib
+import shutil
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+
+from autotune.errors import AutotuneError
+from autotune.execution.backend import Backend, JobEnd, OutOfTime
+from autotune.execution.job import Job
+from autotune.execution.local.launcher import Launcher
+from autotune.execution.local.preflight import run_preflight_check
+from autotune.execution.local.reaper import Reaper
+from autotune.execution.local.supervisor import Supervisor
+from autotune.execution.sensors.machine import describe_machine, with_cpu_load
+from autotune.execution.sensors.nvml import find_gpus
+from autotune.records import Machine, Measurement, Preflight, Stage, Status, TrainerCode
+from autotune.targets.digest import files_digest
+
+
+class LocalBackend(Backend):
+    """Its one node has no name. A job runs while ``finish`` waits for it."""
+
+    def __init__(self, spare_ram_share: float = 0.0) -> None:
+        """``spare_ram_share`` raises the share of the machine's RAM that trials must leave free."""
+        self._spare_ram_share = spare_ram_share
+        self._stack = contextlib.ExitStack()
+        self._numbers = count()
+        self._fork_has_worked = False
+
+    def machine(self, stored: Machine | None) -> Machine:
+        return describe_machine()
+
+    def load_trainer(self, code: TrainerCode, run_folder: Path) -> None:
+        self._code, self._run_folder = code, run_folder
+        self._gpus = find_gpus().allowed
+        self._source_digest = files_digest(code.source_files)
+
+    def preflight(self, check: Preflight) -> None:
+        run_preflight_check(check, self._code)
+
+    def with_background_load(self, machine: Machine) -> Machine:
+        return with_cpu_load(machine)
+
+    def nodes(self) -> Sequence[str]:
+        return ("",)
+
+    def start(self, job: Job) -> None:
+        self._job = job
+
+    def finish(self) -> tuple[str, JobEnd]:
+        try:
+            return "", self.measure(self._job)
+        except OutOfTime as stop:
+            return "", stop
+
+    def measure(self, job: Job) -> Measurement:
+        """Raises OutOfTime at the task's deadline."""
+        launcher = self._launcher
+        # Exploration may fork. A run whose figures are quoted starts a fresh process.
+        is_exploring = job.task.measurement(Status.OK).stage is Stage.EXPLORE
+        if not is_exploring:
+            launcher.close_fork_servers()
+        first = self._run(job, warm=is_exploring)
+        if not first.warm_start or (launcher.may_fork and not self._fork_may_be_at_fault(first)):
+            return first
+        fresh = self._run(job, warm=False)
+        if fresh.ok:
+            launcher.stop_forking()
+        return fresh
+
+    def close(self) -> None:
+        self._stack.close()
+
+    @cached_property
+    def _launcher(self) -> Launcher:
+        launcher = Launcher(self._stack.enter_context(contextlib.closing(Reaper())), self._code)
+        self._stack.callback(launcher.close_fork_servers)
+        return launcher
+
+    def _fork_may_be_at_fault(self, forked: Measurement) -> bool:
+        self._fork_has_worked = self._fork_has_worked or forked.ok
+        suspicious = forked.status in (Status.CRASHED, Status.TIMED_OUT)
+        return suspicious and (not self._fork_has_worked or "fork" in forked.reason.lower())
+
+    def _run(self, job: Job, warm: bool) -> Measurement:
+        # The name is short because trainers make sockets in their TMPDIR, whose paths are limited.
+        folder = self._launcher.reaper.scratch / str(next(self._numbers))
+        try:
+            folder.mkdir()
+            supervisor = Supervisor(job, self._launcher, self._gpus, self._spare_ram_share)
+            measurement = supervisor.run(folder, self._run_folder, warm)
+            self._refuse_an_edited_trainer()
+            if measurement.ok or measurement.warm_start:
+                self._launcher.read_imports(folder)
+            return measurement
+        except OSError as error:
+            raise AutotuneError(
+                f"A trial could not be started: {error}. Finished measurements are kept: "
+                "run the search again to resume."
+            ) from error
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _refuse_an_edited_trainer(self) -> None:
+        if files_digest(self._code.source_files) != self._source_digest:
+            raise AutotuneError(
+                f"{' or '.join(self._code.source_files)} was edited during the search, so the "
+                "last measurement is not kept. Undo the edit and run again to resume, or start a "
+                "new folder with --out."
+            )

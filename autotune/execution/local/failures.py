@@ -1,0 +1,76 @@
+"""Turns a trainer's exit status and last output into a status and a one-line reason."""
+
+import re
+import signal
+
+from autotune.records import Failure, Status
+
+MAX_REASON_CHARS = 400
+
+# A failed allocation has no exception type of its own in torch on the CPU, in XLA or in C++.
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|MemoryError|can(no|')t allocate memory|not enough memory|bad_alloc"
+    r"|RESOURCE_EXHAUSTED|ResourceExhausted|_ALLOC_FAILED|signal SIGKILL",
+    re.IGNORECASE,
+)
+
+
+def explain_exit(code: int, output: list[str]) -> Failure:
+    """``code`` is the nonzero status of a process that ended by itself, negative for a signal."""
+    if code - 128 in (signal.SIGKILL, signal.SIGSEGV, signal.SIGABRT):  # as a shell passes it on
+        code = 128 - code
+    exception = _last_exception(output) if code > 0 else None
+    if code == -signal.SIGKILL:
+        reason = "killed by SIGKILL, which usually means that the kernel ran out of memory"
+    elif code < 0:
+        reason = f"killed by {_signal_name(-code)}"
+        if abort := next((line for line in output if "what():" in line), None):
+            reason += f": {abort.partition('what():')[2].strip()}"
+    elif exception and exception.startswith("SystemExit: "):
+        words = exception.removeprefix("SystemExit: ")
+        reason = f"exited with status {code}" + ("" if words == str(code) else f": {words}")
+    elif exception and code == 1:
+        reason = exception
+        if reason.startswith("EOFError: EOF when reading a line"):
+            reason += " (it asked for input, and trials have none)"
+        elif "relative import with no known parent" in reason:
+            reason += " (name it as a module: package.module:train, or python -m package.module)"
+    else:
+        reason = f"exited with status {code}" + (f": {output[-1].strip()}" if output else "")
+    return _failure(Status.CRASHED, reason)
+
+
+def explain_stall(stall: Failure, output: list[str]) -> Failure:
+    """A trainer most often stalls because one of its threads or workers has died."""
+    exception = _last_exception(output)
+    return (
+        _failure(stall.status, f"{stall.reason}; its last error: {exception}")
+        if exception
+        else stall
+    )
+
+
+def _failure(status: Status, reason: str) -> Failure:
+    status = Status.OUT_OF_MEMORY if _OUT_OF_MEMORY.search(reason) else status
+    if len(reason) > MAX_REASON_CHARS:
+        reason = reason[: MAX_REASON_CHARS - 3] + "..."
+    return Failure(status, reason)
+
+
+def _last_exception(output: list[str]) -> str | None:
+    """The line that ends the last traceback: the first after its frames that is not indented."""
+    exceptions, in_frames = [], False
+    for line in (re.sub(r"^\[rank\d+\]: ?", "", line) for line in output):
+        if in_frames and line and not line.startswith(" "):
+            exceptions.append(line)
+        in_frames = line.startswith('  File "') or (in_frames and line.startswith(" "))
+    # torchrun's exception says only that a rank failed, and the rank's own says why.
+    causes = [line for line in exceptions if "ChildFailedError" not in line]
+    return next(reversed(causes or exceptions), None)
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return f"{signal.Signals(number).name} ({signal.strsignal(number)})"
+    except ValueError:
+        return f"signal {number}"

@@ -1,0 +1,226 @@
+"""Starts a trainer's process: in a fresh interpreter, or as a fork of a fork server."""
+
+import contextlib
+import json
+import os
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import psutil
+
+from autotune.agent.imports import IMPORTS_FILE
+from autotune.agent.protocol import (
+    LAUNCH_FILE,
+    OUTPUT_FIFO,
+    PICKLE_FILE,
+    READY,
+    REPLIES_FIFO,
+    REQUESTS_FIFO,
+    TRIAL_VARIABLE,
+    LaunchSpec,
+    TrialContext,
+)
+from autotune.execution.job import Job, TrainerCopy
+from autotune.execution.local.fifo import Fifo
+from autotune.execution.local.reaper import Reaper, import_path
+from autotune.execution.tasks import ProfileTask
+from autotune.records import Invocation, TrainerCode
+from autotune.targets.target import Counting
+
+# Each fork server holds the libraries in memory: some 300 MB with torch.
+_MAX_FORK_SERVERS = 4
+_FORK_TIMEOUT_SEC = 10.0
+_PROBE_STARTUP = str(Path(__file__).parents[2] / "agent" / "startup")
+_SERVE_SCRIPT = "from _autotune_agent.fork_server import serve_script; serve_script()"
+
+# Libraries read these as they are imported. A trainer that sets one itself, before its imports,
+# would find that too late in a fork.
+_READ_AT_IMPORT = (
+    *("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "NUMEXPR_", "NUMBA_", "NPY_", "ATEN_"),
+    *("TORCH", "PYTORCH_", "DNNL_", "ONEDNN_", "XLA_", "JAX_", "TF_", "KERAS_"),
+    *("MUJOCO_", "PYOPENGL_", "SDL_", "MPL", "RAY_"),
+)
+_COMPILER_CACHE = "TORCHINDUCTOR_CACHE_DIR"
+_SET_BY_LIBRARIES = {_COMPILER_CACHE, "KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK", "SDL_AUDIODRIVER"}
+
+
+@dataclass(frozen=True)
+class Started:
+    pid: int
+    argv: tuple[str, ...]
+    fork_server: psutil.Process | None = None
+
+
+class _ForkServer:
+    """The tuner's handle on a process that runs ``agent.fork_server``."""
+
+    def __init__(
+        self, reaper: Reaper, argv: list[str], folder: Path, environ: dict[str, str], cwd: str
+    ) -> None:
+        self._reaper = reaper
+        self._fifos = [Fifo(folder / name) for name in (REQUESTS_FIFO, REPLIES_FIFO, OUTPUT_FIFO)]
+        self._requests, self._replies, self._output = self._fifos
+        self.argv = argv
+        self._pid = reaper.start(self.argv, environ, cwd, self._output.path)
+        reaper.spared.add(self._pid)
+
+    def is_ready_within(self, timeout_sec: float) -> bool:
+        return self._reply(timeout_sec) == READY
+
+    def fork(self, folder: Path) -> Started | None:
+        self._requests.write_line(str(folder))
+        pid = self._reply(_FORK_TIMEOUT_SEC)
+        with contextlib.suppress(psutil.Error):
+            if pid:
+                return Started(int(pid), tuple(self.argv), psutil.Process(self._pid))
+        return None
+
+    def close(self) -> None:
+        self._reaper.spared.discard(self._pid)
+        self._reaper.end_trial()
+        for fifo in self._fifos:
+            fifo.close()
+
+    def _reply(self, timeout_sec: float) -> str | None:
+        deadline = time.monotonic() + timeout_sec
+        while time.monotonic() < deadline and self._reaper.take_exit_code(self._pid) is None:
+            self._output.read()
+            if lines := self._replies.read_lines():
+                return lines[0].decode()
+            time.sleep(0.002)
+        return None
+
+
+class Launcher:
+    """Forks only after a fresh run has shown what the trainer imports, and while that is safe."""
+
+    def __init__(self, reaper: Reaper, code: TrainerCode) -> None:
+        self.reaper = reaper
+        self._code = code
+        self._libraries: list[str] | None = None
+        self._servers: dict[str, _ForkServer] = {}  # the least recently used first
+        # On other systems the libraries do not survive a fork, and nothing adopts orphans.
+        self.may_fork = sys.platform == "linux"
+
+    def start(self, job: Job, copy: TrainerCopy, folder: Path, warm: bool) -> Started:
+        """``folder`` already holds the FIFOs. Raises OSError if no process can be started."""
+        (folder / "tmp").mkdir()
+        task, command = job.task, copy.invocation.argv
+        context = TrialContext(
+            str(folder), copy.seed, task.speed_trial, isinstance(task, ProfileTask)
+        )
+        environ = {
+            **copy.invocation.environ,
+            TRIAL_VARIABLE: context.encode(),
+            "TMPDIR": str(folder / "tmp"),
+        }
+        if _COMPILER_CACHE not in _inherit(environ):  # by default it is lost with the TMPDIR
+            environ[_COMPILER_CACHE] = str(self.reaper.scratch / "compiled")
+        script_argv = []
+        if job.counting is Counting.PROBE:
+            inherited = _inherit(environ).get("PYTHONPATH")
+            environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_PROBE_STARTUP, inherited]))
+            script_argv = _script_argv(command)
+        spec = replace(
+            launch_spec(self._code), config=copy.values, argv=script_argv, environ=environ
+        )
+        spec.write(folder)
+        (folder / PICKLE_FILE).write_bytes(self._code.pickled)
+
+        if warm and self.may_fork and self._libraries is not None and (script_argv or not command):
+            server = self._server_for(copy.invocation, spec, task.timing.startup_timeout_sec)
+            if server and (started := server.fork(folder)):
+                return replace(started, argv=command or started.argv)
+            self.stop_forking()
+        argv = list(command) or worker_argv("run_trial", folder)
+        pid = self.reaper.start(argv, _inherit(environ), self._code.workdir, folder / OUTPUT_FIFO)
+        return Started(pid, tuple(argv))
+
+    def read_imports(self, folder: Path) -> None:
+        """Reads what a finished run recorded of its imports."""
+        try:
+            noted = json.loads((folder / IMPORTS_FILE).read_text())
+        except OSError:
+            return
+        changed = set(noted["changed_variables"]) - _SET_BY_LIBRARIES
+        if any(name.startswith(_READ_AT_IMPORT) for name in changed):
+            self.stop_forking()
+        elif self._libraries is None:
+            self._libraries = noted["libraries"]
+            if self._code.is_library:  # even in an editable install
+                self._libraries.append(self._code.module)
+
+    def stop_forking(self) -> None:
+        self.may_fork = False
+        self.close_fork_servers()
+
+    def close_fork_servers(self) -> None:
+        while self._servers:
+            self._servers.popitem()[1].close()
+
+    def _server_for(
+        self, invocation: Invocation, trial: LaunchSpec, timeout_sec: float
+    ) -> _ForkServer | None:
+        # Libraries read thread counts at import, so each count needs its own server. They read the
+        # list of GPUs later, when CUDA starts.
+        environ = {k: v for k, v in invocation.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
+        interpreter, script = invocation.argv[:1], trial.argv[:1]
+        key = json.dumps([environ, interpreter, script])
+        if key in self._servers:
+            self._servers[key] = self._servers.pop(key)
+            return self._servers[key]
+        if len(self._servers) == _MAX_FORK_SERVERS:
+            self._servers.pop(next(iter(self._servers))).close()
+        folder = Path(tempfile.mkdtemp(dir=self.reaper.scratch))
+        replace(trial, libraries=self._libraries or []).write(folder)
+        argv = worker_argv("serve_forks", folder)
+        environ["TMPDIR"] = str(folder)
+        if script:  # the probe attaches as the server imports the libraries
+            argv = [*interpreter, "-c", _SERVE_SCRIPT, str(folder)]
+            environ["PYTHONPATH"] = trial.environ["PYTHONPATH"]
+            environ[TRIAL_VARIABLE] = TrialContext(str(folder), 0, speed_trial=True).encode()
+        server = _ForkServer(self.reaper, argv, folder, _inherit(environ), self._code.workdir)
+        self._servers[key] = server
+        return server if server.is_ready_within(timeout_sec) else None
+
+
+def launch_spec(code: TrainerCode) -> LaunchSpec:
+    """What a worker needs in order to load the trainer."""
+    path = import_path()
+    if code.file:
+        path = [os.path.dirname(code.file), code.workdir, *path]
+    elif code.is_library:  # it may still import a user's env, as in module:Env-v0
+        path = [*path, code.workdir]
+    elif code.module:
+        path = [code.workdir, *path]
+    return LaunchSpec(path, code.id.name, code.module, code.file, code.function)
+
+
+def _script_argv(command: Sequence[str]) -> list[str]:
+    """The script's ``sys.argv`` if the command is a plain ``python script.py``, or else nothing."""
+    program, *words = command
+    words = words[1:] if words[:1] == ["-u"] else words  # output is unbuffered in any case
+    is_python = re.fullmatch(r"python[\d.]*", os.path.basename(program))
+    is_plain = is_python and words and re.fullmatch(r"[^-].*\.py", words[0])
+    return words if is_plain else []
+
+
+def _inherit(environ: dict[str, str]) -> dict[str, str]:
+    return {**os.environ, "PYTHONUNBUFFERED": "1", **environ}
+
+
+def worker_argv(entry: str, folder: Path) -> list[str]:
+    """Calls a function of ``agent.worker``. It gets the spec's import path, but its children do
+    not.
+    """
+    program = (
+        "import json, pathlib, sys; folder = pathlib.Path(sys.argv[1]); "
+        f'sys.path[:] = json.loads((folder / "{LAUNCH_FILE}").read_text())["path"]; '
+        f"from autotune.agent.worker import {entry}; {entry}(folder)"
+    )
+    return [sys.executable, "-P", "-c", program, str(folder)]

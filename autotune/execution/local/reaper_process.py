@@ -1,0 +1,115 @@
+"""The reaper: a small process between the tuner and everything that a search starts.
+
+It adopts orphans, so no descendant can slip away by forking twice or calling setsid. It has a
+session of its own and runs no user code, so it outlives a tuner that is killed; it then ends all
+its descendants and removes the scratch folder.
+"""
+
+import contextlib
+import ctypes
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from autotune.execution.local.terminate import end_processes
+
+_PR_SET_CHILD_SUBREAPER = 36
+# The connection stays open if the tuner's process forked, so its pid is watched too.
+_PARENT_POLL_SEC = 0.25
+# Trainers make sockets below the scratch folder, and a socket's path has 104 characters at most.
+_MAX_TMPDIR_CHARS = 40
+
+
+class _Reaper:
+    def __init__(self, tuner: Connection, tuner_pid: int) -> None:
+        self._tuner = tuner
+        self._tuner_pid = tuner_pid
+        self._children: dict[int, subprocess.Popen[bytes]] = {}
+        self._leaving = False
+
+    def serve(self) -> None:
+        woken, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, self._leave)
+        is_short = len(tempfile.gettempdir()) <= _MAX_TMPDIR_CHARS or not os.access("/tmp", os.W_OK)
+        scratch = tempfile.mkdtemp(prefix="autotune-", dir=None if is_short else "/tmp")
+        try:
+            self._tell("ready", scratch)
+            while not self._leaving and os.getppid() == self._tuner_pid:
+                ready = wait([self._tuner, woken], _PARENT_POLL_SEC)
+                if woken in ready:
+                    os.read(woken, 4096)
+                if self._tuner in ready:
+                    self._start(**self._tuner.recv())
+                for exited in self._reap():
+                    self._tell("exited", exited)
+        except (EOFError, ConnectionError):
+            pass
+        finally:
+            end_processes(self._descendants)
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    def _leave(self, *_: object) -> None:
+        self._leaving = True
+
+    def _tell(self, kind: str, value: Any) -> None:
+        self._tuner.send((kind, value))
+
+    def _start(self, argv: list[str], environ: dict[str, str], cwd: str, output: str) -> None:
+        try:
+            # Not blocking on open, in case the tuner has just died and nobody is reading.
+            with open(os.open(output, os.O_WRONLY | os.O_NONBLOCK), "wb") as stream:
+                os.set_blocking(stream.fileno(), True)
+                child = subprocess.Popen(
+                    argv,
+                    env=environ,
+                    cwd=cwd,
+                    stdin=subprocess.DEVNULL,
+                    stdout=stream,
+                    stderr=stream,
+                    start_new_session=True,
+                )
+        except OSError as error:
+            self._tell("started", error)
+            return
+        self._children[child.pid] = child
+        with contextlib.suppress(OSError):  # if memory runs out, the kernel should take a trial
+            Path(f"/proc/{child.pid}/oom_score_adj").write_text("1000")
+        self._tell("started", child.pid)
+
+    def _reap(self) -> list[tuple[int, int]]:
+        exits = []
+        with contextlib.suppress(ChildProcessError):
+            while (waited := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, code = waited[0], os.waitstatus_to_exitcode(waited[1])
+                if pid in self._children:
+                    self._children.pop(pid).returncode = code
+                exits.append((pid, code))
+        return exits
+
+    def _descendants(self) -> list[psutil.Process]:
+        self._reap()
+        return psutil.Process().children(recursive=True)
+
+
+def main() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crashing space must not fill the disk
+    _Reaper(Connection(int(sys.argv[1])), int(sys.argv[2])).serve()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,225 @@
+"""Watches one job from its start to the end of its last process, and makes its measurement."""
+
+import contextlib
+import os
+import selectors
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from autotune.agent.worker import STACK_DUMP_SIGNAL
+from autotune.execution.backend import OutOfTime
+from autotune.execution.job import Job
+from autotune.execution.local.launcher import Launcher
+from autotune.execution.local.trial_process import TrialProcess
+from autotune.execution.measuring.learning_stop import LearningStop
+from autotune.execution.measuring.metrics import speed_metrics, with_speed_figures
+from autotune.execution.measuring.rates import Span, first_warm_boundary
+from autotune.execution.measuring.stream import Stream
+from autotune.execution.sensors import host
+from autotune.execution.sensors.gpu_sensor import GpuSensor
+from autotune.execution.sensors.host_sensor import HostSensor
+from autotune.execution.sensors.nvml import NvmlGpu
+from autotune.execution.tasks import ProfileTask
+from autotune.records import (
+    BUSY_CPU_PCT,
+    Failure,
+    LearningMeasurement,
+    Measurement,
+    SpeedMeasurement,
+    Status,
+)
+from autotune.targets.target import Counting
+from autotune.text import plural
+
+_POLL_SEC = 0.05
+# Each poll costs the trial some speed, so a measurement of this length is polled half as often.
+_LONG_SEC = 1.0
+# The interval between polls around the moment at which the measurement is due to end.
+_LAST_POLL_SEC = 0.004
+# The time that a trainer which checks meter.running gets to return, before it is signalled.
+_RETURN_GRACE_SEC = 1.0
+# A poll that took this long means that the tuner was suspended, and the trial blocked on it.
+_SUSPENDED_SEC = 5.0
+
+
+class Supervisor:
+    def __init__(
+        self, job: Job, launcher: Launcher, gpus: Iterable[NvmlGpu], spare_ram_share: float
+    ) -> None:
+        self._job, self._task, self._launcher = job, job.task, launcher
+        self._reaper, self._spare_ram_share = launcher.reaper, spare_ram_share
+        self._gpus = GpuSensor(gpus, job.gpus)
+        self._was_suspended = self._all_are_warm = self._has_read_pss = False
+
+    def run(self, folder: Path, run_folder: Path, warm: bool) -> Measurement:
+        """Uses ``folder`` as scratch space. However this ends, no process is left."""
+        job, launcher = self._job, self._launcher
+        with contextlib.ExitStack() as stack:
+            try:
+                self._copies = [
+                    TrialProcess(
+                        job,
+                        copy,
+                        launcher,
+                        folder / str(n or ""),
+                        run_folder / copy.log,
+                        warm,
+                        stack,
+                    )
+                    for n, copy in enumerate(job.copies)
+                ]
+                measurement = self._measure()
+            except BaseException as error:
+                self._reaper.end_trial()
+                if isinstance(error, OutOfTime):
+                    self._gpus.await_release()
+                raise
+        self._gpus.await_release()
+        return measurement
+
+    def _measure(self) -> Measurement:
+        fork_server, stop = self._copies[0].started.fork_server, self._copies[0].stop
+        self._host = HostSensor(self._reaper, fork_server, self._spare_ram_share)
+        start, started_at = time.monotonic(), datetime.now(UTC).isoformat(timespec="seconds")
+        result = self._watch()
+        if isinstance(result, Failure):
+            measurement = self._task.measurement(result.status, result.reason)
+        else:
+            measurement = self._successful(result)
+        if isinstance(stop, LearningStop) and isinstance(measurement, LearningMeasurement):
+            measurement = replace(measurement, learning=stop.result())
+        self._end(measurement.status)
+        return replace(
+            measurement,
+            wall_sec=round(time.monotonic() - start, 3),
+            longest_pause_sec=round(stop.stream.longest_pause_sec, 3),
+            warm_start=fork_server is not None,
+            started_at=started_at,
+            log=self._job.copies[0].log,
+        )
+
+    def _watch(self) -> list[Span] | Failure:
+        """Returns a span for each copy, or the first failure."""
+        copies, was_warm, now = self._copies, False, time.monotonic()
+        while True:
+            self._poll(self._poll_sec())
+            last_poll, now = now, time.monotonic()
+            if now - last_poll > _SUSPENDED_SEC:
+                self._was_suspended = True
+                for copy in copies:
+                    copy.stop.restart_timeouts(now)
+            is_warm = self._is_warm(now)
+            results: list[Span | Failure | None]
+            if any(copy.exit_code is not None for copy in copies):
+                crashed = [copy for copy in copies if copy.exit_code]
+                results = [copy.check_at_exit() for copy in crashed or copies]
+            elif emergency := self._host.memory_emergency():
+                return emergency
+            else:
+                results = [c.check(now) or c.stop.check_cutoffs(self._metrics) for c in copies]
+            if failure := next((result for result in results if isinstance(result, Failure)), None):
+                return failure
+            if all(results):
+                return [result for result in results if isinstance(result, Span)]
+            if self._task.deadline is not None and now > self._task.deadline:
+                raise OutOfTime
+            self._read_pss_in_warm_up(now)
+            self._host.sample(force=is_warm != was_warm)
+            self._gpus.sample(self._host.pids, force=is_warm != was_warm)
+            was_warm = is_warm
+
+    def _metrics(self, stream: Stream, span: Span) -> dict[str, float]:
+        self._host.sample(force=True)
+        return speed_metrics(stream, span, self._host, self._gpus)
+
+    def _read_pss_in_warm_up(self, now: float) -> None:
+        """Reads PSS while its cost does not matter. That often saves reading it at the end."""
+        began = self._copies[0].stop.stream.updating.first
+        if not self._has_read_pss and began and now > began + self._task.timing.warmup_sec / 2:
+            self._has_read_pss = True
+            self._host.read_all()
+
+    def _poll_sec(self) -> float:
+        is_calm = self._task.timing.duration_sec >= _LONG_SEC and self._host.safe_sec() > 0
+        usual_sec = 2 * _POLL_SEC if is_calm else _POLL_SEC
+        left_sec = self._copies[0].stop.next_check_due() - time.monotonic()
+        return usual_sec if abs(left_sec) > usual_sec else max(left_sec, _LAST_POLL_SEC)
+
+    def _is_warm(self, now: float) -> bool:
+        """No copy is measured until all of them are past their warm-up."""
+        task, streams = self._task, [copy.stop.stream for copy in self._copies]
+        if len(streams) == 1:
+            return first_warm_boundary(streams[0], task.timing) is not None
+        if not self._all_are_warm:
+            assert isinstance(task, ProfileTask)
+            starts = [(s.updating if task.expects_updates else s.stepping).first for s in streams]
+            latest = now - task.timing.warmup_sec
+            self._all_are_warm = all(at is not None and at < latest for at in starts)
+            for stream in streams:
+                stream.not_before = now
+        return self._all_are_warm
+
+    def _poll(self, seconds: float) -> None:
+        """Logs output for this long, and then takes in the exit codes and the readings."""
+        until = time.monotonic() + seconds
+        with selectors.PollSelector() as selector:
+            for copy in self._copies:
+                selector.register(copy.output, selectors.EVENT_READ)
+            while (left := until - time.monotonic()) > 0 and selector.select(left):
+                if sum(copy.read_output() for copy in self._copies) < 4096:
+                    time.sleep(0.005)  # so as not to wake for every line that is printed
+        for copy in self._copies:
+            copy.read_all()
+
+    def _successful(self, spans: list[Span]) -> Measurement:
+        self._host.read_all()
+        self._gpus.sample(self._host.pids, force=True)
+        reason = self._copies[0].stop.cutoff_reason
+        measurement = self._task.measurement(Status.STOPPED_EARLY if reason else Status.OK, reason)
+        if isinstance(measurement, SpeedMeasurement):
+            streams = [copy.stop.stream for copy in self._copies]
+            measurement = with_speed_figures(measurement, streams, spans, self._host, self._gpus)
+        foreign_cores = self._host.foreign_cores(spans[0])
+        return replace(
+            measurement,
+            measured_sec=round(spans[0].seconds, 3),
+            foreign_cores=None if foreign_cores is None else round(foreign_cores, 2),
+            disturbance=self._disturbance(foreign_cores or 0.0),
+        )
+
+    def _disturbance(self, foreign_cores: float) -> str:
+        cpus = len(host.allowed_cpus())
+        causes = [self._gpus.disturbance()]
+        if 100 * foreign_cores / cpus >= BUSY_CPU_PCT:
+            causes.append(f"other processes took {foreign_cores:.1f} of {plural(cpus, 'core')}")
+        if self._was_suspended:
+            causes.append("the search was suspended during the trial")
+        return "; ".join(filter(None, causes))
+
+    def _end(self, status: Status) -> None:
+        copies = self._copies
+        for copy in copies:
+            copy.ask_to_stop()
+        if status is Status.OUT_OF_MEMORY:
+            self._reaper.end_trial(grace_sec=0)
+        elif status is Status.TIMED_OUT and self._job.counting is Counting.METER:
+            self._dump_stacks()
+        elif copies[0].stop.stream.polled:
+            until = time.monotonic() + _RETURN_GRACE_SEC
+            while any(copy.exit_code is None for copy in copies) and time.monotonic() < until:
+                self._poll(0.005)
+        self._reaper.end_trial()
+        for copy in copies:
+            copy.log.write(copy.output.read())
+
+    def _dump_stacks(self) -> None:
+        alive = {process.pid for process in self._reaper.trial_processes()}
+        for copy in self._copies:
+            copy.log.write(b"\n[autotune: timed out; the trainer was here]\n")
+            if copy.started.pid in alive:
+                with contextlib.suppress(OSError):
+                    os.kill(copy.started.pid, STACK_DUMP_SIGNAL)
+        self._poll(2 * _POLL_SEC)

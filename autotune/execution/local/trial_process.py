@@ -1,0 +1,106 @@
+"""One started copy of the trainer, and what comes back from it: readings, output and exit code."""
+
+import contextlib
+import json
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from autotune.agent import protocol
+from autotune.agent.protocol import OUTPUT_FIFO, READINGS_FIFO, STOP_FILE, Reading
+from autotune.execution.job import Job, TrainerCopy
+from autotune.execution.local.failures import explain_exit, explain_stall
+from autotune.execution.local.fifo import Fifo
+from autotune.execution.local.launcher import Launcher, Started
+from autotune.execution.local.log import Log
+from autotune.execution.measuring.learning_stop import LearningStop
+from autotune.execution.measuring.output_reader import OutputReader
+from autotune.execution.measuring.rates import Span
+from autotune.execution.measuring.speed_stop import SpeedStop
+from autotune.execution.measuring.stop_condition import StopCondition
+from autotune.execution.tasks import LearningTask
+from autotune.records import Failure
+
+
+class TrialProcess:
+    """Starts the copy in the scratch ``folder``. ``stack`` closes its pipes and its log."""
+
+    def __init__(
+        self,
+        job: Job,
+        copy: TrainerCopy,
+        launcher: Launcher,
+        folder: Path,
+        log: Path,
+        warm: bool,
+        stack: contextlib.ExitStack,
+    ) -> None:
+        folder.mkdir(exist_ok=True)
+        self._folder, self._reaper = folder, launcher.reaper
+        self._readings = stack.enter_context(contextlib.closing(Fifo(folder / READINGS_FIFO)))
+        self.output = stack.enter_context(contextlib.closing(Fifo(folder / OUTPUT_FIFO)))
+        self.started = launcher.start(job, copy, folder, warm)
+        self.log = stack.enter_context(
+            contextlib.closing(Log(log, _log_header(copy, self.started)))
+        )
+        self._reader = job.output_format and OutputReader(job.output_format, job.steps_per_count)
+        kind: Any = LearningStop if isinstance(job.task, LearningTask) else SpeedStop
+        self.stop: StopCondition[Any] = kind(
+            job.task, job.counting, job.longest_pause_sec, time.monotonic()
+        )
+        self.exit_code: int | None = None
+        self._agent_error = ""
+
+    def read_output(self) -> int:
+        """Logs what the trainer has printed, and returns the number of bytes."""
+        output, now = self.output.read(), time.monotonic()
+        self.log.write(output)
+        if output and self._reader and (reading := self._reader.feed(output, now)):
+            self.stop.add(reading)
+        return len(output)
+
+    def read_all(self) -> None:
+        """Reads the exit code first, so that nothing sent before the exit is missed."""
+        if self.exit_code is None:
+            self.exit_code = self._reaper.take_exit_code(self.started.pid)
+        self.read_output()
+        for message in map(protocol.decode, self._readings.read_lines()):
+            if isinstance(message, Reading):
+                self.stop.add(message)
+            elif not self._agent_error:
+                self._agent_error = message.error
+                self.log.write(f"\n[autotune: counts may be missing: {message.error}]\n".encode())
+
+    def check(self, now: float) -> Span | Failure | None:
+        """The measured span, or why there will be none, or None if the run must go on."""
+        result = self.stop.check(now)
+        if isinstance(result, Failure):
+            return explain_stall(self._with_agent_error(result), self.log.last_lines())
+        return result
+
+    def check_at_exit(self) -> Span | Failure:
+        """For when this trainer, or a copy beside it, has ended."""
+        if self.exit_code:
+            return explain_exit(self.exit_code, self.log.last_lines())
+        result = self.stop.check_at_exit()
+        return self._with_agent_error(result) if isinstance(result, Failure) else result
+
+    def ask_to_stop(self) -> None:
+        (self._folder / STOP_FILE).touch()
+
+    def _with_agent_error(self, failure: Failure) -> Failure:
+        if not self._agent_error:
+            return failure
+        reason = f"autotune could not count its work ({self._agent_error}); {failure.reason}"
+        return replace(failure, reason=reason)
+
+
+def _log_header(copy: TrainerCopy, started: Started) -> str:
+    """Shows only the variables that the tuner set, since inherited ones may be secrets."""
+    command = replace(copy.invocation, argv=started.argv).shell_line()
+    if started.fork_server:
+        command += "  # forked from a fork server"
+    return (
+        f"$ {command}\n# seed {copy.seed}, config {json.dumps(copy.values, ensure_ascii=False)}\n"
+    )

@@ -1,0 +1,75 @@
+"""A speed measurement's figures, from its readings and its sensors."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from autotune.execution.measuring.rates import Rates, Span, rates_over
+from autotune.execution.measuring.stream import Stream
+from autotune.execution.measuring.timeline import timeline
+from autotune.execution.sensors.gpu_sensor import GpuSensor, gpu_metrics
+from autotune.execution.sensors.host_sensor import HostSensor
+from autotune.records import RATE, GpuUse, ProfileMeasurement, SpeedMeasurement
+from autotune.text import significant
+
+
+def speed_metrics(
+    stream: Stream, span: Span, host: HostSensor, gpus: GpuSensor
+) -> dict[str, float]:
+    rates = rates_over(stream, span)
+    return _metrics(stream, rates, rates.steps, gpus.uses(span, rates.steps), host.metrics(span))
+
+
+def with_speed_figures(
+    measurement: SpeedMeasurement,
+    streams: Sequence[Stream],
+    spans: Sequence[Span],
+    host: HostSensor,
+    gpus: GpuSensor,
+) -> SpeedMeasurement:
+    """With several copies, speed and hardware use are their totals. The rest is the first's."""
+    each = [rates_over(stream, span) for stream, span in zip(streams, spans, strict=True)]
+    stream, span, rates = streams[0], spans[0], each[0]
+    total = sum(copy.steps for copy in each)
+    uses = gpus.uses(span, total)
+    learner, shares = rates.learner_phase_share, _shares(rates.phase_share)
+    by_probe = bool(shares) and not any(s.readings[-1].by_meter for s in stream.sources.values())
+    line = timeline(stream, span, host, gpus) if len(each) == 1 else None
+    if by_probe and not stream.updates:  # what lies between env steps may then be learning too
+        for by_phase in (shares, line.phase_sec if line else {}):
+            by_phase.pop("inference", None)
+    if isinstance(measurement, ProfileMeasurement) and len(each) > 1:
+        measurement = replace(
+            measurement, copy_rates=tuple(significant(copy.steps) for copy in each)
+        )
+    return replace(
+        measurement,
+        metrics=_metrics(stream, rates, total, uses, host.metrics(span)),
+        gpus=uses,
+        phase_share=shares,
+        learner_phase_share=None if learner is None else _shares(learner),
+        actors=rates.actors,
+        by_probe=by_probe,
+        mean_return=rates.mean_return,
+        processes=host.most_processes,
+        threads=host.most_threads,
+        timeline=line,
+    )
+
+
+def _metrics(
+    stream: Stream,
+    rates: Rates,
+    total_rate: float,
+    gpus: tuple[GpuUse, ...],
+    of_host: Mapping[str, float | None],
+) -> dict[str, float]:
+    metrics = {RATE: total_rate, **gpu_metrics(gpus), **of_host}
+    if stream.updates:
+        metrics["updates_per_step"] = rates.updates / rates.steps
+        metrics["samples_per_step"] = rates.samples / rates.steps or None  # 0: they cannot be seen
+        metrics["policy_lag"] = rates.policy_lag
+    return {name: significant(value) for name, value in metrics.items() if value is not None}
+
+
+def _shares(by_phase: Mapping[str, float]) -> dict[str, float]:
+    return {name: round(share, 4) for name, share in by_phase.items() if share}

@@ -1,0 +1,107 @@
+"""Decides, from the readings and the clock alone, when a run is done or has stalled."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Generic
+
+from autotune.agent.protocol import Reading
+from autotune.execution.measuring.rates import Span
+from autotune.execution.measuring.stream import Stream
+from autotune.execution.planner import TaskType
+from autotune.records import Failure, Status
+from autotune.targets.target import Counting
+
+# The stall timeout grows to this many of the longest pause seen, since configs of one space differ
+# several-fold in the length of their cycle.
+_STALL_PAUSES = 5
+
+_IF_NO_STEPS = {
+    Counting.METER: "call meter.step(n) in its loop",
+    Counting.PROBE: "the probe sees gymnasium envs, in Python with PYTHONPATH kept; otherwise set "
+    "progress to a format or to {steps: 'a pattern'}",
+    Counting.OUTPUT: "its output never showed two values of the counter that progress names; make "
+    "it print them (verbose=1 in SB3), or change progress",
+}
+
+
+class StopCondition(ABC, Generic[TaskType]):
+    """A check returns the span to report, or why there will be none, or None to go on."""
+
+    def __init__(
+        self, task: TaskType, counting: Counting, longest_pause_sec: float, now: float
+    ) -> None:
+        self.stream = Stream(task.timing.warmup_steps)
+        self.cutoff_reason = ""  # set if the run was stopped early
+        self._task, self._counting = task, counting
+        self._longest_pause_sec = longest_pause_sec
+        self._watching_since = now
+
+    def add(self, reading: Reading) -> None:
+        """Once a script makes a meter, the probe's readings and its output no longer count."""
+        if reading.by_meter and self._counting is not Counting.METER:
+            self._counting, self.stream = Counting.METER, Stream(self._task.timing.warmup_steps)
+        if reading.by_meter == (self._counting is Counting.METER):
+            self.stream.add(reading)
+
+    def restart_timeouts(self, now: float) -> None:
+        """For use after a time in which the tuner itself was not running."""
+        self._watching_since = now
+
+    @abstractmethod
+    def check(self, now: float) -> Span | Failure | None: ...
+
+    @abstractmethod
+    def check_at_exit(self) -> Span | Failure:
+        """For a trainer that ended by itself, without an error."""
+
+    def check_cutoffs(self, metrics_of: Callable[[Stream, Span], dict[str, float]]) -> Span | None:
+        """The span so far, if its metrics show that the rest of the run is not needed."""
+        return None
+
+    def next_check_due(self) -> float:
+        """The time at which a check is next expected to end the run."""
+        return math.inf
+
+    def _no_steps(self) -> Failure:
+        reason = f"returned without counting an env step: {_IF_NO_STEPS[self._counting]}"
+        return Failure(Status.NO_PROGRESS, reason)
+
+    def _stall(self, now: float, expects_updates: bool | None) -> Failure | None:
+        stream, timing = self.stream, self._task.timing
+        stepped, updated = stream.stepping.last, stream.updating.last
+        if stepped is None and updated is None:
+            if now - self._watching_since <= timing.startup_timeout_sec:
+                return None
+            reason = f"counted nothing within {timing.startup_timeout_sec:g} s of its start"
+            reason += (
+                f" (measure.startup_timeout). If it was training: {_IF_NO_STEPS[self._counting]}"
+            )
+            return Failure(Status.TIMED_OUT, reason)
+
+        limit = timing.stall_timeout_sec
+        if timing.stall_timeout_grows:
+            pause = max(self._longest_pause_sec, stream.longest_pause_sec)
+            limit = max(limit, _STALL_PAUSES * pause)
+
+        def idle_sec(*moments: float | None) -> float:
+            return now - max(self._watching_since, *(at for at in moments if at is not None))
+
+        def failure(status: Status, what: str) -> Failure:
+            return Failure(status, f"{what} for {limit:.3g} s (measure.stall_timeout)")
+
+        if idle_sec(stepped, updated) > limit:
+            return failure(Status.TIMED_OUT, "hung: no step and no update")
+        # One counter is blamed only if the other kept moving. In a hang they stop moments apart.
+        if updated is not None:
+            last_step = stream.updating.first if stepped is None else stepped
+            if idle_sec(last_step) - idle_sec(updated) > limit:
+                return failure(
+                    Status.NO_PROGRESS, "made updates but took no env step that was seen"
+                )
+        awaits_update = updated is not None or expects_updates
+        if awaits_update and stream.warmup_steps_done is not None:
+            since = idle_sec(updated, stream.warmup_steps_done)
+            if since - idle_sec(stepped) > limit:
+                return failure(Status.NO_PROGRESS, "took env steps but made no update")
+        return None

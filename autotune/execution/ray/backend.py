@@ -1,0 +1,107 @@
+"""Runs measurements on the nodes of a Ray cluster, one on each at a time."""
+
+import contextlib
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from autotune.errors import AutotuneError, SpaceError
+from autotune.execution.backend import Backend, JobEnd, NodeLost
+from autotune.execution.job import Job
+from autotune.execution.ray.bundle import pack
+from autotune.execution.ray.hardware import choose_machine, describe_node, how_unlike
+from autotune.execution.ray.node_pool import NodePool, reply, wait
+from autotune.execution.ray.node_process import JobResult
+from autotune.records import Machine, Preflight, TrainerCode
+
+
+class RayBackend(Backend):
+    """Nodes send back their measurements and logs, and only the driver writes the run folder."""
+
+    def __init__(self) -> None:
+        self._pool = NodePool()
+        self._bundle: Any = None
+        self._supplied: set[str] = set()  # the nodes that have the trainer
+        self._pinging: dict[Any, Job] = {}
+        self._running: dict[Any, Job] = {}
+
+    def machine(self, stored: Machine | None) -> Machine:
+        """Reserves the nodes of one kind, and releases the others."""
+        pool = self._pool
+        pool.reserve()
+        if not pool.machines:
+            raise AutotuneError(" ".join(["The cluster has no node to run on.", *self._left_out()]))
+        chosen = choose_machine(pool.machines, stored)
+        for name, machine in pool.machines.items():
+            if difference := how_unlike(chosen, machine):
+                pool.left_out[name] = difference
+        pool.release(pool.left_out)
+        running = f"Running on {', '.join(pool.machines)}, each with {describe_node(chosen)}."
+        self.notices = [running, *self._left_out()]
+        return chosen
+
+    def load_trainer(self, code: TrainerCode, run_folder: Path) -> None:
+        self._trainer, self._run_folder = code, run_folder
+
+    def nodes(self) -> Sequence[str]:
+        return list(self._pool.machines)
+
+    def preflight(self, check: Preflight) -> None:
+        """Runs on the first node that survives it."""
+        for node in self.nodes():
+            if node not in self._supplied and reply(self._supply(node)):
+                continue
+            self._supplied.add(node)
+            answer = reply(self._pool.call(node, "preflight", check))
+            if isinstance(answer, SpaceError):
+                raise answer
+            if answer is None:
+                return
+
+    def start(self, job: Job) -> None:
+        """Pings the node first, so that a job is not blamed for a death that came before it."""
+        is_supplied = job.task.node in self._supplied
+        ping = (
+            self._pool.call(job.task.node, "ping") if is_supplied else self._supply(job.task.node)
+        )
+        self._pinging[ping] = job
+
+    def finish(self) -> tuple[str, JobEnd]:
+        while True:
+            reference = wait([*self._pinging, *self._running])
+            has_begun = reference in self._running
+            job = (self._running if has_begun else self._pinging).pop(reference)
+            answer = reply(reference)
+            if isinstance(answer, Exception):
+                self._pool.release([job.task.node])
+                return job.task.node, NodeLost(str(answer).rstrip("."), has_begun)
+            if isinstance(answer, JobResult):
+                self._write(job, answer)
+                return job.task.node, answer.end
+            self._supplied.add(job.task.node)
+            left_sec = None if job.task.deadline is None else job.task.deadline - time.monotonic()
+            self._running[self._pool.call(job.task.node, "measure", job, left_sec)] = job
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _left_out(self) -> list[str]:
+        return [f"Node {name} is left out: {why}." for name, why in self._pool.left_out.items()]
+
+    def _supply(self, node: str) -> Any:
+        if self._bundle is None:
+            self._bundle = ray.put(pack(self._trainer))
+        return self._pool.call(node, "receive", self._bundle, self._trainer)
+
+    def _write(self, job: Job, returned: JobResult) -> None:
+        """As on one machine, a log that cannot be written does not fail the measurement."""
+        copy = job.copies[0]
+        own = copy.invocation.folder or ""
+        files = {Path(own, name): content for name, content in returned.files.items()}
+        for path, content in {self._run_folder / copy.log: returned.log, **files}.items():
+            with contextlib.suppress(OSError):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(content)

@@ -1,0 +1,186 @@
+"""Sends the trainer's folders to a node, and collects the files that a trial leaves there.
+
+Ray's ``runtime_env`` cannot do this. It uploads local folders only in ``ray.init``, which the
+caller's program may already have called, and it keeps neither links nor paths between folders.
+"""
+
+import contextlib
+import os
+import pickletools
+import site
+import sys
+import sysconfig
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from autotune.errors import SpaceError
+from autotune.execution.local.reaper import import_path
+from autotune.records import TrainerCode
+from autotune.store.run import MEASUREMENTS_FILE, RUN_FILE
+
+IGNORE_FILE = ".rayignore"
+MAX_SENT_BYTES = 500 * 2**20
+MAX_RETURNED_BYTES = 64 * 2**20
+
+_NEVER_SENT = {"results", ".git", ".hg", "__pycache__", "node_modules", "site-packages"}
+# A folder that holds all of one of these is a virtual environment, or a run folder.
+_MARKER_FILES = (
+    ("pyvenv.cfg",),
+    ("conda-meta",),
+    (RUN_FILE, MEASUREMENTS_FILE),
+    (RUN_FILE, ".lock"),
+)
+
+
+@dataclass(frozen=True)
+class UnpackedBundle:
+    root: Path
+    paths: frozenset[str]  # on the driver
+
+    def moved(self, word: str) -> str:
+        """Turns an absolute path to a file that was sent, or a flag=path, into one to its copy."""
+        flag, equals, path = ("", "", word) if word.startswith("/") else word.rpartition("=")
+        return f"{flag}{equals}{self.root}{path}" if os.path.normpath(path) in self.paths else word
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Files by their paths on the driver. A node keeps that layout below a folder of its own."""
+
+    files: dict[str, tuple[bytes, int]]  # content and mode
+    links: dict[str, str]
+    folders: list[str]
+    import_path: list[str]
+
+    def unpack(self, root: Path) -> UnpackedBundle:
+        copy = UnpackedBundle(root, frozenset([*self.files, *self.links, *self.folders]))
+        for folder in self.folders:
+            Path(f"{root}{folder}").mkdir(parents=True, exist_ok=True)
+        for path, (content, mode) in self.files.items():
+            Path(f"{root}{path}").write_bytes(content)
+            os.chmod(f"{root}{path}", mode)
+        for path, target in self.links.items():
+            os.symlink(copy.moved(target), f"{root}{path}")
+        return copy
+
+
+def pack(trainer: TrainerCode) -> Bundle:
+    """Raises SpaceError if it is too large, or a file cannot be read."""
+    roots, files, links, folders = _roots(trainer), [], {}, []
+    for root in roots:
+        for path in _walk(root, _ignored(root)):
+            if path.is_symlink():
+                links[str(path)] = os.path.realpath(path)
+            elif path.is_dir():
+                folders.append(str(path))
+            elif path.is_file():
+                files.append(path)
+    # A script that is a link, or lies in a folder that is left out, must still arrive.
+    sources = [Path(os.path.abspath(file)) for file in trainer.source_files if _is_own(file)]
+    sources = [file for file in sources if not any(str(up) in links for up in file.parents)]
+    files = list(dict.fromkeys([*files, *sources]))
+    links = {path: target for path, target in links.items() if Path(path) not in sources}
+    folders += [str(folder) for folder in (*roots, *(file.parent for file in sources))]
+    try:
+        _refuse_too_much(trainer.workdir, files)
+        contents = {str(path): (path.read_bytes(), path.stat().st_mode & 0o777) for path in files}
+    except OSError as error:
+        raise SpaceError(
+            f"{error.filename} cannot be sent to the nodes: {error.strerror}. To leave it out, "
+            f"name it in {IGNORE_FILE}."
+        ) from None
+    importable = [entry for entry in import_path() if entry in folders]
+    return Bundle(contents, links, folders, importable)
+
+
+def gather(folder: Path) -> tuple[dict[str, bytes], int]:
+    """A trial's files by relative path, the smallest first, and the count of those left behind."""
+    sizes = {}
+    for path in _walk(folder, lambda path: False):
+        with contextlib.suppress(OSError):
+            if path.is_file() and not path.is_symlink():
+                sizes[path] = path.stat().st_size
+    files, total = {}, 0
+    for path in sorted(sizes, key=sizes.__getitem__):
+        if (total := total + sizes[path]) <= MAX_RETURNED_BYTES:
+            with contextlib.suppress(OSError):
+                files[str(path.relative_to(folder))] = path.read_bytes()
+    return files, len(sizes) - len(files)
+
+
+def _roots(trainer: TrainerCode) -> list[Path]:
+    """The working folder, and those from which the trainer's own code imports."""
+    files = [*trainer.source_files, *(_files_behind(trainer.pickled) if trainer.pickled else ())]
+    homes = [Path(os.path.abspath(file)).parent for file in files if _is_own(file)]
+    if trainer.module or trainer.pickled:  # which is imported by the name of its package
+        homes = [next(p for p in (home, *home.parents) if not _is_package(p)) for home in homes]
+    roots = {Path(trainer.workdir), *homes}
+    return sorted(root for root in roots if not roots & set(root.parents))
+
+
+def _files_behind(pickled: bytes) -> list[str]:
+    """The caller's script, and the modules that a pickle refers to by their names."""
+    words = {word for _, word, _ in pickletools.genops(pickled) if isinstance(word, str)}
+    names = [name for name in ("__main__", *words) if name.partition(".")[0] != "autotune"]
+    return [file for name in names if (file := getattr(sys.modules.get(name), "__file__", None))]
+
+
+def _is_package(folder: Path) -> bool:
+    return os.path.exists(folder / "__init__.py")
+
+
+def _is_own(file: str) -> bool:
+    """False for an installed file, which the nodes must have installed too."""
+    installed = [
+        *site.getsitepackages(),
+        site.getusersitepackages(),
+        *map(sysconfig.get_path, ("stdlib", "scripts")),
+    ]
+    return not any(Path(os.path.abspath(file)).is_relative_to(place) for place in installed)
+
+
+def _ignored(root: Path) -> Callable[[Path], bool]:
+    import pathspec
+
+    file = root / IGNORE_FILE
+    lines = file.read_text("utf-8-sig", "replace").splitlines() if file.is_file() else []
+    patterns = pathspec.GitIgnoreSpec.from_lines(lines)
+
+    def is_ignored(path: Path) -> bool:
+        name = str(path.relative_to(root))
+        if not path.is_dir():
+            return patterns.match_file(name)
+        has_markers = any(
+            all(os.path.exists(path / file) for file in files) for files in _MARKER_FILES
+        )
+        is_named = path.name in _NEVER_SENT and not _is_package(path)
+        return has_markers or is_named or patterns.match_file(f"{name}/")
+
+    return is_ignored
+
+
+def _walk(root: Path, is_ignored: Callable[[Path], bool]) -> Iterator[Path]:
+    for parent, folders, files in os.walk(root):
+        folders[:] = [name for name in folders if not is_ignored(Path(parent, name))]
+        yield from (Path(parent, name) for name in folders)
+        yield from (path for name in files if not is_ignored(path := Path(parent, name)))
+
+
+def _refuse_too_much(workdir: str, files: list[Path]) -> None:
+    sizes: Counter[str] = Counter()
+    for path in files:
+        inside = path.is_relative_to(workdir)
+        sizes[path.relative_to(workdir).parts[0] if inside else str(path.parent)] += (
+            path.stat().st_size
+        )
+    if sizes.total() > MAX_SENT_BYTES:
+        largest = ", ".join(
+            f"{name} ({size / 2**20:,.0f} MiB)" for name, size in sizes.most_common(3)
+        )
+        raise SpaceError(
+            f"{workdir} holds {sizes.total() / 2**20:,.0f} MiB, and at most "
+            f"{MAX_SENT_BYTES // 2**20} MiB are sent to the nodes. The largest: {largest}. Name "
+            f"what the trainer does not need in {IGNORE_FILE} there, as in a .gitignore."
+        )

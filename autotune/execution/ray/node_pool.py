@@ -1,0 +1,103 @@
+"""Reserves a cluster's nodes, and finds out what hardware each has."""
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Iterable
+from importlib import metadata
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from autotune.errors import AutotuneError
+from autotune.execution.ray.actor import NodeActor
+from autotune.records import Machine
+
+# The time for a node to be free and to answer. After the first has, the others get the shorter
+# time.
+_FIRST_SEC, _OTHERS_SEC = 60, 15
+_CLOSE_SEC = 12
+
+
+class NodePool:
+    """Each node's CPUs and GPUs are reserved whole, so that Ray puts no other work on it."""
+
+    def __init__(self) -> None:
+        self.machines: dict[str, Machine] = {}
+        self.left_out: dict[str, str] = {}  # the reason, by node
+        self._actors: dict[str, Any] = {}
+
+    def reserve(self) -> None:
+        asked = {}
+        for name, node in _named([node for node in ray.nodes() if node["Alive"]]).items():
+            cpus, gpus = (node["Resources"].get(kind, 0) for kind in ("CPU", "GPU"))
+            if not cpus:
+                self.left_out[name] = "it offers Ray no CPUs"
+                continue
+            place = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+            remote: Any = ray.remote(NodeActor)
+            options = {"num_cpus": cpus, "num_gpus": gpus, "scheduling_strategy": place}
+            self._actors[name] = remote.options(**options, max_concurrency=2).remote(bool(gpus))
+            asked[self.call(name, "describe")] = name
+        deadline = time.monotonic() + _FIRST_SEC
+        while asked and (ready := wait(asked, deadline - time.monotonic())):
+            name, machine = asked.pop(ready), reply(ready)
+            if isinstance(machine, Exception):
+                self.left_out[name] = str(machine)
+            elif (own := machine.versions.get("rl-autotune")) != metadata.version("rl-autotune"):
+                self.left_out[name] = f"it has rl-autotune {own}, unlike the driver"
+            else:
+                self.machines[name] = machine
+                deadline = min(deadline, time.monotonic() + _OTHERS_SEC)
+        self.left_out |= dict.fromkeys(asked.values(), "other work holds its CPUs or GPUs")
+        self.machines = dict(sorted(self.machines.items()))
+        self.release(self.left_out)
+
+    def call(self, name: str, method: str, *arguments: Any) -> Any:
+        """Calls a method of ``node_process.Node``, and returns a reference to its reply."""
+        return self._actors[name].call.remote(method, *arguments)
+
+    def release(self, names: Iterable[str]) -> None:
+        actors = {name: self._actors.pop(name) for name in list(names) if name in self._actors}
+        try:
+            closing = [
+                actor.close.remote() for name, actor in actors.items() if name in self.machines
+            ]
+            if closing:
+                ray.wait(closing, num_returns=len(closing), timeout=_CLOSE_SEC)
+        finally:
+            for name, actor in actors.items():
+                self.machines.pop(name, None)
+                with contextlib.suppress(ray.exceptions.RayError):
+                    ray.kill(actor)
+
+    def close(self) -> None:
+        self.release(self._actors)
+
+
+def wait(references: Iterable[Any], seconds: float | None = None) -> Any:
+    """Returns a reference that is ready, or None if there is none within the time."""
+    ready, _ = ray.wait(list(references), timeout=None if seconds is None else max(seconds, 0))
+    return ready[0] if ready else None
+
+
+def reply(reference: Any) -> Any:
+    """What the call gave, or an AutotuneError that says what became of its node."""
+    try:
+        return ray.get(reference)
+    except ray.exceptions.RayError as error:
+        if "ModuleNotFoundError" in str(error):
+            return AutotuneError("rl-autotune is not installed in its Python")
+        return AutotuneError(f"Ray has lost it ({type(error).__name__})")
+
+
+def _named(nodes: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Nodes by the name that `ray start` gave them, or their host's. Equal names get an id."""
+
+    def name(node: dict[str, Any]) -> str:
+        is_given = node["NodeName"] != node["NodeManagerAddress"]
+        return str(node["NodeName" if is_given else "NodeManagerHostname"])
+
+    counts = Counter(map(name, nodes))
+    return {name(n) if counts[name(n)] == 1 else f"{name(n)}-{n['NodeID'][:6]}": n for n in nodes}

@@ -1,0 +1,1 @@
+"""Reads the CPUs, the RAM and the GPUs. Nothing here changes the machine."""

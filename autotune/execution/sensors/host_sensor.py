@@ -1,0 +1,135 @@
+"""CPU and RAM of a trial's whole process tree, and what everything else took meanwhile."""
+
+import contextlib
+import math
+import time
+
+import numpy as np
+import psutil
+from numpy.typing import NDArray
+
+from autotune.execution.local.reaper import Reaper
+from autotune.execution.measuring.rates import Span
+from autotune.execution.sensors import host
+from autotune.execution.sensors.sampling import RunningTotal, Throttled
+from autotune.records import GIB, Failure, Status
+
+# A trial must leave this share of the RAM to the rest of the machine, within the bounds below.
+_RESERVE_SHARE = 0.05
+_RESERVE_BYTES = (GIB // 4, 4 * GIB)
+# A trial is stopped this long before it would reach the reserve: a few polls and a kill.
+_LOOKAHEAD_SEC = 0.2
+# No machine allocates faster. Free RAM is not read while it would last even at this rate.
+_FASTEST_BYTES_PER_SEC = 32 * GIB
+# PSS is slow to read and RSS is quick, so PSS is read again when RSS has grown by this factor.
+_RSS_JUMP = 1.25
+# At the end, the last reading stands if RSS is still within this share of what it was then.
+_RSS_SAME = 0.02
+
+
+class HostSensor:
+    def __init__(
+        self, reaper: Reaper, fork_server: psutil.Process | None, spare_share: float = 0.0
+    ) -> None:
+        self._reaper = reaper
+        # A fork shares its libraries' pages with the fork server, which holds part of their PSS.
+        self._sharing = [fork_server] if fork_server else []
+        self._processes: list[psutil.Process] = []
+        self._tree_cpu, self._foreign_cpu = RunningTotal(), RunningTotal()
+        self._rss_bytes = self._rss_at_last_pss = self._peak_pss_bytes = 0
+        self._read_cpu, self._read_pss = Throttled(self._cpu), Throttled(self._pss)
+        self.pids: set[int] = set()  # every pid that has been seen
+        self.most_processes = self.most_threads = 0
+        # RSS follows growth closely, and the rarer readings of PSS say how much of it is shared.
+        self._rss, self._shared = RunningTotal(), RunningTotal()
+
+        self._available_at_start = self._available = host.available_ram_bytes()
+        self._available_when = time.monotonic()
+        low, high = _RESERVE_BYTES
+        reserve = min(max(_RESERVE_SHARE * host.total_ram_bytes(), low), high)
+        reserve = max(reserve, spare_share * host.total_ram_bytes())
+        self._reserve_bytes = min(reserve, self._available_at_start / 2)
+
+    def sample(self, force: bool = False) -> None:
+        """``force`` reads the CPU time at once, as is needed at both ends of the measured span."""
+        self._read_cpu(force=force)
+        self._read_pss(force=self._rss_bytes > _RSS_JUMP * self._rss_at_last_pss)
+
+    def read_all(self) -> None:
+        self._read_cpu(force=True)
+        if not math.isclose(self._rss_bytes, self._rss_at_last_pss, rel_tol=_RSS_SAME):
+            self._read_pss(force=True)
+
+    def safe_sec(self) -> float:
+        """For how much longer the machine cannot run out of RAM."""
+        margin_sec = (self._available - self._reserve_bytes) / _FASTEST_BYTES_PER_SEC
+        return self._available_when + margin_sec - time.monotonic()
+
+    def memory_emergency(self) -> Failure | None:
+        """A failure if the machine is about to run out of RAM and this trial is the cause."""
+        if self.safe_sec() > _LOOKAHEAD_SEC:
+            return None
+        now, available = time.monotonic(), host.available_ram_bytes()
+        fall_per_sec = max(self._available - available, 0) / max(now - self._available_when, 0.01)
+        self._available, self._available_when = available, now
+        if available - fall_per_sec * _LOOKAHEAD_SEC > self._reserve_bytes:
+            return None
+        self._read_cpu(force=True)
+        if self._rss_bytes < (self._available_at_start - available) / 2:
+            return None
+        taken_gib = min(self._rss_bytes, self._available_at_start - available) / GIB
+        return Failure(
+            Status.OUT_OF_MEMORY,
+            f"stopped at {taken_gib:.1f} GiB of RAM, with {available / GIB:.1f} GiB left "
+            "on the machine",
+        )
+
+    def metrics(self, span: Span) -> dict[str, float | None]:
+        ram_gib = self._peak_pss_bytes / GIB or None
+        return {"cpu_cores": self._tree_cpu.rate(span), "ram_gib": ram_gib}
+
+    def foreign_cores(self, span: Span) -> float | None:
+        return self._foreign_cpu.rate(span)
+
+    def cpu_sec_at(self, moments: NDArray[np.float64]) -> NDArray[np.float64]:
+        return self._tree_cpu.at(moments)
+
+    def ram_bytes_at(self, moments: NDArray[np.float64]) -> NDArray[np.float64]:
+        rss, shared = self._rss.at(moments), self._shared.last_known(moments)
+        return np.maximum(rss - shared, 0) if len(rss) and len(shared) else np.empty(0)
+
+    def _cpu(self) -> None:
+        self._processes = self._reaper.trial_processes()
+        self.pids.update(process.pid for process in self._processes)
+        # A process that ends passes its time to whoever reaps it: its parent, or the reaper.
+        cpu_sec, self._rss_bytes = self._reaper.reaped_cpu_sec(), 0
+        for process in self._processes:
+            with contextlib.suppress(psutil.Error), process.oneshot():
+                times = process.cpu_times()
+                cpu_sec += times.user + times.system + times.children_user + times.children_system
+                self._rss_bytes += process.memory_info().rss
+        now = time.monotonic()
+        self._tree_cpu.add(now, cpu_sec)
+        self._rss.add(now, self._rss_bytes or None)
+        self._foreign_cpu.add(now, host.busy_cpu_sec() - cpu_sec - time.process_time())
+
+    def _pss(self) -> None:
+        self._rss_at_last_pss = self._rss_bytes
+        total = sum(map(_pss_bytes, self._processes + self._sharing))
+        self._peak_pss_bytes = max(self._peak_pss_bytes, total)
+        rss_bytes = threads = 0
+        for process in self._processes:
+            with contextlib.suppress(psutil.Error):
+                rss_bytes += process.memory_info().rss
+                threads += process.num_threads()
+        self._shared.add(time.monotonic(), rss_bytes - total if rss_bytes else None)
+        self.most_threads = max(self.most_threads, threads)
+        self.most_processes = max(self.most_processes, len(self._processes))
+
+
+def _pss_bytes(process: psutil.Process) -> int:
+    with contextlib.suppress(psutil.Error, AttributeError):  # only Linux has PSS
+        return process.memory_full_info().pss
+    with contextlib.suppress(psutil.Error):
+        return process.memory_info().rss
+    return 0

@@ -1,1 +1,0 @@
-"""Read-only sensors of the host and its GPUs."""

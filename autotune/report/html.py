@@ -1,0 +1,67 @@
+"""report.html, which is one file that works offline, and a result's view in a notebook."""
+
+import html
+import re
+from pathlib import Path
+
+import jinja2
+
+from autotune.records import METRICS
+from autotune.report import curves, labels, plots
+from autotune.report.run_commands import RunCommand
+from autotune.report.tables import knob_names
+from autotune.text import figure, printable, settings, text
+from autotune.workflows.diagnose import wording as diagnose_wording
+from autotune.workflows.outcome import Outcome
+from autotune.workflows.verify import wording as verify_wording
+
+
+def _with_code(message: str) -> str:
+    """The message as HTML, with the text between backticks as code."""
+    return re.sub("`([^`]+)`", r"<code>\1</code>", html.escape(message))
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("autotune.report", "templates"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters.update(with_code=_with_code, figure=figure, text=text, settings=settings)
+_TEMPLATES.globals.update(labels=labels, diagnose=diagnose_wording, verify=verify_wording)
+
+
+def report_html(outcome: Outcome, commands: dict[str, RunCommand], title: str) -> str:
+    from plotly.offline import get_plotlyjs  # slow to import, and a notebook does not need it
+
+    effects = plots.knob_effects(outcome)
+    figures = {f"effect-{index}": effect.figure for index, effect in enumerate(effects)}
+    if checked := outcome.started_verification:
+        figures |= curves.learning_figures(checked)
+    timed = list({t.number: t for t in (outcome.baseline, outcome.best) if t and t.runs}.values())
+    if timeline := curves.timeline_figure(timed):
+        figures["timeline"] = timeline
+    return _TEMPLATES.get_template("page.html.jinja").render(
+        title=title,
+        commands=commands,
+        outcome=outcome,
+        machine=outcome.experiment.machine,
+        nodes=sorted({run.node for t in outcome.trials for run in (*t.explored, *t.runs)} - {""}),
+        checked=checked,
+        timed=timed,
+        named=labels.named_trials(outcome),
+        knobs=knob_names(outcome),
+        metrics=labels.metric_labels(METRICS, outcome.trials),
+        effects=effects,
+        figures={"pareto": plots.pareto_figure(outcome), **figures},
+        hovers=[plots.hover_text(trial) for trial in outcome.trials],
+        plotly_js=get_plotlyjs(),
+    )
+
+
+def notebook_html(outcome: Outcome, folder: Path) -> str:
+    named = labels.named_trials(outcome)
+    metrics = labels.metric_labels(labels.PICK_METRICS, [trial for _, trial in named])
+    template = _TEMPLATES.get_template("notebook.html.jinja")
+    return printable(template.render(outcome=outcome, folder=folder, named=named, metrics=metrics))

@@ -1,0 +1,72 @@
+"""The labels and table cells that the terminal, the page and the notebook share."""
+
+from collections.abc import Iterable, Sequence
+
+from autotune.records import RATE
+from autotune.text import figure, text, times
+from autotune.workflows.outcome import Outcome
+from autotune.workflows.search.picks import BASELINE
+from autotune.workflows.trials import Trial
+
+METRIC_LABELS = {
+    RATE: "env steps/s",
+    "updates_per_step": "updates/step",
+    "samples_per_step": "samples/step",
+    "gpu_util_pct": "GPU %",
+    "gpu_util_peak_pct": "GPU peak %",
+    "gpu_memory_gib": "GPU GiB",
+    "gpu_joules_per_kstep": "GPU J/kstep",
+    "cpu_cores": "CPU cores",
+    "ram_gib": "RAM GiB",
+    "policy_lag": "policy lag",
+}
+PICK_METRICS = (RATE, "gpu_util_pct", "cpu_cores", "ram_gib", "policy_lag")  # for a short table
+
+
+def metric_labels(names: Iterable[str], trials: Sequence[Trial]) -> dict[str, str]:
+    """The labels of those metrics that any of the trials has."""
+    return {name: METRIC_LABELS[name] for name in names if any(name in t.metrics for t in trials)}
+
+
+def named_trials(outcome: Outcome) -> list[tuple[list[str], Trial]]:
+    """The baseline and the picks, each trial once, with all of its names."""
+    names: dict[int, list[str]] = {}
+    if outcome.baseline and outcome.baseline.runs:
+        names[outcome.baseline.number] = [BASELINE]
+    for name, trial in outcome.picks.items():
+        names.setdefault(trial.number, []).append(name)
+    return [(labels, outcome.trials[number]) for number, labels in names.items()]
+
+
+def recommended_changes(outcome: Outcome) -> dict[str, tuple[str, str]]:
+    """The values that the answer recommends changing, as (from, to)."""
+    changes = outcome.changes(outcome.best) if outcome.best else {}
+    return {name: (text(old), text(new)) for name, (old, new) in changes.items()}
+
+
+def speedup_cell(trial: Trial) -> str:
+    if trial.is_baseline:
+        return ""
+    if (speedup := trial.speedup) is None:
+        return "unconfirmed"
+    return f"{times(speedup.ratio)} ({figure(speedup.low)} to {figure(speedup.high)})"
+
+
+def state_cell(trial: Trial) -> str:
+    if trial.failure or (trial.feasible and trial.why_stopped):
+        return trial.status.value
+    return "feasible" if trial.feasible else "not feasible"
+
+
+def frames_note(outcome: Outcome) -> str:
+    """Gives the speed in frames too, since papers on Atari quote those."""
+    trial, experiment = outcome.best or outcome.baseline, outcome.experiment
+    if trial is None or not trial.runs:
+        return ""
+    frames = experiment.target.frames_per_step(experiment.space.values(trial.config))
+    if frames is None:
+        return ""
+    return (
+        f"An env step is one agent step, of {frames} frames: {figure(trial.rate)} env steps/s "
+        f"are {figure(frames * trial.rate)} frames/s."
+    )

@@ -1,1 +1,0 @@
-"""What to search: the space file, its knobs and its expressions."""

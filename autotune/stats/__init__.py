@@ -1,0 +1,1 @@
+"""Numerical methods. They take and return numbers, and know nothing of trials or trainers."""

@@ -1,0 +1,94 @@
+"""A Gaussian process for a few dozen trials: a power law in the knobs, plus a smooth remainder.
+
+Optuna's own has no such trend, needs torch, and takes ten times as long to fit. The trend is what
+finds a corner of the space early, and what learns a training ratio from a handful of trials.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.linalg import cho_solve, cholesky
+from scipy.optimize import minimize
+from scipy.spatial.distance import cdist
+
+from autotune.stats.intervals import Floats
+
+# Medians of the priors, for coordinates from 0 to 1 and values that are logs or shares: a knob's
+# inverse squared length scale, the variance of its slope, and the variance of the remainder.
+_CURVATURE, _SLOPE, _REMAINDER = 0.5, 0.05, 0.3
+_PRIOR_WIDTH = 1.5  # the deviation of their logs
+_LOG_BOUNDS = (-7, 5)  # around those medians, which keeps the covariance positive definite
+_JITTER = 1e-6
+_FIT = {"maxiter": 15, "ftol": 1e-3}  # a finer fit proposes no better
+
+
+@dataclass(frozen=True)
+class GaussianProcess:
+    points: Floats
+    values: Floats
+    weights: Floats  # curvatures and slopes by coordinate, then the remainder and the noise
+
+    @classmethod
+    def fit(cls, points: Floats, values: Floats, noise: float) -> Self:
+        """Finds the most probable weights. ``noise`` is a first guess at a value's deviation."""
+        count, width = points.shape
+        prior = np.log([*[_CURVATURE] * width, *[_SLOPE] * width, _REMAINDER, noise**2])
+        columns, centred = points.T[:, :, None], values - values.mean()
+        squares = ((columns - columns.swapaxes(1, 2)) ** 2).reshape(width, -1)
+        products = ((2 * columns - 1) * (2 * columns.swapaxes(1, 2) - 1)).reshape(width, -1)
+        identity = np.eye(count)
+
+        def negative_log_posterior(logs: Floats) -> tuple[float, Floats]:
+            """Returns the value and its gradient."""
+            weights, offsets = np.exp(logs), (logs - prior) / _PRIOR_WIDTH
+            smooth, smooth_slope = _matern(weights[:width] @ squares)
+            covariance = 1 + weights[-2] * smooth + weights[width:-2] @ products
+            covariance = covariance.reshape(count, count) + (weights[-1] + _JITTER) * identity
+            factor = cholesky(covariance, lower=True, check_finite=False)
+            inverse = cho_solve((factor, True), identity, check_finite=False)
+            alpha = inverse @ centred
+            residual = inverse - np.outer(alpha, alpha)
+            flat = residual.ravel()
+            by_curvature = weights[-2] * (squares @ (flat * smooth_slope))
+            by_weight = np.concatenate(
+                [by_curvature, products @ flat, [flat @ smooth, residual.trace()]]
+            )
+            value = (centred @ alpha + offsets @ offsets) / 2 + np.log(factor.diagonal()).sum()
+            return value, by_weight * weights / 2 + offsets / _PRIOR_WIDTH
+
+        bounds = prior[:, None] + _LOG_BOUNDS
+        found = minimize(
+            negative_log_posterior, prior, jac=True, method="L-BFGS-B", bounds=bounds, options=_FIT
+        )
+        return cls(points, values, np.exp(found.x))
+
+    def with_points(self, points: Floats, values: Floats) -> Self:
+        """The model as if these values had been measured too, with the same weights."""
+        more = np.vstack([self.points, points])
+        return replace(self, points=more, values=np.concatenate([self.values, values]))
+
+    def predict(self, points: Floats) -> tuple[Floats, Floats]:
+        """The mean and the deviation of the true value at each point."""
+        width, level = points.shape[1], self.values.mean()
+        identity = np.eye(len(self.points))
+        own = self._covariance(self.points) + (self.weights[-1] + _JITTER) * identity
+        across = self._covariance(points)
+        gains = across @ cho_solve((cholesky(own, lower=True), True), identity)
+        before = 1 + self.weights[-2] + (2 * points - 1) ** 2 @ self.weights[width:-2]
+        variance = np.maximum(before - (gains * across).sum(axis=1), _JITTER)
+        return level + gains @ (self.values - level), np.sqrt(variance)
+
+    def _covariance(self, points: Floats) -> Floats:
+        width = points.shape[1]
+        scales, slopes = np.sqrt(self.weights[:width]), self.weights[width:-2]
+        smooth, _ = _matern(cdist(points * scales, self.points * scales, "sqeuclidean"))
+        trend = ((2 * points - 1) * slopes) @ (2 * self.points - 1).T
+        return np.asarray(1 + self.weights[-2] * smooth + trend)
+
+
+def _matern(squared: Floats) -> tuple[Floats, Floats]:
+    """Matérn's 5/2 kernel, and its derivative by the squared distance."""
+    root = np.sqrt(5 * squared)
+    decay = np.exp(-root)
+    return (1 + root + root * root / 3) * decay, -5 / 6 * (1 + root) * decay

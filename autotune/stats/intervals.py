@@ -1,0 +1,88 @@
+"""Intervals for scores and speed-ups. Their noise is relative, so these work on logarithms."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtr, stdtrit
+
+Floats = NDArray[np.float64]
+
+ALPHA = 0.05
+# The numbers of rounds after which confirmation looks at the interval and may stop. Each look is
+# another chance of a false gain, so the interval is corrected for all of them.
+LOOKS = (3, 5, 8)
+MIN_ROUNDS = LOOKS[0]
+# Very steady runs can prove a difference that is no more than the meter's own bias.
+_LEAST_GAIN = 1.02
+
+
+@dataclass(frozen=True)
+class Speedup:
+    ratio: float
+    low: float
+    high: float
+    rounds: int
+
+    @property
+    def is_gain(self) -> bool:
+        return self.low > 1 and self.ratio >= _LEAST_GAIN
+
+
+def geometric_mean(values: Sequence[float]) -> tuple[float, tuple[float, float] | None]:
+    """The geometric mean, and its 95% interval where there are several runs."""
+    if len(values) == 1:
+        return values[0], None
+    logs = [math.log(value) for value in values]
+    half_width = _quantile(len(logs) - 1, ALPHA) * math.sqrt(_variance(logs) / len(logs))
+    mean = fmean(logs)
+    return math.exp(mean), (math.exp(mean - half_width), math.exp(mean + half_width))
+
+
+def speedups(log_ratios: Mapping[int, Sequence[float]]) -> dict[int, Speedup]:
+    """From each finalist's log-ratios to the baseline, one per round, with joint 95% intervals.
+
+    Three rounds say little about one finalist's noise, so the variance is pooled over finalists.
+    One that is noisier than the pool keeps its own.
+    """
+    enough = {trial: logs for trial, logs in log_ratios.items() if len(logs) >= MIN_ROUNDS}
+    if not enough:
+        return {}
+    squares, freedom = pooled_squares(enough.values())
+    pooled = squares / freedom
+    quantile = _quantile(freedom, ALPHA / (len(log_ratios) * len(LOOKS)))
+    result = {}
+    for trial, logs in enough.items():
+        mean = fmean(logs)
+        half_width = quantile * math.sqrt(max(_variance(logs), pooled) / len(logs))
+        ratio, low, high = (math.exp(mean + side * half_width) for side in (0, -1, 1))
+        result[trial] = Speedup(ratio, low, high, len(logs))
+    return result
+
+
+def pooled_squares(groups: Iterable[Sequence[float]]) -> tuple[float, int]:
+    """The squared deviations from each group's own mean, summed, and their degrees of freedom."""
+    repeated = [group for group in groups if len(group) > 1]
+    squares = sum((len(group) - 1) * _variance(group) for group in repeated)
+    return squares, sum(len(group) - 1 for group in repeated)
+
+
+def expected_excess(mean: Floats, deviation: Floats) -> Floats:
+    """The expectation of max(x, 0), for a normal x."""
+    deviation = np.maximum(deviation, 1e-9)
+    z = mean / deviation
+    density = np.exp(-z * z / 2) / math.sqrt(2 * math.pi)
+    return np.asarray(np.maximum(deviation * (z * ndtr(z) + density), 0))
+
+
+def _variance(values: Sequence[float]) -> float:
+    mean = fmean(values)
+    return sum((value - mean) ** 2 for value in values) / (len(values) - 1)
+
+
+def _quantile(freedom: int, alpha: float) -> float:
+    """Of Student's t, two-sided."""
+    return float(stdtrit(freedom, 1 - alpha / 2))

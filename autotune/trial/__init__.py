@@ -1,1 +1,0 @@
-"""One measurement: starting, watching and ending a trainer's processes."""

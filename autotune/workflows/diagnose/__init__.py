@@ -1,0 +1,1 @@
+"""``autotune diagnose``: watches one config train, and says what limits it."""

@@ -1,0 +1,145 @@
+"""Collects the findings of a diagnosis, from its main run and from the short runs after it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from autotune.config.experiment import Experiment
+from autotune.records import Config, ProfileMeasurement, SpeedMeasurement
+from autotune.targets.target import Counting
+from autotune.text import duration, percent
+from autotune.workflows.diagnose.findings.bottleneck import bottleneck, limiting_phase
+from autotune.workflows.diagnose.findings.copies import room_for_copies
+from autotune.workflows.diagnose.findings.gpus import (
+    bursty_gpu,
+    gpu_memory_reserved,
+    gpu_unused,
+    used_gpus,
+)
+from autotune.workflows.diagnose.findings.memory import memory_growth, ram_growth
+from autotune.workflows.diagnose.findings.scaling import (
+    Comparison,
+    HardwareUse,
+    gpu_scaling,
+    too_many_threads,
+)
+from autotune.workflows.diagnose.findings.trend import trend
+from autotune.workflows.diagnose.phases import OTHER, phase_split
+from autotune.workflows.diagnose.variants import (
+    COPIES,
+    LATE_REGIME,
+    NO_GPU,
+    NO_PREALLOCATION,
+    ONE_GPU,
+    ONE_THREAD,
+    variant_name,
+)
+from autotune.workflows.diagnose.windows import (
+    LEAST_SLICES,
+    LEAST_TREND_SEC,
+    quarters,
+    rates_over_the_same_steps,
+    steady,
+)
+from autotune.workflows.finding import Finding
+from autotune.workflows.trials import Trial
+
+
+def diagnose(
+    experiment: Experiment, baseline: Trial, follow_ups: Sequence[ProfileMeasurement]
+) -> Iterator[Finding]:
+    main, machine = baseline.runs[0], experiment.machine
+
+    def run_of(variant: Config) -> ProfileMeasurement | None:
+        return next((run for run in follow_ups if run.variant == variant and run.ok), None)
+
+    def if_training(findings: Iterator[Finding]) -> Iterator[Finding]:
+        if "updates_per_step" in main.metrics:
+            return findings
+        doubt = "This holds only if learning had begun."
+        return (replace(finding, message=f"{finding.message} {doubt}") for finding in findings)
+
+    yield from if_training(bottleneck(machine, baseline, "The trainer"))
+    yield from trend(main, run_of(LATE_REGIME))
+    yield from memory_growth(experiment, main)
+    yield from if_training(too_many_threads(_compared(main, None, {1: run_of(ONE_THREAD)})))
+    yield from gpu_unused(experiment, main, of_all=True)
+    gpus, fewer_gpus = len(used_gpus(machine, main)), {0: run_of(NO_GPU), 1: run_of(ONE_GPU)}
+    yield from if_training(gpu_scaling(_compared(main, gpus, fewer_gpus)))
+    yield from bursty_gpu(main)
+    yield from gpu_memory_reserved(machine, main, run_of(NO_PREALLOCATION))
+    copies = {run.variant[COPIES]: run for run in follow_ups if COPIES in run.variant}
+    yield from room_for_copies(copies, ram_growth(main) is not None)
+    if baseline.reason:
+        advice = "`autotune search` finds the fastest config within the limits."
+        evidence = {name: baseline.metrics.get(name) for name in experiment.request.limits}
+        yield Finding("over_limit", f"The run breaks a {baseline.reason}. {advice}", evidence)
+    for gap in (*_gaps(experiment.target.counting, main), *_failed_follow_ups(follow_ups)):
+        yield Finding("measure_next", gap, {"measured_sec": main.measured_sec})
+
+
+def _compared(
+    main: SpeedMeasurement, count: int | None, runs: dict[int, ProfileMeasurement | None]
+) -> Comparison:
+    """Each short run's rate is scaled to the main run's, by their ratio over the same steps."""
+    fewer = []
+    for own_count, run in runs.items():
+        if run and run.timeline and main.timeline:
+            own, reference = rates_over_the_same_steps(run.timeline, main.timeline)
+            rate = main.rate * own / reference
+            fewer.append(HardwareUse(own_count, rate, run.metrics, run.threads))
+    more = HardwareUse(count, main.rate, main.metrics, main.threads)
+    return Comparison(more, fewer, "one run each, over the same steps")
+
+
+def _gaps(counting: Counting, main: SpeedMeasurement) -> Iterator[str]:
+    """What the main run could not show, and how to measure it."""
+    line, shares = main.timeline, phase_split([main])
+    if "updates_per_step" not in main.metrics:
+        how = "give progress a pattern for updates (the probe sees only torch's optimisers)"
+        if counting is Counting.METER:
+            how = "call meter.update(batch_size) after each"
+        yield (
+            f"No gradient update was seen in {duration(line.sec[-1] if line else 0)}. If the "
+            "trainer was still filling its buffer, these figures are of that alone: raise --time. "
+            f"Otherwise {how}."
+        )
+    if shares is None:
+        how = "Use progress: auto, or time" if counting is Counting.OUTPUT else "Time"
+        yield (
+            f"No phase was timed, so what limits the speed is unknown. {how} the loop's parts "
+            'with meter.phase("env"), "inference", "replay" and "learn".'
+        )
+    elif limiting_phase(shares) == OTHER:
+        untimed = percent(shares.loop[OTHER])
+        how = (
+            "Profile it, as with py-spy." if main.by_probe else "Put more of it under meter.phase."
+        )
+        if shares.learner is None:
+            yield f"{untimed} of the time is in no timed phase. {how}"
+        else:
+            yield (
+                f"The learner mostly waits, yet {untimed} of the actors' time is in no timed "
+                f"phase. Look at what lies between them: queues, copies, weight updates. {how}"
+            )
+    if line and not quarters(line):
+        whole = steady(line)
+        needed_sec = max(
+            LEAST_TREND_SEC, whole.seconds * LEAST_SLICES / max(len(whole.slices()), 1)
+        )
+        yield (
+            f"{duration(whole.seconds)} of steady training is too little to show a trend in speed "
+            f"or RAM. Run with --time {2 * (needed_sec + line.sec[whole.first]):.0f}s, and give "
+            "the trainer enough total steps for that."
+        )
+
+
+def _failed_follow_ups(follow_ups: Sequence[ProfileMeasurement]) -> Iterator[str]:
+    for run in follow_ups:
+        if not run.ok and run.variant.get(COPIES, 1) == 1:
+            message = (
+                f"The run with {variant_name(run.variant)} failed ({run.status}): "
+                f"{run.reason.rstrip('.')}. See {run.log}."
+            )
+            if run.variant in (NO_GPU, ONE_GPU):
+                message += " To compare, make that a knob in a space file."
+            yield message

@@ -1,0 +1,132 @@
+"""The finding about RAM that keeps growing."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
+
+from autotune.config.experiment import Experiment
+from autotune.records import GIB, SpeedMeasurement, Stage, Timeline
+from autotune.targets.target import ReplayBuffer
+from autotune.text import duration, figure, size
+from autotune.workflows.diagnose.windows import quarters, steady
+from autotune.workflows.finding import Finding
+
+# Allocators and huge pages move a process by a few MiB.
+LEAST_GROWTH_BYTES = 8 * 2**20
+# Each quarter's share of the growth must lie between these. One large allocation is no trend.
+_LEAST_SHARE, _MOST_SHARE = 0.05, 0.7
+# Growth that would take longer than this to fill the machine outlasts most runs.
+_HORIZON_SEC = 48 * 3600
+_HARMLESS_GIB = 1.0
+_IMAGE_BYTES = 84 * 84  # a step this large most likely holds a frame
+
+
+@dataclass(frozen=True)
+class Growth:
+    bytes_per_step: float
+    bytes_per_sec: float
+    bytes_now: float
+    steps_now: float
+
+
+def ram_growth(run: SpeedMeasurement) -> Growth | None:
+    """Uses the medians of the quarters, since an allocator takes and returns MiBs as it goes."""
+    line = run.timeline
+    parts = quarters(line) if line and line.ram_gib else []
+    if line is None or not parts:
+        return None
+    levels, steps = (
+        [median(column[part.first : part.last + 1]) for part in parts]
+        for column in (line.ram_gib, line.steps)
+    )
+    rises = [GIB * (later - earlier) for earlier, later in pairwise(levels)]
+    grown = sum(rises)
+    is_steady = _LEAST_SHARE * grown < min(rises) and max(rises) <= _MOST_SHARE * grown
+    if grown < LEAST_GROWTH_BYTES or not is_steady:
+        return None
+    return _growth(line, grown / (steps[-1] - steps[0]))
+
+
+def may_fill_memory(experiment: Experiment, run: SpeedMeasurement) -> bool:
+    """True if a full buffer could take much RAM, even on evidence too weak for a finding."""
+    line, buffer = run.timeline, _buffer(experiment, run)
+    if line is None or not line.ram_gib or _projected_growth(run, buffer):
+        return True
+    gib_per_step = steady(line).growth(line.ram_gib) / steady(line).growth(line.steps)
+    return buffer is not None and buffer.capacity * gib_per_step > _HARMLESS_GIB
+
+
+def _buffer(experiment: Experiment, run: SpeedMeasurement) -> ReplayBuffer | None:
+    return experiment.target.replay_buffer(experiment.space.values(run.config))
+
+
+def _projected_growth(run: SpeedMeasurement, buffer: ReplayBuffer | None) -> Growth | None:
+    """While a buffer fills, the known size of a step is more exact than a short run's growth."""
+    line = run.timeline
+    is_filling = (
+        run.stage is Stage.DIAGNOSE and line and buffer and line.steps[-1] < buffer.capacity
+    )
+    if is_filling and line and line.ram_gib and buffer and buffer.step_bytes:
+        return _growth(line, buffer.step_bytes)
+    return ram_growth(run)
+
+
+def _growth(line: Timeline, bytes_per_step: float) -> Growth:
+    per_sec = bytes_per_step * steady(line).rate
+    return Growth(bytes_per_step, per_sec, GIB * line.ram_gib[-1], line.steps[-1])
+
+
+def memory_growth(experiment: Experiment, run: SpeedMeasurement) -> Iterator[Finding]:
+    buffer = _buffer(experiment, run)
+    growth = _projected_growth(run, buffer)
+    if growth is None:
+        return
+    machine, limit = experiment.machine, experiment.request.limits.get("ram_gib")
+    free_gib = machine.ram_free_before_gib or machine.ram_gib
+    ceilings = {f"fill the {figure(free_gib)} GiB that were free": free_gib}
+    if limit and limit.max is not None and limit.max < free_gib:
+        ceilings = {f"pass the ram_gib limit of {limit.max:g}": limit.max, **ceilings}
+    if (min(ceilings.values()) * GIB - growth.bytes_now) / growth.bytes_per_sec > _HORIZON_SEC:
+        return
+
+    basis = ""
+    if buffer and growth.bytes_per_step == buffer.step_bytes:
+        basis = f", the size of {buffer.step_content}"
+    parts = [
+        f"RAM grows by {size(growth.bytes_per_step)} per env step{basis} "
+        f"({size(growth.bytes_per_sec)}/s), and is at {figure(growth.bytes_now / GIB)} GiB."
+    ]
+    end_bytes = math.inf
+    if buffer and (capacity := buffer.capacity) > growth.steps_now:
+        end_bytes = growth.bytes_now + growth.bytes_per_step * (capacity - growth.steps_now)
+        parts.append(
+            f"The full buffer of {capacity:,} steps takes "
+            f"{size(growth.bytes_per_step * capacity)}, for {figure(end_bytes / GIB)} GiB in all."
+        )
+    passed = {words: gib for words, gib in ceilings.items() if gib * GIB < end_bytes}
+    parts += [_when(words, gib, growth) for words, gib in passed.items()]
+    parts.append(_advice(growth, min(passed.values()), buffer) if passed else "That fits.")
+    evidence = {"bytes_per_step": growth.bytes_per_step, "ram_gib": growth.bytes_now / GIB}
+    yield Finding("memory_growth", " ".join(parts), evidence, is_normal=not passed)
+
+
+def _when(words: str, gib: float, growth: Growth) -> str:
+    left = gib * GIB - growth.bytes_now
+    if left <= 0:
+        return f"That is enough to {words}."
+    return f"At this rate it will {words} in {duration(left / growth.bytes_per_sec)}."
+
+
+def _advice(growth: Growth, most_gib: float, buffer: ReplayBuffer | None) -> str:
+    fits = growth.steps_now + (most_gib * GIB - growth.bytes_now) / growth.bytes_per_step
+    if fits < 1:
+        return "It takes more than that before it stores a step."
+    unit = 10 ** max(math.floor(math.log10(fits)) - 1, 0)
+    steps = f"{math.floor(fits / unit) * unit:,}"
+    if buffer:
+        compress = f", or set {buffer.compression_setting}" if buffer.compression_setting else ""
+        return f"Keep {buffer.size_setting} under {steps}{compress}."
+    frames = ", or store each frame once, as uint8" if growth.bytes_per_step >= _IMAGE_BYTES else ""
+    return f"If that is a replay buffer, keep it under {steps} steps{frames}. If not, it is a leak."

@@ -1,0 +1,94 @@
+"""Findings about wasted threads and GPUs, from the same trainer with more and with fewer."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from autotune.text import figure, plural, times
+from autotune.workflows.diagnose.phases import samples_per_update
+from autotune.workflows.finding import Finding
+
+# Hardware is wasted if the speed grows more slowly than this power of it: under 1.19x for twice
+# as much, 1.68x for 8 times and 2.09x for 19 times.
+WASTE_EXPONENT = 0.25
+# Threads that take less than this many times the cores cost too little to speak of.
+MANY_CORES_FACTOR = 1.4
+# Single runs this close are a tie.
+TIE_FACTOR = 1.05
+
+
+@dataclass(frozen=True)
+class HardwareUse:
+    count: int | None  # of GPUs or threads; None for as many as the trainer takes
+    rate: float
+    metrics: Mapping[str, float]
+    threads: int  # of all its processes, including idle threads
+
+
+@dataclass(frozen=True)
+class Comparison:
+    more: HardwareUse
+    fewer: list[HardwareUse]  # the fewest first
+    basis: str  # which runs these are
+    subject: str = "It"  # names the side with more, at the start of a sentence
+
+
+def too_many_threads(compared: Comparison) -> Iterator[Finding]:
+    more = compared.more
+    cores = more.metrics.get("cpu_cores", 0.0)
+    for side in compared.fewer:
+        own = side.metrics.get("cpu_cores")
+        factor = cores / max(own or cores, 1.0)
+        if factor >= MANY_CORES_FACTOR and more.rate < side.rate * factor**WASTE_EXPONENT:
+            yield Finding(
+                "too_many_threads",
+                f"{compared.subject} takes {figure(cores)} cores, in {more.threads} threads, for "
+                f"{figure(more.rate)} env steps/s. With "
+                f"{plural(side.count or 0, 'compute thread')} it takes "
+                f"{figure(own)} cores for {figure(side.rate)} ({compared.basis}). Set "
+                f"OMP_NUM_THREADS={side.count}, or num_threads in a space file. On a shared "
+                "machine, limits: {cpu_cores: {max: N}} makes a search find the best config "
+                "within N cores.",
+                {
+                    "cpu_cores": cores,
+                    "fewer_threads": side.count,
+                    "speed_with_fewer": side.rate / more.rate,
+                },
+            )
+            return
+
+
+def gpu_scaling(compared: Comparison) -> Iterator[Finding]:
+    more, basis = compared.more, compared.basis
+    count = more.count or 0
+    on_gpu = [side for side in compared.fewer if side.count]
+    enough = next(
+        (s for s in on_gpu if s.count and more.rate < s.rate * (count / s.count) ** WASTE_EXPONENT),
+        None,
+    )
+    if enough:
+        batch = samples_per_update(more.metrics)
+        share = f"A batch of {batch:.0f} is {batch / count:.3g} samples per GPU. " if batch else ""
+        rates = ", ".join(f"{figure(s.rate)} on {s.count}" for s in (*on_gpu, more))
+        yield Finding(
+            "extra_gpus_wasted",
+            f"{share}Env steps/s: {rates} ({basis}). So {count} GPUs are "
+            f"{times(more.rate / enough.rate)} as fast as {enough.count}. Use {enough.count}, and "
+            "give the other GPUs runs of their own.",
+            {"gpus": count, "enough_gpus": enough.count, "speedup": more.rate / enough.rate},
+        )
+    cpu = next((side for side in compared.fewer if side.count == 0), None)
+    best = max((more, *on_gpu), key=lambda side: side.rate)
+    if cpu and cpu.rate * TIE_FACTOR >= best.rate:
+        facts = (
+            f"It ran at {figure(cpu.rate)} env steps/s on the CPU alone, and at "
+            f"{figure(best.rate)} with {plural(best.count or 0, 'GPU')} ({basis})."
+        )
+        advice = (
+            "A small network's work takes longer to send to a GPU than to do. Set num_gpus to 0, "
+            'or CUDA_VISIBLE_DEVICES="".'
+        )
+        evidence = {"cpu_steps_per_sec": cpu.rate, "gpu_steps_per_sec": best.rate}
+        if cpu.rate >= TIE_FACTOR * best.rate:
+            yield Finding("cpu_faster", f"{facts} {advice}", evidence)
+        elif not enough:
+            yield Finding("extra_gpus_wasted", f"{facts} That is a tie. {advice}", evidence)

@@ -1,0 +1,109 @@
+"""A diagnosis in words and table rows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from autotune.records import Machine, ProfileMeasurement, SpeedMeasurement
+from autotune.text import duration, figure, percent, plural, times
+from autotune.workflows.diagnose.findings.bottleneck import PHASE_NAMES, limiting_phase
+from autotune.workflows.diagnose.findings.gpus import used_gpus
+from autotune.workflows.diagnose.phases import (
+    LEARNER_PHASES,
+    OTHER,
+    WAITING,
+    max_gain,
+    phase_split,
+    samples_per_update,
+)
+from autotune.workflows.diagnose.variants import variant_name
+from autotune.workflows.trials import Trial
+from autotune.workflows.wording import Answer
+
+PHASE_COLUMNS = ("phase", "share", "without it, at most")
+RUN_COLUMNS = ("run", "env steps/s", "per copy", "GPU %", "GPU GiB", "CPU cores", "RAM GiB")
+
+
+@dataclass(frozen=True)
+class PhaseRow:
+    name: str
+    share: float
+    gain: float | None
+
+    @property
+    def cells(self) -> tuple[str, str, str]:
+        return self.name, percent(self.share), times(self.gain) if self.gain else ""
+
+
+def phase_rows(trial: Trial) -> list[PhaseRow]:
+    """With actors and a learner, a possible gain is given only for the side that limits them."""
+    shares = phase_split(trial.runs)
+    if shares is None:
+        return []
+    sides, waiting_side = {"": shares.loop}, None
+    if shares.learner is not None:
+        sides = {
+            "actors: ": shares.loop,
+            "learner: ": shares.learner if len(shares.learner) > 1 else {},
+        }
+        waiting_side = "actors: " if limiting_phase(shares) in LEARNER_PHASES else "learner: "
+    return [
+        PhaseRow(
+            side + name, share, None if name == WAITING or side == waiting_side else max_gain(share)
+        )
+        for side, own in sides.items()
+        for name, share in own.items()
+        if share >= 0.005 or name not in (OTHER, WAITING)
+    ]
+
+
+def diagnosis_answer(machine: Machine, baseline: Trial, slows_down: bool) -> Answer:
+    headline = f"{figure(baseline.rate)} env steps/s"
+    if slows_down:
+        headline += " and falling"
+    if shares := phase_split(baseline.runs):
+        if phase := limiting_phase(shares):
+            headline += f", limited by {PHASE_NAMES[phase]}"
+        else:
+            headline += ", with no one phase taking half of the time"
+    return Answer(headline, " ".join(_facts(machine, baseline.runs[0])))
+
+
+def _facts(machine: Machine, run: SpeedMeasurement) -> Iterator[str]:
+    metrics = run.metrics
+    yield (
+        f"Over {duration(run.measured_sec)} of steady training it took "
+        f"{figure(metrics.get('cpu_cores'))} of {plural(machine.cores, 'core')} and "
+        f"{figure(metrics.get('ram_gib'))} GiB of RAM, in {plural(run.processes, 'process')} with "
+        f"{plural(run.threads, 'thread')}."
+    )
+    if updates := metrics.get("updates_per_step"):
+        batch = samples_per_update(metrics)
+        samples = f", of {batch:,.0f} samples each" if batch else ""
+        yield f"It made {figure(updates)} updates per env step{samples}."
+    if "policy_lag" in metrics:
+        yield f"Its actors' policy was {figure(metrics['policy_lag'])} updates behind."
+    if not machine.gpus:
+        yield f"No GPU was measured: {machine.no_gpu_reason}."
+    elif "gpu_util_pct" in metrics:
+        held = figure(metrics.get("gpu_memory_gib"))
+        yield (
+            f"It used {len(used_gpus(machine, run))} of {plural(len(machine.gpus), 'GPU')}, at "
+            f"{metrics['gpu_util_pct']:.0f}% with a peak of {metrics['gpu_util_peak_pct']:.0f}%"
+            + (f", and held {held} GiB." if held else ".")
+        )
+
+
+def run_rows(
+    baseline: Trial | None, follow_ups: Sequence[SpeedMeasurement] | None
+) -> list[tuple[str, ...]]:
+    """A diagnosis's runs under ``RUN_COLUMNS``, or nothing if there was only the main run."""
+    runs = (*baseline.runs, *follow_ups) if baseline and follow_ups else ()
+    return [_run_row(run) for run in runs if isinstance(run, ProfileMeasurement)]
+
+
+def _run_row(run: ProfileMeasurement) -> tuple[str, ...]:
+    rate = figure(run.rate) if run.ok else run.status.value
+    low, high = (figure(end(run.copy_rates, default=None)) for end in (min, max))
+    each = low if low == high else f"{low} to {high}"
+    hardware = ("gpu_util_pct", "gpu_memory_gib", "cpu_cores", "ram_gib")
+    return variant_name(run.variant), rate, each, *(figure(run.metrics.get(n)) for n in hardware)

@@ -1,0 +1,83 @@
+"""A finding: what the measurements show, with the figures behind it and what to do about it."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class Severity(StrEnum):
+    PROBLEM = "problem"  # something to fix, in the trainer or in how it was measured
+    NORMAL = "normal"  # it may look like a fault, but is not one
+    INFO = "info"
+
+
+# Every finding's code. They are public, and docs/findings.md explains each.
+SEVERITY_OF_CODE = {
+    "all_trials_failed": Severity.PROBLEM,
+    "at_edge_of_space": Severity.PROBLEM,
+    "baseline_did_not_learn": Severity.PROBLEM,
+    "budget_spent_elsewhere": Severity.PROBLEM,
+    "bursty_gpu": Severity.PROBLEM,
+    "busy_machine": Severity.PROBLEM,
+    "cpu_faster": Severity.PROBLEM,
+    "env_bound": Severity.INFO,
+    "epsilon_falling": Severity.NORMAL,
+    "extra_gpus_wasted": Severity.PROBLEM,
+    "gpu_memory_reserved": Severity.PROBLEM,
+    "gpu_unused": Severity.PROBLEM,
+    "inference_bound": Severity.INFO,
+    "learner_bound": Severity.INFO,
+    "learning_started": Severity.NORMAL,
+    "measure_next": Severity.PROBLEM,
+    "memory_growth": Severity.PROBLEM,
+    "no_effect": Severity.PROBLEM,
+    "no_room_for_copies": Severity.PROBLEM,
+    "noisy": Severity.PROBLEM,
+    "over_limit": Severity.PROBLEM,
+    "replay_bound": Severity.INFO,
+    "room_for_copies": Severity.INFO,
+    "seed_not_passed": Severity.PROBLEM,
+    "slowing_down": Severity.PROBLEM,
+    "target_too_low": Severity.PROBLEM,
+    "too_many_threads": Severity.PROBLEM,
+    "training_not_measured": Severity.PROBLEM,
+    "unfinished": Severity.PROBLEM,
+}
+
+
+@dataclass(frozen=True)
+class Location:
+    file: str
+    line: int
+    function: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    message: str  # the evidence in words, and then the advice
+    evidence: Mapping[str, float | str | None] = field(default_factory=dict)  # None is unknown
+    location: Location | None = None  # in the user's code
+    is_normal: bool = False  # this case is harmless, whatever the code's usual severity
+
+    @property
+    def severity(self) -> Severity:
+        return Severity.NORMAL if self.is_normal else SEVERITY_OF_CODE[self.code]
+
+    @property
+    def is_problem(self) -> bool:
+        return self.severity is Severity.PROBLEM
+
+    @property
+    def is_shown_first(self) -> bool:
+        """True if it casts doubt on every figure of the result."""
+        return self.code == "training_not_measured"
+
+
+def in_most(cases: Sequence[Iterable[Finding]]) -> Iterator[list[Finding]]:
+    """For each code that more than half of the cases show, its findings in their order."""
+    by_code: dict[str, list[Finding]] = {}
+    for case in cases:
+        for finding in case:
+            by_code.setdefault(finding.code, []).append(finding)
+    return (found for found in by_code.values() if 2 * len(found) > len(cases))

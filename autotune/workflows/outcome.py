@@ -1,0 +1,77 @@
+"""Everything that follows from a run folder's measurements, put together from the workflows."""
+
+from dataclasses import dataclass
+
+from autotune.records import ProfileMeasurement
+from autotune.store.run import Run
+from autotune.workflows.diagnose.analysis import diagnose
+from autotune.workflows.diagnose.wording import diagnosis_answer
+from autotune.workflows.finding import Finding
+from autotune.workflows.noise import busy_machine
+from autotune.workflows.search.analysis import SearchResult, search_result
+from autotune.workflows.search.findings.progress import progress_findings
+from autotune.workflows.search.findings.runs import search_findings
+from autotune.workflows.search.picks import TO_TARGET
+from autotune.workflows.search.wording import search_answer
+from autotune.workflows.trials import Trial, build_trials
+from autotune.workflows.verify.analysis import with_verification
+from autotune.workflows.verify.findings import verify_findings
+from autotune.workflows.verify.verdicts import Verdict, Verification
+from autotune.workflows.verify.wording import verify_answer
+from autotune.workflows.wording import Answer
+
+
+@dataclass(frozen=True)
+class Outcome(SearchResult):
+    """A diagnosis has one trial, the baseline, and no picks."""
+
+    findings: list[Finding]
+    verification: Verification | None = None
+    follow_ups: list[ProfileMeasurement] | None = None  # None unless it is a diagnosis
+
+    @property
+    def is_diagnosis(self) -> bool:
+        return self.follow_ups is not None
+
+    @property
+    def started_verification(self) -> Verification | None:
+        """The verification, once it has runs to show."""
+        return self.verification if self.verification and self.verification.has_begun else None
+
+    def verdict(self, trial: Trial) -> Verdict:
+        """How the trial learns. The baseline is as good as itself once it is seen to learn."""
+        checked = self.verification
+        if checked and trial.is_baseline and self.picks.get(TO_TARGET):
+            return Verdict.INCONCLUSIVE if checked.baseline_fails else Verdict.AS_GOOD
+        arm = checked.arm(trial) if checked else None
+        return arm.verdict if arm else Verdict.NOT_CHECKED
+
+    @property
+    def answer(self) -> Answer:
+        nothing = "Nothing to diagnose" if self.is_diagnosis else "Nothing to recommend"
+        if self.baseline is None:
+            return Answer(f"{nothing} yet", "The baseline has not been measured.")
+        if self.baseline.failure:
+            return Answer(nothing, f"The baseline failed: {self.baseline.reason}")
+        codes = {finding.code for finding in self.findings}
+        if self.is_diagnosis:
+            return diagnosis_answer(self.experiment.machine, self.baseline, "slowing_down" in codes)
+        verified = self.verification and verify_answer(self, self.verification)
+        return verified or search_answer(self, self.baseline, "unfinished" in codes)
+
+
+def assess(run: Run) -> Outcome:
+    experiment = run.experiment
+    load = list(busy_machine(experiment, run.measurements))
+    if run.header.is_diagnosis:
+        runs = [m for m in run.measurements if isinstance(m, ProfileMeasurement)]
+        trials = build_trials(experiment, [m for m in runs if not m.variant][-1:])
+        follow_ups = [m for m in runs if m.variant]
+        found = [f for t in trials if t.runs for f in diagnose(experiment, t, follow_ups)]
+        return Outcome(experiment, trials, set(), {}, None, found + load, follow_ups=follow_ups)
+    result, checked = with_verification(search_result(run), run.learning_runs)
+    found = list(progress_findings(experiment, result.trials))
+    if checked and checked.runs:
+        found += verify_findings(experiment, checked)
+    found += search_findings(result)
+    return Outcome(**vars(result), findings=found + load, verification=checked)

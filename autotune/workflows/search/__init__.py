@@ -1,0 +1,1 @@
+"""``autotune search``: finds the best config, and confirms it against the baseline."""

@@ -1,0 +1,25 @@
+"""How many trials a search has left, and when it gives up on them."""
+
+import re
+from collections.abc import Sequence
+
+from autotune.config.experiment import Experiment
+from autotune.workflows.trials import Trial
+
+# If this many trials fail in the same way and none succeeds, the cause is unlikely to be a knob.
+SAME_FAILURES = 5
+
+
+def trials_to_go(experiment: Experiment, trials: Sequence[Trial]) -> int:
+    """How many more trials the budget allows and the space has."""
+    space, budget = experiment.space, experiment.request.budget.trials
+    in_grid = sum(not trial.exclusion and not trial.is_baseline for trial in trials)
+    unexplored = space.grid.count - in_grid - (space.why_invalid(space.baseline) is None)
+    return max(unexplored if budget is None else min(budget - len(trials), unexplored), 0)
+
+
+def common_failure(trials: Sequence[Trial]) -> Trial | None:
+    """The latest trial, if all but the baseline failed with one message, apart from its numbers."""
+    others = [trial for trial in trials if not trial.is_baseline and not trial.exclusion]
+    kinds = {(trial.status, re.sub(r"0x\w+|\d[\d.,]*", "", trial.reason)) for trial in others}
+    return others[-1] if len(kinds) == 1 and others[-1].failure else None

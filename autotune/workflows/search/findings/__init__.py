@@ -1,0 +1,1 @@
+"""Findings that need a search's many trials."""

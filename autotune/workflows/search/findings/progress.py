@@ -1,0 +1,79 @@
+"""Findings about how far a search has come, and what keeps its result from meaning much."""
+
+from collections.abc import Iterator, Sequence
+
+from autotune.config.experiment import Experiment
+from autotune.records import TRAINING_RATIOS
+from autotune.targets.target import Counting
+from autotune.text import plural
+from autotune.workflows.finding import Finding
+from autotune.workflows.search.budget import SAME_FAILURES, common_failure, trials_to_go
+from autotune.workflows.search.picks import finalists
+from autotune.workflows.trials import Trial, baseline_of
+
+
+def progress_findings(experiment: Experiment, trials: Sequence[Trial]) -> Iterator[Finding]:
+    if (baseline := baseline_of(trials)) and baseline.runs:
+        yield from _training_not_measured(experiment, baseline)
+    yield from _all_trials_failed(trials)
+    if baseline and baseline.runs:
+        yield from _unfinished(experiment, trials)
+    yield from _budget_spent_elsewhere(experiment.request.budget.trials, trials)
+
+
+def _training_not_measured(experiment: Experiment, baseline: Trial) -> Iterator[Finding]:
+    is_declared = experiment.space.declared_ratios(baseline.config)
+    if is_declared or any(ratio in baseline.metrics for ratio in TRAINING_RATIOS):
+        return
+    remedy = "Give progress a pattern for updates (auto sees only torch's optimisers)"
+    if experiment.target.counting is Counting.METER:
+        remedy = "Call meter.update(batch_size) after each update"
+    yield Finding(
+        "training_not_measured",
+        "The baseline reported no gradient update, so a config may be faster only because it "
+        f"trains less. {remedy}, or state samples_per_step under derived. If updates start late, "
+        "set measure.warmup_steps.",
+        {"measured_sec": sum(run.measured_sec for run in baseline.runs)},
+    )
+
+
+def _all_trials_failed(trials: Sequence[Trial]) -> Iterator[Finding]:
+    count = sum(not trial.is_baseline and not trial.exclusion for trial in trials)
+    if count > 1 and (latest := common_failure(trials)) and latest.failure:
+        early = " The search stops early when that happens." if count >= SAME_FAILURES else ""
+        yield Finding(
+            "all_trials_failed",
+            f"All {count} trials besides the baseline failed the same way: "
+            f"{latest.reason.rstrip('.')}.{early} See {latest.failure.log}. A failed config is not "
+            "tried again in its folder: edit the space, or fix the trainer and search with a new "
+            "--out.",
+            {"trials": count, "log": latest.failure.log},
+        )
+
+
+def _unfinished(experiment: Experiment, trials: Sequence[Trial]) -> Iterator[Finding]:
+    gave_up = len(trials) > SAME_FAILURES and common_failure(trials)
+    # With no limit on trials, only the time ends exploration, so none are owed.
+    open_ended = experiment.request.budget.trials is None and len(trials) > 1
+    to_go = 0 if gave_up or open_ended else trials_to_go(experiment, trials)
+    unconfirmed = sum(not trial.confirmed for trial in finalists(trials))
+    left = []
+    if to_go:
+        left.append(f"{plural(to_go, 'trial')} to explore")
+    if unconfirmed:
+        left.append(f"{plural(unconfirmed, 'finalist')} to confirm")
+    if left:
+        message = f"The search has {' and '.join(left)}. Run it again to go on."
+        yield Finding("unfinished", message, {"trials_left": to_go, "finalists_left": unconfirmed})
+
+
+def _budget_spent_elsewhere(budget: int | None, trials: Sequence[Trial]) -> Iterator[Finding]:
+    excluded = sum(bool(trial.exclusion) for trial in trials)
+    if budget and len(trials) >= budget and 2 * excluded >= len(trials):
+        yield Finding(
+            "budget_spent_elsewhere",
+            f"{excluded} of the {len(trials)} trials are no longer part of the space, but still "
+            f"count against budget.trials. To search the current space, run with --trials "
+            f"{budget + excluded}.",
+            {"excluded_trials": excluded, "trials": len(trials)},
+        )

@@ -1,0 +1,77 @@
+"""Collects a search's findings: of the baseline's and the pick's own runs, and of all trials."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from autotune.config.experiment import Experiment
+from autotune.records import SpeedMeasurement
+from autotune.text import plural
+from autotune.workflows.diagnose.findings.bottleneck import bottleneck
+from autotune.workflows.diagnose.findings.gpus import bursty_gpu, gpu_memory_reserved, gpu_unused
+from autotune.workflows.diagnose.findings.memory import memory_growth
+from autotune.workflows.diagnose.findings.scaling import gpu_scaling, too_many_threads
+from autotune.workflows.diagnose.findings.trend import trend
+from autotune.workflows.diagnose.windows import quarters
+from autotune.workflows.finding import Finding, in_most
+from autotune.workflows.noise import noisy_runs
+from autotune.workflows.search.analysis import SearchResult
+from autotune.workflows.search.findings.comparisons import among_trials
+from autotune.workflows.search.findings.knobs import at_edge_of_space, no_effect
+from autotune.workflows.trials import Trial
+
+# The other findings about a run's trend concern parts of the run that a search does not quote.
+_TREND_CODES = ("slowing_down", "epsilon_falling")
+
+
+def search_findings(result: SearchResult) -> Iterator[Finding]:
+    experiment, trials, baseline, best = (
+        result.experiment,
+        result.trials,
+        result.baseline,
+        result.best,
+    )
+    if baseline is None or not baseline.runs:
+        return
+    of_baseline = list(_of_trial(experiment, baseline, "baseline"))
+    yield from of_baseline
+    if best and best is not baseline:
+        told = {finding.code for finding in of_baseline} - {"memory_growth"}
+        own = _of_trial(experiment, best, "recommended config")
+        yield from (finding for finding in own if finding.code not in told)
+    yield from among_trials(experiment.space, trials, baseline, "num_threads", too_many_threads)
+    yield from among_trials(experiment.space, trials, baseline, "num_gpus", gpu_scaling)
+    yield from no_effect(experiment.space, trials)
+    if (fastest := result.picks.get("fastest")) and fastest.confirmed:
+        yield from at_edge_of_space(experiment, trials, fastest)
+    yield from noisy_runs(trials)
+    if best:
+        yield from _growth_unseen(experiment, best)
+
+
+def _of_trial(experiment: Experiment, trial: Trial, name: str) -> Iterator[Finding]:
+    """What more than half of the trial's runs show, with the figures of the latest."""
+    yield from bottleneck(experiment.machine, trial, f"The {name}")
+    for found in in_most([_of_run(experiment, run) for run in trial.runs]):
+        basis = f"In {len(found)} of the {name}'s {plural(len(trial.runs), 'run')}."
+        yield replace(found[-1], message=f"{basis} {found[-1].message}")
+
+
+def _of_run(experiment: Experiment, run: SpeedMeasurement) -> Iterator[Finding]:
+    yield from (finding for finding in trend(run) if finding.code in _TREND_CODES)
+    yield from memory_growth(experiment, run)
+    yield from gpu_unused(experiment, run)
+    yield from bursty_gpu(run)
+    yield from gpu_memory_reserved(experiment.machine, run)
+
+
+def _growth_unseen(experiment: Experiment, best: Trial) -> Iterator[Finding]:
+    last, may_grow = best.runs[-1], not experiment.target.fills_buffer_in_speed_trials
+    is_too_short = last.timeline and not quarters(last.timeline)
+    if "ram_gib" in experiment.request.limits and may_grow and is_too_short:
+        yield Finding(
+            "measure_next",
+            "The trials were too short to show whether RAM keeps growing, as it does while a "
+            "buffer fills, so the ram_gib limit may be passed later. `autotune diagnose` shows "
+            "that, as does a search with measure.duration of 10s.",
+            {"measured_sec": last.measured_sec},
+        )

@@ -1,0 +1,195 @@
+"""Plans a search: the baseline, then exploration with a race among the best, then confirmation.
+
+Which run comes next follows from the stored measurements, so resuming needs no special case.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from itertools import takewhile
+
+from autotune.execution.planner import RunState
+from autotune.execution.tasks import SpeedTask
+from autotune.records import Config, SpeedMeasurement, Stage, Status
+from autotune.workflows.search.budget import SAME_FAILURES, common_failure, trials_to_go
+from autotune.workflows.search.early_stops import worth_a_full_run
+from autotune.workflows.search.picks import finalists
+from autotune.workflows.search.proposer import propose
+from autotune.workflows.search.race import next_to_race
+from autotune.workflows.search.rounds import next_confirmation
+from autotune.workflows.search.stage import Choice, SearchStage, SearchState
+from autotune.workflows.trials import baseline_works_on, expects_updates
+
+# After a longer break the machine may have changed, so a round starts again instead of going on.
+_SAME_ROUND_SEC = 600
+# A node runs the baseline again after this many other runs, which shows whether it has drifted.
+_BASELINE_EVERY = 10
+# A race has at most this many runs for each trial, and this many in all.
+_RACE_RUNS_PER_TRIAL, _MAX_RACE_RUNS = 3, 90
+
+
+def plan_search(state: RunState) -> Iterator[SearchStage]:
+    search = SearchState(state)
+    if search.baseline is None or search.baseline.failure:
+        yield _Baseline(search)
+    yield (exploration := _Exploration(search))
+    if finalists(search.trials) or not exploration.timed_out:
+        yield _Confirmation(search)
+
+
+class _Baseline(SearchStage):
+    """Runs the baseline once on each node."""
+
+    def __init__(self, search: SearchState) -> None:
+        super().__init__(search)
+        self._due = set(self.state.nodes)
+
+    def choose(self, node: str) -> Choice | None:
+        if node not in self._due:
+            return None
+        self._due.remove(node)
+        baseline = self.space.baseline
+        return Choice(baseline, None, repeat=self.search.next_repeat(baseline))
+
+
+class _Exploration(SearchStage):
+    def __init__(self, search: SearchState) -> None:
+        super().__init__(search)
+        self.timed_out = False
+        self._deadline = self.schedule.exploration_deadline()
+        self._race_from = self.schedule.race_start()
+
+    def choose(self, node: str) -> Choice | None:
+        search, deadline = self.search, self._deadline
+        if choice := _if_disturbed(search, node, deadline) or self._if_baseline_fell_short(node):
+            return choice
+        is_late, has_room = self.state.clock() > self._race_from, self._has_room()
+        config = _stopped_too_soon(search) or self._lost_config()
+        racer = self._next_racer() if not config and (is_late or not has_room) else None
+        if not (config or racer or has_room):
+            return None
+        # No time is kept back for confirmation while there is nothing to confirm.
+        if deadline is not None and not finalists(search.trials):
+            deadline = self.schedule.deadline
+        if again := self.space.baseline if self._baseline_is_due(node) else racer:
+            return Choice(again, deadline, repeat=search.next_repeat(again))
+        seed = self.state.run.header.seed
+        config = config or propose(self.experiment, search.trials, self._first_runs(), seed)
+        return Choice(config, deadline) if config else None
+
+    def ran_out_of_time(self) -> None:
+        self.timed_out = True
+        self.state.listener.notice("Exploration has used its share of budget.time.")
+
+    def _first_runs(self) -> list[Config]:
+        """The configs that are running for the first time, and so are not trials yet."""
+        return [t.config for t in self.search.running if not self.search.trial_of(t.config)]
+
+    def _lost_config(self) -> Config | None:
+        """A config whose first run was lost with its node."""
+        taken = [self.space.baseline, *(task.config for task in self.search.running)]
+        lost = (task.config for task in self.state.lost if task.config not in taken)
+        return next((config for config in lost if not self.search.trial_of(config)), None)
+
+    def _has_room(self) -> bool:
+        """True if there is budget for a new trial, and hope that it will run."""
+        trials = self.search.trials
+        tried = sum(not trial.exclusion for trial in trials) - 1
+        if self.search.was_edited:  # the edit may have fixed the failures, so count only new ones
+            tried = min(tried, len(trials) - self.search.earlier_trials)
+        is_hopeless = tried >= SAME_FAILURES and common_failure(trials)
+        return trials_to_go(self.experiment, trials) > len(self._first_runs()) and not is_hopeless
+
+    def _next_racer(self) -> Config | None:
+        """There is a race only if trials were added since the last run of confirmation."""
+        search, stored = self.search, self.state.run.speed_runs
+        latest = list(takewhile(lambda m: m.stage is Stage.EXPLORE, reversed(stored)))
+        before = stored[: len(stored) - len(latest)]
+        has_new_trials = len({self.space.key(m.config) for m in before}) < len(search.trials)
+        runs: list[SpeedMeasurement | SpeedTask] = [*latest, *search.running]
+        repeats = sum(run.repeat > 0 and not self.space.is_baseline(run.config) for run in runs)
+        most = min(_RACE_RUNS_PER_TRIAL * len(search.trials), _MAX_RACE_RUNS)
+        if not has_new_trials or repeats >= most:
+            return None
+        under_way = filter(None, (search.trial_of(task.config) for task in search.running))
+        trial = next_to_race(search.trials, Counter(trial.number for trial in under_way))
+        return trial.config if trial else None
+
+    def _baseline_is_due(self, node: str) -> bool:
+        recent = self.search.runs_on(node)[-_BASELINE_EVERY:]
+        is_recent = any(self.space.is_baseline(run.config) for run in recent)
+        return not (is_recent and baseline_works_on(self.state.run, node))
+
+    def _if_baseline_fell_short(self, node: str) -> Choice | None:
+        """Repeats a baseline run that saw no update, or was stopped early as an ordinary trial."""
+        baseline, run = self.search.baseline, self.state.run
+        if baseline is None or baseline.rounds or not baseline_works_on(run, node):
+            return None
+        needs_updates = expects_updates(run)
+        running = [task.repeat for task in self.search.running if task.config == baseline.config]
+        for own in baseline.explored:
+            lacks_updates = needs_updates and "updates_per_step" not in own.metrics
+            if (own.status is Status.STOPPED_EARLY or lacks_updates) and own.repeat not in running:
+                return Choice(baseline.config, None, repeat=own.repeat)
+        return None
+
+
+class _Confirmation(SearchStage):
+    def __init__(self, search: SearchState) -> None:
+        super().__init__(search)
+        assert search.baseline
+        self._most = self.schedule.affordable_finalists(search.baseline, finalists(search.trials))
+
+    def choose(self, node: str) -> Choice | None:
+        search, deadline = self.search, self.schedule.deadline
+        if choice := _if_disturbed(search, node, deadline):
+            return choice
+        node_works = baseline_works_on(self.state.run, node)
+        if node_works and (config := _stopped_too_soon(search)):
+            return Choice(config, deadline)
+        assert search.baseline
+        elsewhere = {task.round for task in search.running if task.round}
+        latest = max([*elsewhere, *(run.round for run in self.state.run.speed_runs)])
+        chosen = finalists(search.trials)[: self._most]
+        planned = next_confirmation(
+            search.baseline, chosen, self._open_round(node), elsewhere, latest
+        )
+        if planned is None:
+            return None
+        trial, round_ = planned
+        return Choice(trial.config if node_works else self.space.baseline, deadline, round_)
+
+    def ran_out_of_time(self) -> None:
+        self.state.listener.notice("budget.time is used up. Run again to finish confirming.")
+
+    def _open_round(self, node: str) -> int | None:
+        """The node's last round, if a run made now could still be paired with those in it."""
+        last = next(reversed(self.search.runs_on(node)), None)
+        if last is None or last.stage is not Stage.CONFIRM:
+            return None
+        if node not in self.search.measured_on:
+            now = datetime.now(UTC)
+            began = datetime.fromisoformat(last.started_at) if last.started_at else now
+            break_sec = now.timestamp() - began.timestamp() - last.wall_sec
+            if self.search.was_edited or break_sec >= _SAME_ROUND_SEC:
+                return None
+        return last.round
+
+
+def _stopped_too_soon(search: SearchState) -> Config | None:
+    running = [task.config for task in search.running]
+    trials = worth_a_full_run(search.state.run.experiment, search.trials)
+    return next((trial.config for trial in trials if trial.config not in running), None)
+
+
+def _if_disturbed(search: SearchState, node: str, deadline: float | None) -> Choice | None:
+    """Repeats the node's last run if it was disturbed, unless a repeat has been disturbed too."""
+    here, space = search.runs_on(node), search.state.run.experiment.space
+    if not here or not here[-1].disturbance:
+        return None
+    streak = list(takewhile(lambda m: m.disturbance, (m for m in reversed(here) if m.ok)))
+    is_steady_load = len({(space.key(m.config), m.slot) for m in streak}) < len(streak)
+    config = space.with_new_knobs(here[-1].config)
+    if is_steady_load or space.exclusion(config):
+        return None
+    return Choice(config, deadline, here[-1].round, here[-1].repeat)

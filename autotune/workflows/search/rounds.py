@@ -1,0 +1,71 @@
+"""Plans confirmation: rounds of the baseline and the finalists, in an order that rotates."""
+
+from collections.abc import Collection, Sequence
+
+from autotune.stats.intervals import LOOKS, MIN_ROUNDS
+from autotune.workflows.search.picks import EFFICIENT_SHARE
+from autotune.workflows.trials import Trial
+
+# A finalist is settled when its interval's top is within a factor of its speed-up. The first factor
+# applies to a proven gain, and the second while it is open whether there is one.
+_PRECISE_GAIN, _PRECISE_TIE = 1.5, 1.05
+
+
+def next_confirmation(
+    baseline: Trial,
+    finalists: Sequence[Trial],
+    own: int | None,
+    elsewhere: Collection[int],
+    latest: int,
+) -> tuple[Trial, int] | None:
+    """The trial for a node to measure and its round, or None when it has nothing to settle.
+
+    A round stays on one node. ``own`` is the round that this node may complete, ``elsewhere`` are
+    those that other nodes are running, and ``latest`` is the highest that has begun.
+    """
+    unsettled = _unsettled(finalists)
+    members = [baseline, *finalists]
+    for round_ in (latest + 1,) if own is None else (own, latest + 1):
+        # Earlier rounds count as done, or several nodes would run past a look.
+        ahead = {other for other in elsewhere if other < round_}
+        due = {t.number for t in unsettled if len(_paired(baseline, t) | ahead) < _next_look(t)}
+        lacks_rounds = baseline.feasible and len(baseline.rounds.keys() | ahead) < MIN_ROUNDS
+        if due or lacks_rounds:
+            due.add(baseline.number)
+        shift = (round_ - 1) % len(members)
+        for trial in members[shift:] + members[:shift]:
+            if trial.number in due and round_ not in trial.rounds:
+                return trial, round_
+    return None
+
+
+def runs_to_go(baseline: Trial, finalists: Sequence[Trial]) -> int:
+    """The runs that are needed until each unsettled finalist reaches its next look."""
+    each = [_next_look(t) - len(_paired(baseline, t)) for t in _unsettled(finalists)]
+    return sum(each) + max([*each, MIN_ROUNDS - len(baseline.rounds), 0])
+
+
+def _paired(baseline: Trial, trial: Trial) -> set[int]:
+    return baseline.rounds.keys() & trial.rounds.keys()
+
+
+def _next_look(trial: Trial) -> int:
+    done = trial.speedup.rounds if trial.speedup else 0
+    return next(look for look in LOOKS if look > done)
+
+
+def _unsettled(finalists: Sequence[Trial]) -> list[Trial]:
+    gains = [trial.speedup.ratio for trial in finalists if trial.speedup and trial.speedup.is_gain]
+    # Below the baseline, or this far below a proven gain, a finalist is beaten.
+    bar = max([1.0, *(EFFICIENT_SHARE * gain for gain in gains)])
+    return [trial for trial in finalists if not _is_settled(trial, bar)]
+
+
+def _is_settled(trial: Trial, bar: float) -> bool:
+    speedup = trial.speedup
+    if speedup is None:
+        return False
+    if speedup.rounds not in LOOKS[:-1]:
+        return speedup.rounds >= LOOKS[-1]
+    precision = _PRECISE_GAIN if speedup.low > 1 else _PRECISE_TIE
+    return speedup.high < bar or speedup.high / speedup.ratio <= precision

@@ -1,0 +1,83 @@
+"""A search's trials as the Optuna study that is asked for the next one."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+from optuna.trial import TrialState, create_trial
+
+from autotune.config.space import Space
+from autotune.config.values import identity, in_order, is_number
+from autotune.quiet_optuna import new_study
+from autotune.records import Config
+from autotune.workflows.trials import Trial
+
+# A fit takes cubic time, so beyond this many trials the study gets the best and the latest half.
+_MAX_TRIALS = 60
+# A ratio of 0 lies infinitely far outside the guard, and would dwarf all the other trials.
+_MAX_EXCESS = 5.0
+
+
+class Parameters:
+    """Each knob as an Optuna parameter, whose value is an index into the knob's values."""
+
+    def __init__(self, space: Space) -> None:
+        self.values = {k: in_order([*own, space.baseline[k]]) for k, own in space.knobs.items()}
+        self._indices = {
+            k: {identity(v): n for n, v in enumerate(own)} for k, own in self.values.items()
+        }
+        self.distributions: dict[str, BaseDistribution] = {}
+        for knob, own in self.values.items():
+            if all(map(is_number, own)):
+                self.distributions[knob] = IntDistribution(0, len(own) - 1)
+            else:
+                self.distributions[knob] = CategoricalDistribution(range(len(own)))
+
+    def of(self, config: Config) -> dict[str, int]:
+        return {knob: indices[identity(config[knob])] for knob, indices in self._indices.items()}
+
+    def point(self, params: Mapping[str, int]) -> Config:
+        return {knob: own[params[knob]] for knob, own in self.values.items()}
+
+
+def build_study(
+    parameters: Parameters,
+    trials: Sequence[Trial],
+    running: Sequence[Config],
+    objectives: Mapping[str, str],
+    sampler: optuna.samplers.BaseSampler,
+) -> optuna.Study:
+    """Its values are all to be maximised. The primary objective's comes first, as a log."""
+    if len(trials) > _MAX_TRIALS:
+        by_score = sorted(trials, key=lambda t: (t.feasible, t.explored_score if t.runs else 0.0))
+        half = _MAX_TRIALS // 2
+        trials = list({t.number: t for t in (*by_score[-half:], *trials[-half:])}.values())
+    study = new_study(dict.fromkeys(objectives, "max"), sampler)
+    primary = trials[0].objective.metric
+    names = sorted(objectives, key=lambda name: name != primary)
+    highest = {n: max(t.explored_metrics.get(n, 0.0) for t in trials) or 1.0 for n in names}
+
+    def value(trial: Trial, name: str) -> float:
+        share = trial.explored_metrics.get(name, 0.0) / highest[name]
+        scaled = math.log(share) if name == primary else share
+        return scaled if objectives[name] == "max" else -scaled
+
+    def add(config: Config, **result: Any) -> None:
+        params = parameters.of(config)
+        study.add_trial(
+            create_trial(params=params, distributions=parameters.distributions, **result)
+        )
+
+    for trial in trials:
+        if trial.runs:
+            excesses = {
+                c.name: min(max(c.excess, -_MAX_EXCESS), _MAX_EXCESS) for c in trial.constraints
+            }
+            add(trial.config, values=[value(trial, name) for name in names], constraints=excesses)
+        else:
+            add(trial.config, state=TrialState.FAIL)
+    for config in running:
+        add(config, state=TrialState.RUNNING)
+    return study

@@ -1,0 +1,71 @@
+"""A search's result in words."""
+
+from collections.abc import Sequence
+
+from autotune.stats.intervals import Speedup
+from autotune.text import figure, plural, times
+from autotune.workflows.search.analysis import SearchResult
+from autotune.workflows.search.picks import BASELINE
+from autotune.workflows.trials import Trial
+from autotune.workflows.wording import Answer
+
+_KEEP = "Keep what you have"
+
+
+def search_answer(result: SearchResult, baseline: Trial, is_unfinished: bool) -> Answer:
+    best = result.best
+    if is_unfinished and result.best_pick in (None, BASELINE):
+        trials = plural(len(result.trials), "trial")
+        return Answer(
+            "Not finished", f"Nothing better than the baseline is confirmed after {trials}."
+        )
+    breach = f"The baseline breaks a {baseline.reason}."
+    if best is None:
+        return Answer("Nothing to recommend", f"No config met the limits. {breach}")
+    if result.best_pick == BASELINE:
+        return Answer(_KEEP, _why_keep(result.trials, baseline))
+    if (speedup := best.speedup) is None:
+        headline = "The fastest config within the limits, not confirmed yet"
+        return Answer(headline, f"{breach} Run the search again to confirm.")
+    headline = f"{times(speedup.ratio)} as fast as the baseline"
+    detail = (
+        f"{figure(best.rate)} env steps/s, against {figure(baseline.rate)}: {times(speedup.ratio)} "
+        f"{interval_words(speedup)}, over {speedup.rounds} rounds of fresh runs."
+    )
+    if result.best_pick == "efficient":
+        headline = "The same speed on less hardware"
+        detail += f" It takes {_hardware(best)}, against {_hardware(baseline)}."
+    elif not baseline.feasible:
+        headline = "The fastest config within the limits"
+        detail += f" {breach}"
+    return Answer(headline, detail)
+
+
+def score_words(trial: Trial) -> str:
+    objective = trial.objective
+    return f"{figure(trial.metrics[objective.metric])} {objective.unit} (trial {trial.number})"
+
+
+def interval_words(speedup: Speedup) -> str:
+    return f"(95% interval {times(speedup.low)} to {times(speedup.high)})"
+
+
+def _why_keep(trials: Sequence[Trial], baseline: Trial) -> str:
+    rivals = [trial for trial in trials if trial.feasible and not trial.is_baseline]
+    confirmed = [trial.speedup for trial in rivals if trial.speedup]
+    if rivals and not any(trial.eligible for trial in rivals):
+        return "Every other feasible trial was far slower."
+    if not confirmed:
+        return (
+            "No other trial was feasible." if len(trials) > 1 else "No other config was measured."
+        )
+    top = max(confirmed, key=lambda speedup: speedup.ratio)
+    return (
+        f"Nothing beat the baseline's {figure(baseline.rate)} env steps/s beyond noise. "
+        f"The best finalist ran at {times(top.ratio)} {interval_words(top)}."
+    )
+
+
+def _hardware(trial: Trial) -> str:
+    cores, ram = figure(trial.metrics.get("cpu_cores")), figure(trial.metrics.get("ram_gib"))
+    return f"{plural(trial.gpus, 'GPU')}, {cores} cores and {ram} GiB"

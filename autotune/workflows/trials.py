@@ -1,0 +1,223 @@
+"""Groups speed measurements into trials, one for each config, and judges them by the request."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+
+from autotune.config.experiment import Experiment
+from autotune.config.objectives import Objective
+from autotune.records import (
+    METRICS,
+    PEAKS,
+    RATE,
+    Config,
+    SpeedMeasurement,
+    Stage,
+    Status,
+)
+from autotune.stats.drift import log_drift
+from autotune.stats.intervals import MIN_ROUNDS, Speedup, geometric_mean, speedups
+from autotune.store.run import Run
+from autotune.workflows.constraints import Constraint, constraints
+
+
+@dataclass(frozen=True)
+class Trial:
+    number: int
+    config: Config
+    is_baseline: bool
+    exclusion: str | None  # why it is no longer part of the space
+    objective: Objective
+    failure: SpeedMeasurement | None
+    explored: tuple[SpeedMeasurement, ...]  # its successful runs in exploration
+    drift: float  # the log of the machine's relative speed, averaged over those runs
+    rounds: dict[int, SpeedMeasurement]  # its runs in confirmation, by round
+    runs: tuple[SpeedMeasurement, ...] = ()  # the runs from which the metrics are taken
+    metrics: dict[str, float] = field(default_factory=dict)  # as they are reported
+    explored_metrics: dict[str, float] = field(default_factory=dict)  # corrected for drift
+    gpus: int = 0
+    constraints: tuple[Constraint, ...] = ()
+    speedup: Speedup | None = None
+
+    @property
+    def rate(self) -> float:
+        return self.metrics[RATE]
+
+    @property
+    def score(self) -> float:
+        return self.objective.score(self.metrics)
+
+    @property
+    def explored_score(self) -> float:
+        """It decides only what is measured next. No figure that is reported is corrected."""
+        return self.objective.score(self.explored_metrics)
+
+    @property
+    def name(self) -> str:
+        return "baseline" if self.is_baseline else f"trial {self.number}"
+
+    @property
+    def status(self) -> Status:
+        if self.failure:
+            return self.failure.status
+        return Status.STOPPED_EARLY if self.why_stopped else Status.OK
+
+    @property
+    def why_stopped(self) -> str:
+        stopped = (run for run in self.explored if run.status is Status.STOPPED_EARLY)
+        return next((f"stopped early: {run.reason}" for run in stopped), "")
+
+    @property
+    def reason(self) -> str:
+        """Why it is not feasible. The text is empty if it is."""
+        if self.failure:
+            return self.failure.reason or self.failure.status.value
+        return self.exclusion or "; ".join(c.reason for c in self.constraints if c.excess > 0)
+
+    @property
+    def note(self) -> str:
+        """Why it is not eligible. The text is empty if it is."""
+        return self.reason or self.why_stopped
+
+    @property
+    def feasible(self) -> bool:
+        return not self.reason
+
+    @property
+    def eligible(self) -> bool:
+        """True if it may be on the front or be a pick."""
+        return not self.note
+
+    @property
+    def confirmed(self) -> bool:
+        return self.speedup is not None
+
+
+def build_trials(experiment: Experiment, runs: Sequence[SpeedMeasurement]) -> list[Trial]:
+    """Trials are numbered in the order in which they were first measured."""
+    keys = [experiment.space.key(run.config) for run in runs]
+    by_config: dict[str, list[tuple[SpeedMeasurement, float]]] = {}
+    for key, run, drift in zip(keys, runs, _drifts(experiment.objective, runs, keys), strict=True):
+        by_config.setdefault(key, []).append((run, drift))
+    trials = [_gather(experiment, number, own) for number, own in enumerate(by_config.values())]
+    baseline = baseline_of(trials)
+    gains = _speedups(trials, baseline) if baseline else {}
+    trials = [_with_metrics(experiment, trial, gains.get(trial.number)) for trial in trials]
+    reference = trials[baseline.number].metrics if baseline else {}
+    return [_with_constraints(experiment, t, reference) if t.runs else t for t in trials]
+
+
+def baseline_of(trials: Sequence[Trial]) -> Trial | None:
+    return next((trial for trial in trials if trial.is_baseline), None)
+
+
+def expects_updates(run: Run) -> bool | None:
+    """True if the trainer's updates can be seen. None until a measurement has shown that."""
+    target, good = run.experiment.target, [m for m in run.speed_runs if m.ok]
+    if target.always_reports_updates or any("updates_per_step" in m.metrics for m in good):
+        return True
+    return False if good or (target.output_format and not target.output_format.updates) else None
+
+
+def baseline_works_on(run: Run, node: str) -> bool:
+    """True if its last run there succeeded. Until then, no config is blamed for failing there."""
+    here = (m for m in reversed(run.measurements) if m.node == node)
+    return next((m.ok for m in here if run.experiment.space.is_baseline(m.config)), False)
+
+
+def _drifts(objective: Objective, runs: Sequence[SpeedMeasurement], keys: list[str]) -> list[float]:
+    explored = (n for n, run in enumerate(runs) if run.ok and run.stage is Stage.EXPLORE)
+    latest = {(keys[n], runs[n].slot): n for n in explored}
+    scores = {n: objective.score(runs[n].metrics) for n in latest.values()}
+    drifts: list[float] = log_drift(keys, [run.node for run in runs], scores).tolist()
+    return drifts
+
+
+def _gather(
+    experiment: Experiment, number: int, own: list[tuple[SpeedMeasurement, float]]
+) -> Trial:
+    space, config = experiment.space, own[0][0].config
+    is_baseline = space.is_baseline(config)
+    config = space.baseline if is_baseline else space.with_new_knobs(config)
+    slots = {run.slot: (run, drift) for run, drift in own}.values()
+    failures = [run for run, _ in slots if not run.ok]
+    if is_baseline:  # it is tried again after a failure, so only its latest runs count
+        latest = {run.node: run for run, _ in own}
+        failures = [] if any(run.ok for run in latest.values()) else [own[-1][0]]
+    explored = [(run, drift) for run, drift in slots if run.ok and not run.round]
+    return Trial(
+        number=number,
+        config=config,
+        is_baseline=is_baseline,
+        exclusion=space.exclusion(config),
+        objective=experiment.objective,
+        failure=failures[0] if failures else None,
+        explored=tuple(run for run, _ in explored),
+        drift=fmean([drift for _, drift in explored] or [0]),
+        rounds={run.round: run for run, _ in slots if run.ok and run.round},
+    )
+
+
+def _speedups(trials: Sequence[Trial], baseline: Trial) -> dict[int, Speedup]:
+    score = baseline.objective.score
+    log_ratios = {
+        trial.number: [
+            math.log(score(run.metrics) / score(baseline.rounds[round_].metrics))
+            for round_, run in trial.rounds.items()
+            if round_ in baseline.rounds
+        ]
+        for trial in trials
+        if trial.rounds and not trial.is_baseline
+    }
+    gains = speedups(log_ratios)
+    if len(baseline.rounds) >= MIN_ROUNDS:
+        gains[baseline.number] = Speedup(1.0, 1.0, 1.0, len(baseline.rounds))
+    return gains
+
+
+def _with_metrics(experiment: Experiment, trial: Trial, speedup: Speedup | None) -> Trial:
+    if trial.failure:
+        return trial
+    objective, runs = trial.objective, tuple(trial.rounds.values())
+    # The runs for which a finalist was chosen are partly luck, so confirmed figures leave them out.
+    if speedup is None:
+        runs = (*trial.explored, *runs)
+    explored = metrics = _combined(runs, objective.metric)
+    if trial.explored:
+        explored = _combined(trial.explored, objective.metric) if trial.rounds else metrics
+        explored = objective.with_score(explored, objective.score(explored) / math.exp(trial.drift))
+    given = experiment.gpus(trial.config)
+    gpus = len(runs[-1].gpus if given is None else given)
+    return replace(
+        trial, explored_metrics=explored, runs=runs, metrics=metrics, gpus=gpus, speedup=speedup
+    )
+
+
+def _combined(runs: Sequence[SpeedMeasurement], main: str) -> dict[str, float]:
+    """The metrics over several runs. The ``main`` one also gets an interval."""
+    metrics = {}
+    for name in METRICS:
+        if values := [run.metrics[name] for run in runs if name in run.metrics]:
+            metrics[name] = max(values) if name in PEAKS else fmean(values)
+    metrics[main], interval = geometric_mean([run.metrics[main] for run in runs])
+    if interval:
+        metrics[f"{main}_low"], metrics[f"{main}_high"] = interval
+    return metrics
+
+
+def _with_constraints(experiment: Experiment, trial: Trial, reference: dict[str, float]) -> Trial:
+    if not reference:
+        unjudged = Constraint("baseline", 1.0, "there is no baseline to compare it with")
+        return replace(trial, constraints=(unjudged,))
+    space, metrics = experiment.space, trial.metrics
+    if not trial.exclusion:
+        # A declared ratio stands in for one that could not be measured. An exact one replaces the
+        # measured one, which is blurred when actors run ahead of the learner.
+        declared = space.declared_ratios(trial.config)
+        metrics = {name: declared[name] for name in declared.keys() - reference.keys()} | metrics
+        if exact := space.exact_ratios:
+            baselines = space.declared_ratios(space.baseline)
+            metrics = metrics | {name: declared[name] for name in exact}
+            reference = reference | {name: baselines[name] for name in exact}
+    return replace(trial, constraints=tuple(constraints(experiment.request, metrics, reference)))

@@ -1,0 +1,198 @@
+"""Plans the learning runs: the baseline and the finalists, seed by seed, in a rotating order.
+
+Which run comes next follows from the stored runs, so resuming needs no special case.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+from autotune.errors import SpaceError, TrainerError
+from autotune.execution.planner import Planner, ProgressUpdate, RunState, baseline_error
+from autotune.execution.tasks import LearningTask, NodeCheck, Task
+from autotune.records import Ending, Goal, LearningMeasurement
+from autotune.store.run import Run
+from autotune.targets.target import Counting, Target
+from autotune.text import duration, figure, plural, trial_list
+from autotune.workflows.search.analysis import search_result
+from autotune.workflows.trials import Trial, baseline_works_on, expects_updates
+from autotune.workflows.verify.analysis import with_verification
+from autotune.workflows.verify.verdicts import PILOT_SHARE, Arm, Verdict, Verification
+from autotune.workflows.verify.wording import learning_line
+
+SMOOTHED_EPISODES = 20
+# Seeds lie this far from the search's and from each other, as vector envs take consecutive ones.
+_SEED_STRIDE = 1_000
+_SEEDS = 2**31
+# A finalist is stopped at this many times the slowest baseline run. It has lost to all by then.
+_PATIENCE = 2.0
+# If no episode has ever been seen to end, one must do so within this share of verify.time.
+_SILENCE_SHARE = 0.1
+
+_HOW_TO_REPORT = {
+    Counting.METER: "Call meter.episode(episode_return) as each episode ends. That changes the "
+    "trainer, so search again with a new --out.",
+    Counting.PROBE: "The probe takes them from gymnasium's episodes, if their rewards and end "
+    "flags are numbers or numpy arrays. Otherwise print them, and set progress: "
+    "{steps: 'a pattern', returns: 'a pattern'}.",
+    Counting.OUTPUT: "Add a pattern to progress in the space file, as in returns: 'return=(\\S+)'.",
+}
+
+
+def refuse_unreadable_returns(target: Target) -> None:
+    if target.output_format and not target.output_format.returns:
+        raise SpaceError(
+            "Learning cannot be checked: progress reads no episode returns. "
+            f"{_HOW_TO_REPORT[Counting.OUTPUT]}"
+        )
+
+
+def plan_verification(state: RunState) -> Iterator["_Verify"]:
+    checked = _verification(state.run)
+    if checked and checked.arms:
+        yield _Verify(state, checked)
+    else:
+        state.listener.notice("Nothing to verify: the search recommends no change.")
+
+
+def _verification(run: Run) -> Verification | None:
+    return with_verification(search_result(run), run.learning_runs)[1]
+
+
+class _Verify(Planner[Task, LearningMeasurement]):
+    def __init__(self, state: RunState, checked: Verification) -> None:
+        self._state, self._experiment, self._checked = state, state.run.experiment, checked
+        self._was_announced = False
+        self._labels: dict[str, str] = {}  # of the running tasks, by node
+        # A crash on a node that cannot run the trainer at all must not become a verdict.
+        self._unchecked_nodes = {
+            n for n in state.nodes if n and not baseline_works_on(state.run, n)
+        }
+
+    def next_task(self, node: str) -> Task | None:
+        run, checked = self._state.run, self._checked
+        if (planned := self._next_run(node)) is None:
+            return None
+        trial, round_, limit_sec = planned
+        timing = self._experiment.timing
+        if node in self._unchecked_nodes:
+            self._unchecked_nodes.remove(node)
+            self._labels[node] = f"the baseline on {node}"
+            return NodeCheck(
+                config=checked.baseline.trial.config,
+                seed=0,
+                timing=timing,
+                log_name="node",
+                node=node,
+                expects_updates=expects_updates(run),
+            )
+        self._labels[node] = (
+            f"seed {round_} of {checked.seeds}, {trial.name}" if round_ else "pilot, baseline"
+        )
+        fresh_seed = (run.header.seed + _SEED_STRIDE * (round_ + 1)) % _SEEDS
+        return LearningTask(
+            config=trial.config,
+            seed=next((m.seed for m in checked.runs if m.round == round_), fresh_seed),
+            timing=timing,
+            log_name=f"verify-trial-{trial.number}",
+            round=round_,
+            node=node,
+            goal=self._goal(limit_sec),
+        )
+
+    def progress(self, task: Task) -> ProgressUpdate:
+        if not self._was_announced:
+            self._was_announced = True
+            self._announce()
+        return ProgressUpdate(self._labels[task.node], self._longest_sec(), is_upper_bound=True)
+
+    def describe(self, task: Task, measurement: LearningMeasurement) -> str:
+        return learning_line(self._labels[task.node], measurement)
+
+    def review(self, task: Task, measurement: LearningMeasurement) -> None:
+        run, learning = self._state.run, measurement.learning
+        checked = self._checked = _verification(run) or self._checked
+        if learning.ending is Ending.NO_RETURNS:
+            raise TrainerError(
+                "Learning cannot be checked: the trainer reported no episode return in the "
+                f"search, or in {duration(learning.seconds)} of training. "
+                f"{_HOW_TO_REPORT[self._experiment.target.counting]} "
+                "If its episodes take longer than that, raise verify.time."
+            )
+        # A baseline that fails after showing some learning still counts, as a miss.
+        still_counts = measurement in (checked.pilot, *checked.baseline.runs.values())
+        if self._experiment.space.is_baseline(task.config) and not (measurement.ok or still_counts):
+            raise baseline_error(measurement, run.folder)
+        if checked.target is not None and not task.round:
+            self._state.listener.notice(f"The target is a return of {figure(checked.target)}.")
+
+    def _announce(self) -> None:
+        checked, notice = self._checked, self._state.listener.notice
+        notice(
+            f"Checking the learning of {trial_list([arm.trial.number for arm in checked.arms])} "
+            f"against the baseline, on {plural(checked.seeds, 'seed')}. This takes at most "
+            f"{duration(self._longest_sec())}, and once more the time of any run that has to be "
+            "repeated. Runs stop at the target, so it usually takes far less."
+        )
+        if not self._experiment.passes_seed:
+            notice("The runs' own seeds may not reach the trainer: see {seed} in the space file.")
+
+    def _longest_sec(self) -> float:
+        checked, arms = self._checked, _open_arms(self._checked)
+        starts = [m.wall_sec - m.measured_sec for m in self._state.run.speed_runs if m.ok]
+        startup_sec = max(starts, default=0.0)
+        runs = sum(checked.seeds - len(arm.runs) for arm in arms)
+        pilot_sec = PILOT_SHARE * checked.limit_sec + startup_sec if checked.target is None else 0
+        seeds_per_node = math.ceil(checked.seeds / len(self._state.nodes))
+        return pilot_sec + min(runs, seeds_per_node * len(arms)) * (checked.limit_sec + startup_sec)
+
+    def _next_run(self, node: str) -> tuple[Trial, int, float] | None:
+        """The trial, the number of its seed (0 for the pilot), and the time that it may take.
+
+        A seed stays on one node, so that a slow node slows the baseline and the finalists alike.
+        """
+        checked = self._checked
+        here = [run for run in checked.runs if run.node == node]
+        arms, repeat = _open_arms(checked), _to_repeat(here)
+        taken = {t.round for t in self._state.running.values() if isinstance(t, LearningTask)}
+        if checked.target is None and checked.pilot in (None, repeat):
+            return None if taken else (checked.baseline.trial, 0, PILOT_SHARE * checked.limit_sec)
+        if checked.is_futile:
+            return None
+        patience_sec = min(_PATIENCE * checked.baseline.slowest_sec, checked.limit_sec)
+        everyone = [checked.baseline, *checked.arms]
+        free = [round_ for round_ in range(1, checked.seeds + 1) if round_ not in taken]
+        own = here[-1].round if here and node else None
+        for round_ in sorted(free, key=lambda round_: round_ != own):
+            shift = (round_ - 1) % len(everyone)
+            for arm in everyone[shift:] + everyone[:shift]:
+                is_due = round_ not in arm.runs and any(arm is other for other in arms)
+                if is_due or (repeat and arm.runs.get(round_) is repeat):
+                    limit_sec = checked.limit_sec if arm.trial.is_baseline else patience_sec
+                    return arm.trial, round_, limit_sec
+        return None
+
+    def _goal(self, limit_sec: float) -> Goal:
+        run, patterns = self._state.run, self._experiment.target.output_format
+        has_returns = any(m.learning.episodes for m in run.learning_runs)
+        has_returns = has_returns or any(m.mean_return is not None for m in run.speed_runs)
+        return Goal(
+            target_return=self._checked.target,
+            limit_sec=limit_sec,
+            episodes=1 if patterns and patterns.returns_are_means else SMOOTHED_EPISODES,
+            returns_within_sec=None if has_returns else _SILENCE_SHARE * self._checked.limit_sec,
+            pattern=patterns.returns if patterns else None,
+        )
+
+
+def _open_arms(checked: Verification) -> list[Arm]:
+    """The arms whose further runs can change a verdict."""
+    undecided = [arm for arm in checked.arms if arm.verdict is Verdict.NOT_CHECKED]
+    return [checked.baseline, *undecided] if undecided else []
+
+
+def _to_repeat(runs: list[LearningMeasurement]) -> LearningMeasurement | None:
+    """The last run if it was disturbed, unless a repeat has been disturbed too."""
+    disturbed = Counter((str(m.config), m.round) for m in runs if m.disturbance)
+    last = runs[-1] if runs else None
+    return last if last and last.disturbance and max(disturbed.values()) == 1 else None

@@ -1,0 +1,251 @@
+"""What the learning runs show: the target, and each config's time to it against the baseline's."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from statistics import median
+
+from autotune.config.experiment import Experiment
+from autotune.records import Ending, LearningMeasurement, LearningResult
+from autotune.stats.time_ratio import Time, TimeRatio, time_ratio
+from autotune.workflows.trials import Trial
+
+# A finalist that surely takes no more than this many times as long is as good.
+AS_GOOD_RATIO = 1.25
+# The pilot gets this share of verify.time, which leaves slower seeds room to reach its target.
+PILOT_SHARE = 0.5
+# The target lies this share of the way from the pilot's first smoothed return to its best, since
+# the best is partly luck.
+TARGET_SHARE = 0.8
+# The pilot must gain this many standard errors. In some hundred windows of pure noise, the best
+# lies about 4 above the first.
+_LEAST_GAIN_ERRORS = 5
+_EARLY_MEANS = 3
+
+
+class Verdict(StrEnum):
+    NOT_CHECKED = "not_checked"
+    AS_GOOD = "as_good"
+    WORSE = "worse"
+    INCONCLUSIVE = "inconclusive"
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One config's runs for the current target, by the number of their seed."""
+
+    trial: Trial
+    runs: dict[int, LearningMeasurement]
+    has_missed: bool = False  # in any run, for any target
+    verdict: Verdict = Verdict.NOT_CHECKED
+    ratio: TimeRatio | None = None
+
+    @property
+    def learnings(self) -> list[LearningResult]:
+        return [run.learning for run in self.runs.values()]
+
+    @property
+    def reached(self) -> set[int]:
+        return {
+            number for number, run in self.runs.items() if run.learning.ending is Ending.REACHED
+        }
+
+    @property
+    def missed(self) -> set[int]:
+        return self.runs.keys() - self.reached
+
+    @property
+    def failure(self) -> LearningMeasurement | None:
+        return next((run for run in self.runs.values() if not run.ok), None)
+
+    @property
+    def slowest_sec(self) -> float:
+        """The longest time to the target. Infinite if a seed missed or the config cannot run."""
+        if not self.trial.feasible:
+            return math.inf
+        return max((_time(run, True)[1] for run in self.learnings), default=math.inf)
+
+    def median_of(self, name: str) -> float | None:
+        """The median ``seconds`` or ``steps`` to the target. None unless most seeds reached it."""
+        values = [
+            getattr(run, name) if run.ending is Ending.REACHED else math.inf
+            for run in self.learnings
+        ]
+        return float(median(values)) if values and median(values) < math.inf else None
+
+
+@dataclass(frozen=True)
+class Verification:
+    seeds: int
+    limit_sec: float
+    target: float | None  # None until the pilot has found one
+    pilot: LearningMeasurement | None
+    baseline: Arm
+    arms: list[Arm] = field(default_factory=list)  # the finalists
+    runs: Sequence[LearningMeasurement] = ()  # all that were stored, for any target
+
+    @property
+    def target_is_trivial(self) -> bool:
+        """Whether the baseline met it with its first episodes, with nothing to learn."""
+        at_once = [
+            r.ending is Ending.REACHED and len(r.curve) == 1 for r in self.baseline.learnings
+        ]
+        return 2 * sum(at_once) > self.seeds
+
+    @property
+    def baseline_fails(self) -> bool:
+        no_target = self.pilot is not None and self.target is None
+        return no_target or 2 * len(self.baseline.missed) > self.seeds
+
+    @property
+    def is_futile(self) -> bool:
+        """Whether no further run could show anything."""
+        if self.target is None:
+            return self.pilot is not None
+        all_fail = all(2 * len(arm.missed) > self.seeds for arm in (self.baseline, *self.arms))
+        return all_fail or self.target_is_trivial
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self.pilot or self.baseline.runs)
+
+    @property
+    def is_done(self) -> bool:
+        return all(arm.verdict is not Verdict.NOT_CHECKED for arm in self.arms)
+
+    def speaks_against(self, arm: Arm) -> bool:
+        """Whether it is worse, or looks so on evidence that is short of a verdict."""
+        if arm.verdict in (Verdict.WORSE, Verdict.AS_GOOD) or not self.baseline.trial.feasible:
+            return arm.verdict is Verdict.WORSE
+        low, high = arm.ratio.estimate if arm.ratio else (0.0, math.inf)
+        if arm.verdict is Verdict.NOT_CHECKED:
+            return arm.has_missed or low > 1
+        return low > 1 or (high >= 1 and len(arm.reached) < len(self.baseline.reached))
+
+    def arm(self, trial: Trial) -> Arm | None:
+        return next((arm for arm in self.arms if arm.trial.number == trial.number), None)
+
+
+def compare_learning(
+    experiment: Experiment,
+    baseline: Trial,
+    finalists: Sequence[Trial],
+    runs: Sequence[LearningMeasurement],
+) -> Verification:
+    space, settings, patterns = (
+        experiment.space,
+        experiment.request.verify,
+        experiment.target.output_format,
+    )
+    limit_sec = settings.time or 300.0
+    pattern = patterns.returns if patterns else None
+    by_config: dict[str, list[LearningMeasurement]] = {}
+    for run in runs:
+        is_readable = run.learning.goal.pattern == pattern
+        if not run.ok or (is_readable and run.learning.ending is not Ending.NO_RETURNS):
+            by_config.setdefault(space.key(run.config), []).append(run)
+    target, pilot = settings.target_return, None
+    if target is None:
+        pilot = _pilot(by_config.get(space.baseline_key, ()), PILOT_SHARE * limit_sec)
+        target = derived_target(pilot.learning) if pilot else None
+
+    def arm(trial: Trial, needed_sec: float) -> Arm:
+        """A repeat replaces the earlier run. One that was cut off too soon is left out, to be
+        redone.
+        """
+        own = {
+            run.round: run
+            for run in by_config.get(space.key(trial.config), ())
+            if run.learning.goal.target_return == target
+            if 1 <= run.round <= settings.seeds
+            if run.learning.ending is not Ending.TIME_UP
+            or run.learning.goal.limit_sec >= needed_sec
+            if not trial.is_baseline or run.ok or run.learning.episodes
+        }
+        stored = () if trial.is_baseline else by_config.get(space.key(trial.config), ())
+        own |= {run.round: run for run in stored if not run.ok}  # whatever the target was
+        has_missed = any(run.learning.ending is not Ending.REACHED for run in stored)
+        return Arm(trial, dict(sorted(own.items())), has_missed)
+
+    reference = arm(baseline, limit_sec)
+    needed_sec = min(AS_GOOD_RATIO * reference.slowest_sec, limit_sec)
+    arms = [arm(trial, needed_sec) for trial in finalists]
+    unjudged = Verification(settings.seeds, limit_sec, target, pilot, reference, arms, runs)
+    return replace(unjudged, arms=[_judged(arm, unjudged) for arm in arms])
+
+
+def return_range(pilot: LearningResult) -> tuple[float, float]:
+    """The pilot's first and best smoothed returns. Early printed means cover too few episodes."""
+    skipped = min(_EARLY_MEANS, len(pilot.curve) // 4) if pilot.goal.episodes == 1 else 0
+    returns = [smoothed for *_, smoothed in pilot.curve[skipped:]]
+    return returns[0], max(returns)
+
+
+def derived_target(pilot: LearningResult) -> float | None:
+    """None if the pilot's return did not rise beyond its noise."""
+    if not pilot.curve:
+        return None
+    start, best = return_range(pilot)
+    gain = best - start
+    if gain <= _LEAST_GAIN_ERRORS * pilot.noise:
+        return None
+    return round(start + TARGET_SHARE * gain, 2 - math.floor(math.log10(gain)))
+
+
+def fastest_to_target(checked: Verification) -> Trial | None:
+    """The soonest finalist among those that are as good, or else among the inconclusive ones."""
+    baseline = checked.baseline.trial
+    if not checked.is_done or checked.is_futile:
+        return None
+    bar = 1.0 if baseline.feasible else math.inf
+    for verdict in (Verdict.AS_GOOD, Verdict.INCONCLUSIVE):
+        sooner = [
+            (arm.ratio.estimate[1], arm.trial)
+            for arm in checked.arms
+            if arm.verdict is verdict and arm.ratio and arm.ratio.estimate[1] < bar
+        ]
+        if sooner:
+            return min(sooner, key=lambda pair: pair[0])[1]
+    return baseline if baseline.feasible and not checked.baseline_fails else None
+
+
+def _pilot(runs: Sequence[LearningMeasurement], limit_sec: float) -> LearningMeasurement | None:
+    """The latest valid pilot. One that found a target stays valid if verify.time is raised."""
+    pilots = [
+        run
+        for run in runs
+        if run.round == 0 and run.learning.goal.limit_sec <= limit_sec
+        if derived_target(run.learning) is not None
+        or (run.ok and run.learning.goal.limit_sec == limit_sec)
+    ]
+    return pilots[-1] if pilots else None
+
+
+def _judged(arm: Arm, checked: Verification) -> Arm:
+    baseline, seeds = checked.baseline, checked.seeds
+    ratio = None
+    if arm.runs and baseline.runs:
+        # A finalist that ended short of the target never gets there. A baseline is given the
+        # benefit of the doubt, so that no gain rests on its bad luck.
+        own = [_time(run, run.ending is not Ending.TIME_UP) for run in arm.learnings]
+        ratio = time_ratio(own, [_time(run, False) for run in baseline.learnings])
+    if arm.failure or 2 * len(arm.missed & baseline.reached) > seeds:
+        verdict = Verdict.WORSE
+    elif checked.is_futile:
+        verdict = Verdict.INCONCLUSIVE
+    elif ratio is None or len(arm.runs) < seeds or len(baseline.runs) < seeds:
+        verdict = Verdict.NOT_CHECKED
+    elif ratio.interval[1] <= AS_GOOD_RATIO:
+        verdict = Verdict.AS_GOOD
+    else:
+        # It is no fault to be slower than a baseline that breaks a limit.
+        is_slower = ratio.interval[0] > 1 and baseline.trial.feasible
+        verdict = Verdict.WORSE if is_slower else Verdict.INCONCLUSIVE
+    return replace(arm, verdict=verdict, ratio=ratio)
+
+
+def _time(run: LearningResult, is_final: bool) -> Time:
+    if run.ending is Ending.REACHED:
+        return run.seconds, run.seconds
+    return math.inf if is_final else run.seconds, math.inf

@@ -1,0 +1,181 @@
+"""Verify's result in words. A few seeds prove little, and the words must not claim more."""
+
+import math
+
+from autotune.records import Ending, LearningMeasurement
+from autotune.text import duration, figure, percent, times, trial_list
+from autotune.workflows.search.analysis import SearchResult
+from autotune.workflows.search.picks import BASELINE, TO_TARGET
+from autotune.workflows.search.wording import interval_words
+from autotune.workflows.trials import Trial
+from autotune.workflows.verify.verdicts import (
+    TARGET_SHARE,
+    Arm,
+    Verdict,
+    Verification,
+    return_range,
+)
+from autotune.workflows.wording import Answer
+
+NOT_CHECKED = (
+    "Learning was not checked: only speed was measured. Run `autotune verify` on this folder "
+    "before you rely on a new config."
+)
+# Verdicts go by time. Needing this many times the env steps is mentioned, as steps may be costly.
+_MORE_STEPS = 1.5
+COLUMNS = ("learning", "reached", "time", "time ratio (90%)", "env steps")
+
+
+def verify_answer(result: SearchResult, checked: Verification) -> Answer | None:
+    """None if the learning runs do not change the search's own answer."""
+    if result.best_pick == TO_TARGET:
+        return _sooner(checked, result.picks[TO_TARGET])
+    worse = [arm for arm in checked.arms if checked.speaks_against(arm)]
+    if result.best_pick not in (None, BASELINE) or not worse:
+        return None
+    names = trial_list([arm.trial.number for arm in worse])
+    if not checked.is_done:
+        detail = f"So far, {names} fell behind the baseline. Run verify again to finish."
+        return Answer("Not finished", detail)
+    how = "learned" if all(arm.verdict is Verdict.WORSE for arm in worse) else "seemed to learn"
+    detail = f"{names.capitalize()} passed the search, but {how} worse than the baseline."
+    return Answer("Keep what you have" if result.best else "Nothing to recommend", detail)
+
+
+def _sooner(checked: Verification, best: Trial) -> Answer:
+    arm = checked.arm(best)
+    assert arm and arm.ratio
+    low, high = arm.ratio.estimate
+    goal = f"a return of {figure(checked.target)}"
+    headline = f"The soonest to {goal} within the limits"
+    if high < 1:
+        headline = f"{'' if low == high else 'At least '}{times(1 / high)} sooner to {goal}"
+    if high < 1 <= arm.ratio.interval[1]:
+        headline += ", but not beyond doubt"
+    own, theirs = (each.median_of("seconds") for each in (arm, checked.baseline))
+    detail = []
+    if own and theirs:
+        detail.append(
+            f"{figure(own)} s in the median, against {figure(theirs)} s; the factor is the median "
+            "over all pairs of runs."
+        )
+    if speedup := best.speedup:
+        detail.append(
+            f"Its env steps/s are {times(speedup.ratio)} the baseline's {interval_words(speedup)}."
+        )
+    if not checked.baseline.trial.feasible:
+        detail.append(f"The baseline breaks a {checked.baseline.trial.reason}.")
+    return Answer(headline, " ".join(detail))
+
+
+def learning_note(checked: Verification | None, trial: Trial | None) -> str:
+    """What is known of how this trial learns."""
+    if checked is None or not checked.has_begun or trial is None:
+        return NOT_CHECKED
+    arm = checked.arm(trial)
+    if not checked.is_done and (arm is None or arm.verdict is Verdict.NOT_CHECKED):
+        return "Learning was not checked to the end. Run `autotune verify` again to go on."
+    if trial.is_baseline:
+        return "Learning was checked: no finalist is known to reach the target sooner."
+    return f"Learning: {verdict_words(arm, checked)}" if arm else NOT_CHECKED
+
+
+def verdict_words(arm: Arm, checked: Verification) -> str:
+    if arm.failure:
+        seconds = arm.failure.learning.seconds
+        return (
+            f"worse. It failed after {duration(seconds)} of training ({arm.failure.status}): "
+            f"{arm.failure.reason.rstrip('.')}. See {arm.failure.log}."
+        )
+    if checked.target is None or checked.target_is_trivial:
+        return "inconclusive. There was no target that shows learning."
+    evidence = (
+        f"It reached a return of {figure(checked.target)} on {_reached(arm)} seeds (the baseline "
+        f"on {_reached(checked.baseline)})"
+    )
+    if arm.reached and (ratio := _estimate(arm)):
+        evidence += f", in {ratio} the baseline's time"
+        evidence += f" (90% interval {interval})" if (interval := _interval(arm)) else ""
+    own, theirs = (each.median_of("steps") for each in (arm, checked.baseline))
+    if own and theirs and own >= _MORE_STEPS * theirs:
+        evidence += f". It needed {times(own / theirs)} the env steps, which the verdict ignores"
+    caveat = {
+        Verdict.AS_GOOD: f" {checked.seeds} seeds cannot show rare failures, nor how good it gets "
+        "beyond the target.",
+        Verdict.INCONCLUSIVE: " These seeds cannot tell whether it is as good: raise verify.seeds.",
+    }
+    if not checked.baseline.trial.feasible:
+        caveat[Verdict.INCONCLUSIVE] = " It may be slower, but the baseline breaks a limit."
+    elif checked.baseline_fails:
+        caveat[Verdict.INCONCLUSIVE] = " The baseline gives too little to compare with."
+    name = {Verdict.AS_GOOD: "as good, on these seeds", Verdict.NOT_CHECKED: "not checked yet"}
+    return f"{name.get(arm.verdict, arm.verdict)}. {evidence}.{caveat.get(arm.verdict, '')}"
+
+
+def target_words(checked: Verification) -> str:
+    if checked.target is None:
+        return "There is no target return."
+    episodes = checked.runs[-1].learning.goal.episodes if checked.runs else 1
+    mean = (
+        f"the mean of the last {episodes} episodes" if episodes > 1 else "as the trainer prints it"
+    )
+    words = f"The target is a return of {figure(checked.target)} ({mean})"
+    if checked.pilot:
+        pilot = checked.pilot.learning
+        start, best = return_range(pilot)
+        words += (
+            f": {percent(TARGET_SHARE)} of the way from {figure(start)} to the "
+            f"{figure(best)} that the baseline reached in a pilot run of {duration(pilot.seconds)}"
+        )
+    return f"{words}. Times are medians, from the first env step."
+
+
+def arm_cells(arm: Arm) -> tuple[str, ...]:
+    """The arm's row of the table with ``COLUMNS``."""
+    seconds, interval = arm.median_of("seconds"), _interval(arm)
+    return (
+        "" if arm.trial.is_baseline else arm.verdict.value,
+        _reached(arm),
+        "" if seconds is None else f"{figure(seconds)} s",
+        _estimate(arm) + (f" ({interval})" if interval and _estimate(arm) else ""),
+        figure(arm.median_of("steps")),
+    )
+
+
+def learning_line(label: str, run: LearningMeasurement) -> str:
+    """The line of progress for a finished run."""
+    note = f"  ({run.disturbance})" if run.disturbance else ""
+    return f"{label}: {_run_words(run)}{note}"
+
+
+def _run_words(run: LearningMeasurement) -> str:
+    learning = run.learning
+    after = f"{duration(learning.seconds)} and {learning.steps:,} env steps"
+    if not run.ok:
+        return f"{run.status} after {after}  ({run.reason})"
+    if learning.ending is Ending.REACHED:
+        return f"reached the target in {after}"
+    level = (
+        f"at return {figure(learning.curve[-1][2])}" if learning.curve else "with too few episodes"
+    )
+    ended = "ended by itself" if learning.ending is Ending.FINISHED else "stopped"
+    missed = "" if learning.goal.target_return is None else "missed the target; "
+    return f"{missed}{ended} after {after}, {level}"
+
+
+def _reached(arm: Arm) -> str:
+    return f"{len(arm.reached)} of {len(arm.runs)}"
+
+
+def _estimate(arm: Arm) -> str:
+    low, high = arm.ratio.estimate if arm.ratio and not arm.failure else (0.0, math.inf)
+    if high < math.inf:
+        return times(high) if low == high else f"at most {times(high)}"
+    return f"over {times(low)}" if 0 < low < math.inf else ""
+
+
+def _interval(arm: Arm) -> str:
+    low, high = arm.ratio.interval if arm.ratio else (0.0, math.inf)
+    if high < math.inf:
+        return f"{figure(low)} to {figure(high)}"
+    return f"{figure(low)} or more" if 0 < low < math.inf else ""

@@ -1,0 +1,97 @@
+"""What is sent to a cluster's nodes, and which of them count as alike."""
+
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from support import CPU_MACHINE, GPU_MACHINE, write_space
+
+import autotune
+from autotune.execution.ray import bundle
+from autotune.execution.ray.hardware import choose_machine, how_unlike
+from autotune.targets import find_trainer
+
+TRAINER = "def train(config, meter): pass"
+
+
+def write(*names, text=""):
+    for name in names:
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+def shipped(tmp_path, trainer):
+    packed = bundle.pack(find_trainer(trainer, tmp_path / "project"))
+    names = sorted(str(Path(path).relative_to(tmp_path)) for path in packed.files)
+    return names, packed.unpack(tmp_path / "node")
+
+
+def test_the_code_travels_and_results_environments_and_ignored_files_do_not(tmp_path):
+    kept = [
+        "code/near.py",
+        "code/train.py",
+        "project/.rayignore",
+        "project/lib/results/__init__.py",
+    ]
+    write(*kept, "project/run.sh", text=TRAINER)
+    write("project/.rayignore", text="*.ckpt\n/videos/")
+    left = ("results/a", "any/pyvenv.cfg", "conda/conda-meta/x", ".git/HEAD", "a.ckpt", "videos/v")
+    write(*(f"project/{name}" for name in (*left, "out/run.json", "out/measurements.jsonl")))
+    write("shared/dataset")
+    os.symlink(tmp_path / "shared", "project/data")
+    os.symlink("lib", "project/alias")
+    os.chmod("project/run.sh", 0o755)
+
+    names, there = shipped(tmp_path, "../code/train.py:train")
+    assert names == [*kept, "project/run.sh"]
+    copy = Path(f"{tmp_path}/node{tmp_path}/project")
+    assert os.access(copy / "run.sh", os.X_OK)
+    assert (copy / "data").readlink() == tmp_path / "shared"
+    assert (copy / "alias").readlink() == copy / "lib"
+    assert there.moved(f"--in={tmp_path}/project/run.sh") == f"--in={copy}/run.sh"
+    for left in (f"{tmp_path}/project/a.ckpt", str(tmp_path)):
+        assert there.moved(left) == left
+
+
+def test_a_closure_takes_the_modules_that_it_uses_along(tmp_path, monkeypatch):
+    write("lib/my_agents/__init__.py", "project/notes.txt", text=TRAINER)
+    monkeypatch.syspath_prepend(tmp_path / "lib")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    import my_agents
+
+    packed = bundle.pack(find_trainer(lambda c, m: my_agents.train(c, m), tmp_path / "project"))
+    assert str(tmp_path / "lib/my_agents/__init__.py") in packed.files
+    assert str(tmp_path / "lib") in packed.import_path
+
+
+def test_a_folder_that_is_too_large_is_refused_with_its_largest_parts(tmp_path):
+    write("project/train.py", "project/checkpoints/a", text=TRAINER)
+    os.truncate("project/checkpoints/a", 600 * 2**20)
+    with pytest.raises(autotune.SpaceError, match=r"checkpoints \(600 MiB\).*\.rayignore"):
+        shipped(tmp_path, "train.py:train")
+
+
+def test_of_a_trials_files_the_small_ones_come_back(tmp_path):
+    write("trial/logs/a.txt", "trial/model.pt", text="x")
+    os.truncate("trial/model.pt", 65 * 2**20)
+    assert bundle.gather(tmp_path / "trial") == ({"logs/a.txt": b"x"}, 1)
+
+
+def test_nodes_with_gpus_go_first_then_the_commonest_unless_the_folder_has_its_own():
+    large = replace(CPU_MACHINE, cores=64)
+    machines = {"a": large, "b": CPU_MACHINE, "c": replace(CPU_MACHINE, ram_gib=16.2)}
+    assert choose_machine(machines, None).cores == 4
+    assert choose_machine(machines | {"d": GPU_MACHINE}, None) is GPU_MACHINE
+    assert choose_machine(machines | {"d": GPU_MACHINE}, large) is large
+    assert how_unlike(CPU_MACHINE, machines["c"]) == ""
+    older = replace(CPU_MACHINE, versions={"torch": "2.4"})
+    assert how_unlike(older, replace(older, versions={"torch": "2.9"})) == "torch is 2.9, not 2.4"
+
+
+def test_without_ray_the_extra_is_named(monkeypatch):
+    monkeypatch.setattr("autotune.execution.ray.connection.find_spec", lambda name: None)
+    write_space(".", space={"x": [1]}, baseline={"x": 1})
+    with pytest.raises(autotune.SpaceError, match=r"rl-autotune\[ray\]"):
+        autotune.search("space.yaml", ray="127.0.0.1:1025")

@@ -1,0 +1,60 @@
+"""The statistics, against values worked by hand and against scipy."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import mannwhitneyu
+
+from autotune.stats.drift import log_drift
+from autotune.stats.gaussian_process import GaussianProcess
+from autotune.stats.intervals import speedups
+from autotune.stats.pareto import front
+from autotune.stats.time_ratio import time_ratio
+
+
+def test_the_interval_matches_one_worked_by_hand():
+    # Mean 0.7, standard error 0.1 / sqrt(3); t with 2 degrees of freedom at 1 - 0.05 / 6 is 7.649.
+    speedup = speedups({1: [0.6, 0.7, 0.8]})[1]
+    half_width = 7.649 * 0.1 / math.sqrt(3)
+    expected = [math.exp(0.7 + side * half_width) for side in (-1, 0, 1)]
+    assert [speedup.low, speedup.ratio, speedup.high] == pytest.approx(expected, rel=1e-3)
+
+
+@given(st.lists(st.tuples(*[st.integers(0, 4)] * 3), max_size=30))
+def test_the_front_is_exactly_the_points_that_nothing_dominates(points):
+    def dominated(point):
+        return any(other != point and min(map(int.__sub__, other, point)) >= 0 for other in points)
+
+    assert front(points) == {index for index, point in enumerate(points) if not dominated(point)}
+
+
+def test_the_model_extends_a_power_law_and_knows_where_it_has_not_looked():
+    points = np.random.default_rng(0).uniform(0, 0.5, (12, 2))
+    model = GaussianProcess.fit(points, 2 * points[:, 0] - points[:, 1], noise=0.02)
+    mean, deviation = model.predict(np.array([[0.25, 0.25], [1.0, 0.0]]))
+    assert mean == pytest.approx([0.25, 2], abs=0.15)
+    assert deviation[1] > 3 * deviation[0]
+
+
+@pytest.mark.parametrize("slowdown", [1.0, 0.6])
+def test_drift_is_told_from_noise(slowdown):
+    rng, keys = random.Random(0), "abcd" * 10
+    rates = [(1 + n % 4) * rng.lognormvariate(0, 0.05) * slowdown ** (n >= 20) for n in range(40)]
+    found = log_drift(keys, [""] * 40, dict(enumerate(rates)))
+    assert np.exp(found[22:].mean() - found[:18].mean()) == pytest.approx(slowdown, rel=0.05)
+
+
+@pytest.mark.parametrize("sizes", [(3, 3), (5, 5), (4, 7), (12, 12)])
+def test_the_interval_agrees_with_the_exact_mann_whitney_test(sizes):
+    rng = random.Random(0)
+    own, theirs = ([rng.lognormvariate(0, 1) for _ in range(size)] for size in sizes)
+    low, _ = time_ratio([(t, t) for t in own], [(t, t) for t in theirs]).interval
+
+    def p_value(ratio):
+        return mannwhitneyu([t / ratio for t in own], theirs, True, "greater", method="exact")[1]
+
+    assert p_value(low * 0.9999) <= 0.0500001 < p_value(low * 1.0001)

@@ -1,0 +1,75 @@
+"""What only a real GPU can show. Run with ``pytest -m gpu``."""
+
+import pytest
+import torch
+from training import PONG, Counting, module, train, weights
+
+import autotune
+from autotune.trainers.batches import Batches
+from autotune.trainers.knobs import BUILT_INS
+from autotune.trainers.optimiser import Optimiser
+
+pytestmark = pytest.mark.gpu
+each = pytest.mark.parametrize("name", BUILT_INS)
+
+
+@each
+@pytest.mark.parametrize("compiles", [False, True])
+def test_it_learns_on_a_gpu(name, compiles):
+    torch.compiler.reset()
+    meter = Counting(150_000, seed=1, target=150)
+    network = module(name).train({"num_gpus": 1, "compile": compiles}, meter)
+    assert meter.reached_target
+    assert weights(network).is_cuda
+
+
+@each
+@pytest.mark.parametrize("env", ["CartPole-v1", PONG])
+def test_the_host_never_waits_inside_an_update(name, env, monkeypatch):
+    update = Optimiser.update
+
+    def strictly(*arguments):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            return update(*arguments)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(Optimiser, "update", strictly)
+    train(name, meter := Counting(600), env=env, num_gpus=1)
+    assert meter.batches
+
+
+def test_replay_threads_pin_their_batches(monkeypatch):
+    pinned, on_device = set(), Batches._on_device
+    monkeypatch.setattr(
+        Batches, "_on_device", lambda self, b: pinned.add(b.obs.is_pinned()) or on_device(self, b)
+    )
+    train("dqn", Counting(200), num_gpus=1, replay_threads=2)
+    assert pinned == {True}
+
+
+@each
+def test_two_gpus_train_together(name):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    network = train(name, autotune.Meter(3000), num_gpus=2, num_envs=4)
+    assert weights(network).isfinite().all()
+
+
+def test_a_gpu_is_read_and_its_memory_can_run_out():
+    def train(config, meter):
+        import torch
+
+        held = torch.zeros(config["gib"] * 2**30, dtype=torch.uint8, device="cuda")
+        matrix = torch.randn(4096, 4096, device=held.device)
+        while meter.running:
+            (matrix @ matrix).sum().item()
+            meter.step()
+            meter.update(1)
+
+    keys = {"space": {"gib": [1, 4096]}, "baseline": {"gib": 1}, "fixed": {"num_gpus": 1}}
+    trials = autotune.search(train, **keys).trials
+    assert list(trials.status) == ["ok", "out_of_memory"]
+    assert trials.gpu_util_pct[0] > 50
+    assert trials.gpu_memory_gib[0] > 1
