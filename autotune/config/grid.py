@@ -42,10 +42,8 @@ class Grid:
         self._knobs = knobs
         linked = [{name} for name in knobs]
         for condition in conditions:
-            used_gpus = [group for group in linked if group & condition.knobs]
-            linked = [group for group in linked if group not in used_gpus] + [
-                set().union(*used_gpus)
-            ]
+            joined = [group for group in linked if group & condition.knobs]
+            linked = [group for group in linked if group not in joined] + [set().union(*joined)]
         self._groups = [
             self._check(
                 [name for name in knobs if name in group],
