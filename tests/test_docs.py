@@ -94,6 +94,18 @@ def test_every_finding_is_documented():
     assert [code for code in SEVERITY_OF_CODE if f"`{code}`" not in text] == []
 
 
+def test_every_file_that_the_docs_name_exists():
+    """A name with a slash is a path from the repository or from the package."""
+    pattern = r"`((?:[\w.-]+/)+(?:\w+\.py)?)`"
+    top = {path.name for root in (ROOT, ROOT / "autotune") for path in root.iterdir()} - {"results"}
+    paths = {path for page in PAGES for path in re.findall(pattern, page.read_text())}
+    ours = [path for path in paths if path.split("/")[0] in top]
+    assert len(ours) > 40
+    assert [
+        p for p in ours if not (ROOT / p).exists() and not (ROOT / "autotune" / p).exists()
+    ] == []
+
+
 @pytest.mark.parametrize("file", sorted(SYMPTOMS.glob("*.yaml")), ids=lambda file: file.name)
 def test_each_symptoms_space_file_loads_and_has_its_section(file, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent))
