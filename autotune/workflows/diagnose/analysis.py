@@ -7,39 +7,15 @@ from autotune.config.experiment import Experiment
 from autotune.records import Config, ProfileMeasurement, SpeedMeasurement
 from autotune.targets.target import Counting
 from autotune.text import duration, percent
-from autotune.workflows.diagnose.findings.bottleneck import bottleneck, limiting_phase
+from autotune.workflows.diagnose import variants, windows
+from autotune.workflows.diagnose.findings import gpus, scaling
+from autotune.workflows.diagnose.findings.bottleneck import bottleneck
 from autotune.workflows.diagnose.findings.copies import room_for_copies
-from autotune.workflows.diagnose.findings.gpus import (
-    bursty_gpu,
-    gpu_memory_reserved,
-    gpu_unused,
-    used_gpus,
-)
 from autotune.workflows.diagnose.findings.memory import memory_growth, ram_growth
-from autotune.workflows.diagnose.findings.scaling import (
-    Comparison,
-    HardwareUse,
-    gpu_scaling,
-    too_many_threads,
-)
+from autotune.workflows.diagnose.findings.scaling import Comparison, HardwareUse
 from autotune.workflows.diagnose.findings.trend import trend
 from autotune.workflows.diagnose.phases import OTHER, phase_split
-from autotune.workflows.diagnose.variants import (
-    COPIES,
-    LATE_REGIME,
-    NO_GPU,
-    NO_PREALLOCATION,
-    ONE_GPU,
-    ONE_THREAD,
-    variant_name,
-)
-from autotune.workflows.diagnose.windows import (
-    LEAST_SLICES,
-    LEAST_TREND_SEC,
-    quarters,
-    rates_over_the_same_steps,
-    steady,
-)
+from autotune.workflows.diagnose.variants import COPIES, NO_GPU, ONE_GPU, ONE_THREAD
 from autotune.workflows.finding import Finding
 from autotune.workflows.trials import Trial
 
@@ -59,14 +35,14 @@ def diagnose(
         return (replace(finding, message=f"{finding.message} {doubt}") for finding in findings)
 
     yield from if_training(bottleneck(machine, baseline, "The trainer"))
-    yield from trend(main, run_of(LATE_REGIME))
+    yield from trend(main, run_of(variants.LATE_REGIME))
     yield from memory_growth(experiment, main)
-    yield from if_training(too_many_threads(_compared(main, None, {1: run_of(ONE_THREAD)})))
-    yield from gpu_unused(experiment, main, of_all=True)
-    gpus, fewer_gpus = len(used_gpus(machine, main)), {0: run_of(NO_GPU), 1: run_of(ONE_GPU)}
-    yield from if_training(gpu_scaling(_compared(main, gpus, fewer_gpus)))
-    yield from bursty_gpu(main)
-    yield from gpu_memory_reserved(machine, main, run_of(NO_PREALLOCATION))
+    yield from if_training(scaling.too_many_threads(_compared(main, 0, {1: run_of(ONE_THREAD)})))
+    yield from gpus.gpu_unused(experiment, main, of_all=True)
+    used, fewer_gpus = len(gpus.used_gpus(machine, main)), {0: run_of(NO_GPU), 1: run_of(ONE_GPU)}
+    yield from if_training(scaling.gpu_scaling(_compared(main, used, fewer_gpus)))
+    yield from gpus.bursty_gpu(main)
+    yield from gpus.gpu_memory_reserved(machine, main, run_of(variants.NO_PREALLOCATION))
     copies = {run.variant[COPIES]: run for run in follow_ups if COPIES in run.variant}
     yield from room_for_copies(copies, ram_growth(main) is not None)
     if baseline.reason:
@@ -78,13 +54,13 @@ def diagnose(
 
 
 def _compared(
-    main: SpeedMeasurement, count: int | None, runs: dict[int, ProfileMeasurement | None]
+    main: SpeedMeasurement, count: int, runs: dict[int, ProfileMeasurement | None]
 ) -> Comparison:
     """Each short run's rate is scaled to the main run's, by their ratio over the same steps."""
     fewer = []
     for own_count, run in runs.items():
         if run and run.timeline and main.timeline:
-            own, reference = rates_over_the_same_steps(run.timeline, main.timeline)
+            own, reference = windows.rates_over_the_same_steps(run.timeline, main.timeline)
             rate = main.rate * own / reference
             fewer.append(HardwareUse(own_count, rate, run.metrics, run.threads))
     more = HardwareUse(count, main.rate, main.metrics, main.threads)
@@ -109,11 +85,11 @@ def _gaps(counting: Counting, main: SpeedMeasurement) -> Iterator[str]:
             f"No phase was timed, so what limits the speed is unknown. {how} the loop's parts "
             'with meter.phase("env"), "inference", "replay" and "learn".'
         )
-    elif limiting_phase(shares) == OTHER:
+    elif shares.limiting_phase == OTHER:
         untimed = percent(shares.loop[OTHER])
-        how = (
-            "Profile it, as with py-spy." if main.by_probe else "Put more of it under meter.phase."
-        )
+        how = "Put more of it under meter.phase."
+        if main.by_probe:
+            how = "Profile it, as with py-spy."
         if shares.learner is None:
             yield f"{untimed} of the time is in no timed phase. {how}"
         else:
@@ -121,11 +97,10 @@ def _gaps(counting: Counting, main: SpeedMeasurement) -> Iterator[str]:
                 f"The learner mostly waits, yet {untimed} of the actors' time is in no timed "
                 f"phase. Look at what lies between them: queues, copies, weight updates. {how}"
             )
-    if line and not quarters(line):
-        whole = steady(line)
-        needed_sec = max(
-            LEAST_TREND_SEC, whole.seconds * LEAST_SLICES / max(len(whole.slices()), 1)
-        )
+    if line and not windows.quarters(line):
+        whole = windows.steady(line)
+        slices = max(len(whole.slices()), 1)
+        needed_sec = max(windows.LEAST_TREND_SEC, whole.seconds * windows.LEAST_SLICES / slices)
         yield (
             f"{duration(whole.seconds)} of steady training is too little to show a trend in speed "
             f"or RAM. Run with --time {2 * (needed_sec + line.sec[whole.first]):.0f}s, and give "
@@ -136,10 +111,8 @@ def _gaps(counting: Counting, main: SpeedMeasurement) -> Iterator[str]:
 def _failed_follow_ups(follow_ups: Sequence[ProfileMeasurement]) -> Iterator[str]:
     for run in follow_ups:
         if not run.ok and run.variant.get(COPIES, 1) == 1:
-            message = (
-                f"The run with {variant_name(run.variant)} failed ({run.status}): "
-                f"{run.reason.rstrip('.')}. See {run.log}."
-            )
+            advice = f"See {run.log}."
             if run.variant in (NO_GPU, ONE_GPU):
-                message += " To compare, make that a knob in a space file."
-            yield message
+                advice += " To compare, make that a knob in a space file."
+            name, reason = variants.variant_name(run.variant), run.reason.rstrip(".")
+            yield f"The run with {name} failed ({run.status}): {reason}. {advice}"

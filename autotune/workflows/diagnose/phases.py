@@ -1,4 +1,4 @@
-"""Splits a trainer's time into phases."""
+"""Splits a trainer's time into phases, and tells which of them limits it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +9,17 @@ from autotune.records import SpeedMeasurement
 
 OTHER, WAITING = "other", "waiting"
 ACTOR_PHASES, LEARNER_PHASES = ("env", "inference"), ("replay", "learn")
+PHASE_NAMES = {
+    "env": "stepping the envs",
+    "inference": "choosing actions",
+    "replay": "storing and sampling replay data",
+    "learn": "gradient updates",
+    OTHER: "code outside the timed phases",
+}
+# A phase with this share costs as much as all others together.
+BOUND_SHARE = 0.5
+# A learner this busy is the limit, even beside actors that never pause.
+_SATURATED_SHARE = 0.85
 # One loop's phases cannot add up to more than its time. Beyond this, threads overlap.
 _OVERLAP = 1.15
 
@@ -20,6 +31,22 @@ class PhaseSplit:
     loop: dict[str, float]  # of the one loop that does everything, or else of an actor
     learner: dict[str, float] | None  # where it runs beside the actors
     by_probe: bool
+
+    @property
+    def limiting_phase(self) -> str | None:
+        """``OTHER`` if most of the time is in no timed phase, and None if no phase dominates."""
+        loop, learner = self.loop, self.learner
+        if learner is None:
+            phase = max(loop, key=loop.__getitem__)
+            return phase if loop[phase] >= BOUND_SHARE else None
+        learning, acting = 1 - learner[WAITING], 1 - loop[OTHER]
+        # The probe cannot tell an actor's waiting from its inference.
+        surely_acting = loop.get("env", 0.0) if self.by_probe else acting
+        if learning >= max(BOUND_SHARE, min(surely_acting, _SATURATED_SHARE)):
+            return max(LEARNER_PHASES, key=lambda name: learner.get(name, 0.0))
+        if acting >= BOUND_SHARE:
+            return max(ACTOR_PHASES, key=lambda name: loop.get(name, 0.0))
+        return OTHER
 
 
 def phase_split(runs: Sequence[SpeedMeasurement]) -> PhaseSplit | None:

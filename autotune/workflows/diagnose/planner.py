@@ -11,19 +11,9 @@ from autotune.execution.tasks import ProfileTask
 from autotune.records import Config, ProfileMeasurement, SpeedMeasurement
 from autotune.settings import TUNER_KNOBS
 from autotune.text import duration
-from autotune.workflows.diagnose.findings.gpus import reserves_memory, used_gpus
-from autotune.workflows.diagnose.findings.memory import may_fill_memory
-from autotune.workflows.diagnose.findings.scaling import MANY_CORES_FACTOR
-from autotune.workflows.diagnose.findings.trend import DECAY_SHARE, excess_growth
-from autotune.workflows.diagnose.variants import (
-    COPIES,
-    LATE_REGIME,
-    NO_GPU,
-    NO_PREALLOCATION,
-    ONE_GPU,
-    ONE_THREAD,
-    variant_name,
-)
+from autotune.workflows.diagnose import variants
+from autotune.workflows.diagnose.findings import gpus, memory, scaling, trend
+from autotune.workflows.diagnose.variants import COPIES, variant_name
 from autotune.workflows.diagnose.windows import quarters
 from autotune.workflows.trials import expects_updates
 from autotune.workflows.wording import speed_line
@@ -45,27 +35,27 @@ def plan_diagnosis(state: RunState, seconds: float, copies: int) -> Iterator["_D
 
 def follow_up_variants(experiment: Experiment, main: SpeedMeasurement) -> list[Config]:
     """The short runs that would confirm or rule out what the main run suggests."""
-    space, machine, variants = experiment.space, experiment.machine, []
+    space, machine, planned = experiment.space, experiment.machine, []
     has_threads = space.values(main.config).get("num_threads") != 1
-    if has_threads and main.metrics.get("cpu_cores", 0) >= MANY_CORES_FACTOR:
-        variants.append(ONE_THREAD)
+    if has_threads and main.metrics.get("cpu_cores", 0) >= scaling.MANY_CORES_FACTOR:
+        planned.append(variants.ONE_THREAD)
     if "CUDA_VISIBLE_DEVICES" not in experiment.request.environ:
-        gpus = len(used_gpus(machine, main))
-        variants += [own for own in (ONE_GPU, NO_GPU) if own["num_gpus"] < gpus]
-    if reserves_memory(machine, main):
-        variants.append(dict(NO_PREALLOCATION))
+        used = len(gpus.used_gpus(machine, main))
+        planned += [own for own in (variants.ONE_GPU, variants.NO_GPU) if own["num_gpus"] < used]
+    if gpus.reserves_memory(machine, main):
+        planned.append(dict(variants.NO_PREALLOCATION))
     has_late_regime = experiment.target.reads_speed_trial
     if has_late_regime is None:  # it may ignore speed_trial, so try it only if inference grew
-        has_late_regime = excess_growth(main).get("inference", 0) >= DECAY_SHARE
+        has_late_regime = trend.excess_growth(main).get("inference", 0) >= trend.DECAY_SHARE
     shows_trend = main.timeline and quarters(main.timeline)
     # A late regime may fill the whole buffer at once.
-    if has_late_regime and shows_trend and not may_fill_memory(experiment, main):
-        variants.append(dict(LATE_REGIME))
-    return [variant for variant in variants if _can_run(space, variant)]
+    if has_late_regime and shows_trend and not memory.may_fill_memory(experiment, main):
+        planned.append(dict(variants.LATE_REGIME))
+    return [variant for variant in planned if _can_run(space, variant)]
 
 
 def _can_run(space: Space, variant: Config) -> bool:
-    """False if a derived value has none, as when it divides by the number of GPUs."""
+    """False if a derived value cannot be computed, as when it divides by the number of GPUs."""
     try:
         space.scale(space.config({**space.baseline, **variant}))
     except ConfigError:
@@ -83,11 +73,10 @@ class _Diagnosis(Planner[ProfileTask, ProfileMeasurement]):
         if not self._state.run.measurements:
             least_sec = min(_LEAST_SHARE * self._seconds, self._experiment.timing.duration_sec)
             # It does not wait for an update, since having none is a finding and not a failure.
-            return replace(
-                self._task({}, least_sec), watch_sec=self._seconds, expects_updates=False
-            )
-        variants = self._variants_left()
-        return self._task(variants[0], self._follow_up_sec) if variants else None
+            main = self._task({}, least_sec)
+            return replace(main, watch_sec=self._seconds, expects_updates=False)
+        planned = self._variants_left()
+        return self._task(planned[0], self._follow_up_sec) if planned else None
 
     def progress(self, task: ProfileTask) -> ProgressUpdate:
         left_sec = self._seconds
@@ -108,10 +97,10 @@ class _Diagnosis(Planner[ProfileTask, ProfileMeasurement]):
         main, *done = (m for m in self._state.run.measurements if isinstance(m, ProfileMeasurement))
         if any(COPIES in run.variant and not run.ok for run in done):  # more would fail too
             return []
-        variants = follow_up_variants(self._experiment, main)
+        planned = follow_up_variants(self._experiment, main)
         if self._copies > 1:
-            variants += [{COPIES: count} for count in range(1, self._copies + 1)]
-        return variants[len(done) :]
+            planned += [{COPIES: count} for count in range(1, self._copies + 1)]
+        return planned[len(done) :]
 
     def _task(self, variant: Config, duration_sec: float) -> ProfileTask:
         space = self._experiment.space
@@ -122,10 +111,10 @@ class _Diagnosis(Planner[ProfileTask, ProfileMeasurement]):
             seed=self._state.run.header.seed,
             timing=replace(self._experiment.timing, duration_sec=duration_sec),
             log_name="-".join(f"{k}-{v}".lower() for k, v in variant.items()) or "baseline",
-            speed_trial=variant == LATE_REGIME,
+            speed_trial=variant == variants.LATE_REGIME,
             expects_updates=expects_updates(self._state.run),
             variant=variant,
             copies=variant.get(COPIES, 1),
             resources=resources,
-            environ=_GROW_GPU_MEMORY if variant == NO_PREALLOCATION else {},
+            environ=_GROW_GPU_MEMORY if variant == variants.NO_PREALLOCATION else {},
         )

@@ -5,16 +5,9 @@ from dataclasses import dataclass
 
 from autotune.records import Machine, ProfileMeasurement, SpeedMeasurement
 from autotune.text import duration, figure, percent, plural, times
-from autotune.workflows.diagnose.findings.bottleneck import PHASE_NAMES, limiting_phase
+from autotune.workflows.diagnose import phases
 from autotune.workflows.diagnose.findings.gpus import used_gpus
-from autotune.workflows.diagnose.phases import (
-    LEARNER_PHASES,
-    OTHER,
-    WAITING,
-    max_gain,
-    phase_split,
-    samples_per_update,
-)
+from autotune.workflows.diagnose.phases import LEARNER_PHASES, OTHER, PHASE_NAMES, WAITING
 from autotune.workflows.diagnose.variants import variant_name
 from autotune.workflows.trials import Trial
 from autotune.workflows.wording import Answer
@@ -36,32 +29,29 @@ class PhaseRow:
 
 def phase_rows(trial: Trial) -> list[PhaseRow]:
     """With actors and a learner, a possible gain is given only for the side that limits them."""
-    shares = phase_split(trial.runs)
+    shares = phases.phase_split(trial.runs)
     if shares is None:
         return []
     sides, waiting_side = {"": shares.loop}, None
     if shares.learner is not None:
-        sides = {
-            "actors: ": shares.loop,
-            "learner: ": shares.learner if len(shares.learner) > 1 else {},
-        }
-        waiting_side = "actors: " if limiting_phase(shares) in LEARNER_PHASES else "learner: "
-    return [
-        PhaseRow(
-            side + name, share, None if name == WAITING or side == waiting_side else max_gain(share)
-        )
-        for side, own in sides.items()
-        for name, share in own.items()
-        if share >= 0.005 or name not in (OTHER, WAITING)
-    ]
+        is_timed = len(shares.learner) > 1
+        sides = {"actors: ": shares.loop, "learner: ": shares.learner if is_timed else {}}
+        waiting_side = "actors: " if shares.limiting_phase in LEARNER_PHASES else "learner: "
+    rows = []
+    for side, own in sides.items():
+        for name, share in own.items():
+            gain = None if name == WAITING or side == waiting_side else phases.max_gain(share)
+            if share >= 0.005 or name not in (OTHER, WAITING):
+                rows.append(PhaseRow(side + name, share, gain))
+    return rows
 
 
 def diagnosis_answer(machine: Machine, baseline: Trial, slows_down: bool) -> Answer:
     headline = f"{figure(baseline.rate)} env steps/s"
     if slows_down:
         headline += " and falling"
-    if shares := phase_split(baseline.runs):
-        if phase := limiting_phase(shares):
+    if shares := phases.phase_split(baseline.runs):
+        if phase := shares.limiting_phase:
             headline += f", limited by {PHASE_NAMES[phase]}"
         else:
             headline += ", with no one phase taking half of the time"
@@ -77,7 +67,7 @@ def _facts(machine: Machine, run: SpeedMeasurement) -> Iterator[str]:
         f"{plural(run.threads, 'thread')}."
     )
     if updates := metrics.get("updates_per_step"):
-        batch = samples_per_update(metrics)
+        batch = phases.samples_per_update(metrics)
         samples = f", of {batch:,.0f} samples each" if batch else ""
         yield f"It made {figure(updates)} updates per env step{samples}."
     if "policy_lag" in metrics:

@@ -4,24 +4,12 @@ from collections.abc import Iterator
 
 from autotune.records import Machine
 from autotune.text import figure, percent, sentences, times
-from autotune.workflows.diagnose.findings.gpus import used_gpus
-from autotune.workflows.diagnose.phases import (
-    ACTOR_PHASES,
-    LEARNER_PHASES,
-    OTHER,
-    WAITING,
-    PhaseSplit,
-    max_gain,
-    phase_split,
-    samples_per_update,
-)
+from autotune.workflows.diagnose import phases
+from autotune.workflows.diagnose.findings.gpus import gpu_of, used_gpus
+from autotune.workflows.diagnose.phases import OTHER, PHASE_NAMES, WAITING
 from autotune.workflows.finding import Finding
 from autotune.workflows.trials import Trial
 
-# A phase with this share costs as much as all others together.
-BOUND_SHARE = 0.5
-# A learner this busy is the limit, even beside actors that never pause.
-_SATURATED_SHARE = 0.85
 # A GPU with a lower mean utilisation is mostly idle, and the finding explains why.
 _IDLE_GPU_PCT = 30.0
 
@@ -30,13 +18,6 @@ _CODES = {
     "inference": "inference_bound",
     "replay": "replay_bound",
     "learn": "learner_bound",
-}
-PHASE_NAMES = {
-    "env": "stepping the envs",
-    "inference": "choosing actions",
-    "replay": "storing and sampling replay data",
-    "learn": "gradient updates",
-    OTHER: "code outside the timed phases",
 }
 _REMEDIES = {
     "env": "Step more envs at once, in processes or in a native vector env, or make the env "
@@ -54,26 +35,10 @@ _MORE_ACTORS = {
 }
 
 
-def limiting_phase(shares: PhaseSplit) -> str | None:
-    """Returns ``OTHER`` if most of the time is in no timed phase, and None if none dominates."""
-    if shares.learner is None:
-        phase = max(shares.loop, key=shares.loop.__getitem__)
-        return phase if shares.loop[phase] >= BOUND_SHARE else None
-    learning, acting = 1 - shares.learner[WAITING], 1 - shares.loop[OTHER]
-    # The probe cannot tell an actor's waiting from its inference.
-    surely_acting = shares.loop.get("env", 0.0) if shares.by_probe else acting
-    if learning >= max(BOUND_SHARE, min(surely_acting, _SATURATED_SHARE)):
-        own = shares.learner
-        return max(LEARNER_PHASES, key=lambda name: own.get(name, 0.0))
-    if acting >= BOUND_SHARE:
-        return max(ACTOR_PHASES, key=lambda name: shares.loop.get(name, 0.0))
-    return OTHER
-
-
 def bottleneck(machine: Machine, trial: Trial, subject: str) -> Iterator[Finding]:
     """``subject`` names the trial at the start of a sentence."""
-    shares = phase_split(trial.runs)
-    phase = limiting_phase(shares) if shares else None
+    shares = phases.phase_split(trial.runs)
+    phase = shares.limiting_phase if shares else None
     if shares is None or phase is None or phase == OTHER:
         return
     if shares.learner is None:
@@ -89,25 +54,24 @@ def bottleneck(machine: Machine, trial: Trial, subject: str) -> Iterator[Finding
 
 
 def _in_one_loop(loop: dict[str, float], phase: str, subject: str) -> str:
-    facts = f"{subject} spends {percent(loop[phase])} of its time on {PHASE_NAMES[phase]}"
-    if gain := max_gain(loop[phase]):
-        rest = 1 / loop[phase]
+    facts = f"{subject} spends {percent(loop[phase])} of its time on {PHASE_NAMES[phase]}."
+    if gain := phases.max_gain(loop[phase]):
         facts += (
-            f". Speeding up that alone can gain {times(gain)} at most, and speeding up only the "
-            f"rest {times(rest)}"
+            f" Speeding up that alone can gain {times(gain)} at most, and speeding up only the "
+            f"rest {times(1 / loop[phase])}."
         )
-    return f"{facts}."
+    return facts
 
 
 def _side_by_side(
     actor: dict[str, float], learner: dict[str, float], phase: str, subject: str
 ) -> str:
-    if phase in LEARNER_PHASES:
+    if phase in phases.LEARNER_PHASES:
         return (
             f"{subject} has a learner that spends {percent(learner[phase])} of its time on "
             f"{PHASE_NAMES[phase]}, and waits for the actors for {percent(learner[WAITING])}."
         )
-    other = next(name for name in ACTOR_PHASES if name != phase)
+    other = next(name for name in phases.ACTOR_PHASES if name != phase)
     fed = "fed by"
     if len(learner) > 1:  # its own phases were timed
         fed = f"that waits {percent(learner[WAITING])} of its time for"
@@ -123,13 +87,12 @@ def _on_the_gpu(machine: Machine, trial: Trial, phase: str) -> str:
     util = max((gpu.util_pct for gpu in gpus if gpu.util_pct is not None), default=None)
     if util is None or util >= _IDLE_GPU_PCT:
         return ""
-    used = {gpu.uuid for gpu in gpus}
-    before = [gpu.util_before_pct for gpu in machine.gpus if gpu.uuid in used]
+    before = (gpu_of(machine, use).util_before_pct for use in gpus)
     load = max((pct for pct in before if pct is not None), default=None)
     reading = f"The {'busiest GPU' if len(gpus) > 1 else 'GPU'} shows {util:.0f}%"
     reading += "" if load is None else f" ({load:.0f}% before the run)"
     if phase == "learn":
-        samples = samples_per_update(trial.metrics)
+        samples = phases.samples_per_update(trial.metrics)
         batch = f" of {figure(samples)} samples" if samples else ""
         return f"{reading}: most of an update{batch} is spent on the CPU."
     return f"{reading}, which is to be expected: it has little to do meanwhile."

@@ -28,14 +28,14 @@ def used_gpus(machine: Machine, run: SpeedMeasurement) -> list[GpuUse]:
 
 
 def reserves_memory(machine: Machine, run: SpeedMeasurement) -> bool:
-    sizes = ((use.memory_gib, _gpu(machine, use).memory_gib) for use in run.gpus)
+    sizes = ((use.memory_gib, gpu_of(machine, use).memory_gib) for use in run.gpus)
     return any(held and total and held >= RESERVING_SHARE * total for held, total in sizes)
 
 
 def gpu_unused(
     experiment: Experiment, run: SpeedMeasurement, of_all: bool = False
 ) -> Iterator[Finding]:
-    """Looks at the GPUs that ``num_gpus`` gave. Without it, at all if asked or if none was used."""
+    """Checks the GPUs that ``num_gpus`` gave, or else every GPU if ``of_all`` or none was used."""
     machine, given = experiment.machine, experiment.gpus(run.config)
     used = used_gpus(machine, run)
     if given is None and (of_all or not run.gpus):
@@ -46,17 +46,14 @@ def gpu_unused(
     idle = {use.uuid for use in used if some_work and use.util_peak_pct == 0}
     if not (untouched or idle):
         return
-
-    def names(uuids: set[str]) -> str:
-        return ", ".join(
-            f"GPU {n} ({g.name})" for n, g in enumerate(machine.gpus) if g.uuid in uuids
-        )
-
+    names = {gpu.uuid: f"GPU {index} ({gpu.name})" for index, gpu in enumerate(machine.gpus)}
     parts = []
     if untouched:
-        parts.append(f"The trainer never touched {names(untouched)}.")
+        listed = ", ".join(name for uuid, name in names.items() if uuid in untouched)
+        parts.append(f"The trainer never touched {listed}.")
     if idle:
-        parts.append(f"It holds memory on {names(idle)}, but ran nothing there.")
+        listed = ", ".join(name for uuid, name in names.items() if uuid in idle)
+        parts.append(f"It holds memory on {listed}, but ran nothing there.")
     advice = "If it should, check its device setting, and that its framework is a CUDA build."
     if used:
         advice = f"It works on {len(used) - len(idle)}. Give the others runs or ranks of their own."
@@ -102,7 +99,7 @@ def gpu_memory_reserved(
     held = run.metrics.get("gpu_memory_gib")
     if held is None or not reserves_memory(machine, run):
         return
-    total = sum(_gpu(machine, use).memory_gib or 0 for use in run.gpus)
+    total = sum(gpu_of(machine, use).memory_gib or 0 for use in run.gpus)
     facts = f"The trainer holds {figure(held)} GiB of GPU memory, {percent(held / total)} of all."
     switches = "TF_FORCE_GPU_ALLOW_GROWTH=true or XLA_PYTHON_CLIENT_PREALLOCATE=false"
     needed = unreserved.metrics.get("gpu_memory_gib") if unreserved else None
@@ -115,18 +112,17 @@ def gpu_memory_reserved(
             "Turning off TensorFlow's and JAX's preallocation changed little. Look for the "
             "script's own memory setting; in torch, see torch.cuda.max_memory_allocated()."
         )
-    yield Finding(
-        "gpu_memory_reserved", f"{facts} {more}", {"held_gib": held, "needed_gib": needed}
-    )
+    evidence = {"held_gib": held, "needed_gib": needed}
+    yield Finding("gpu_memory_reserved", f"{facts} {more}", evidence)
 
 
-def _gpu(machine: Machine, use: GpuUse) -> Gpu:
+def gpu_of(machine: Machine, use: GpuUse) -> Gpu:
     return next((gpu for gpu in machine.gpus if gpu.uuid == use.uuid), Gpu(use.uuid, "?"))
 
 
 def _worked(machine: Machine, use: GpuUse) -> bool:
     """A desktop's own load varies, so the utilisation must be over twice what it was before."""
-    return (use.util_pct or 0) > 2 * (_gpu(machine, use).util_before_pct or 0)
+    return (use.util_pct or 0) > 2 * (gpu_of(machine, use).util_before_pct or 0)
 
 
 def _starts(flags: Sequence[tuple[float, bool]]) -> list[float]:

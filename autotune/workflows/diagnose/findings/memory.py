@@ -37,10 +37,8 @@ def ram_growth(run: SpeedMeasurement) -> Growth | None:
     parts = quarters(line) if line and line.ram_gib else []
     if line is None or not parts:
         return None
-    levels, steps = (
-        [median(column[part.first : part.last + 1]) for part in parts]
-        for column in (line.ram_gib, line.steps)
-    )
+    levels = [median(line.ram_gib[part.first : part.last + 1]) for part in parts]
+    steps = [median(line.steps[part.first : part.last + 1]) for part in parts]
     rises = [GIB * (later - earlier) for earlier, later in pairwise(levels)]
     grown = sum(rises)
     is_steady = _LEAST_SHARE * grown < min(rises) and max(rises) <= _MOST_SHARE * grown
@@ -65,11 +63,10 @@ def _buffer(experiment: Experiment, run: SpeedMeasurement) -> ReplayBuffer | Non
 def _projected_growth(run: SpeedMeasurement, buffer: ReplayBuffer | None) -> Growth | None:
     """While a buffer fills, the known size of a step is more exact than a short run's growth."""
     line = run.timeline
-    is_filling = (
-        run.stage is Stage.DIAGNOSE and line and buffer and line.steps[-1] < buffer.capacity
-    )
-    if is_filling and line and line.ram_gib and buffer and buffer.step_bytes:
-        return _growth(line, buffer.step_bytes)
+    if run.stage is Stage.DIAGNOSE and line and line.ram_gib and buffer:
+        is_filling = line.steps[-1] < buffer.capacity
+        if is_filling and buffer.step_bytes:
+            return _growth(line, buffer.step_bytes)
     return ram_growth(run)
 
 

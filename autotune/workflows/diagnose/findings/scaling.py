@@ -18,7 +18,7 @@ TIE_FACTOR = 1.05
 
 @dataclass(frozen=True)
 class HardwareUse:
-    count: int | None  # of GPUs or threads; None for as many as the trainer takes
+    count: int  # of GPUs or compute threads; 0 threads if the trainer chose how many
     rate: float
     metrics: Mapping[str, float]
     threads: int  # of all its processes, including idle threads
@@ -39,33 +39,25 @@ def too_many_threads(compared: Comparison) -> Iterator[Finding]:
         own = side.metrics.get("cpu_cores")
         factor = cores / max(own or cores, 1.0)
         if factor >= MANY_CORES_FACTOR and more.rate < side.rate * factor**WASTE_EXPONENT:
+            speed = side.rate / more.rate
             yield Finding(
                 "too_many_threads",
                 f"{compared.subject} takes {figure(cores)} cores, in {more.threads} threads, for "
-                f"{figure(more.rate)} env steps/s. With "
-                f"{plural(side.count or 0, 'compute thread')} it takes "
-                f"{figure(own)} cores for {figure(side.rate)} ({compared.basis}). Set "
+                f"{figure(more.rate)} env steps/s. With {plural(side.count, 'compute thread')} it "
+                f"takes {figure(own)} cores for {figure(side.rate)} ({compared.basis}). Set "
                 f"OMP_NUM_THREADS={side.count}, or num_threads in a space file. On a shared "
                 "machine, limits: {cpu_cores: {max: N}} makes a search find the best config "
                 "within N cores.",
-                {
-                    "cpu_cores": cores,
-                    "fewer_threads": side.count,
-                    "speed_with_fewer": side.rate / more.rate,
-                },
+                {"cpu_cores": cores, "fewer_threads": side.count, "speed_with_fewer": speed},
             )
             return
 
 
 def gpu_scaling(compared: Comparison) -> Iterator[Finding]:
-    more, basis = compared.more, compared.basis
-    count = more.count or 0
+    more, basis, count = compared.more, compared.basis, compared.more.count
     on_gpu = [side for side in compared.fewer if side.count]
-    enough = next(
-        (s for s in on_gpu if s.count and more.rate < s.rate * (count / s.count) ** WASTE_EXPONENT),
-        None,
-    )
-    if enough:
+    sufficient = (s for s in on_gpu if more.rate < s.rate * (count / s.count) ** WASTE_EXPONENT)
+    if enough := next(sufficient, None):
         batch = samples_per_update(more.metrics)
         share = f"A batch of {batch:.0f} is {batch / count:.3g} samples per GPU. " if batch else ""
         rates = ", ".join(f"{figure(s.rate)} on {s.count}" for s in (*on_gpu, more))
@@ -81,7 +73,7 @@ def gpu_scaling(compared: Comparison) -> Iterator[Finding]:
     if cpu and cpu.rate * TIE_FACTOR >= best.rate:
         facts = (
             f"It ran at {figure(cpu.rate)} env steps/s on the CPU alone, and at "
-            f"{figure(best.rate)} with {plural(best.count or 0, 'GPU')} ({basis})."
+            f"{figure(best.rate)} with {plural(best.count, 'GPU')} ({basis})."
         )
         advice = (
             "A small network's work takes longer to send to a GPU than to do. Set num_gpus to 0, "

@@ -8,8 +8,8 @@ from statistics import median
 
 from autotune.records import SpeedMeasurement, Timeline
 from autotune.text import duration, figure, percent, times
-from autotune.workflows.diagnose.findings.bottleneck import PHASE_NAMES, limiting_phase
-from autotune.workflows.diagnose.phases import ACTOR_PHASES, LEARNER_PHASES, OTHER, phase_split
+from autotune.workflows.diagnose import phases
+from autotune.workflows.diagnose.phases import ACTOR_PHASES, LEARNER_PHASES, OTHER, PHASE_NAMES
 from autotune.workflows.diagnose.windows import Window, quarters, steady
 from autotune.workflows.finding import Finding
 
@@ -76,8 +76,11 @@ def excess_growth(run: SpeedMeasurement) -> dict[str, float]:
 
 
 def _excess(before: dict[str, float], after: dict[str, float]) -> dict[str, float]:
-    total, excess = sum(before.values()), {}
-    for name in before if len(before) > 1 and total else ():
+    total = sum(before.values())
+    if len(before) < 2 or not total:
+        return {}
+    excess = {}
+    for name in before:
         rest = total - before[name]
         drift = (sum(after.values()) - after[name]) / rest if rest else 1.0
         excess[name] = (after[name] - before[name] * max(drift, 1)) / total
@@ -86,10 +89,10 @@ def _excess(before: dict[str, float], after: dict[str, float]) -> dict[str, floa
 
 def _costs(run: SpeedMeasurement, part: Window) -> dict[str, float]:
     """Seconds per env step in each phase. With actors and a learner, only the slower side's."""
-    shares = phase_split([run])
+    shares = phases.phase_split([run])
     costs = {name: part.step_sec(name) for name in part.line.phase_sec}
     if shares and shares.learner is not None:
-        side = LEARNER_PHASES if limiting_phase(shares) in LEARNER_PHASES else ACTOR_PHASES
+        side = LEARNER_PHASES if shares.limiting_phase in LEARNER_PHASES else ACTOR_PHASES
         return {name: costs.get(name, 0.0) for name in side}
     return {**costs, OTHER: max(max(run.actors, 1) * part.step_sec() - sum(costs.values()), 0.0)}
 
@@ -106,14 +109,12 @@ def _decays_as_a_whole(parts: Sequence[Window]) -> bool:
 
 def _slowing_down(run: SpeedMeasurement, parts: Sequence[Window], phase: str | None) -> Finding:
     first, last = parts[0], parts[-1]
+    first_rate, last_rate = 1 / first.step_sec(), 1 / last.step_sec()
     facts = (
-        f"The speed fell from {figure(1 / first.step_sec())} to {figure(1 / last.step_sec())} env "
-        f"steps/s within {duration(last.middle_sec - first.middle_sec)}, and is still falling."
+        f"The speed fell from {figure(first_rate)} to {figure(last_rate)} env steps/s within "
+        f"{duration(last.middle_sec - first.middle_sec)}, and is still falling."
     )
-    evidence = {
-        "first_steps_per_sec": 1 / first.step_sec(),
-        "last_steps_per_sec": 1 / last.step_sec(),
-    }
+    evidence = {"first_steps_per_sec": first_rate, "last_steps_per_sec": last_rate}
     if phase is None:
         advice = "To learn which part grows, time the phases with meter.phase, or use the probe."
         return Finding("slowing_down", f"{facts} {advice}", evidence)
@@ -144,11 +145,8 @@ def _learning_started(line: Timeline, parts: Sequence[Window]) -> Iterator[Findi
 def _epsilon_by_counts(parts: Sequence[Window]) -> Finding | None:
     """Detects a falling epsilon from the probe's count of the steps on which a network ran."""
     line, last = parts[0].line, parts[-1]
-    if (
-        not line.acts
-        or "inference" not in line.phase_sec
-        or not all(part.acts()[0] for part in parts)
-    ):
+    has_counts = line.acts and all(part.acts()[0] for part in parts)
+    if not has_counts or "inference" not in line.phase_sec:
         return None
     acts, asked, asked_sec = steady(line).acts()
     if min(asked, acts - asked) < _LEAST_ACTS:
@@ -188,9 +186,8 @@ def _epsilon_by_late_run(
     final = _costs(late, steady(late.timeline))
     if final.keys() != first.keys() or _excess(first, final).get("inference", 0) < DECAY_SHARE:
         return None
-    if final["inference"] - first["inference"] < _LATE_SHARE * (
-        last["inference"] - first["inference"]
-    ):
+    grown_sec = last["inference"] - first["inference"]
+    if final["inference"] - first["inference"] < _LATE_SHARE * grown_sec:
         return None
     before, after = (figure(1e6 * costs["inference"]) for costs in (first, final))
     return Finding(
