@@ -17,7 +17,7 @@ from autotune.workflows.search.picks import finalists
 from autotune.workflows.search.proposer import propose
 from autotune.workflows.search.race import next_to_race
 from autotune.workflows.search.rounds import next_confirmation
-from autotune.workflows.search.stage import Choice, SearchStage, SearchState
+from autotune.workflows.search.stage import SearchStage, SearchState
 from autotune.workflows.trials import baseline_works_on, expects_updates
 
 # After a longer break the machine may have changed, so a round starts again instead of going on.
@@ -44,12 +44,12 @@ class _Baseline(SearchStage):
         super().__init__(search)
         self._due = set(self.state.nodes)
 
-    def choose(self, node: str) -> Choice | None:
+    def choose(self, node: str) -> SpeedTask | None:
         if node not in self._due:
             return None
         self._due.remove(node)
         baseline = self.space.baseline
-        return Choice(baseline, None, repeat=self.search.next_repeat(baseline))
+        return self.task(node, baseline, deadline=None, repeat=self.search.next_repeat(baseline))
 
 
 class _Exploration(SearchStage):
@@ -59,10 +59,10 @@ class _Exploration(SearchStage):
         self._deadline = self.schedule.exploration_deadline()
         self._race_from = self.schedule.race_start()
 
-    def choose(self, node: str) -> Choice | None:
+    def choose(self, node: str) -> SpeedTask | None:
         search, deadline = self.search, self._deadline
-        if choice := _if_disturbed(search, node, deadline) or self._if_baseline_fell_short(node):
-            return choice
+        if task := _if_disturbed(self, node, deadline) or self._if_baseline_fell_short(node):
+            return task
         is_late, has_room = self.state.clock() > self._race_from, self._has_room()
         config = _stopped_too_soon(search) or self._lost_config()
         racer = self._next_racer() if not config and (is_late or not has_room) else None
@@ -72,10 +72,10 @@ class _Exploration(SearchStage):
         if deadline is not None and not finalists(search.trials):
             deadline = self.schedule.deadline
         if again := self.space.baseline if self._baseline_is_due(node) else racer:
-            return Choice(again, deadline, repeat=search.next_repeat(again))
+            return self.task(node, again, deadline, repeat=search.next_repeat(again))
         seed = self.state.run.header.seed
         config = config or propose(self.experiment, search.trials, self._first_runs(), seed)
-        return Choice(config, deadline) if config else None
+        return self.task(node, config, deadline) if config else None
 
     def ran_out_of_time(self) -> None:
         self.timed_out = True
@@ -120,7 +120,7 @@ class _Exploration(SearchStage):
         is_recent = any(self.space.is_baseline(run.config) for run in recent)
         return not (is_recent and baseline_works_on(self.state.run, node))
 
-    def _if_baseline_fell_short(self, node: str) -> Choice | None:
+    def _if_baseline_fell_short(self, node: str) -> SpeedTask | None:
         """Repeats a baseline run that saw no update, or was stopped early as an ordinary trial."""
         baseline, run = self.search.baseline, self.state.run
         if baseline is None or baseline.rounds or not baseline_works_on(run, node):
@@ -130,7 +130,7 @@ class _Exploration(SearchStage):
         for own in baseline.explored:
             lacks_updates = needs_updates and "updates_per_step" not in own.metrics
             if (own.status is Status.STOPPED_EARLY or lacks_updates) and own.repeat not in running:
-                return Choice(baseline.config, None, repeat=own.repeat)
+                return self.task(node, baseline.config, deadline=None, repeat=own.repeat)
         return None
 
 
@@ -140,24 +140,23 @@ class _Confirmation(SearchStage):
         assert search.baseline
         self._most = self.schedule.affordable_finalists(search.baseline, finalists(search.trials))
 
-    def choose(self, node: str) -> Choice | None:
+    def choose(self, node: str) -> SpeedTask | None:
         search, deadline = self.search, self.schedule.deadline
-        if choice := _if_disturbed(search, node, deadline):
-            return choice
+        if task := _if_disturbed(self, node, deadline):
+            return task
         node_works = baseline_works_on(self.state.run, node)
         if node_works and (config := _stopped_too_soon(search)):
-            return Choice(config, deadline)
+            return self.task(node, config, deadline)
         assert search.baseline
         elsewhere = {task.round for task in search.running if task.round}
         latest = max([*elsewhere, *(run.round for run in self.state.run.speed_runs)])
-        chosen = finalists(search.trials)[: self._most]
-        planned = next_confirmation(
-            search.baseline, chosen, self._open_round(node), elsewhere, latest
-        )
+        chosen, own = finalists(search.trials)[: self._most], self._open_round(node)
+        planned = next_confirmation(search.baseline, chosen, own, elsewhere, latest)
         if planned is None:
             return None
         trial, round_ = planned
-        return Choice(trial.config if node_works else self.space.baseline, deadline, round_)
+        config = trial.config if node_works else self.space.baseline
+        return self.task(node, config, deadline, round_)
 
     def ran_out_of_time(self) -> None:
         self.state.listener.notice("budget.time is used up. Run again to finish confirming.")
@@ -182,9 +181,9 @@ def _stopped_too_soon(search: SearchState) -> Config | None:
     return next((trial.config for trial in trials if trial.config not in running), None)
 
 
-def _if_disturbed(search: SearchState, node: str, deadline: float | None) -> Choice | None:
+def _if_disturbed(stage: SearchStage, node: str, deadline: float | None) -> SpeedTask | None:
     """Repeats the node's last run if it was disturbed, unless a repeat has been disturbed too."""
-    here, space = search.runs_on(node), search.state.run.experiment.space
+    here, space = stage.search.runs_on(node), stage.space
     if not here or not here[-1].disturbance:
         return None
     streak = list(takewhile(lambda m: m.disturbance, (m for m in reversed(here) if m.ok)))
@@ -192,4 +191,4 @@ def _if_disturbed(search: SearchState, node: str, deadline: float | None) -> Cho
     config = space.with_new_knobs(here[-1].config)
     if is_steady_load or space.exclusion(config):
         return None
-    return Choice(config, deadline, here[-1].round, here[-1].repeat)
+    return stage.task(node, config, deadline, here[-1].round, here[-1].repeat)

@@ -17,8 +17,7 @@ _MAX_CONFIRMATION_SHARE = 0.6
 # After this share of the time for exploration, the race goes before new trials.
 _RACE_FROM_SHARE = 0.6
 _USUAL_RACE_RUNS = 30
-# Noise comes in spells of seconds, so a race learns more from many runs of this share of the
-# duration.
+# Noise comes in spells of seconds, so a race learns more from many short runs.
 _RACE_SHARE, _LEAST_RACE_SEC = 0.25, 0.5
 # A run of confirmation is measured for at most this many times measure.duration.
 _MOST_DURATIONS = 2.5
@@ -27,12 +26,10 @@ _UNKNOWN_SEC = 0.01
 
 class Schedule:
     def __init__(self, state: RunState) -> None:
-        self.explored_sec: list[float] = []  # for each trial of this invocation, with its proposal
+        self.explored_sec: list[float] = []  # each new trial's time, including its proposal
         self._state, self._experiment = state, state.run.experiment
-        self._timing, self._budget_sec = (
-            self._experiment.timing,
-            self._experiment.request.budget.time,
-        )
+        self._timing = self._experiment.timing
+        self._budget_sec = self._experiment.request.budget.time
         self.deadline = state.clock() + self._budget_sec if self._budget_sec else None
 
     def exploration_deadline(self) -> float | None:
@@ -47,16 +44,11 @@ class Schedule:
 
     def affordable_finalists(self, baseline: Trial, chosen: list[Trial]) -> int | None:
         """How many finalists there is time to confirm, or None for all of them."""
-        if self.deadline is None:
-            return None
-        runs = (
-            self._parallel_rounds() * (self.deadline - self._state.clock()) / self.fresh_run_sec()
-        )
+        runs = self._parallel_rounds() * self._remaining_sec() / self.fresh_run_sec()
         needed = [runs_to_go(baseline, chosen[: n + 1]) for n in range(len(chosen))]
         if all(need <= runs for need in needed):
             return None
-        # Include one that is not settled yet, if there is any, so that running again makes
-        # progress.
+        # Include an unsettled one, if there is any, so that running again makes progress.
         return max(sum(need <= runs for need in needed), needed.count(0) + 1)
 
     def racing_duration_sec(self) -> float:
@@ -64,7 +56,7 @@ class Schedule:
         return max(_RACE_SHARE * seconds, min(seconds, _LEAST_RACE_SEC))
 
     def confirming_duration_sec(self) -> float:
-        """As long as a fresh run takes to start, since a longer run costs less than a round."""
+        """Measures for as long as a start-up takes: a longer run is cheaper than another round."""
         timing = self._timing
         first = next((m for m in self._state.run.speed_runs if m.ok), None)
         startup_sec = first.wall_sec - first.measured_sec - timing.warmup_sec if first else 0.0
@@ -82,11 +74,8 @@ class Schedule:
         ]
         return max(fmean(fresh or [0]), _UNKNOWN_SEC)
 
-    def run_sec(self, confirming: bool) -> float:
-        if confirming:
-            return self.fresh_run_sec()
-        timing = self._timing
-        least_sec = timing.warmup_sec + timing.duration_sec
+    def exploring_run_sec(self) -> float:
+        least_sec = self._timing.warmup_sec + self._timing.duration_sec
         return median(self.explored_sec) if len(self.explored_sec) > 2 else least_sec
 
     def seconds_left(self, baseline: Trial, trials: list[Trial], confirming: bool) -> float:
@@ -97,12 +86,13 @@ class Schedule:
             raced = sum(len(trial.explored[1:]) for trial in trials if not trial.is_baseline)
             # This lies between the few runs that a quiet machine needs and the cap on a noisy one.
             to_race = max(min(len(trials) + to_go, _USUAL_RACE_RUNS) - raced, 0)
-            run_sec, timing = self.run_sec(confirming=False), self._timing
-            race_sec = min(timing.warmup_sec + self.racing_duration_sec(), run_sec)
+            run_sec = self.exploring_run_sec()
+            race_sec = min(self._timing.warmup_sec + self.racing_duration_sec(), run_sec)
             seconds += (to_go * run_sec + to_race * race_sec) / len(self._state.nodes)
-        return (
-            seconds if self.deadline is None else min(seconds, self.deadline - self._state.clock())
-        )
+        return min(seconds, self._remaining_sec())
+
+    def _remaining_sec(self) -> float:
+        return math.inf if self.deadline is None else self.deadline - self._state.clock()
 
     def _parallel_rounds(self) -> int:
         return min(len(self._state.nodes), MIN_ROUNDS)

@@ -1,7 +1,7 @@
-"""What the stages of a search share: turning a choice into a task, and retrying the baseline."""
+"""What the stages of a search share: making the task for a config, and retrying the baseline."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from autotune.execution.backend import OutOfTime
 from autotune.execution.planner import Planner, ProgressUpdate, RunState, baseline_error
@@ -21,22 +21,12 @@ _BASELINE_ATTEMPTS = 3
 _OVERDUE_RUNS = 3
 
 
-@dataclass(frozen=True)
-class Choice:
-    """The run that a stage wants next. ``round`` and ``repeat`` are as in SpeedMeasurement."""
-
-    config: Config
-    deadline: float | None
-    round: int = 0
-    repeat: int = 0
-
-
 class SearchState:
     """The trials so far, and what the stages of one invocation pass on to each other."""
 
     def __init__(self, state: RunState) -> None:
         run = state.run
-        self.state, self.schedule = state, Schedule(state)
+        self.state, self.schedule, self.space = state, Schedule(state), run.experiment.space
         self._trials: list[Trial] = []
         self._trials_are_of: Run | None = None
         self.earlier_trials = len(self.trials)
@@ -62,12 +52,11 @@ class SearchState:
         return [run for run in self.state.run.speed_runs if run.node == node]
 
     def trial_of(self, config: Config) -> Trial | None:
-        key = self.state.run.experiment.space.key
-        wanted = key(config)
-        return next((trial for trial in self.trials if key(trial.config) == wanted), None)
+        key = self.space.key(config)
+        return next((trial for trial in self.trials if self.space.key(trial.config) == key), None)
 
     def next_repeat(self, config: Config) -> int:
-        key = self.state.run.experiment.space.key
+        key = self.space.key
         runs: list[SpeedMeasurement | SpeedTask] = [*self.state.run.speed_runs, *self.running]
         return max((run.repeat + 1 for run in runs if key(run.config) == key(config)), default=0)
 
@@ -75,31 +64,26 @@ class SearchState:
 class SearchStage(Planner[SpeedTask, SpeedMeasurement]):
     def __init__(self, search: SearchState) -> None:
         self.search, self.state, self.schedule = search, search.state, search.schedule
-        self.experiment = search.state.run.experiment
-        self.space = self.experiment.space
-        self._planned_at: dict[str, float] = {}  # by node, so that a trial's time has its proposal
+        self.experiment, self.space = search.state.run.experiment, search.space
+        self._planned_at: dict[str, float] = {}  # by node; a trial's time includes proposing it
 
     @abstractmethod
-    def choose(self, node: str) -> Choice | None: ...
+    def choose(self, node: str) -> SpeedTask | None: ...
 
     def next_task(self, node: str) -> SpeedTask | None:
         self._planned_at[node] = self.state.clock()
-        choice: Choice | None
         if failed := self.search.failed_baselines.get(node):
             last = failed[-1]
-            choice = Choice(last.config, self.schedule.deadline, last.round, last.repeat)
-        else:
-            choice = self.choose(node)
-        return self._task(choice, node) if choice else None
+            return self.task(node, last.config, self.schedule.deadline, last.round, last.repeat)
+        return self.choose(node)
 
     def progress(self, task: SpeedTask) -> ProgressUpdate:
         trials, baseline, left_sec = self.search.trials, self.search.baseline, None
         if baseline:
             left_sec = self.schedule.seconds_left(baseline, trials, confirming=bool(task.round))
         best = max((t for t in trials if t.eligible), key=lambda trial: trial.score, default=None)
-        return ProgressUpdate(
-            self._label(task), left_sec, best_so_far=score_words(best) if best else ""
-        )
+        best_so_far = score_words(best) if best else ""
+        return ProgressUpdate(self._label(task), left_sec, best_so_far=best_so_far)
 
     def review(self, task: SpeedTask, measurement: SpeedMeasurement) -> None:
         search, run = self.search, self.state.run
@@ -123,17 +107,13 @@ class SearchStage(Planner[SpeedTask, SpeedMeasurement]):
         trial = self.search.trial_of(task.config)
         note = trial.note if trial and measurement.ok else measurement.reason
         shown = self.space.changes(task.config) or task.config  # the baseline is shown in full
-        return speed_line(
-            self._label(task), measurement, {} if task.round or task.repeat else shown, note
-        )
+        is_first_run = not (task.round or task.repeat)
+        return speed_line(self._label(task), measurement, shown if is_first_run else {}, note)
 
     def cut_off(self, task: SpeedTask) -> SpeedMeasurement:
         took_sec, usual_sec = self._seconds_taken(task), self.schedule.fresh_run_sec()
-        if (
-            took_sec < _OVERDUE_RUNS * usual_sec
-            or task.repeat
-            or self.space.is_baseline(task.config)
-        ):
+        is_overdue = took_sec >= _OVERDUE_RUNS * usual_sec
+        if not is_overdue or task.repeat or self.space.is_baseline(task.config):
             raise OutOfTime
         reason = (
             f"not done after {took_sec:.0f} s, when budget.time ran out; "
@@ -141,34 +121,39 @@ class SearchStage(Planner[SpeedTask, SpeedMeasurement]):
         )
         return replace(task.measurement(Status.TIMED_OUT, reason), wall_sec=took_sec)
 
-    def _task(self, choice: Choice, node: str) -> SpeedTask:
-        search, schedule, deadline = self.search, self.schedule, choice.deadline
-        now, is_baseline = self.state.clock(), self.space.is_baseline(choice.config)
+    def task(
+        self, node: str, config: Config, deadline: float | None, round_: int = 0, repeat: int = 0
+    ) -> SpeedTask:
+        """Raises OutOfTime if the run would not end by the deadline."""
+        search, schedule = self.search, self.schedule
+        now, is_baseline = self.state.clock(), self.space.is_baseline(config)
         if deadline is not None and not search.measured_on:  # every invocation gets one run done
             deadline = max(deadline, now + _OVERDUE_RUNS * schedule.fresh_run_sec())
-        elif deadline is not None and now + schedule.run_sec(bool(choice.round)) > deadline:
-            raise OutOfTime
-        trial, timing = search.trial_of(choice.config), self.experiment.timing
+        elif deadline is not None:
+            run_sec = schedule.fresh_run_sec() if round_ else schedule.exploring_run_sec()
+            if now + run_sec > deadline:
+                raise OutOfTime
+        trial, timing = search.trial_of(config), self.experiment.timing
         log_name = f"trial-{trial.number if trial else len(search.trials)}"
         if node and trial is None:  # a trial is numbered as it ends, and others may end first
             log_name = "baseline" if is_baseline else "trial"
         cutoffs: tuple[Cutoff, ...] = ()
-        if choice.round:
+        if round_:
             timing = replace(timing, duration_sec=schedule.confirming_duration_sec())
-        elif choice.repeat and not is_baseline:
+        elif repeat and not is_baseline:
             timing = replace(timing, duration_sec=schedule.racing_duration_sec())
         elif trial is None and search.baseline and not is_baseline:
             cutoffs = cutoffs_for(self.experiment, search.trials, search.baseline, node)
         return SpeedTask(
-            config=choice.config,
-            seed=self.state.run.header.seed + choice.round,
+            config=config,
+            seed=self.state.run.header.seed + round_,
             timing=timing,
             log_name=log_name,
-            round=choice.round,
+            round=round_,
             node=node,
             deadline=deadline,
             expects_updates=expects_updates(self.state.run),
-            repeat=choice.repeat,
+            repeat=repeat,
             cutoffs=cutoffs,
         )
 
