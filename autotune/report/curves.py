@@ -21,24 +21,21 @@ def learning_figures(checked: Verification) -> dict[str, Figure]:
 
 
 def _learning_figure(checked: Verification, column: int, title: str) -> Figure:
-    groups = [(a.trial.name, list(a.runs.values())) for a in (checked.baseline, *checked.arms)]
+    groups = [(arm.trial.name, list(arm.runs.values())) for arm in checked.all_arms]
     if checked.pilot and not checked.baseline.runs:
         groups = [("baseline's pilot", [checked.pilot])]
     data = []
     for index, (name, runs) in enumerate(groups):
         drawn = [run for run in runs if run.learning.curve]
         color = _COLORS[index % len(_COLORS)]
-        data += [
-            {**_curve(run, column, name, color), "showlegend": run is drawn[0]} for run in drawn
-        ]
-    layout: Figure = {
-        "xaxis": axis(title),
-        "yaxis": {**axis("smoothed return"), "rangemode": "normal"},
-    }
+        for run in drawn:
+            data.append({**_curve(run, column, name, color), "showlegend": run is drawn[0]})
+    y_axis = {**axis("smoothed return"), "rangemode": "normal"}
+    layout: Figure = {"xaxis": axis(title), "yaxis": y_axis, "height": 380, "showlegend": True}
     if checked.target is not None:
         across = {"xref": "paper", "x0": 0, "x1": 1, "y0": checked.target, "y1": checked.target}
         layout["shapes"] = [{"type": "line", "line": _GUIDE, **across}]
-    return {"data": data, "layout": {**layout, "height": 380, "showlegend": True}}
+    return {"data": data, "layout": layout}
 
 
 def _curve(run: LearningMeasurement, column: int, name: str, color: str) -> Figure:

@@ -40,8 +40,9 @@ def named_trials(outcome: Outcome) -> list[tuple[list[str], Trial]]:
 
 def recommended_changes(outcome: Outcome) -> dict[str, tuple[str, str]]:
     """The values that the answer recommends changing, as (from, to)."""
-    changes = outcome.changes(outcome.best) if outcome.best else {}
-    return {name: (text(old), text(new)) for name, (old, new) in changes.items()}
+    space = outcome.experiment.space
+    changes = space.changes(outcome.best.config) if outcome.best else {}
+    return {name: (text(space.baseline.get(name)), text(new)) for name, new in changes.items()}
 
 
 def speedup_cell(trial: Trial) -> str:

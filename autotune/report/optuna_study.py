@@ -7,12 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 import optuna
-from optuna.distributions import (
-    BaseDistribution,
-    CategoricalDistribution,
-    FloatDistribution,
-    IntDistribution,
-)
+from optuna import distributions
 from optuna.trial import TrialState
 
 from autotune.config.values import in_order, is_number
@@ -35,7 +30,7 @@ def to_study(outcome: Outcome) -> optuna.Study:
         name: in_order([*values, *(t.config[name] for t in outcome.trials if name in t.config)])
         for name, values in space.knobs.items()
     }
-    distributions = {name: _distribution(values) for name, values in axes.items()}
+    by_knob = {name: _distribution(values) for name, values in axes.items()}
     for trial in outcome.trials:
         params = {n: _param(trial.config[n], axes[n]) for n in axes if n in trial.config}
         constraints = {constraint.name: constraint.excess for constraint in trial.constraints}
@@ -46,7 +41,7 @@ def to_study(outcome: Outcome) -> optuna.Study:
             state=TrialState.FAIL if trial.failure else TrialState.COMPLETE,
             values=None if trial.failure else values,
             params=params,
-            distributions={name: distributions[name] for name in params},
+            distributions={name: by_knob[name] for name in params},
             user_attrs={"status": trial.status.value, "reason": trial.note, **trial.metrics},
             system_attrs={MEASURED: True},
             constraints=constraints,
@@ -60,15 +55,15 @@ def to_study(outcome: Outcome) -> optuna.Study:
     return study
 
 
-def _distribution(values: list[Any]) -> BaseDistribution:
+def _distribution(values: list[Any]) -> distributions.BaseDistribution:
     """Numbers get an axis, which is logarithmic where that spreads them more evenly."""
     if not all(map(is_number, values)):
-        return CategoricalDistribution([_param(value, values) for value in values])
+        return distributions.CategoricalDistribution([_param(value, values) for value in values])
     low, high = values[0], values[-1]
     log = low > 0 and _widest_gap([math.log(value) for value in values]) < _widest_gap(values)
     if all(isinstance(value, int) for value in values):
-        return IntDistribution(low, high, log=log)
-    return FloatDistribution(low, high, log=log)
+        return distributions.IntDistribution(low, high, log=log)
+    return distributions.FloatDistribution(low, high, log=log)
 
 
 def _widest_gap(rising: list[float]) -> float:

@@ -7,15 +7,19 @@ from typing import Any
 
 from autotune.config.values import identity, in_order
 from autotune.records import RATE
-from autotune.report.labels import METRIC_LABELS, named_trials
+from autotune.report.labels import METRIC_LABELS, metric_labels, named_trials
 from autotune.text import figure, text
 from autotune.workflows.outcome import Outcome
 from autotune.workflows.trials import Trial
 
 Figure = dict[str, Any]
 
-_FRONT, _FEASIBLE, _INFEASIBLE = "#2563eb", "#94a3b8", "#dc2626"
-_PICK, _BASELINE = "#059669", "#b45309"
+_FRONT = {"color": "#2563eb", "size": 8}
+_FEASIBLE = {"color": "#94a3b8", "size": 8}
+_STOPPED = {**_FEASIBLE, "symbol": "circle-open"}
+_INFEASIBLE = {"color": "#dc2626", "size": 7, "symbol": "x", "opacity": 0.6}
+_PICK = {"color": "#059669", "symbol": "star", "size": 15}
+_BASELINE = {"color": "#b45309", "symbol": "diamond", "size": 15}
 
 
 @dataclass(frozen=True)
@@ -38,19 +42,17 @@ def pareto_figure(outcome: Outcome) -> Figure:
     on_front.sort(key=lambda trial: trial.metrics.get(axes[0], 0.0))
     rest = [trial for trial in measured if trial.number not in outcome.front]
     traces = [
-        trace("Not feasible", [t for t in rest if not t.feasible], marker=_cross()),
-        trace("Stopped early", [t for t in rest if t.feasible and t.why_stopped], marker=_ring()),
-        trace("Feasible", [t for t in rest if t.eligible], marker=_dot(_FEASIBLE)),
-        trace(
-            "Pareto front", on_front, marker=_dot(_FRONT), mode="lines+markers", line={"width": 1}
-        ),
+        trace("Not feasible", [t for t in rest if not t.feasible], marker=_INFEASIBLE),
+        trace("Stopped early", [t for t in rest if t.feasible and t.why_stopped], marker=_STOPPED),
+        trace("Feasible", [t for t in rest if t.eligible], marker=_FEASIBLE),
+        trace("Pareto front", on_front, marker=_FRONT, mode="lines+markers", line={"width": 1}),
     ]
     notes = []
     for index, (names, trial) in enumerate(named_trials(outcome)):
-        color, symbol = (_BASELINE, "diamond") if trial.is_baseline else (_PICK, "star")
-        marker = {"color": color, "symbol": symbol, "size": 15}
+        marker = _BASELINE if trial.is_baseline else _PICK
         traces.append(trace(", ".join(names), [trial], marker=marker, showlegend=False))
         x, y = (trial.metrics.get(name, 0.0) for name in axes)
+        color = marker["color"]
         label = {"text": ", ".join(names), "font": {"color": color}, "arrowcolor": color}
         offset = {"ax": 0, "ay": (-36, 36, -60, 60)[index % 4], "arrowwidth": 1, "standoff": 8}
         notes.append({"x": x, "y": y, "arrowhead": 0, **label, **offset})
@@ -96,9 +98,9 @@ def _effect(knob: str, trials: Sequence[Trial]) -> Effect | None:
         "showgrid": False,
     }
     data = [
-        trace([trial for trial in trials if not trial.feasible], marker=_cross()),
-        trace(feasible, marker=_dot(_FEASIBLE)),
-        trace(tops, marker=_dot(_FRONT), mode="lines+markers"),
+        trace([trial for trial in trials if not trial.feasible], marker=_INFEASIBLE),
+        trace(feasible, marker=_FEASIBLE),
+        trace(tops, marker=_FRONT, mode="lines+markers"),
     ]
     layout = {"xaxis": x_axis, "yaxis": axis(""), "height": 210, "showlegend": False}
     return Effect(knob, caption, {"data": data, "layout": layout})
@@ -112,11 +114,8 @@ def _points(trials: Sequence[Trial]) -> Figure:
 
 def hover_text(trial: Trial) -> str:
     lines = [f"{name}: {text(value)}" for name, value in trial.config.items()]
-    lines += [
-        f"{label}: {figure(trial.metrics[name])}"
-        for name, label in METRIC_LABELS.items()
-        if name in trial.metrics
-    ]
+    labels = metric_labels(METRIC_LABELS, [trial])
+    lines += [f"{label}: {figure(trial.metrics[name])}" for name, label in labels.items()]
     lines += [trial.note] if trial.note else []
     title = f"<b>Trial {trial.number}{', confirmed' if trial.confirmed else ''}</b>"
     return "<br>".join([title, *(_escape(line[:100]) for line in lines)])
@@ -136,15 +135,3 @@ def _axis_title(outcome: Outcome, metric: str) -> str:
 def axis(title: str) -> Figure:
     grid = "rgba(128,128,128,0.2)"
     return {"title": {"text": title}, "rangemode": "tozero", "gridcolor": grid, "automargin": True}
-
-
-def _dot(color: str) -> Figure:
-    return {"color": color, "size": 8}
-
-
-def _ring() -> Figure:
-    return {**_dot(_FEASIBLE), "symbol": "circle-open"}
-
-
-def _cross() -> Figure:
-    return {"color": _INFEASIBLE, "size": 7, "symbol": "x", "opacity": 0.6}

@@ -20,9 +20,8 @@ class RunCommand:
 
 def run_commands(run: Run, outcome: Outcome) -> dict[str, RunCommand]:
     """The commands of the baseline and of each pick, by name."""
-    return {
-        name: _run_command(run, name, config) for name, config in outcome.named_configs().items()
-    }
+    configs = outcome.named_configs()
+    return {name: _run_command(run, name, config) for name, config in configs.items()}
 
 
 def _run_command(run: Run, name: str, config: Config) -> RunCommand:
@@ -31,6 +30,5 @@ def _run_command(run: Run, name: str, config: Config) -> RunCommand:
     invocation = run.experiment.invocation(config, run.header.seed, trial_dir, speed_trial=False)
     if not invocation.argv:
         return RunCommand(invocation, shlex.join(["autotune", "run", str(folder), "--pick", name]))
-    return RunCommand(
-        invocation, f"cd {shlex.quote(str(run.workdir))} && {invocation.shell_line()}"
-    )
+    line = f"cd {shlex.quote(str(run.workdir))} && {invocation.shell_line()}"
+    return RunCommand(invocation, line)

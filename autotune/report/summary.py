@@ -4,7 +4,6 @@ import io
 import json
 import math
 import textwrap
-from dataclasses import asdict
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -28,6 +27,7 @@ SUMMARY_FORMAT = 1
 def summary(outcome: Outcome, commands: dict[str, RunCommand]) -> dict[str, Any]:
     space, baseline = outcome.experiment.space, outcome.baseline
     phases = phase_rows(baseline) if baseline else []
+    picks = {name: _pick(outcome, trial, commands[name]) for name, trial in outcome.picks.items()}
     return {
         "format": SUMMARY_FORMAT,
         "baseline": {
@@ -36,9 +36,7 @@ def summary(outcome: Outcome, commands: dict[str, RunCommand]) -> dict[str, Any]
             "metrics": rounded(baseline.metrics) if baseline else {},
         },
         "best_pick": outcome.best_pick,
-        "picks": {
-            name: _pick(outcome, trial, commands[name]) for name, trial in outcome.picks.items()
-        },
+        "picks": picks,
         "findings": [_finding(finding) for finding in outcome.findings],
         "phases": {row.name: round(row.share, 4) for row in phases},
         "verify": _verify(outcome),
@@ -58,9 +56,8 @@ def recommended_yaml(outcome: Outcome, commands: dict[str, RunCommand]) -> str:
         "picks": facts["picks"],
         "baseline": facts["baseline"],
     }
-    comment = printable(
-        f"{answer.headline}. {answer.detail} {learning_note(outcome.verification, best)}"
-    )
+    note = learning_note(outcome.verification, best)
+    comment = printable(f"{answer.headline}. {answer.detail} {note}")
     output = io.StringIO()
     output.writelines(f"# {line}\n" for line in textwrap.wrap(" ".join(comment.split()), 98))
     yaml = YAML(typ="safe", pure=True)
@@ -72,14 +69,13 @@ def recommended_yaml(outcome: Outcome, commands: dict[str, RunCommand]) -> str:
 
 
 def _finding(finding: Finding) -> dict[str, Any]:
-    evidence = {
-        k: significant(v) if isinstance(v, float) else v for k, v in finding.evidence.items()
-    }
-    facts = {"code": finding.code, "message": finding.message, "severity": finding.severity.value}
+    evidence = finding.evidence.items()
     return {
-        **facts,
-        "evidence": evidence,
-        "location": finding.location and asdict(finding.location),
+        "code": finding.code,
+        "message": finding.message,
+        "severity": finding.severity.value,
+        "evidence": {k: significant(v) if isinstance(v, float) else v for k, v in evidence},
+        "location": None,  # part of the format, but no finding points into the user's code yet
     }
 
 
@@ -100,13 +96,8 @@ def _verify(outcome: Outcome) -> dict[str, Any] | None:
     checked = outcome.started_verification
     if checked is None:
         return None
-    return {
-        "target_return": checked.target,
-        "baseline": _arm(checked.baseline),
-        "finalists": [
-            {"learning": arm.verdict.value, **_arm(arm), **_time_ratio(arm)} for arm in checked.arms
-        ],
-    }
+    baseline, finalists = _arm(checked.baseline), list(map(_finalist, checked.arms))
+    return {"target_return": checked.target, "baseline": baseline, "finalists": finalists}
 
 
 def _arm(arm: Arm) -> dict[str, Any]:
@@ -120,11 +111,12 @@ def _arm(arm: Arm) -> dict[str, Any]:
     }
 
 
-def _time_ratio(arm: Arm) -> dict[str, Any]:
+def _finalist(arm: Arm) -> dict[str, Any]:
     """JSON has no infinity, so what is unbounded is null."""
-    values = (arm.ratio.estimate[1], *arm.ratio.interval) if arm.ratio else (math.inf, 0, math.inf)
+    values = (arm.ratio.estimate[1], *arm.ratio.interval)
     ratio, *interval = (round(value, 4) if value < math.inf else None for value in values)
-    return {"time_ratio": ratio, "time_ratio_interval": interval}
+    ratios = {"time_ratio": ratio, "time_ratio_interval": interval}
+    return {"learning": arm.verdict.value, **_arm(arm), **ratios}
 
 
 def _how_to_run(command: RunCommand | None) -> dict[str, Any]:

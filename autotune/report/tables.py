@@ -55,7 +55,7 @@ def verify_csv(outcome: Outcome) -> str | None:
         return None
     numbers = {space.key(trial.config): trial.number for trial in outcome.trials}
     roles = {id(checked.pilot): "pilot"}
-    for arm in (checked.baseline, *checked.arms):
+    for arm in checked.all_arms:
         role = "baseline" if arm.trial.is_baseline else "finalist"
         roles |= {id(run): role for run in arm.runs.values()}
     rows = []

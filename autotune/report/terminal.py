@@ -1,7 +1,7 @@
 """What the terminal shows of a result. Users' text is never read as markup."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rich import box
 from rich.console import Group, RenderableType
@@ -35,22 +35,21 @@ def result_view(run: Run, outcome: Outcome) -> RenderableType:
     parts += [plain(answer.headline, "bold"), plain(answer.detail)]
     if frames := labels.frames_note(outcome):
         parts.append(plain(frames))
+    report_line = _whole(f"Report: {run.folder / 'report.html'}")
     if outcome.is_diagnosis:
-        return Group(*parts, *_diagnosis(outcome, notes), _report_line(run))
-    parts += [
-        plain(f"  {knob}: {old} -> {new}")
-        for knob, (old, new) in labels.recommended_changes(outcome).items()
-    ]
+        return Group(*parts, *_diagnosis(outcome, notes), report_line)
+    for knob, (old, new) in labels.recommended_changes(outcome).items():
+        parts.append(plain(f"  {knob}: {old} -> {new}"))
     if labels.named_trials(outcome):
         parts.append(_picks_table(outcome))
     parts.append(plain(_trial_counts(outcome)))
     parts += notes
-    if checked := outcome.started_verification:
+    if (checked := outcome.started_verification) and checked.target is not None:
         parts += _verification(checked)
     if best := outcome.best:
         style = "" if outcome.verdict(best) is Verdict.AS_GOOD else "yellow"
         parts.append(plain(verify_wording.learning_note(outcome.verification, best), style))
-    parts.append(_report_line(run))
+    parts.append(report_line)
     parts.append(_whole(f"Config: {run.folder / 'recommended.yaml'}"))
     if outcome.best_pick:
         parts.append(_whole(f"To train: {run_commands(run, outcome)[outcome.best_pick].line}"))
@@ -62,40 +61,25 @@ def _note(finding: Finding) -> Text:
     return Text.assemble(code, plain(finding.message))
 
 
-def _report_line(run: Run) -> Text:
-    return _whole(f"Report: {run.folder / 'report.html'}")
-
-
-def _diagnosis(outcome: Outcome, notes: Sequence[Text]) -> list[RenderableType]:
+def _diagnosis(outcome: Outcome, notes: Sequence[Text]) -> Iterator[RenderableType]:
     phases = diagnose_wording.phase_rows(outcome.baseline) if outcome.baseline else []
-    tables = (
-        (diagnose_wording.PHASE_COLUMNS, [row.cells for row in phases]),
-        (
-            diagnose_wording.RUN_COLUMNS,
-            diagnose_wording.run_rows(outcome.baseline, outcome.follow_ups),
-        ),
-    )
-    spaced = [part for note in notes for part in (note, Text())]
-    return [*(_table(columns, rows) for columns, rows in tables if rows), *spaced]
+    runs = diagnose_wording.run_rows(outcome.baseline, outcome.follow_ups)
+    if phases:
+        yield _table(diagnose_wording.PHASE_COLUMNS, [row.cells for row in phases])
+    if runs:
+        yield _table(diagnose_wording.RUN_COLUMNS, runs)
+    for note in notes:
+        yield from (note, Text())
 
 
-def _verification(checked: Verification) -> list[RenderableType]:
-    if checked.target is None:
-        return []
-    rows = [
-        (arm.trial.name, *verify_wording.arm_cells(arm))
-        for arm in (checked.baseline, *checked.arms)
-    ]
-    parts: list[RenderableType] = [
-        plain(verify_wording.target_words(checked)),
-        _table(("", *verify_wording.COLUMNS), rows),
-    ]
-    worse = [
-        plain(f"Trial {arm.trial.number} is {verify_wording.verdict_words(arm, checked)}")
-        for arm in checked.arms
-        if arm.verdict is Verdict.WORSE
-    ]
-    return [Text(), *parts, *worse]
+def _verification(checked: Verification) -> Iterator[RenderableType]:
+    yield Text()
+    yield plain(verify_wording.target_words(checked))
+    rows = [(arm.trial.name, *verify_wording.arm_cells(arm)) for arm in checked.all_arms]
+    yield _table(("", *verify_wording.COLUMNS), rows)
+    for arm in checked.arms:
+        if arm.verdict is Verdict.WORSE:
+            yield plain(f"Trial {arm.trial.number} is {verify_wording.verdict_words(arm, checked)}")
 
 
 def _table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
@@ -117,10 +101,8 @@ def _picks_table(outcome: Outcome) -> Table:
         table.add_column(heading, justify="right", no_wrap=heading == "speed-up")
     for names, trial in named:
         figures = (figure(trial.metrics.get(name)) for name in metrics)
-        style = "bold" if outcome.best_pick in names else ""
-        table.add_row(
-            ", ".join(names), str(trial.number), labels.speedup_cell(trial), *figures, style=style
-        )
+        cells = (", ".join(names), str(trial.number), labels.speedup_cell(trial), *figures)
+        table.add_row(*cells, style="bold" if outcome.best_pick in names else "")
     return table
 
 

@@ -25,6 +25,10 @@ class TimeRatio:
     interval: tuple[float, float]  # of 90%
 
 
+# Until both sides have a run, the ratio may be anything.
+UNKNOWN_RATIO = TimeRatio((0, math.inf), (0, math.inf))
+
+
 def time_ratio(own: Sequence[Time], baseline: Sequence[Time]) -> TimeRatio:
     """The baseline's least times must be finite."""
     pairs = [(mine, theirs) for mine in own for theirs in baseline]

@@ -7,15 +7,7 @@ from statistics import fmean
 
 from autotune.config.experiment import Experiment
 from autotune.config.objectives import Objective
-from autotune.records import (
-    METRICS,
-    PEAKS,
-    RATE,
-    Config,
-    SpeedMeasurement,
-    Stage,
-    Status,
-)
+from autotune.records import METRICS, PEAKS, RATE, Config, SpeedMeasurement, Stage, Status
 from autotune.stats.drift import log_drift
 from autotune.stats.intervals import MIN_ROUNDS, Speedup, geometric_mean, speedups
 from autotune.store.run import Run
@@ -130,8 +122,7 @@ def _drifts(objective: Objective, runs: Sequence[SpeedMeasurement], keys: list[s
     explored = (n for n, run in enumerate(runs) if run.ok and run.stage is Stage.EXPLORE)
     latest = {(keys[n], runs[n].slot): n for n in explored}
     scores = {n: objective.score(runs[n].metrics) for n in latest.values()}
-    drifts: list[float] = log_drift(keys, [run.node for run in runs], scores).tolist()
-    return drifts
+    return list(map(float, log_drift(keys, [run.node for run in runs], scores)))
 
 
 def _gather(

@@ -30,11 +30,6 @@ class SearchResult:
         picked = {name: trial.config for name, trial in self.picks.items()}
         return {BASELINE: self.experiment.space.baseline, **picked}
 
-    def changes(self, trial: Trial) -> dict[str, tuple[object, object]]:
-        """The values that differ from the baseline's, as (from, to)."""
-        space = self.experiment.space
-        return {k: (space.baseline.get(k), new) for k, new in space.changes(trial.config).items()}
-
 
 def search_result(run: Run) -> SearchResult:
     trials = build_trials(run.experiment, run.speed_runs)

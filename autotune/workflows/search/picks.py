@@ -44,8 +44,7 @@ def finalists(trials: Sequence[Trial]) -> list[Trial]:
         if not all(finalist.confirmed for finalist in by_number.values()):
             break
         top = max(t.score for t in (baseline, *by_number.values()) if t.feasible)
-        # It must lead both as measured and relative to the baseline, as the machine may have
-        # slowed.
+        # The machine may have slowed, so it must lead both as measured and against the baseline.
         drift = baseline.explored_score / baseline.score
         if trial.explored_score > _PROMOTION_FACTOR * top * max(drift, 1):
             by_number[trial.number] = trial
@@ -97,9 +96,7 @@ def _picks(pool: Sequence[Trial], fastest: Trial, figures: _Figures) -> dict[str
         lean = [trial for trial in lean if figures(trial).get(metric, 0.0) <= tie]
     chosen = {"fastest": fastest, "efficient": max(lean, key=score)}
     if on_gpu := [trial for trial in pool if "gpu_util_pct" in figures(trial)]:
-        chosen["busiest_gpu"] = max(
-            on_gpu, key=lambda trial: (figures(trial)["gpu_util_pct"], score(trial))
-        )
+        chosen["busiest_gpu"] = max(on_gpu, key=lambda t: (figures(t)["gpu_util_pct"], score(t)))
     return chosen
 
 

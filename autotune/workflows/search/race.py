@@ -11,8 +11,8 @@ from autotune.workflows.trials import Trial
 
 # The deviation of the log score between runs of one config, until repeats have shown it.
 _ASSUMED_NOISE, _LEAST_FREEDOM = 0.15, 3
-# The noise is estimated by a bound that it exceeds this seldom. Otherwise a few runs that happen to
-# agree would end the race.
+# The noise is taken at an upper bound, which it exceeds with this chance. Otherwise a few runs that
+# happen to agree would end the race.
 _NOISE_TAIL = 0.2
 # A rival that is better by less than this is as good as the leader.
 _INDIFFERENCE = 0.02

@@ -58,9 +58,8 @@ class CandidateSampler(optuna.samplers.BaseSampler):
             return self._parameters.of(self._rng.choice(self._candidates))
         known = [self._parameters.point(t.params) for t in trials]
         points = _coordinates(self._parameters.values, known, self._candidates)
-        scores = _Acquisition(points[: len(known)], points[len(known) :], trials).log_scores(
-            self._rng
-        )
+        acquisition = _Acquisition(points[: len(known)], points[len(known) :], trials)
+        scores = acquisition.log_scores(self._rng)
         return self._parameters.of(self._candidates[int(np.argmax(scores))])
 
     def sample_independent(self, *_: Any, **__: Any) -> Any:

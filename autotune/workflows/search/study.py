@@ -65,10 +65,8 @@ def build_study(
         return scaled if objectives[name] == "max" else -scaled
 
     def add(config: Config, **result: Any) -> None:
-        params = parameters.of(config)
-        study.add_trial(
-            create_trial(params=params, distributions=parameters.distributions, **result)
-        )
+        params, distributions = parameters.of(config), parameters.distributions
+        study.add_trial(create_trial(params=params, distributions=distributions, **result))
 
     for trial in trials:
         if trial.runs:

@@ -9,21 +9,17 @@ from autotune.workflows.search.picks import BASELINE
 from autotune.workflows.trials import Trial
 from autotune.workflows.wording import Answer
 
-_KEEP = "Keep what you have"
-
 
 def search_answer(result: SearchResult, baseline: Trial, is_unfinished: bool) -> Answer:
     best = result.best
     if is_unfinished and result.best_pick in (None, BASELINE):
-        trials = plural(len(result.trials), "trial")
-        return Answer(
-            "Not finished", f"Nothing better than the baseline is confirmed after {trials}."
-        )
+        after = f"after {plural(len(result.trials), 'trial')}"
+        return Answer("Not finished", f"Nothing better than the baseline is confirmed {after}.")
     breach = f"The baseline breaks a {baseline.reason}."
     if best is None:
         return Answer("Nothing to recommend", f"No config met the limits. {breach}")
     if result.best_pick == BASELINE:
-        return Answer(_KEEP, _why_keep(result.trials, baseline))
+        return Answer("Keep what you have", _why_keep(result.trials, baseline))
     if (speedup := best.speedup) is None:
         headline = "The fastest config within the limits, not confirmed yet"
         return Answer(headline, f"{breach} Run the search again to confirm.")
@@ -55,10 +51,10 @@ def _why_keep(trials: Sequence[Trial], baseline: Trial) -> str:
     confirmed = [trial.speedup for trial in rivals if trial.speedup]
     if rivals and not any(trial.eligible for trial in rivals):
         return "Every other feasible trial was far slower."
+    if len(trials) == 1:
+        return "No other config was measured."
     if not confirmed:
-        return (
-            "No other trial was feasible." if len(trials) > 1 else "No other config was measured."
-        )
+        return "No other trial was feasible."
     top = max(confirmed, key=lambda speedup: speedup.ratio)
     return (
         f"Nothing beat the baseline's {figure(baseline.rate)} env steps/s beyond noise. "

@@ -6,31 +6,22 @@ from dataclasses import replace
 from autotune.records import LearningMeasurement
 from autotune.workflows.search.analysis import SearchResult
 from autotune.workflows.search.picks import TO_TARGET, best_pick
+from autotune.workflows.verify import verdicts
 from autotune.workflows.verify.finalists import finalists_to_verify
-from autotune.workflows.verify.verdicts import (
-    Verdict,
-    Verification,
-    compare_learning,
-    fastest_to_target,
-)
+from autotune.workflows.verify.verdicts import Verdict, Verification, compare_learning
 
 
 def with_verification(
     result: SearchResult, runs: Sequence[LearningMeasurement]
 ) -> tuple[SearchResult, Verification | None]:
     """There is no verification without a working baseline."""
-    experiment, trials, baseline, best = (
-        result.experiment,
-        result.trials,
-        result.baseline,
-        result.best,
-    )
+    experiment, trials, space = result.experiment, result.trials, result.experiment.space
+    baseline, best = result.baseline, result.best
     if baseline is None or not baseline.runs:
         return result, None
-    space = experiment.space
-    chosen = (
-        finalists_to_verify(space, trials, baseline, best) if best and best is not baseline else []
-    )
+    chosen = []
+    if best and best is not baseline:
+        chosen = finalists_to_verify(space, trials, baseline, best)
     # A trial keeps its verdict even if further searching has brought other finalists.
     trained = {space.key(run.config) for run in runs}
     trained -= {space.key(trial.config) for trial in (baseline, *chosen)}
@@ -40,7 +31,7 @@ def with_verification(
     checked = compare_learning(experiment, baseline, chosen, runs)
 
     picks = dict(result.picks)
-    if checked.arms and (soonest := fastest_to_target(checked)):
+    if checked.arms and (soonest := verdicts.fastest_to_target(checked)):
         picks[TO_TARGET] = soonest
     barred = {arm.trial.number for arm in checked.arms if checked.speaks_against(arm)}
     if barred:  # speed has been seen to mislead here, so no unchecked trial is recommended

@@ -32,16 +32,13 @@ def finalists_to_verify(
     # Trials that were stopped early count too, since a mild config is often far behind the fastest.
     others = [t for t in trials if t.feasible and t is not recommended and t.rate > least_rate]
     others.sort(key=lambda trial: -trial.rate)
-    far = departure(recommended)
+    chosen, far = [recommended], departure(recommended)
     if milder := [trial for trial in others if departure(trial) < far - alike]:
         near = min(map(departure, milder))
         careful = next(trial for trial in milder if departure(trial) <= near + alike)
-        between = [trial for trial in milder if departure(trial) > near + alike]
-        if between:
+        if between := [trial for trial in milder if departure(trial) > near + alike]:
             return [recommended, between[0], careful]
-        chosen = [recommended, careful]
-    else:
-        chosen = [recommended]
+        chosen.append(careful)
     # Other things that can harm learning, such as the env count, are not measured. So a config with
     # fewer changes is tried too.
     safest = chosen[-1]

@@ -27,20 +27,17 @@ def verify_findings(experiment: Experiment, checked: Verification) -> Iterator[F
             {"seconds": pilot.seconds, "episodes": pilot.episodes},
         )
     elif checked.baseline_fails:
+        missed = len(baseline.missed)
         best = max((point[2] for run in baseline.learnings for point in run.curve), default=None)
         crash = f" One run failed: {baseline.failure.reason}." if baseline.failure else ""
         yield Finding(
             "baseline_did_not_learn",
-            f"The baseline missed a return of {figure(checked.target)} on {len(baseline.missed)} "
+            f"The baseline missed a return of {figure(checked.target)} on {missed} "
             f"of {len(baseline.runs)} seeds, with {duration(checked.limit_sec)} allowed"
             + ("." if best is None else f"; its best was {figure(best)}.")
             + f"{crash} Raise verify.time or the trainer's total steps, or lower "
             "verify.target_return.",
-            {
-                "target_return": checked.target,
-                "missed_seeds": len(baseline.missed),
-                "best_return": best,
-            },
+            {"target_return": checked.target, "missed_seeds": missed, "best_return": best},
         )
     elif checked.target_is_trivial:
         yield Finding(

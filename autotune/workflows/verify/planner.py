@@ -65,9 +65,8 @@ class _Verify(Planner[Task, LearningMeasurement]):
         self._was_announced = False
         self._labels: dict[str, str] = {}  # of the running tasks, by node
         # A crash on a node that cannot run the trainer at all must not become a verdict.
-        self._unchecked_nodes = {
-            n for n in state.nodes if n and not baseline_works_on(state.run, n)
-        }
+        remote = filter(None, state.nodes)
+        self._unchecked_nodes = {node for node in remote if not baseline_works_on(state.run, node)}
 
     def next_task(self, node: str) -> Task | None:
         run, checked = self._state.run, self._checked
@@ -86,9 +85,8 @@ class _Verify(Planner[Task, LearningMeasurement]):
                 node=node,
                 expects_updates=expects_updates(run),
             )
-        self._labels[node] = (
-            f"seed {round_} of {checked.seeds}, {trial.name}" if round_ else "pilot, baseline"
-        )
+        label = f"seed {round_} of {checked.seeds}, {trial.name}"
+        self._labels[node] = label if round_ else "pilot, baseline"
         fresh_seed = (run.header.seed + _SEED_STRIDE * (round_ + 1)) % _SEEDS
         return LearningTask(
             config=trial.config,
@@ -160,12 +158,11 @@ class _Verify(Planner[Task, LearningMeasurement]):
         if checked.is_futile:
             return None
         patience_sec = min(_PATIENCE * checked.baseline.slowest_sec, checked.limit_sec)
-        everyone = [checked.baseline, *checked.arms]
         free = [round_ for round_ in range(1, checked.seeds + 1) if round_ not in taken]
         own = here[-1].round if here and node else None
         for round_ in sorted(free, key=lambda round_: round_ != own):
-            shift = (round_ - 1) % len(everyone)
-            for arm in everyone[shift:] + everyone[:shift]:
+            shift = (round_ - 1) % len(checked.all_arms)
+            for arm in checked.all_arms[shift:] + checked.all_arms[:shift]:
                 is_due = round_ not in arm.runs and any(arm is other for other in arms)
                 if is_due or (repeat and arm.runs.get(round_) is repeat):
                     limit_sec = checked.limit_sec if arm.trial.is_baseline else patience_sec

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from statistics import median
 
 from autotune.config.experiment import Experiment
 from autotune.records import Ending, LearningMeasurement, LearningResult
-from autotune.stats.time_ratio import Time, TimeRatio, time_ratio
+from autotune.stats.time_ratio import UNKNOWN_RATIO, Time, TimeRatio, time_ratio
 from autotune.workflows.trials import Trial
 
 # A finalist that surely takes no more than this many times as long is as good.
@@ -37,9 +37,9 @@ class Arm:
 
     trial: Trial
     runs: dict[int, LearningMeasurement]
-    has_missed: bool = False  # in any run, for any target
+    has_missed: bool  # in any run, for any target
     verdict: Verdict = Verdict.NOT_CHECKED
-    ratio: TimeRatio | None = None
+    ratio: TimeRatio = UNKNOWN_RATIO
 
     @property
     def learnings(self) -> list[LearningResult]:
@@ -47,9 +47,7 @@ class Arm:
 
     @property
     def reached(self) -> set[int]:
-        return {
-            number for number, run in self.runs.items() if run.learning.ending is Ending.REACHED
-        }
+        return {seed for seed, run in self.runs.items() if run.learning.ending is Ending.REACHED}
 
     @property
     def missed(self) -> set[int]:
@@ -64,7 +62,7 @@ class Arm:
         """The longest time to the target. Infinite if a seed missed or the config cannot run."""
         if not self.trial.feasible:
             return math.inf
-        return max((_time(run, True)[1] for run in self.learnings), default=math.inf)
+        return max((_time(run, is_final=True)[1] for run in self.learnings), default=math.inf)
 
     def median_of(self, name: str) -> float | None:
         """The median ``seconds`` or ``steps`` to the target. None unless most seeds reached it."""
@@ -82,16 +80,18 @@ class Verification:
     target: float | None  # None until the pilot has found one
     pilot: LearningMeasurement | None
     baseline: Arm
-    arms: list[Arm] = field(default_factory=list)  # the finalists
-    runs: Sequence[LearningMeasurement] = ()  # all that were stored, for any target
+    arms: list[Arm]  # the finalists
+    runs: Sequence[LearningMeasurement]  # all that were stored, for any target
+
+    @property
+    def all_arms(self) -> list[Arm]:
+        return [self.baseline, *self.arms]
 
     @property
     def target_is_trivial(self) -> bool:
         """Whether the baseline met it with its first episodes, with nothing to learn."""
-        at_once = [
-            r.ending is Ending.REACHED and len(r.curve) == 1 for r in self.baseline.learnings
-        ]
-        return 2 * sum(at_once) > self.seeds
+        reached = [run for run in self.baseline.learnings if run.ending is Ending.REACHED]
+        return 2 * sum(len(run.curve) == 1 for run in reached) > self.seeds
 
     @property
     def baseline_fails(self) -> bool:
@@ -103,7 +103,7 @@ class Verification:
         """Whether no further run could show anything."""
         if self.target is None:
             return self.pilot is not None
-        all_fail = all(2 * len(arm.missed) > self.seeds for arm in (self.baseline, *self.arms))
+        all_fail = all(2 * len(arm.missed) > self.seeds for arm in self.all_arms)
         return all_fail or self.target_is_trivial
 
     @property
@@ -118,7 +118,7 @@ class Verification:
         """Whether it is worse, or looks so on evidence that is short of a verdict."""
         if arm.verdict in (Verdict.WORSE, Verdict.AS_GOOD) or not self.baseline.trial.feasible:
             return arm.verdict is Verdict.WORSE
-        low, high = arm.ratio.estimate if arm.ratio else (0.0, math.inf)
+        low, high = arm.ratio.estimate
         if arm.verdict is Verdict.NOT_CHECKED:
             return arm.has_missed or low > 1
         return low > 1 or (high >= 1 and len(arm.reached) < len(self.baseline.reached))
@@ -133,11 +133,8 @@ def compare_learning(
     finalists: Sequence[Trial],
     runs: Sequence[LearningMeasurement],
 ) -> Verification:
-    space, settings, patterns = (
-        experiment.space,
-        experiment.request.verify,
-        experiment.target.output_format,
-    )
+    space, settings = experiment.space, experiment.request.verify
+    patterns = experiment.target.output_format
     limit_sec = settings.time or 300.0
     pattern = patterns.returns if patterns else None
     by_config: dict[str, list[LearningMeasurement]] = {}
@@ -151,9 +148,7 @@ def compare_learning(
         target = derived_target(pilot.learning) if pilot else None
 
     def arm(trial: Trial, needed_sec: float) -> Arm:
-        """A repeat replaces the earlier run. One that was cut off too soon is left out, to be
-        redone.
-        """
+        """A repeat replaces the earlier run. A run that had too little time is left to redo."""
         own = {
             run.round: run
             for run in by_config.get(space.key(trial.config), ())
@@ -200,13 +195,9 @@ def fastest_to_target(checked: Verification) -> Trial | None:
         return None
     bar = 1.0 if baseline.feasible else math.inf
     for verdict in (Verdict.AS_GOOD, Verdict.INCONCLUSIVE):
-        sooner = [
-            (arm.ratio.estimate[1], arm.trial)
-            for arm in checked.arms
-            if arm.verdict is verdict and arm.ratio and arm.ratio.estimate[1] < bar
-        ]
+        sooner = [a for a in checked.arms if a.verdict is verdict and a.ratio.estimate[1] < bar]
         if sooner:
-            return min(sooner, key=lambda pair: pair[0])[1]
+            return min(sooner, key=lambda arm: arm.ratio.estimate[1]).trial
     return baseline if baseline.feasible and not checked.baseline_fails else None
 
 
@@ -224,17 +215,17 @@ def _pilot(runs: Sequence[LearningMeasurement], limit_sec: float) -> LearningMea
 
 def _judged(arm: Arm, checked: Verification) -> Arm:
     baseline, seeds = checked.baseline, checked.seeds
-    ratio = None
+    ratio = UNKNOWN_RATIO
     if arm.runs and baseline.runs:
         # A finalist that ended short of the target never gets there. A baseline is given the
         # benefit of the doubt, so that no gain rests on its bad luck.
         own = [_time(run, run.ending is not Ending.TIME_UP) for run in arm.learnings]
-        ratio = time_ratio(own, [_time(run, False) for run in baseline.learnings])
+        ratio = time_ratio(own, [_time(run, is_final=False) for run in baseline.learnings])
     if arm.failure or 2 * len(arm.missed & baseline.reached) > seeds:
         verdict = Verdict.WORSE
     elif checked.is_futile:
         verdict = Verdict.INCONCLUSIVE
-    elif ratio is None or len(arm.runs) < seeds or len(baseline.runs) < seeds:
+    elif len(arm.runs) < seeds or len(baseline.runs) < seeds:
         verdict = Verdict.NOT_CHECKED
     elif ratio.interval[1] <= AS_GOOD_RATIO:
         verdict = Verdict.AS_GOOD

@@ -8,13 +8,8 @@ from autotune.workflows.search.analysis import SearchResult
 from autotune.workflows.search.picks import BASELINE, TO_TARGET
 from autotune.workflows.search.wording import interval_words
 from autotune.workflows.trials import Trial
-from autotune.workflows.verify.verdicts import (
-    TARGET_SHARE,
-    Arm,
-    Verdict,
-    Verification,
-    return_range,
-)
+from autotune.workflows.verify import verdicts
+from autotune.workflows.verify.verdicts import Arm, Verdict, Verification
 from autotune.workflows.wording import Answer
 
 NOT_CHECKED = (
@@ -44,7 +39,7 @@ def verify_answer(result: SearchResult, checked: Verification) -> Answer | None:
 
 def _sooner(checked: Verification, best: Trial) -> Answer:
     arm = checked.arm(best)
-    assert arm and arm.ratio
+    assert arm
     low, high = arm.ratio.estimate
     goal = f"a return of {figure(checked.target)}"
     headline = f"The soonest to {goal} within the limits"
@@ -116,15 +111,14 @@ def target_words(checked: Verification) -> str:
     if checked.target is None:
         return "There is no target return."
     episodes = checked.runs[-1].learning.goal.episodes if checked.runs else 1
-    mean = (
-        f"the mean of the last {episodes} episodes" if episodes > 1 else "as the trainer prints it"
-    )
-    words = f"The target is a return of {figure(checked.target)} ({mean})"
+    mean = f"the mean of the last {episodes} episodes"
+    basis = mean if episodes > 1 else "as the trainer prints it"
+    words = f"The target is a return of {figure(checked.target)} ({basis})"
     if checked.pilot:
         pilot = checked.pilot.learning
-        start, best = return_range(pilot)
+        start, best = verdicts.return_range(pilot)
         words += (
-            f": {percent(TARGET_SHARE)} of the way from {figure(start)} to the "
+            f": {percent(verdicts.TARGET_SHARE)} of the way from {figure(start)} to the "
             f"{figure(best)} that the baseline reached in a pilot run of {duration(pilot.seconds)}"
         )
     return f"{words}. Times are medians, from the first env step."
@@ -155,9 +149,9 @@ def _run_words(run: LearningMeasurement) -> str:
         return f"{run.status} after {after}  ({run.reason})"
     if learning.ending is Ending.REACHED:
         return f"reached the target in {after}"
-    level = (
-        f"at return {figure(learning.curve[-1][2])}" if learning.curve else "with too few episodes"
-    )
+    level = "with too few episodes"
+    if learning.curve:
+        level = f"at return {figure(learning.curve[-1][2])}"
     ended = "ended by itself" if learning.ending is Ending.FINISHED else "stopped"
     missed = "" if learning.goal.target_return is None else "missed the target; "
     return f"{missed}{ended} after {after}, {level}"
@@ -168,14 +162,14 @@ def _reached(arm: Arm) -> str:
 
 
 def _estimate(arm: Arm) -> str:
-    low, high = arm.ratio.estimate if arm.ratio and not arm.failure else (0.0, math.inf)
+    low, high = (0.0, math.inf) if arm.failure else arm.ratio.estimate
     if high < math.inf:
         return times(high) if low == high else f"at most {times(high)}"
     return f"over {times(low)}" if 0 < low < math.inf else ""
 
 
 def _interval(arm: Arm) -> str:
-    low, high = arm.ratio.interval if arm.ratio else (0.0, math.inf)
+    low, high = arm.ratio.interval
     if high < math.inf:
         return f"{figure(low)} to {figure(high)}"
     return f"{figure(low)} or more" if 0 < low < math.inf else ""

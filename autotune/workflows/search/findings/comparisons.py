@@ -1,4 +1,4 @@
-"""Finds trials that differ only in their threads or GPUs, for the findings about scaling."""
+"""Finds trials that differ in one knob alone, and compares those that differ in their hardware."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -12,6 +12,13 @@ from autotune.workflows.trials import Trial
 _LEAST_TRIALS = 3
 # Trials are compared only if their log drift was within this of the usual.
 _MAX_DRIFT = 0.1
+
+
+def matched_groups(trials: Iterable[Trial], alike_in: Sequence[str]) -> list[list[Trial]]:
+    groups: dict[str, list[Trial]] = {}
+    for trial in trials:
+        groups.setdefault(identity([trial.config.get(name) for name in alike_in]), []).append(trial)
+    return list(groups.values())
 
 
 def among_trials(
@@ -32,30 +39,24 @@ def _comparisons(
     """Compares the baseline's count with lower ones, in trials that match in all other knobs."""
     count = baseline.config[knob]
     pool = [t for t in trials if t.runs and not t.exclusion and t.config[knob] <= count]
-    groups: dict[str, list[Trial]] = {}
-    for trial in sorted(pool, key=lambda trial: (not trial.is_baseline, -trial.rate)):
-        rest = {name: trial.config[name] for name in space.knobs if name != knob}
-        if not trial.why_stopped:  # too short a run to show a tie
-            groups.setdefault(identity(rest), []).append(trial)
+    in_full = [trial for trial in pool if not trial.why_stopped]  # long enough to show a tie
+    in_full.sort(key=lambda trial: (not trial.is_baseline, -trial.rate))
     of_others = []
-    for matched in groups.values():
+    for matched in matched_groups(in_full, [name for name in space.knobs if name != knob]):
         if compared := _compared(matched, knob, count, "alike in all else"):
             if matched[0].is_baseline:
                 return [compared]
             of_others.append(compared)
     if of_others:
         return of_others
-    by_count: dict[int, list[Trial]] = {}
-    for trial in pool:
-        if not any(c.excess > 0 and c.name.startswith("guard") for c in trial.constraints):
-            by_count.setdefault(trial.config[knob], []).append(trial)
-    tops = [
-        max(own, key=lambda trial: trial.rate)
-        for own in by_count.values()
-        if len(own) >= _LEAST_TRIALS
-    ]
+    by_count = matched_groups(filter(_keeps_guard, pool), [knob])
+    tops = [max(own, key=lambda trial: trial.rate) for own in by_count if len(own) >= _LEAST_TRIALS]
     compared = _compared(tops, knob, count, "the fastest of each kind")
     return [compared] if compared else []
+
+
+def _keeps_guard(trial: Trial) -> bool:
+    return not any(c.excess > 0 and c.name.startswith("guard") for c in trial.constraints)
 
 
 def _compared(trials: Sequence[Trial], knob: str, count: int, how: str) -> Comparison | None:

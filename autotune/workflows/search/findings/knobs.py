@@ -5,16 +5,17 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from autotune.config.experiment import Experiment
 from autotune.config.space import Space
 from autotune.config.values import identity, in_order, is_number
 from autotune.records import TRAINING_RATIOS, Machine
+from autotune.stats.intervals import Floats
 from autotune.text import figure, literal, percent, times
 from autotune.workflows.finding import Finding
 from autotune.workflows.noise import run_noise
+from autotune.workflows.search.findings.comparisons import matched_groups
 from autotune.workflows.trials import Trial
 
 # A knob has no effect if the trials rule out one of this size, at 95% on each side.
@@ -29,8 +30,6 @@ _MAX_TRIALS = 200
 _SAME_BATCH_SHARE = 0.05
 # A wider range is suggested only if its last step gained this much, and twice the noise.
 EDGE_GAIN = 1.1
-
-_Matrix = NDArray[np.float64]
 
 
 def no_effect(space: Space, trials: Sequence[Trial]) -> Iterator[Finding]:
@@ -68,14 +67,12 @@ def _ignored_batch(pool: Sequence[Trial], knob: str) -> float | None:
     is_constant = max(batches) <= (1 + _SAME_BATCH_SHARE) * min(batches)
     is_a_value = any(math.isclose(v, batches[0], rel_tol=_SAME_BATCH_SHARE) for v in values)
     # A knob such as train_batch_size sets the count of updates, and leaves the minibatch alone.
-    updates = [trial.metrics["updates_per_step"] for trial in pool]
-    matched = _matched_groups(pool, [name for name in pool[0].config if name != knob])
-    moves_updates = any(
-        max(updates[i] for i in rows) > (1 + NO_EFFECT_SHARE) * min(updates[i] for i in rows)
-        for rows in matched
-    )
+    for group in matched_groups(pool, [name for name in pool[0].config if name != knob]):
+        updates = [trial.metrics["updates_per_step"] for trial in group]
+        if max(updates) > (1 + NO_EFFECT_SHARE) * min(updates):
+            return None
     spans = max(values) >= 2 * min(values)
-    return batches[0] if is_constant and is_a_value and spans and not moves_updates else None
+    return batches[0] if is_constant and is_a_value and spans else None
 
 
 def _effect_bound(space: Space, pool: Sequence[Trial], knob: str) -> float | None:
@@ -85,8 +82,8 @@ def _effect_bound(space: Space, pool: Sequence[Trial], knob: str) -> float | Non
     alone; and as effects that multiply, whose misfit then counts as noise.
     """
     others = [name for name in space.knobs if name != knob]
-    groups = _matched_groups(pool, others)
-    matched = np.array([[index in rows for rows in groups] for index in range(len(pool))])
+    groups = [{trial.number for trial in group} for group in matched_groups(pool, others)]
+    matched = np.array([[trial.number in group for group in groups] for trial in pool], float)
     additive = np.hstack([np.ones((len(pool), 1)), *(_levels(pool, name) for name in others)])
     own = _levels(pool, knob)[:, 1:]
     logs = np.log([trial.rate for trial in pool])
@@ -94,48 +91,42 @@ def _effect_bound(space: Space, pool: Sequence[Trial], knob: str) -> float | Non
         np.log([max(t.metrics.get(name, 0.0), _SIDE_FLOOR.get(name, 1e-9)) for t in pool])
         for name in _SIDE_METRICS
     ]
-    for rest in (matched.astype(float), additive):
+    for rest in (matched, additive):
         # What the other knobs cannot explain, of this knob's values and of each metric.
         x, *ys = (m - rest @ np.linalg.lstsq(rest, m, rcond=None)[0] for m in (own, logs, *sides))
         if np.linalg.matrix_rank(x, tol=1e-6) < own.shape[1]:
             continue
         freedom = len(pool) - np.linalg.matrix_rank(rest) - own.shape[1]
-        bound = _largest_difference(x, ys[0], int(freedom), run_noise(pool))
+        bound = _largest_difference(x, ys[0], int(freedom), pool)
         moved = max(np.ptp([0, *np.linalg.lstsq(x, y, rcond=None)[0]]) for y in ys[1:])
         if max(bound, moved) <= math.log1p(NO_EFFECT_SHARE):
             return math.expm1(bound)
     return None
 
 
-def _largest_difference(x: _Matrix, y: _Matrix, freedom: int, repeats: tuple[float, int]) -> float:
+def _largest_difference(x: Floats, y: Floats, freedom: int, pool: Sequence[Trial]) -> float:
     """An upper bound on the difference between any two of the knob's values."""
     effects = np.linalg.lstsq(x, y, rcond=None)[0]
     squares = float(np.sum((y - x @ effects) ** 2))
     misfit = squares / freedom if freedom else 0.0
-    freedom += repeats[1]
+    noise, repeats = run_noise(pool)
+    freedom += repeats
     if freedom < _LEAST_FREEDOM:
         return math.inf
     # Repeats show the runs' noise alone, and must not dilute the misfit of the model.
-    variance = max((squares + repeats[1] * repeats[0] ** 2) / freedom, misfit, _LEAST_NOISE**2)
+    variance = max((squares + repeats * noise**2) / freedom, misfit, _LEAST_NOISE**2)
     covariance = np.pad(np.linalg.inv(x.T @ x), (1, 0)) * variance
     spread, levels = np.diag(covariance), np.concatenate([[0], effects])
     errors = np.sqrt(np.maximum(spread[:, None] + spread - 2 * covariance, 0))
     return float(np.max(levels[:, None] - levels + stdtrit(freedom, 0.95) * errors))
 
 
-def _levels(pool: Sequence[Trial], knob: str) -> _Matrix:
+def _levels(pool: Sequence[Trial], knob: str) -> Floats:
     """A column for each value, or each group of neighbouring values."""
     values = in_order([trial.config[knob] for trial in pool])
     count = min(len(values), _MAX_LEVELS) if all(map(is_number, values)) else len(values)
     level = {identity(value): n * count // len(values) for n, value in enumerate(values)}
     return np.eye(count)[[level[identity(trial.config[knob])] for trial in pool]]
-
-
-def _matched_groups(pool: Sequence[Trial], alike_in: Sequence[str]) -> list[set[int]]:
-    groups: dict[str, set[int]] = {}
-    for index, trial in enumerate(pool):
-        groups.setdefault(identity([trial.config.get(n) for n in alike_in]), set()).add(index)
-    return list(groups.values())
 
 
 def at_edge_of_space(

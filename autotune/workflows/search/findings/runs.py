@@ -24,12 +24,8 @@ _TREND_CODES = ("slowing_down", "epsilon_falling")
 
 
 def search_findings(result: SearchResult) -> Iterator[Finding]:
-    experiment, trials, baseline, best = (
-        result.experiment,
-        result.trials,
-        result.baseline,
-        result.best,
-    )
+    experiment, trials = result.experiment, result.trials
+    baseline, best = result.baseline, result.best
     if baseline is None or not baseline.runs:
         return
     of_baseline = list(_of_trial(experiment, baseline, "baseline"))
