@@ -4,6 +4,7 @@ import io
 import json
 import math
 import textwrap
+from dataclasses import asdict
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -75,7 +76,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "message": finding.message,
         "severity": finding.severity.value,
         "evidence": {k: significant(v) if isinstance(v, float) else v for k, v in evidence},
-        "location": None,  # part of the format, but no finding points into the user's code yet
+        "location": finding.location and asdict(finding.location),
     }
 
 

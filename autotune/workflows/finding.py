@@ -46,10 +46,20 @@ SEVERITY_OF_CODE = {
 
 
 @dataclass(frozen=True)
+class Location:
+    """A place in the user's code."""
+
+    file: str
+    line: int
+    function: str
+
+
+@dataclass(frozen=True)
 class Finding:
     code: str
     message: str  # the evidence in words, and then the advice
     evidence: Mapping[str, float | str | None] = field(default_factory=dict)  # None is unknown
+    location: Location | None = None
     is_normal: bool = False  # this case is harmless, whatever the code's usual severity
 
     @property

@@ -19,9 +19,11 @@ from support import FORMAT_1, need, rows, summary, toy_experiment
 from autotune.cli.console import say
 from autotune.operations import rebuild_outputs
 from autotune.records import RATE, TrainerCode, TrainerId
+from autotune.report.outputs import write_outputs
 from autotune.report.terminal import result_view
 from autotune.store.journal import open_journal
 from autotune.store.run import read_run
+from autotune.workflows.finding import Finding, Location
 
 HOSTILE = "=</script><img src=x onerror='window.ran=1'><a href='//x'>[bold]\x1b[2J"
 
@@ -193,3 +195,10 @@ def test_a_finding_has_its_severity_and_its_evidence_in_the_summary():
     (growth,) = [f for f in summary("copy")["findings"] if f["code"] == "memory_growth"]
     assert (growth["severity"], growth["location"]) == ("problem", None)
     assert growth["evidence"]["bytes_per_step"] == pytest.approx(4 * 84 * 84, rel=1e-3)
+
+
+def test_a_findings_location_reaches_the_summary(outcome, tmp_path):
+    located = Finding("slowing_down", "It slows.", location=Location("train.py", 7, "sample"))
+    write_outputs(read_run(tmp_path), replace(outcome, findings=[located]))
+    (stored,) = summary(tmp_path)["findings"]
+    assert stored["location"] == {"file": "train.py", "line": 7, "function": "sample"}

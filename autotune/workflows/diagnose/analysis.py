@@ -37,7 +37,8 @@ def diagnose(
     yield from if_training(bottleneck(machine, baseline, "The trainer"))
     yield from trend(main, run_of(variants.LATE_REGIME))
     yield from memory_growth(experiment, main)
-    yield from if_training(scaling.too_many_threads(_compared(main, 0, {1: run_of(ONE_THREAD)})))
+    threads = _compared(main, main.threads, {1: run_of(ONE_THREAD)})
+    yield from if_training(scaling.too_many_threads(threads))
     yield from gpus.gpu_unused(experiment, main, of_all=True)
     used, fewer_gpus = len(gpus.used_gpus(machine, main)), {0: run_of(NO_GPU), 1: run_of(ONE_GPU)}
     yield from if_training(scaling.gpu_scaling(_compared(main, used, fewer_gpus)))

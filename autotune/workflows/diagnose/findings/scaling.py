@@ -18,7 +18,7 @@ TIE_FACTOR = 1.05
 
 @dataclass(frozen=True)
 class HardwareUse:
-    count: int  # of GPUs or compute threads; 0 threads if the trainer chose how many
+    count: int  # of GPUs or threads
     rate: float
     metrics: Mapping[str, float]
     threads: int  # of all its processes, including idle threads
