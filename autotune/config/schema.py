@@ -1,13 +1,14 @@
 """The JSON Schema of a space file, for editors. pydantic generates it from the request's models.
 
 An editor cannot tell whether a word was quoted, so the schema is more lenient than the loader.
+It is in draft 7, which is the one that editors support best.
 """
 
 import json
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import Field, TypeAdapter, create_model
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from autotune.config.command_keys import FormatName, Word
@@ -21,7 +22,7 @@ from autotune.config.values import (
     any_case,
 )
 from autotune.records import METRICS, TRAINING_RATIOS
-from autotune.settings import TUNER_KNOBS, SettingsTable
+from autotune.settings import TUNER_KNOBS, Setting, SettingsTable
 from autotune.targets import KNOWN_TRAINERS
 from autotune.text import text
 
@@ -67,50 +68,52 @@ class _Generator(GenerateJsonSchema):
     def dict_schema(self, schema: Any) -> JsonSchemaValue:
         return {**super().dict_schema(schema), "type": ["object", "null"]}
 
-    def model_schema(self, schema: Any) -> JsonSchemaValue:
-        shape = {**super().model_schema(schema), "type": ["object", "null"]}
-        if issubclass(schema["cls"], Section):
-            # Editors offer the keys under properties, and only accept those that match a pattern.
-            keys = shape["properties"].items()
-            shape["patternProperties"] = {_spellings(name): key for name, key in keys}
-            shape["additionalProperties"] = False
-            for name in shape.pop("required", ()):
-                shape.setdefault("allOf", []).append(_has_key(name))
-        return shape
+    def default_schema(self, schema: Any) -> JsonSchemaValue:
+        if schema.get("default") is None:  # this only marks a key as optional
+            return self.generate_inner(schema["schema"])
+        return super().default_schema(schema)
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
 
 def schema_text() -> str:
-    both = {"trainer": {"type": "string"}, "command": {"type": ["string", "array"]}}
-    schema = {
-        "$schema": "http://json-schema.org/draft-07/schema#",
-        **_json_schema(_file_model()),
-        "type": "object",
-        "not": {"required": list(both), "properties": both},
-        "allOf": [_has_key("trainer", "command")],
-    }
+    schema = _json_schema(_file_model())
+    definitions = schema.pop("$defs")
+    _allow_any_spelling(schema, "#")
+    for name, section in definitions.items():
+        _allow_any_spelling(section, f"#/definitions/{name}")
+
     schema["properties"]["trainer"]["examples"] = [*KNOWN_TRAINERS, "train.py:train"]
     knobs = schema["properties"]["space"]
     knobs["properties"] = {name: {"description": _DESCRIPTIONS[name]} for name in TUNER_KNOBS}
     knobs["patternProperties"] = {"": knobs.pop("additionalProperties")}
-    for name, table in KNOWN_TRAINERS.items():
-        own = _json_schema(_trainer_model(table))
-        schema["definitions"] |= own.pop("definitions")
-        is_named = {"trainer": {"type": "string", "pattern": _spellings(name)}}
-        condition = {"required": ["trainer"], "properties": is_named}
-        schema["allOf"].append({"if": condition, "then": own})
+    trainers = [_trainer_rule(table, definitions) for table in KNOWN_TRAINERS.values()]
+    both = {"trainer": {"type": "string"}, "command": {"type": ["string", "array"]}}
+    schema = {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        **schema,
+        "type": "object",
+        "not": {"required": list(both), "properties": both},
+        "allOf": [_has_key("trainer", "command"), *trainers],
+        "definitions": definitions,
+    }
     return json.dumps(schema, indent=1) + "\n"
 
 
-def _json_schema(model: type[BaseModel]) -> JsonSchemaValue:
-    """In draft 7, which is the one that editors support best."""
-    schema = model.model_json_schema(
-        ref_template="#/definitions/{model}", schema_generator=_Generator
-    )
-    schema["definitions"] = schema.pop("$defs")
-    return schema
+def _json_schema(kind: Any) -> JsonSchemaValue:
+    template = "#/definitions/{model}"
+    return TypeAdapter(kind).json_schema(ref_template=template, schema_generator=_Generator)
+
+
+def _allow_any_spelling(section: JsonSchemaValue, place: str) -> None:
+    """Editors offer the keys under properties, and accept the ones that match a pattern."""
+    section |= _mapping(section["properties"])
+    section["patternProperties"] = {
+        _spellings(name): {"$ref": f"{place}/properties/{name}"} for name in section["properties"]
+    }
+    for name in section.pop("required", ()):
+        section.setdefault("allOf", []).append(_has_key(name))
 
 
 def _file_model() -> Any:
@@ -147,22 +150,43 @@ def _knob() -> Any:
     return listed | _model("Knob", keys, Section, list_or_range) | str | float | bool
 
 
-def _trainer_model(table: SettingsTable) -> Any:
-    """Where a trainer's settings are known, an editor can offer them and mark a misspelt one."""
-    knobs: dict[str, Any] = {}
-    values: dict[str, Any] = {}
+def _trainer_rule(table: SettingsTable, definitions: JsonSchemaValue) -> JsonSchemaValue:
+    """Lets an editor offer a trainer's settings and mark a misspelt one. Adds to definitions."""
+    knobs, values = {}, {}
     for name, setting in table.settings.items():
-        kind: Any = Annotated[setting.kind, Field(ge=setting.low, le=setting.high)]
-        if setting.choices:  # an unquoted None is read as null
-            kind = _one_of(setting.choices) | None
+        kind_name, kind = _kind(setting)
+        definitions[kind_name] = _json_schema(kind)
         usual = f"A setting of {table.name}, by default {text(setting.default)}."
-        field = Field(None, description=_DESCRIPTIONS.get(name, usual))
-        values[name] = (kind, field)
-        knobs[name] = (list[kind] | str | float | bool | dict[str, Any], field)
-    closed = ConfigDict(extra="forbid")
-    space = create_model(f"{table.name}_knobs", __config__=closed, **knobs)
-    fixed = create_model(f"{table.name}_settings", __config__=closed, **values)
-    return _model(table.name, {"space": space, "fixed": fixed, "baseline": fixed}, BaseModel)
+        description = _DESCRIPTIONS.get(name, usual)
+        values[name] = {"description": description, **_ref(kind_name)}
+        knobs[name] = {"description": description, "items": _ref(kind_name)}
+    definitions[f"{table.name}_knobs"] = _mapping(knobs)
+    definitions[f"{table.name}_settings"] = _mapping(values)
+    fixed = _ref(f"{table.name}_settings")
+    is_named = {"trainer": {"type": "string", "pattern": _spellings(table.name)}}
+    sections = {"space": _ref(f"{table.name}_knobs"), "fixed": fixed, "baseline": fixed}
+    return {
+        "if": {"required": ["trainer"], "properties": is_named},
+        "then": {"properties": sections},
+    }
+
+
+def _kind(setting: Setting) -> tuple[str, Any]:
+    """The type of a setting's values, and a name under which equal types are defined once."""
+    if setting.choices:  # an unquoted None is read as null
+        return "_or_".join(setting.choices), _one_of(setting.choices) | None
+    low = "" if setting.low is None else f"_from_{setting.low}"
+    high = "" if setting.high is None else f"_to_{setting.high}"
+    bounded: Any = Annotated[setting.kind, Field(ge=setting.low, le=setting.high)]
+    return setting.kind.__name__ + low + high, bounded
+
+
+def _mapping(keys: JsonSchemaValue) -> JsonSchemaValue:
+    return {"type": ["object", "null"], "properties": keys, "additionalProperties": False}
+
+
+def _ref(name: str) -> JsonSchemaValue:
+    return {"$ref": f"#/definitions/{name}"}
 
 
 def _model(
