@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Argument, Exit, Option, Typer
 
 from autotune.cli.console import show, show_on_stderr
 from autotune.errors import AutotuneError, ResumeError, SpaceError
@@ -21,20 +21,18 @@ if TYPE_CHECKING:
 
 NOTHING_TO_RECOMMEND, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
-app = typer.Typer(
+app = Typer(
     help="Find the settings that make an RL trainer fastest on this machine, by measuring.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-SpaceFile = Annotated[Path, typer.Argument(metavar="SPACE", help="The space file.")]
-RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
+SpaceFile = Annotated[Path, Argument(metavar="SPACE", help="The space file.")]
+RunFolder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
 RayAddress = Annotated[
     str | None,
-    typer.Option(
-        metavar="ADDRESS", help="Run on the nodes of this Ray cluster: host:port, or auto."
-    ),
+    Option(metavar="ADDRESS", help="Run on the nodes of this Ray cluster: host:port, or auto."),
 ]
 
 
@@ -47,14 +45,13 @@ def _show_version(is_asked: bool) -> None:
         from importlib.metadata import version
 
         show(f"autotune {version('rl-autotune')}")
-        raise typer.Exit
+        raise Exit
 
 
 @app.callback()
 def _options(
     version: Annotated[
-        bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
     pass
@@ -70,21 +67,19 @@ def _starters(incomplete: str) -> list[str]:
 def search(
     space: SpaceFile,
     out: Annotated[
-        str | None,
-        typer.Option(metavar="DIR", help="The run folder. By default results/<SPACE's stem>."),
+        str | None, Option(metavar="DIR", help="The run folder. By default results/<SPACE's stem>.")
     ] = None,
     trials: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="Configs to try, with the baseline and earlier runs."),
+        int | None, Option(metavar="N", help="Configs to try, with the baseline and earlier runs.")
     ] = None,
     time: Annotated[
-        str | None, typer.Option(metavar="T", help="Time for this invocation: 90s, 10m, 1h.")
+        str | None, Option(metavar="T", help="Time for this invocation: 90s, 10m, 1h.")
     ] = None,
     seed: Annotated[
-        int | None, typer.Option(metavar="N", help="Seed of the sampler and the trials.")
+        int | None, Option(metavar="N", help="Seed of the sampler and the trials.")
     ] = None,
     verify: Annotated[
-        bool, typer.Option("--verify", help="Then check that the finalists still learn.")
+        bool, Option("--verify", help="Then check that the finalists still learn.")
     ] = False,
     ray: RayAddress = None,
 ) -> None:
@@ -105,16 +100,14 @@ def search(
 @app.command()
 def diagnose(
     subject: Annotated[
-        list[str],
-        typer.Argument(metavar="SPACE | -- COMMAND...", help="A space file, or any command."),
+        list[str], Argument(metavar="SPACE | -- COMMAND...", help="A space file, or any command.")
     ],
-    time: Annotated[str, typer.Option(metavar="T", help="How long to watch it train.")] = "30s",
+    time: Annotated[str, Option(metavar="T", help="How long to watch it train.")] = "30s",
     out: Annotated[
-        str | None,
-        typer.Option(metavar="DIR", help="The run folder. By default a new one in results/."),
+        str | None, Option(metavar="DIR", help="The run folder. By default a new one in results/.")
     ] = None,
     copies: Annotated[
-        int, typer.Option(metavar="N", min=1, max=64, help="Also run 1 to N copies side by side.")
+        int, Option(metavar="N", min=1, max=64, help="Also run 1 to N copies side by side.")
     ] = 1,
 ) -> None:
     """Watch a trainer as it stands, and say what limits it and whether that is normal."""
@@ -156,7 +149,7 @@ def report(
     folder: RunFolder,
     storage: Annotated[
         str | None,
-        typer.Option(
+        Option(
             metavar="URL", help="Also export the study, for optuna-dashboard: sqlite:///optuna.db."
         ),
     ] = None,
@@ -182,11 +175,10 @@ def report(
 def run_pick(
     folder: RunFolder,
     pick: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="A pick, or baseline. By default the best."),
+        str | None, Option(metavar="NAME", help="A pick, or baseline. By default the best.")
     ] = None,
     steps: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="End a function after N env steps.")
+        int | None, Option(metavar="N", min=1, help="End a function after N env steps.")
     ] = None,
 ) -> None:
     """Train with a pick, its GPUs and threads applied, until the trainer ends."""
@@ -201,7 +193,7 @@ def run_pick(
 def init(
     trainer: Annotated[
         str,
-        typer.Argument(
+        Argument(
             metavar="TRAINER",
             help="dqn, ppo, impala, apex, atari, or your own: train.py:train.",
             autocompletion=_starters,
@@ -218,7 +210,7 @@ def init(
 def _end(outcome: "Outcome") -> None:
     is_diagnosed = outcome.is_diagnosis and outcome.baseline and outcome.baseline.runs
     if outcome.best is None and not is_diagnosed:
-        raise typer.Exit(NOTHING_TO_RECOMMEND)
+        raise Exit(NOTHING_TO_RECOMMEND)
 
 
 @contextlib.contextmanager

@@ -1,14 +1,14 @@
 """Reads the arguments of ``autotune diagnose``: a space file or a command, and the time."""
 
 from collections.abc import Sequence
-from itertools import count
 from pathlib import Path
 
 from autotune.config.load import SUFFIXES, LoadedSpace, load_space, user_path
 from autotune.config.values import seconds
 from autotune.errors import ConfigError, SpaceError
+from autotune.store.disk import unused_path
 
-# Without a file the user cannot raise this, but someone who waits for a first answer needs a limit.
+# For a bare command. Shorter than a space file's default, since someone waits for the answer.
 _STARTUP_TIMEOUT = "2m"
 _LEAST_SEC = 1
 
@@ -24,7 +24,7 @@ def load_subject(words: Sequence[str]) -> tuple[LoadedSpace, Path]:
             "measure": {"startup_timeout": _STARTUP_TIMEOUT},
         }
         loaded, stem = load_space(None, keys, needs_knobs=False), "results/diagnosis"
-    return loaded, next(path for n in count(1) if not (path := Path(f"{stem}-{n}")).exists())
+    return loaded, unused_path(Path(stem))
 
 
 def training_sec(given: str) -> float:

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 from dataclasses import asdict, replace
-from itertools import count
 from pathlib import Path
 from typing import NoReturn
 
@@ -15,7 +14,7 @@ from autotune.errors import AutotuneError, ConfigError, SpaceError, suggest
 from autotune.execution.local.launcher import launch_spec
 from autotune.execution.sensors.machine import describe_machine
 from autotune.records import Config
-from autotune.store.disk import write_files
+from autotune.store.disk import unused_path, write_files
 from autotune.store.run import Run
 from autotune.targets import find_trainer
 from autotune.text import plural
@@ -45,8 +44,7 @@ def become_trainer(run: Run, pick: str | None, steps: int | None) -> NoReturn:
             f"{name} takes {plural(given['num_gpus'], 'GPU')}, "
             f"and this machine has {len(machine.gpus)}."
         )
-    runs = Path(os.path.abspath(run.folder), RUNS_FOLDER)
-    trial_dir = next(path for n in count(1) if not (path := runs / f"{name}-{n}").exists())
+    trial_dir = unused_path(Path(os.path.abspath(run.folder), RUNS_FOLDER, name))
     try:
         here = Experiment(run.experiment.asked, machine)  # its GPUs may not be the search's
         invocation = here.invocation(config, run.header.seed, trial_dir, speed_trial=False)

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 
 from autotune.errors import AutotuneError
@@ -32,6 +33,12 @@ def write_files(invocation: Invocation) -> None:
             os.makedirs(invocation.folder, exist_ok=True)
         for name, text in invocation.files.items():
             write_atomically(Path(invocation.folder, name), text)
+
+
+def unused_path(stem: Path) -> Path:
+    """The first of stem-1, stem-2 and so on that does not exist."""
+    numbered = (Path(f"{stem}-{number}") for number in count(1))
+    return next(path for path in numbered if not path.exists())
 
 
 def sync_folder(folder: Path) -> None:

@@ -18,7 +18,7 @@ from autotune.errors import ResumeError
 from autotune.records import Measurement, TrainerCode
 from autotune.store import codec
 from autotune.store.differences import refuse_differences
-from autotune.store.disk import sync_folder, write_atomically, writing
+from autotune.store.disk import sync_folder, unused_path, write_atomically, writing
 from autotune.store.run import (
     FORMAT,
     HEADER,
@@ -136,8 +136,7 @@ def _begin(folder: Path, header: Header, seed: int | None) -> Run:
             workdir=header.workdir,
             space_file=header.space_file,
             history=history,
-            # Keep the first description of the machine, unless the GPUs are other ones of the same
-            # model.
+            # Keep the first description, unless the GPUs were swapped for others of that model.
             machine=old.machine if _uuids(old) == _uuids(header) else header.machine,
         )
     elif stored and stored.measurements:
@@ -164,7 +163,7 @@ def _refuse_foreign_files(folder: Path) -> None:
 def _set_aside(run: Run) -> None:
     """Moves a folder's failed runs into a subfolder, so that a fixed trainer can start again."""
     folder = run.folder
-    aside = next(path for n in count(1) if not (path := folder / f"failed-{n}").exists())
+    aside = unused_path(folder / "failed")
     with writing(aside):
         (aside / LOGS_FOLDER).mkdir(parents=True)
         # Logs are moved one by one, since the user may keep logs of their own in that folder.

@@ -11,13 +11,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from autotune.config.experiment import Experiment
 from autotune.config.request import Request
 from autotune.errors import ConfigError, ResumeError
-from autotune.records import (
-    LearningMeasurement,
-    Machine,
-    Measurement,
-    SpeedMeasurement,
-    TrainerId,
-)
+from autotune.records import LearningMeasurement, Machine, Measurement, SpeedMeasurement, TrainerId
 from autotune.store import codec
 
 FORMAT = 1
