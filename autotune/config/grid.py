@@ -22,15 +22,16 @@ MAX_GROUP_POINTS = 10_000
 @dataclass(frozen=True)
 class Condition:
     knobs: frozenset[str]
-    holds: Callable[[Config], bool]
+    holds: Callable[[Config], object]  # true if the point is allowed
     name: str  # as in "breaks the rule x > 1"
     path: KeyPath
 
 
 @dataclass(frozen=True)
 class _Group:
-    knobs: list[str]
-    valid: list[tuple[Any, ...]]
+    """Knobs that conditions link."""
+
+    valid: list[Config]
     count: int
     is_exact: bool
 
@@ -57,23 +58,17 @@ class Grid:
 
     def points(self) -> Iterator[Config]:
         """Every valid point if the count is exact, and otherwise those found by sampling."""
-        for parts in product(*(group.valid for group in self._groups)):
-            yield self._join(parts)
+        return map(self._join, product(*(group.valid for group in self._groups)))
 
     def sample(self, rng: random.Random, count: int) -> list[Config]:
-        columns: dict[str, tuple[Any, ...]] = {}
-        for group in self._groups:
-            columns.update(
-                zip(group.knobs, zip(*rng.choices(group.valid, k=count), strict=True), strict=True)
-            )
-        rows = zip(*(columns[name] for name in self._knobs), strict=True)
-        return [dict(zip(self._knobs, row, strict=True)) for row in rows]
+        drawn = [rng.choices(group.valid, k=count) for group in self._groups]
+        return [self._join(parts) for parts in zip(*drawn, strict=True)]
 
-    def _join(self, parts: Sequence[tuple[Any, ...]]) -> Config:
-        point: Config = {}
-        for group, part in zip(self._groups, parts, strict=True):
-            point.update(zip(group.knobs, part, strict=True))
-        return {name: point[name] for name in self._knobs}
+    def _join(self, parts: Sequence[Config]) -> Config:
+        point: Config = dict.fromkeys(self._knobs)  # keeps the knobs in the file's order
+        for part in parts:
+            point |= part
+        return point
 
     def _check(self, knobs: list[str], conditions: list[Condition]) -> _Group:
         lists = [self._knobs[name] for name in knobs]
@@ -92,10 +87,10 @@ class Grid:
             if first := next((c for c in conditions if not c.holds(point)), None):
                 broken[first] += 1
             else:
-                valid.append(values)
+                valid.append(point)
         if not valid:
             raise _nothing_left(broken, is_exact)
-        return _Group(knobs, valid, max(total * len(valid) // len(tried), 1), is_exact)
+        return _Group(valid, max(total * len(valid) // len(tried), 1), is_exact)
 
 
 def _nothing_left(broken: Counter[Condition], is_exact: bool) -> ConfigError:
