@@ -1,6 +1,7 @@
 """The exceptions that users catch. A failed trial is a record, not an exception."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -36,8 +37,14 @@ class ConfigError(ValueError):
         self.path: KeyPath = path
         self.line = line
 
-    def under(self, *parents: str | int) -> "ConfigError":
-        return ConfigError(self.message, *parents, *self.path, line=self.line)
+
+@contextmanager
+def errors_under(*parents: str | int) -> Iterator[None]:
+    """Puts these keys in front of the path of a ConfigError that the block raises."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(error.message, *parents, *error.path, line=error.line) from None
 
 
 def shown(value: object) -> str:

@@ -35,9 +35,7 @@ class Result:
 
     @property
     def speedup(self) -> float | None:
-        """The speed-up of ``best`` over the baseline, from the confirmation runs. None if
-        unconfirmed.
-        """
+        """The speed-up of ``best`` over the baseline in confirmation runs. None if unconfirmed."""
         trial = self._outcome.best
         return trial.speedup.ratio if trial and trial.speedup else None
 

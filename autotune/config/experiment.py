@@ -3,7 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-from autotune.config import resources
 from autotune.config.fitting import fit
 from autotune.config.objectives import front_objectives, primary_objective
 from autotune.config.request import Request
@@ -16,22 +15,23 @@ from autotune.targets.invocation import InvocationTemplate
 from autotune.targets.output_formats import output_format
 from autotune.targets.target import Target
 
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
 
 def target_of(request: Request) -> Target:
     """Raises ConfigError for a wrong placeholder."""
-    template = InvocationTemplate(request.command or (), request.environ)
+    command, environ = request.command or (), request.environ
     if file := request.config_file:
-        name = Path(file.path).name
-        template = replace(
-            template, config_name=name, config_text=file.text, config_changes=file.set
-        )
+        template = InvocationTemplate(command, environ, Path(file.path).name, file.text, file.set)
+    else:
+        template = InvocationTemplate(command, environ)
     template.check([*request.space, *request.fixed, *request.derived])
     patterns = request.progress.model_dump(exclude={"format", "scale"}, exclude_none=True)
     return make_target(request.trainer, template, output_format(request.progress.format, patterns))
 
 
 class Experiment:
-    """It depends only on the request and the machine, so a stored run reads the same anywhere.
+    """Depends only on the request and the machine, so a stored run reads the same anywhere.
 
     Raises ConfigError for a request that cannot be run on the machine.
     """
@@ -48,7 +48,9 @@ class Experiment:
         self._refuse_unused_knobs()
 
     def gpus(self, config: Config) -> tuple[str, ...] | None:
-        return resources.assigned_gpus(self.space.values(config), self.machine)
+        """The UUIDs of the GPUs to give the trainer, or None if ``num_gpus`` is not named."""
+        count = self.space.values(config).get("num_gpus")
+        return None if count is None else tuple(gpu.uuid for gpu in self.machine.gpus[:count])
 
     def invocation(
         self, config: Config, seed: int, trial_dir: Path, speed_trial: bool
@@ -56,7 +58,12 @@ class Experiment:
         """The file's ``environ`` overrides the variables that num_gpus and num_threads set."""
         values = self.space.values(config)
         filled = self.target.template.fill(values, seed, trial_dir, speed_trial)
-        return replace(filled, environ=resources.environ(values, self.machine) | filled.environ)
+        environ = {}
+        if (gpus := self.gpus(config)) is not None:
+            environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+        if threads := values.get("num_threads"):
+            environ |= dict.fromkeys(_THREAD_VARIABLES, str(threads))
+        return replace(filled, environ=environ | filled.environ)
 
     def preflight(self, run_user_code: bool = True) -> tuple[Preflight | None, list[str]]:
         timeout_sec = self.timing.startup_timeout_sec

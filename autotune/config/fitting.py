@@ -3,11 +3,15 @@
 from typing import Any
 
 from autotune.config.request import Request
-from autotune.config.resources import machine_defaults
 from autotune.config.values import in_order
 from autotune.errors import ConfigError, suggest
 from autotune.records import TRAINING_RATIOS, Config, Machine
 from autotune.settings import SettingsTable
+
+
+def machine_defaults(machine: Machine) -> Config:
+    """What a trainer uses when the file does not name these knobs."""
+    return {"num_gpus": min(len(machine.gpus), 1), "num_threads": machine.cores}
 
 
 def accept(settings: SettingsTable, section: str, name: str, value: Any) -> Any:
@@ -36,9 +40,8 @@ def fit(request: Request, settings: SettingsTable, machine: Machine) -> tuple[Re
     if dropped := [count for count in space.get("num_gpus", ()) if count > gpus]:
         space["num_gpus"] = [count for count in space["num_gpus"] if count <= gpus]
         if not space["num_gpus"]:
-            raise ConfigError(
-                f"starts at {dropped[0]}, but {has}. Add {gpus}.", "space", "num_gpus"
-            )
+            message = f"starts at {dropped[0]}, but {has}. Add {gpus}."
+            raise ConfigError(message, "space", "num_gpus")
         notices.append(f"num_gpus {', '.join(map(str, dropped))} left out: {has}.")
     if baseline.get("num_gpus", 0) > gpus:
         notices.append(f"The baseline gets num_gpus {gpus}, not {baseline['num_gpus']}: {has}.")

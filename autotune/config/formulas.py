@@ -8,7 +8,7 @@ from typing import Any
 from autotune.config.expressions import Expression, spelled
 from autotune.config.request import Request
 from autotune.config.values import is_number
-from autotune.errors import ConfigError, KeyPath, shown
+from autotune.errors import ConfigError, KeyPath, errors_under, shown
 from autotune.records import TRAINING_RATIOS, Config
 from autotune.settings import SettingsTable
 
@@ -31,10 +31,8 @@ class Formulas:
         _refuse_clashes(request)
         known = [*self._knobs, *map(spelled, texts), *self._constants]
 
-        parsed = {
-            spelled(name): _parse(text, known, "derived", name) for name, text in texts.items()
-        }
         names = {spelled(name): name for name in texts}
+        parsed = {spelled(name): _parse(texts[name], known, "derived", name) for name in texts}
         self._derived: dict[str, Formula] = {}
         try:
             for name in TopologicalSorter({n: e.names for n, e in parsed.items()}).static_order():
@@ -60,12 +58,13 @@ class Formulas:
             self._refuse_misspelt_values(formula, request)
 
     def _refuse_misspelt_values(self, formula: Formula, request: Request) -> None:
-        """Only an anagram of a value is refused. Any other text may once have been in the list."""
+        """Refuses a text that has the letters of a knob's value, in another order or case.
+
+        Any other text is allowed, since it may be a value that was taken out of the list.
+        """
         for alias, text in formula.expression.compared_texts():
             name = self._knobs.get(alias, "")
-            values = [
-                str(value) for value in (*request.space.get(name, ()), request.baseline.get(name))
-            ]
+            values = list(map(str, [*request.space.get(name, ()), request.baseline.get(name)]))
             alike = [value for value in values if sorted(value.lower()) == sorted(text.lower())]
             if alike and text not in values:
                 message = (
@@ -84,17 +83,14 @@ class Formulas:
         formula = self.ratios[name]
         value = self.value(formula, point)
         if not is_number(value) or value < 0:
-            raise ConfigError(
-                f"must come to a number, 0 or more, not {shown(value)}.", *formula.path
-            )
+            message = f"must come to a number, 0 or more, not {shown(value)}."
+            raise ConfigError(message, *formula.path)
         return float(value)
 
     def _evaluate(self, formula: Formula, scope: Mapping[str, Any], point: Config) -> Any:
         try:
             value = formula.expression.value(scope)
-            if formula.path[0] == "derived" and not isinstance(value, int | float | str | None):
-                value = _flat_list(value)
-            return value
+            return _plain_result(value) if formula.path[0] == "derived" else value
         except ConfigError as error:
             where = ", ".join(f"{name}={point[name]}" for name in sorted(formula.knobs))
             ending = (
@@ -112,20 +108,18 @@ class Formulas:
         return Formula(expression, path, frozenset(knobs), in_order)
 
 
-def _flat_list(value: Any) -> list[Any]:
-    """Lists of lists are refused: each derived value could double the one before."""
-    if not isinstance(value, list | tuple) or not all(
-        isinstance(item, int | float | str | None) for item in value
-    ):
+def _plain_result(value: Any) -> Any:
+    """Lists of lists are refused: each derived value could double the size of the one before."""
+    is_list = isinstance(value, list | tuple)
+    items = list(value) if is_list else [value]
+    if not all(isinstance(item, int | float | str | None) for item in items):
         raise ConfigError("must come to a number, a text, a boolean or a flat list of those")
-    return list(value)
+    return items if is_list else value
 
 
 def _parse(text: str, known: list[str], *path: str | int) -> Expression:
-    try:
+    with errors_under(*path):
         return Expression(text, known)
-    except ConfigError as error:
-        raise error.under(*path) from None
 
 
 def _refuse_clashes(request: Request) -> None:

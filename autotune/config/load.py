@@ -13,7 +13,7 @@ from autotune.config.experiment import Experiment, target_of
 from autotune.config.request import Request
 from autotune.config.values import known_keys
 from autotune.config.yaml_reader import Document, read_document
-from autotune.errors import ConfigError, KeyPath, SpaceError, suggest
+from autotune.errors import ConfigError, KeyPath, SpaceError, errors_under, suggest
 from autotune.records import Machine, TrainerCode
 from autotune.targets import KNOWN_TRAINERS, find_trainer
 
@@ -32,7 +32,7 @@ class LoadedSpace:
     request: Request
     code: TrainerCode
     default_folder: Path
-    file: str | None  # its name, unless arguments override what verify would read from it
+    file: str | None  # the space file's name, unless arguments override what verify reads there
     source: "_Source"
 
     def fit(self, machine: Machine) -> Experiment:
@@ -41,7 +41,7 @@ class LoadedSpace:
             experiment = Experiment(self.request, machine)
             space = experiment.space
             if self.source.needs_knobs:
-                _ = space.grid
+                _ = space.grid  # raises if no config is valid
             space.scale(space.baseline)
             experiment.invocation(space.baseline, 0, Path(self.code.workdir), speed_trial=True)
         return experiment
@@ -87,7 +87,8 @@ def load_space(
     with source.locating_errors():
         keys, code = source.read_keys(), None
         if callable(keys.get("trainer")):
-            code = _find_trainer(keys["trainer"], workdir)
+            with errors_under("trainer"):
+                code = find_trainer(keys["trainer"], workdir)
             keys["trainer"] = code.id.name
         request = _with_config_text(_validate(keys), workdir)
         if needs_knobs and not request.space:
@@ -96,12 +97,14 @@ def load_space(
         if request.trainer is None:
             code, name = target_of(request).find_code(workdir), "command"
         else:
-            code = code or _find_trainer(request.trainer, workdir)
+            with errors_under("trainer"):
+                code = code or find_trainer(request.trainer, workdir)
             request = request.model_copy(update={"trainer": code.id.name})
             name = code.id.name.rpartition(".")[2].rpartition(":")[2]
     folder = Path("results", (file.stem if file else name).strip("<>()"))
-    is_reread = file and not _FOR_VERIFY & set(map(str.lower, overrides))
-    return LoadedSpace(request, code, folder, file.name if file and is_reread else None, source)
+    overrides_verify = _FOR_VERIFY & set(map(str.lower, overrides))
+    file_name = file.name if file and not overrides_verify else None
+    return LoadedSpace(request, code, folder, file_name, source)
 
 
 def verify_settings(file: Path) -> dict[str, Any]:
@@ -169,13 +172,6 @@ def _is_overridden(path: KeyPath, overrides: Mapping[str, Any]) -> bool:
     return True
 
 
-def _find_trainer(given: Any, workdir: Path) -> TrainerCode:
-    try:
-        return find_trainer(given, workdir)
-    except ConfigError as error:
-        raise error.under("trainer") from None
-
-
 def _validate(keys: dict[str, Any]) -> Request:
     try:
         return Request.model_validate(keys)
@@ -183,7 +179,7 @@ def _validate(keys: dict[str, Any]) -> Request:
         first = error.errors()[0]
     cause = first.get("ctx", {}).get("error")
     if isinstance(cause, ConfigError):
-        raise cause.under(*first["loc"])
+        raise ConfigError(cause.message, *first["loc"], *cause.path)
     if first["type"] == "missing":
         raise ConfigError("is missing. `autotune init` writes an example.", *first["loc"])
     raise ConfigError(f"is not valid: {first['msg']}.", *first["loc"])

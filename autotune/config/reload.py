@@ -38,7 +38,7 @@ def _imported(name: str, import_name: str | None, workdir: Path) -> object:
         )
     module, _, function = import_name.partition(":")
     if str(workdir) not in sys.path:
-        sys.path.append(str(workdir))  # for good, since trials copy this process's path
+        sys.path.append(str(workdir))  # never removed, since trials copy this process's path
     try:
         return getattr(importlib.import_module(module), function)
     except Exception as error:

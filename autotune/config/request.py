@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from autotune.config import command_keys, values
-from autotune.errors import ConfigError, shown
+from autotune.errors import ConfigError, errors_under, shown
 from autotune.records import METRICS, TRAINING_RATIOS, Machine, Timing
 
 MAX_NAMES = 100  # knobs, derived values and rules, each
@@ -171,40 +171,38 @@ def _objectives(data: Any) -> dict[str, str] | None:
     return directions or None
 
 
+def _switch(value: Any) -> Any:
+    """Reads on, off, yes and no as booleans."""
+    return values.UNQUOTED_BOOLEANS.get(value.lower(), value) if isinstance(value, str) else value
+
+
 def _guard(data: Any) -> dict[str, Any]:
-    """A bound that the file leaves out keeps its default, so an edit never lifts one unseen."""
-
-    def switch(value: Any) -> Any:
-        return (
-            values.UNQUOTED_BOOLEANS.get(value.lower(), value) if isinstance(value, str) else value
-        )
-
-    data = switch(data)
+    """A bound that the file leaves out keeps its default, so none is lifted by accident."""
+    data = _switch(data)
     if isinstance(data, bool):
         data = dict.fromkeys(TRAINING_RATIOS, data)
     given = values.known_keys(data, TRAINING_RATIOS, "a training ratio")
     guard: dict[str, Any] = {}
     for ratio, default in _DEFAULT_GUARD.items():
-        bounds = switch(given.get(ratio, True))
+        bounds = _switch(given.get(ratio, True))
         if bounds is None or isinstance(bounds, bool):
             guard[ratio] = default if bounds else {}
             continue
-        try:
+        with errors_under(ratio):
             guard[ratio] = {**default, **values.known_keys(bounds, Bounds.model_fields)}
-        except ConfigError as error:
-            raise error.under(ratio) from None
     return guard
 
 
 _Pattern = Annotated[str | None, BeforeValidator(command_keys.pattern, command_keys.Pattern)]
 _Expression = Annotated[str, BeforeValidator(_expression, str | float | bool)]
 _Template = Annotated[str, BeforeValidator(command_keys.template_text, command_keys.Word)]
+_Format = Annotated[str | None, BeforeValidator(command_keys.format_name, command_keys.FormatName)]
+_Change = Annotated[Any, BeforeValidator(command_keys.template_value)]
+_Knob = Annotated[list[Any], BeforeValidator(values.knob_values)]
 
 
 class Progress(Section):
-    format: Annotated[
-        str | None, BeforeValidator(command_keys.format_name, command_keys.FormatName)
-    ] = None
+    format: _Format = None
     """A known kind of output, or auto to count from inside the script."""
     steps: _Pattern = None
     """A regular expression whose group is the running total of env steps."""
@@ -228,9 +226,7 @@ class Progress(Section):
 class ConfigFile(Section):
     path: _Template
     """The script's own config file, relative to this file."""
-    set: Annotated[
-        dict[str, Annotated[Any, BeforeValidator(command_keys.template_value)]], _Named
-    ] = {}
+    set: Annotated[dict[str, _Change], _Named] = {}
     """What to change in the copy, by dotted key: {train.batch_size: "{batch_size}"}."""
     text: str = ""
     """The file's content, which the loader reads."""
@@ -256,9 +252,7 @@ class Request(Section):
     """How a command's steps are counted: from inside the script by default, or from its output."""
     fixed: Annotated[dict[str, _Value], _Named] = {}
     """Values that every trial gets. Changing them needs a new run folder."""
-    space: Annotated[
-        dict[str, Annotated[list[Any], BeforeValidator(values.knob_values)]], _Named
-    ] = {}
+    space: Annotated[dict[str, _Knob], _Named] = {}
     """The knobs to tune. Each takes a list, or an inclusive range."""
     baseline: Annotated[dict[str, _Value], _Named] = {}
     """What you run today: a value for each knob. Speed-ups and the guard are relative to it."""

@@ -4,13 +4,12 @@ import math
 from collections.abc import Callable
 from functools import cached_property, partial
 from itertools import product
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from autotune.config.fitting import accept
+from autotune.config.fitting import accept, machine_defaults
 from autotune.config.formulas import Formula, Formulas
 from autotune.config.grid import Condition, Grid
 from autotune.config.request import Request
-from autotune.config.resources import machine_defaults
 from autotune.config.values import identity, is_number
 from autotune.errors import ConfigError, shown
 from autotune.records import TRAINING_RATIOS, Config, Machine
@@ -151,9 +150,8 @@ class Space:
         """Env steps per count in the trainer's output."""
         scale = self._formulas.value(self._formulas.scale, config)
         if not is_number(scale) or scale <= 0:
-            raise ConfigError(
-                f"must come to a number above 0, not {shown(scale)}.", "progress", "scale"
-            )
+            message = f"must come to a number above 0, not {shown(scale)}."
+            raise ConfigError(message, "progress", "scale")
         return float(scale)
 
     def _derive(self, name: str, point: Config) -> object:
@@ -163,25 +161,15 @@ class Space:
     def _make_conditions(self) -> list[Condition]:
         """The rules come first, so that they can exclude points where a formula has no value."""
         formulas = self._formulas
-
-        def condition(formula: Formula, holds: partial[Any], name: str) -> Condition:
-            return Condition(formula.knobs, holds, name, formula.path)
-
-        conditions = [
-            condition(rule, partial(self._obeys, rule), f"the rule {rule.expression.text}")
-            for rule in formulas.rules
-        ]
-        conditions += [
-            condition(formula, partial(self._can_derive, name), "the machine's count of GPUs")
-            for name, formula in formulas.derived.items()
-        ]
-        conditions += [
-            condition(
-                rule, partial(self._obeys, rule), f"the trainer's rule {rule.expression.text}"
-            )
-            for rule in formulas.trainer_rules
-        ]
-        conditions.append(condition(formulas.scale, partial(self.scale), "progress.scale"))
+        conditions = [self._rule_condition(rule, "the rule") for rule in formulas.rules]
+        for name, formula in formulas.derived.items():
+            holds = partial(self._can_derive, name)
+            label = "the machine's count of GPUs"
+            conditions.append(Condition(formula.knobs, holds, label, formula.path))
+        for rule in formulas.trainer_rules:
+            conditions.append(self._rule_condition(rule, "the trainer's rule"))
+        scale = formulas.scale
+        conditions.append(Condition(scale.knobs, self.scale, "progress.scale", scale.path))
         for name, reference in self.declared_ratios(self.baseline).items():
             holds = partial(self._keeps_guard, name, reference)
             knobs = formulas.ratios[name].knobs
@@ -190,11 +178,14 @@ class Space:
             raise ConfigError("gives the baseline more GPUs than there are.", "derived", "num_gpus")
         return conditions
 
-    def _obeys(self, rule: Formula, point: Config) -> bool:
-        value = self._formulas.value(rule, point)
-        if not isinstance(value, int | float):
-            raise ConfigError(f"must come to true or false, not {shown(value)}.", *rule.path)
-        return bool(value)
+    def _rule_condition(self, rule: Formula, label: str) -> Condition:
+        def holds(point: Config) -> bool:
+            value = self._formulas.value(rule, point)
+            if not isinstance(value, int | float):
+                raise ConfigError(f"must come to true or false, not {shown(value)}.", *rule.path)
+            return bool(value)
+
+        return Condition(rule.knobs, holds, f"{label} {rule.expression.text}", rule.path)
 
     def _can_derive(self, name: str, point: Config) -> bool:
         return self._has_the_gpus({name: self._derive(name, point)})

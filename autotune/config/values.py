@@ -14,7 +14,7 @@ from pydantic import Field
 
 from autotune.config.scalars import Unquoted, number_as_key, read_unquoted
 from autotune.config.yaml_reader import MAX_DEPTH
-from autotune.errors import ConfigError, shown, suggest
+from autotune.errors import ConfigError, errors_under, shown, suggest
 
 MAX_KNOB_VALUES = 1_000
 VARIABLE_NAME = "[A-Za-z_][A-Za-z0-9_]*"
@@ -218,9 +218,8 @@ def _unbracketed(word: Unquoted) -> list[Any]:
 
 
 def _refuse_numbers_as_text(word: Unquoted) -> None:
-    if re.fullmatch(r"[\d.]+(\s*(-|\.\.|:|;|to|\s)\s*[\d.]+)+", word[:40]) and not re.fullmatch(
-        r"\d{4}-\d\d-\d\d", word
-    ):
+    is_date = re.fullmatch(r"\d{4}-\d\d-\d\d", word)
+    if re.fullmatch(r"[\d.]+(\s*(-|\.\.|:|;|to|\s)\s*[\d.]+)+", word[:40]) and not is_date:
         raise ConfigError(
             f"has {shown(word)}, which would reach the trainer as text. Write a list such as "
             "[1, 2, 4] or a range such as {min: 1, max: 8}; if it is text, quote it."
@@ -239,10 +238,8 @@ def _from_mapping(spec: Mapping[str, Any]) -> list[Any]:
         name = RANGE_ALIASES.get(key, key)
         if name in bounds:
             raise ConfigError(f"gives its {name} twice. Keep one.", key)
-        try:
+        with errors_under(key):
             bounds[name] = Decimal(str(number(value)))
-        except ConfigError as error:
-            raise error.under(key) from None
     return _range(bounds)
 
 

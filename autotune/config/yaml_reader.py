@@ -110,9 +110,8 @@ class _Builder:
         except ConfigError as error:
             raise ConfigError(error.message, *path, line=line) from None
         if len(path) > MAX_DEPTH or self._size > MAX_VALUES:
-            raise ConfigError(
-                _TOO_DEEP if len(path) > MAX_DEPTH else _TOO_MANY, line=self.lines[path[:2]]
-            )
+            message = _TOO_DEEP if len(path) > MAX_DEPTH else _TOO_MANY
+            raise ConfigError(message, line=self.lines[path[:2]])
         build = self._sequence if isinstance(node, SequenceNode) else self._mapping
         return build(node, path, (*parents, node))
 

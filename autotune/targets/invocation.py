@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from autotune.errors import ConfigError, KeyPath, shown, suggest
+from autotune.errors import ConfigError, KeyPath, errors_under, shown, suggest
 from autotune.records import Config, Invocation
 from autotune.targets.config_file import patched
 
@@ -53,10 +53,8 @@ class InvocationTemplate:
         if (name := self.config_name) is not None:
             values["config_file"] = str(trial_dir / name)
             changes = {key: _fill_value(own, values) for key, own in self.config_changes.items()}
-            try:
+            with errors_under("config_file"):
                 files[name] = patched(name, self.config_text, changes)
-            except ConfigError as error:
-                raise error.under("config_file") from None
         return Invocation(
             argv=tuple(filter(None, (_fill(word, values) for word in self.command))),
             environ={name: _fill(text, values) for name, text in self.environ.items()},

@@ -47,6 +47,6 @@ def starter_file(trainer: str, machine: Machine) -> str:
 
 
 def _up_to(most: int, largest_power: int) -> list[int]:
-    """Powers of two, and then the most itself."""
+    """The powers of two below ``most``, up to ``largest_power``, and then ``most``."""
     powers = (2**bits for bits in range(largest_power.bit_length()))
     return [*(power for power in powers if power < most), most] if most else []
