@@ -49,8 +49,7 @@ class Counters:
         self.steps = self.updates = self.samples = self.episodes = 0
         self.return_sum = 0.0
         self.phase_sec = dict.fromkeys(PHASES, 0.0)
-        # In a diagnosis: the actions chosen, how many of those ran a network, and the time that
-        # took.
+        # In a diagnosis: the actions chosen, how many of them ran a network, and their seconds.
         self.acts = [0, 0, 0.0]
         self.lags = [0, 0.0]  # the number of updates that gave a policy lag, and the lags' sum
         self.lock = threading.RLock()

@@ -12,7 +12,6 @@ import pickle
 import signal
 import sys
 import traceback
-from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from types import FunctionType
@@ -88,7 +87,8 @@ def _run(folder: Path) -> None:
     counters.flush()
 
 
-def _load(spec: LaunchSpec, folder: Path) -> Callable[..., object]:
+def _load(spec: LaunchSpec, folder: Path) -> Any:
+    """The function that the spec names."""
     sys.argv = [spec.file or spec.name]
     if spec.module:
         module = importlib.import_module(spec.module)
@@ -101,10 +101,8 @@ def _load(spec: LaunchSpec, folder: Path) -> Callable[..., object]:
         found.loader.exec_module(module)
     else:
         ForkingPickler.reducer_override = _send_main_by_value  # type: ignore[method-assign]
-        pickled: Callable[..., object] = pickle.loads((folder / PICKLE_FILE).read_bytes())
-        return pickled
-    named: Callable[..., object] = getattr(module, spec.function)
-    return named
+        return pickle.loads((folder / PICKLE_FILE).read_bytes())
+    return getattr(module, spec.function)
 
 
 def _send_main_by_value(pickler: object, value: object) -> Any:

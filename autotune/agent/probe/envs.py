@@ -19,7 +19,6 @@ _STEPS = ("step", "step_wait", "recv")
 _RESETS = ("reset", "reset_wait", "async_reset")
 _OTHERS = ("step_async", "send")
 _STARS = 0x04 | 0x08  # the flags of code with *arguments or **keywords
-_WORKER_FLAG = "_autotune_env_worker"
 _thread = state.thread
 
 
@@ -58,7 +57,13 @@ def _watched(method: Callable[..., Any], name: str) -> Callable[..., Any]:
     account = _account_step if name in _STEPS else _account_reset if name in _RESETS else _account
 
     def built(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        return _build(method, self, arguments, keywords)
+        thread = state.thread
+        before = thread.inside_env, thread.building_vector
+        thread.inside_env = thread.building_vector = True
+        try:
+            return method(self, *arguments, **keywords)
+        finally:
+            thread.inside_env, thread.building_vector = before
 
     def called(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
         if state.thread.inside_env:
@@ -83,9 +88,8 @@ def _watched(method: Callable[..., Any], name: str) -> Callable[..., Any]:
     if wrapper is called and not has_options and code.co_argcount in (1, 2):
         wrapper = called_with_one if code.co_argcount == 2 else called_with_none
         # Take the method's parameter names, so that it can still be called with keywords.
-        wrapper.__code__ = wrapper.__code__.replace(
-            co_varnames=code.co_varnames[: code.co_argcount]
-        )
+        parameters = code.co_varnames[: code.co_argcount]
+        wrapper.__code__ = wrapper.__code__.replace(co_varnames=parameters)
     watched = functools.wraps(method)(wrapper)
     watched._autotune_watched = True  # type: ignore[attr-defined]
     return watched
@@ -108,11 +112,9 @@ def _outermost(
     return result
 
 
-def _account(env: Any, result: Any, start: float, chooses: bool = False) -> roles.Role | None:
+def _account(env: Any, result: Any, start: float, is_step: bool = False) -> roles.Role | None:
     """Times the call. Returns the env's role, or None if a parent process counts its steps."""
     role = roles.by_id.get(id(env)) or roles.new_role(env)
-    if role.is_worker is None:
-        role.is_worker = getattr(multiprocessing.current_process(), _WORKER_FLAG, False)
     if role.is_worker:
         return None
     phase_sec, last, now = state.counters.phase_sec, _thread.last_event, state.perf_counter()
@@ -121,7 +123,7 @@ def _account(env: Any, result: Any, start: float, chooses: bool = False) -> role
     phase_sec["env"] += now - start
     _thread.last_event = now
     if forwards.watching:
-        if last is not None and chooses:
+        if last is not None and is_step:
             forwards.count_action(start - last)
         forwards.arm()
     return role
@@ -149,15 +151,6 @@ def _account_step(env: Any, result: Any, start: float) -> None:
             state.counters.add_episode(episode_return)
 
 
-def _build(method: Callable[..., Any], env: Any, arguments: Any, keywords: Any) -> Any:
-    before = _thread.inside_env, _thread.building_vector
-    _thread.inside_env = _thread.building_vector = True
-    try:
-        return method(env, *arguments, **keywords)
-    finally:
-        _thread.inside_env, _thread.building_vector = before
-
-
 @functools.cache
 def _flag_env_workers() -> None:
     """A process that a vector env starts must not count the steps that its parent counts.
@@ -169,7 +162,7 @@ def _flag_env_workers() -> None:
     @functools.wraps(start)
     def flagging_start(self: Any) -> None:
         if _thread.building_vector:
-            setattr(self, _WORKER_FLAG, True)
+            setattr(self, roles.WORKER_FLAG, True)
         start(self)
 
     multiprocessing.process.BaseProcess.start = flagging_start  # type: ignore[method-assign]

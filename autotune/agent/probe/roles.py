@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import multiprocessing
 import os
 import re
 import sys
@@ -18,6 +19,8 @@ from types import FrameType
 
 from . import state
 from .returns import Episodes
+
+WORKER_FLAG = "_autotune_env_worker"  # set on a process that a vector env starts
 
 
 class _Interval(threading.local):
@@ -30,7 +33,7 @@ class _Interval(threading.local):
 
 class Role:
     def __init__(self) -> None:
-        self.is_worker: bool | None = None
+        self.is_worker = getattr(multiprocessing.current_process(), WORKER_FLAG, False)
         self.is_late: bool | None = None
         self.thread: int | None = None  # the thread in which its steps were counted
         self.restart()
@@ -95,9 +98,7 @@ def _names_evaluation(function: str) -> bool:
 def _reset_after_fork() -> None:
     by_id.clear()
     _interval.__init__()  # type: ignore[misc]
-    state.thread.inside_env = state.thread.building_vector = False
-    state.thread.last_event = state.thread.first_forward = state.thread.cpu_sec = None
-    state.thread.has_env = False
+    vars(state.thread).clear()  # back to the defaults of its class
 
 
 os.register_at_fork(after_in_child=_reset_after_fork)

@@ -30,9 +30,8 @@ class _Finder:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name == _PACKAGE:
-            return spec_from_file_location(
-                name, os.path.join(os.path.dirname(_HERE), "__init__.py")
-            )
+            init_file = os.path.join(os.path.dirname(_HERE), "__init__.py")
+            return spec_from_file_location(name, init_file)
         if name not in self.adapters or name in self._searching:
             return None
         self._searching.add(name)
