@@ -34,9 +34,8 @@ class NodeActor:
             self._connection.send((method, arguments))
             return self._connection.recv()
         except (EOFError, OSError):
-            return AutotuneError(
-                f"autotune's process there ended with status {self._process.wait()}"
-            )
+            status = self._process.wait()
+            return AutotuneError(f"autotune's process there ended with status {status}")
 
     def close(self) -> None:
         """May be called while a call is under way."""
@@ -48,13 +47,13 @@ class NodeActor:
 def _plain_environ(has_gpus: bool) -> dict[str, str]:
     """The node's environment, without the thread count and ids that Ray adds for its workers."""
     try:
-        nodes = psutil.Process(int(os.environ["RAY_RAYLET_PID"])).environ()
+        of_node = psutil.Process(int(os.environ["RAY_RAYLET_PID"])).environ()
     except (KeyError, psutil.Error):
-        nodes = {}
+        of_node = {}
     environ = {
         name: value
         for name, value in os.environ.items()
-        if name in nodes or not name.startswith(("RAY_", "OMP_NUM_THREADS"))
+        if name in of_node or not name.startswith(("RAY_", "OMP_NUM_THREADS"))
     }
     if not has_gpus:
         environ["CUDA_VISIBLE_DEVICES"] = ""

@@ -25,6 +25,7 @@ class RayBackend(Backend):
         self._pool = NodePool()
         self._bundle: Any = None
         self._supplied: set[str] = set()  # the nodes that have the trainer
+        # Jobs, by the reference to the reply that each is waiting for.
         self._pinging: dict[Any, Job] = {}
         self._running: dict[Any, Job] = {}
 
@@ -63,10 +64,8 @@ class RayBackend(Backend):
 
     def start(self, job: Job) -> None:
         """Pings the node first, so that a job is not blamed for a death that came before it."""
-        is_supplied = job.task.node in self._supplied
-        ping = (
-            self._pool.call(job.task.node, "ping") if is_supplied else self._supply(job.task.node)
-        )
+        node = job.task.node
+        ping = self._pool.call(node, "ping") if node in self._supplied else self._supply(node)
         self._pinging[ping] = job
 
     def finish(self) -> tuple[str, JobEnd]:

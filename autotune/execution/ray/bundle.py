@@ -11,7 +11,7 @@ import site
 import sys
 import sysconfig
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,13 +25,6 @@ MAX_SENT_BYTES = 500 * 2**20
 MAX_RETURNED_BYTES = 64 * 2**20
 
 _NEVER_SENT = {"results", ".git", ".hg", "__pycache__", "node_modules", "site-packages"}
-# A folder that holds all of one of these is a virtual environment, or a run folder.
-_MARKER_FILES = (
-    ("pyvenv.cfg",),
-    ("conda-meta",),
-    (RUN_FILE, MEASUREMENTS_FILE),
-    (RUN_FILE, ".lock"),
-)
 
 
 @dataclass(frozen=True)
@@ -70,7 +63,7 @@ def pack(trainer: TrainerCode) -> Bundle:
     """Raises SpaceError if it is too large, or a file cannot be read."""
     roots, files, links, folders = _roots(trainer), [], {}, []
     for root in roots:
-        for path in _walk(root, _ignored(root)):
+        for path in _paths_to_send(root):
             if path.is_symlink():
                 links[str(path)] = os.path.realpath(path)
             elif path.is_dir():
@@ -98,10 +91,11 @@ def pack(trainer: TrainerCode) -> Bundle:
 def gather(folder: Path) -> tuple[dict[str, bytes], int]:
     """A trial's files by relative path, the smallest first, and the count of those left behind."""
     sizes = {}
-    for path in _walk(folder, lambda path: False):
-        with contextlib.suppress(OSError):
-            if path.is_file() and not path.is_symlink():
-                sizes[path] = path.stat().st_size
+    for parent, _, names in os.walk(folder):
+        for path in (Path(parent, name) for name in names):
+            with contextlib.suppress(OSError):
+                if path.is_file() and not path.is_symlink():
+                    sizes[path] = path.stat().st_size
     files, total = {}, 0
     for path in sorted(sizes, key=sizes.__getitem__):
         if (total := total + sizes[path]) <= MAX_RETURNED_BYTES:
@@ -114,8 +108,8 @@ def _roots(trainer: TrainerCode) -> list[Path]:
     """The working folder, and those from which the trainer's own code imports."""
     files = [*trainer.source_files, *(_files_behind(trainer.pickled) if trainer.pickled else ())]
     homes = [Path(os.path.abspath(file)).parent for file in files if _is_own(file)]
-    if trainer.module or trainer.pickled:  # which is imported by the name of its package
-        homes = [next(p for p in (home, *home.parents) if not _is_package(p)) for home in homes]
+    if trainer.module or trainer.pickled:  # it is imported from the folder above its package
+        homes = [_above_packages(home) for home in homes]
     roots = {Path(trainer.workdir), *homes}
     return sorted(root for root in roots if not roots & set(root.parents))
 
@@ -127,21 +121,22 @@ def _files_behind(pickled: bytes) -> list[str]:
     return [file for name in names if (file := getattr(sys.modules.get(name), "__file__", None))]
 
 
-def _is_package(folder: Path) -> bool:
-    return os.path.exists(folder / "__init__.py")
+def _above_packages(folder: Path) -> Path:
+    return next(up for up in (folder, *folder.parents) if not _holds_any(up, "__init__.py"))
+
+
+def _holds_any(folder: Path, *names: str) -> bool:
+    return any(os.path.exists(folder / name) for name in names)
 
 
 def _is_own(file: str) -> bool:
     """False for an installed file, which the nodes must have installed too."""
-    installed = [
-        *site.getsitepackages(),
-        site.getusersitepackages(),
-        *map(sysconfig.get_path, ("stdlib", "scripts")),
-    ]
+    installed = [*site.getsitepackages(), site.getusersitepackages()]
+    installed += [sysconfig.get_path("stdlib"), sysconfig.get_path("scripts")]
     return not any(Path(os.path.abspath(file)).is_relative_to(place) for place in installed)
 
 
-def _ignored(root: Path) -> Callable[[Path], bool]:
+def _paths_to_send(root: Path) -> Iterator[Path]:
     import pathspec
 
     file = root / IGNORE_FILE
@@ -152,33 +147,26 @@ def _ignored(root: Path) -> Callable[[Path], bool]:
         name = str(path.relative_to(root))
         if not path.is_dir():
             return patterns.match_file(name)
-        has_markers = any(
-            all(os.path.exists(path / file) for file in files) for files in _MARKER_FILES
-        )
-        is_named = path.name in _NEVER_SENT and not _is_package(path)
-        return has_markers or is_named or patterns.match_file(f"{name}/")
+        is_environment = _holds_any(path, "pyvenv.cfg", "conda-meta")
+        is_run = _holds_any(path, RUN_FILE) and _holds_any(path, MEASUREMENTS_FILE, ".lock")
+        is_named = path.name in _NEVER_SENT and not _holds_any(path, "__init__.py")
+        return is_environment or is_run or is_named or patterns.match_file(f"{name}/")
 
-    return is_ignored
-
-
-def _walk(root: Path, is_ignored: Callable[[Path], bool]) -> Iterator[Path]:
     for parent, folders, files in os.walk(root):
         folders[:] = [name for name in folders if not is_ignored(Path(parent, name))]
-        yield from (Path(parent, name) for name in folders)
-        yield from (path for name in files if not is_ignored(path := Path(parent, name)))
+        files = [name for name in files if not is_ignored(Path(parent, name))]
+        yield from (Path(parent, name) for name in folders + files)
 
 
 def _refuse_too_much(workdir: str, files: list[Path]) -> None:
     sizes: Counter[str] = Counter()
     for path in files:
         inside = path.is_relative_to(workdir)
-        sizes[path.relative_to(workdir).parts[0] if inside else str(path.parent)] += (
-            path.stat().st_size
-        )
+        name = path.relative_to(workdir).parts[0] if inside else str(path.parent)
+        sizes[name] += path.stat().st_size
     if sizes.total() > MAX_SENT_BYTES:
-        largest = ", ".join(
-            f"{name} ({size / 2**20:,.0f} MiB)" for name, size in sizes.most_common(3)
-        )
+        named = (f"{name} ({size / 2**20:,.0f} MiB)" for name, size in sizes.most_common(3))
+        largest = ", ".join(named)
         raise SpaceError(
             f"{workdir} holds {sizes.total() / 2**20:,.0f} MiB, and at most "
             f"{MAX_SENT_BYTES // 2**20} MiB are sent to the nodes. The largest: {largest}. Name "

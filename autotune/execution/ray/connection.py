@@ -72,11 +72,8 @@ def _check_port(address: str) -> None:
 
 
 def _try_joining(address: str) -> None:
-    tried = subprocess.run(
-        [sys.executable, "-P", "-c", _TRY, address, str(_JOIN_SEC)],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-    )
+    command = [sys.executable, "-P", "-c", _TRY, address, str(_JOIN_SEC)]
+    tried = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
     if tried.returncode == -signal.SIGALRM:
         raise SpaceError(
             f"No Ray cluster answered at {address} within {_JOIN_SEC} s. {_EXAMPLE} "

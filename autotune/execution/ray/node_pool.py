@@ -14,8 +14,7 @@ from autotune.errors import AutotuneError
 from autotune.execution.ray.actor import NodeActor
 from autotune.records import Machine
 
-# The time for a node to be free and to answer. After the first has, the others get the shorter
-# time.
+# How long to wait for the first node to be free and to answer, and then for the others.
 _FIRST_SEC, _OTHERS_SEC = 60, 15
 _CLOSE_SEC = 12
 
@@ -61,9 +60,7 @@ class NodePool:
     def release(self, names: Iterable[str]) -> None:
         actors = {name: self._actors.pop(name) for name in list(names) if name in self._actors}
         try:
-            closing = [
-                actor.close.remote() for name, actor in actors.items() if name in self.machines
-            ]
+            closing = [actors[name].close.remote() for name in actors if name in self.machines]
             if closing:
                 ray.wait(closing, num_returns=len(closing), timeout=_CLOSE_SEC)
         finally:

@@ -11,7 +11,7 @@ import signal
 import sys
 import threading
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -37,7 +37,7 @@ _SPARE_RAM_SHARE = 0.08
 class JobResult:
     end: Measurement | OutOfTime
     log: bytes
-    files: dict[str, bytes] = field(default_factory=dict)  # from the run's {trial_dir}
+    files: dict[str, bytes]  # from the run's {trial_dir}
 
 
 class Node:
@@ -60,9 +60,8 @@ class Node:
         sys.path[:0] = map(self._bundle.moved, bundle.import_path)
         workdir, file = map(self._bundle.moved, (trainer.workdir, trainer.file))
         trainer = replace(trainer, workdir=workdir, file=file, source_files=())
-        self._backend = self._stack.enter_context(
-            contextlib.closing(LocalBackend(_SPARE_RAM_SHARE))
-        )
+        self._backend = LocalBackend(_SPARE_RAM_SHARE)
+        self._stack.callback(self._backend.close)
         self._backend.load_trainer(trainer, self._run_folder)
 
     def ping(self) -> None:
@@ -86,9 +85,8 @@ class Node:
         finally:
             shutil.rmtree(self._run_folder, ignore_errors=True)
         if left:
-            output += (
-                f"\n[autotune: left out {plural(left, 'large file')} of this trial]\n".encode()
-            )
+            note = f"\n[autotune: left out {plural(left, 'large file')} of this trial]\n"
+            output += note.encode()
         if isinstance(end, SpeedMeasurement):
             indices = {uuid: index for index, uuid in self._uuids.items()}
             end = replace(end, gpus=tuple(replace(c, uuid=indices[c.uuid]) for c in end.gpus))
@@ -100,9 +98,8 @@ class Node:
         given = copy.invocation
 
         def local(text: str) -> str:
-            return self._bundle.moved(
-                text.replace(given.folder, str(folder)) if given.folder else text
-            )
+            text = text.replace(given.folder, str(folder)) if given.folder else text
+            return self._bundle.moved(text)
 
         environ = {name: local(value) for name, value in given.environ.items()}
         gpus = None if job.gpus is None else tuple(self._uuids[index] for index in job.gpus)
