@@ -49,6 +49,7 @@ def make_job(task: Task, journal: Journal) -> Job:
         write_files(invocation)
         invocation = replace(invocation, environ=invocation.environ | environ)
         copies.append(TrainerCopy(values, invocation, seed, log))
+    pauses = [m.longest_pause_sec for m in journal.run.measurements if m.ok]
     return Job(
         task=task,
         copies=tuple(copies),
@@ -56,7 +57,5 @@ def make_job(task: Task, journal: Journal) -> Job:
         counting=experiment.target.counting,
         output_format=experiment.target.output_format,
         steps_per_count=experiment.space.scale(config),
-        longest_pause_sec=max(
-            (m.longest_pause_sec for m in journal.run.measurements if m.ok), default=0
-        ),
+        longest_pause_sec=max(pauses, default=0),
     )

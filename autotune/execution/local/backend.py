@@ -63,10 +63,10 @@ class LocalBackend(Backend):
         is_exploring = job.task.measurement(Status.OK).stage is Stage.EXPLORE
         if not is_exploring:
             launcher.close_fork_servers()
-        first = self._run(job, warm=is_exploring)
+        first = self._run(job, try_fork=is_exploring)
         if not first.warm_start or (launcher.may_fork and not self._fork_may_be_at_fault(first)):
             return first
-        fresh = self._run(job, warm=False)
+        fresh = self._run(job, try_fork=False)
         if fresh.ok:
             launcher.stop_forking()
         return fresh
@@ -85,13 +85,13 @@ class LocalBackend(Backend):
         suspicious = forked.status in (Status.CRASHED, Status.TIMED_OUT)
         return suspicious and (not self._fork_has_worked or "fork" in forked.reason.lower())
 
-    def _run(self, job: Job, warm: bool) -> Measurement:
+    def _run(self, job: Job, try_fork: bool) -> Measurement:
         # The name is short because trainers make sockets in their TMPDIR, whose paths are limited.
         folder = self._launcher.reaper.scratch / str(next(self._numbers))
         try:
             folder.mkdir()
             supervisor = Supervisor(job, self._launcher, self._gpus, self._spare_ram_share)
-            measurement = supervisor.run(folder, self._run_folder, warm)
+            measurement = supervisor.run(folder, self._run_folder, try_fork)
             self._refuse_an_edited_trainer()
             if measurement.ok or measurement.warm_start:
                 self._launcher.read_imports(folder)

@@ -42,12 +42,9 @@ def explain_exit(code: int, output: list[str]) -> Failure:
 
 def explain_stall(stall: Failure, output: list[str]) -> Failure:
     """A trainer most often stalls because one of its threads or workers has died."""
-    exception = _last_exception(output)
-    return (
-        _failure(stall.status, f"{stall.reason}; its last error: {exception}")
-        if exception
-        else stall
-    )
+    if exception := _last_exception(output):
+        return _failure(stall.status, f"{stall.reason}; its last error: {exception}")
+    return stall
 
 
 def _failure(status: Status, reason: str) -> Failure:

@@ -13,18 +13,9 @@ from pathlib import Path
 
 import psutil
 
+from autotune.agent import protocol
 from autotune.agent.imports import IMPORTS_FILE
-from autotune.agent.protocol import (
-    LAUNCH_FILE,
-    OUTPUT_FIFO,
-    PICKLE_FILE,
-    READY,
-    REPLIES_FIFO,
-    REQUESTS_FIFO,
-    TRIAL_VARIABLE,
-    LaunchSpec,
-    TrialContext,
-)
+from autotune.agent.protocol import OUTPUT_FIFO, TRIAL_VARIABLE, LaunchSpec, TrialContext
 from autotune.execution.job import Job, TrainerCopy
 from autotune.execution.local.fifo import Fifo
 from autotune.execution.local.reaper import Reaper, import_path
@@ -62,31 +53,28 @@ class _ForkServer:
     def __init__(
         self, reaper: Reaper, argv: list[str], folder: Path, environ: dict[str, str], cwd: str
     ) -> None:
-        self._reaper = reaper
-        self._fifos = [Fifo(folder / name) for name in (REQUESTS_FIFO, REPLIES_FIFO, OUTPUT_FIFO)]
-        self._requests, self._replies, self._output = self._fifos
-        self.argv = argv
-        self._pid = reaper.start(self.argv, environ, cwd, self._output.path)
+        self._reaper, self._argv = reaper, tuple(argv)
+        self._requests = Fifo(folder / protocol.REQUESTS_FIFO)
+        self._replies = Fifo(folder / protocol.REPLIES_FIFO)
+        self._output = Fifo(folder / OUTPUT_FIFO)
+        self._pid = reaper.start(argv, environ, cwd, self._output.path)
         reaper.spared.add(self._pid)
-
-    def is_ready_within(self, timeout_sec: float) -> bool:
-        return self._reply(timeout_sec) == READY
 
     def fork(self, folder: Path) -> Started | None:
         self._requests.write_line(str(folder))
-        pid = self._reply(_FORK_TIMEOUT_SEC)
+        pid = self.reply(_FORK_TIMEOUT_SEC)
         with contextlib.suppress(psutil.Error):
             if pid:
-                return Started(int(pid), tuple(self.argv), psutil.Process(self._pid))
+                return Started(int(pid), self._argv, psutil.Process(self._pid))
         return None
 
     def close(self) -> None:
         self._reaper.spared.discard(self._pid)
         self._reaper.end_trial()
-        for fifo in self._fifos:
+        for fifo in (self._requests, self._replies, self._output):
             fifo.close()
 
-    def _reply(self, timeout_sec: float) -> str | None:
+    def reply(self, timeout_sec: float) -> str | None:
         deadline = time.monotonic() + timeout_sec
         while time.monotonic() < deadline and self._reaper.take_exit_code(self._pid) is None:
             self._output.read()
@@ -107,18 +95,14 @@ class Launcher:
         # On other systems the libraries do not survive a fork, and nothing adopts orphans.
         self.may_fork = sys.platform == "linux"
 
-    def start(self, job: Job, copy: TrainerCopy, folder: Path, warm: bool) -> Started:
+    def start(self, job: Job, copy: TrainerCopy, folder: Path, try_fork: bool) -> Started:
         """``folder`` already holds the FIFOs. Raises OSError if no process can be started."""
         (folder / "tmp").mkdir()
         task, command = job.task, copy.invocation.argv
-        context = TrialContext(
-            str(folder), copy.seed, task.speed_trial, isinstance(task, ProfileTask)
-        )
-        environ = {
-            **copy.invocation.environ,
-            TRIAL_VARIABLE: context.encode(),
-            "TMPDIR": str(folder / "tmp"),
-        }
+        is_profiled = isinstance(task, ProfileTask)
+        context = TrialContext(str(folder), copy.seed, task.speed_trial, is_profiled)
+        environ = {**copy.invocation.environ, TRIAL_VARIABLE: context.encode()}
+        environ["TMPDIR"] = str(folder / "tmp")
         if _COMPILER_CACHE not in _inherit(environ):  # by default it is lost with the TMPDIR
             environ[_COMPILER_CACHE] = str(self.reaper.scratch / "compiled")
         script_argv = []
@@ -126,13 +110,13 @@ class Launcher:
             inherited = _inherit(environ).get("PYTHONPATH")
             environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_PROBE_STARTUP, inherited]))
             script_argv = _script_argv(command)
-        spec = replace(
-            launch_spec(self._code), config=copy.values, argv=script_argv, environ=environ
-        )
+        spec = launch_spec(self._code)
+        spec = replace(spec, config=copy.values, argv=script_argv, environ=environ)
         spec.write(folder)
-        (folder / PICKLE_FILE).write_bytes(self._code.pickled)
+        (folder / protocol.PICKLE_FILE).write_bytes(self._code.pickled)
 
-        if warm and self.may_fork and self._libraries is not None and (script_argv or not command):
+        can_fork = self.may_fork and self._libraries is not None
+        if try_fork and can_fork and (script_argv or not command):
             server = self._server_for(copy.invocation, spec, task.timing.startup_timeout_sec)
             if server and (started := server.fork(folder)):
                 return replace(started, argv=command or started.argv)
@@ -186,7 +170,7 @@ class Launcher:
             environ[TRIAL_VARIABLE] = TrialContext(str(folder), 0, speed_trial=True).encode()
         server = _ForkServer(self.reaper, argv, folder, _inherit(environ), self._code.workdir)
         self._servers[key] = server
-        return server if server.is_ready_within(timeout_sec) else None
+        return server if server.reply(timeout_sec) == protocol.READY else None
 
 
 def launch_spec(code: TrainerCode) -> LaunchSpec:
@@ -215,12 +199,10 @@ def _inherit(environ: dict[str, str]) -> dict[str, str]:
 
 
 def worker_argv(entry: str, folder: Path) -> list[str]:
-    """Calls a function of ``agent.worker``. It gets the spec's import path, but its children do
-    not.
-    """
+    """A command that calls ``agent.worker.<entry>``. Its children do not inherit its sys.path."""
     program = (
         "import json, pathlib, sys; folder = pathlib.Path(sys.argv[1]); "
-        f'sys.path[:] = json.loads((folder / "{LAUNCH_FILE}").read_text())["path"]; '
+        f'sys.path[:] = json.loads((folder / "{protocol.LAUNCH_FILE}").read_text())["path"]; '
         f"from autotune.agent.worker import {entry}; {entry}(folder)"
     )
     return [sys.executable, "-P", "-c", program, str(folder)]

@@ -44,10 +44,9 @@ class Reaper:
 
     def start(self, argv: list[str], environ: dict[str, str], cwd: str, output: Path) -> int:
         """Start a process in a session of its own, with no stdin. Raises OSError as Popen does."""
+        request = {"argv": argv, "environ": environ, "cwd": cwd, "output": str(output)}
         try:
-            self._connection.send(
-                {"argv": argv, "environ": environ, "cwd": cwd, "output": str(output)}
-            )
+            self._connection.send(request)
         except OSError:
             raise ReaperLost from None
         started: int | OSError = self._await("started")
@@ -78,10 +77,8 @@ class Reaper:
         with contextlib.suppress(ReaperLost):
             while self._connection.poll():
                 self._receive()
-        # The pids of this trial may be given out again.
-        self._exit_codes = {
-            pid: code for pid, code in self._exit_codes.items() if pid in self.spared
-        }
+        for pid in self._exit_codes.keys() - self.spared:  # they may be given out again
+            del self._exit_codes[pid]
 
     def close(self) -> None:
         self.spared.clear()

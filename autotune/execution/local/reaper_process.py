@@ -16,7 +16,6 @@ import sys
 import tempfile
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Any
 
 import psutil
 
@@ -30,13 +29,11 @@ _MAX_TMPDIR_CHARS = 40
 
 
 class _Reaper:
-    def __init__(self, tuner: Connection, tuner_pid: int) -> None:
-        self._tuner = tuner
-        self._tuner_pid = tuner_pid
+    def __init__(self) -> None:
         self._children: dict[int, subprocess.Popen[bytes]] = {}
         self._leaving = False
 
-    def serve(self) -> None:
+    def serve(self, tuner: Connection, tuner_pid: int) -> None:
         woken, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -46,15 +43,15 @@ class _Reaper:
         is_short = len(tempfile.gettempdir()) <= _MAX_TMPDIR_CHARS or not os.access("/tmp", os.W_OK)
         scratch = tempfile.mkdtemp(prefix="autotune-", dir=None if is_short else "/tmp")
         try:
-            self._tell("ready", scratch)
-            while not self._leaving and os.getppid() == self._tuner_pid:
-                ready = wait([self._tuner, woken], _PARENT_POLL_SEC)
+            tuner.send(("ready", scratch))
+            while not self._leaving and os.getppid() == tuner_pid:
+                ready = wait([tuner, woken], _PARENT_POLL_SEC)
                 if woken in ready:
                     os.read(woken, 4096)
-                if self._tuner in ready:
-                    self._start(**self._tuner.recv())
+                if tuner in ready:
+                    tuner.send(("started", self._start(**tuner.recv())))
                 for exited in self._reap():
-                    self._tell("exited", exited)
+                    tuner.send(("exited", exited))
         except (EOFError, ConnectionError):
             pass
         finally:
@@ -64,10 +61,9 @@ class _Reaper:
     def _leave(self, *_: object) -> None:
         self._leaving = True
 
-    def _tell(self, kind: str, value: Any) -> None:
-        self._tuner.send((kind, value))
-
-    def _start(self, argv: list[str], environ: dict[str, str], cwd: str, output: str) -> None:
+    def _start(
+        self, argv: list[str], environ: dict[str, str], cwd: str, output: str
+    ) -> int | OSError:
         try:
             # Not blocking on open, in case the tuner has just died and nobody is reading.
             with open(os.open(output, os.O_WRONLY | os.O_NONBLOCK), "wb") as stream:
@@ -82,12 +78,11 @@ class _Reaper:
                     start_new_session=True,
                 )
         except OSError as error:
-            self._tell("started", error)
-            return
+            return error
         self._children[child.pid] = child
         with contextlib.suppress(OSError):  # if memory runs out, the kernel should take a trial
             Path(f"/proc/{child.pid}/oom_score_adj").write_text("1000")
-        self._tell("started", child.pid)
+        return child.pid
 
     def _reap(self) -> list[tuple[int, int]]:
         exits = []
@@ -104,12 +99,8 @@ class _Reaper:
         return psutil.Process().children(recursive=True)
 
 
-def main() -> None:
+if __name__ == "__main__":
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crashing space must not fill the disk
-    _Reaper(Connection(int(sys.argv[1])), int(sys.argv[2])).serve()
-
-
-if __name__ == "__main__":
-    main()
+    _Reaper().serve(Connection(int(sys.argv[1])), int(sys.argv[2]))

@@ -52,25 +52,18 @@ class Supervisor:
         self._job, self._task, self._launcher = job, job.task, launcher
         self._reaper, self._spare_ram_share = launcher.reaper, spare_ram_share
         self._gpus = GpuSensor(gpus, job.gpus)
+        self._copies: list[TrialProcess] = []
         self._was_suspended = self._all_are_warm = self._has_read_pss = False
 
-    def run(self, folder: Path, run_folder: Path, warm: bool) -> Measurement:
+    def run(self, folder: Path, run_folder: Path, try_fork: bool) -> Measurement:
         """Uses ``folder`` as scratch space. However this ends, no process is left."""
         job, launcher = self._job, self._launcher
         with contextlib.ExitStack() as stack:
             try:
-                self._copies = [
-                    TrialProcess(
-                        job,
-                        copy,
-                        launcher,
-                        folder / str(n or ""),
-                        run_folder / copy.log,
-                        warm,
-                        stack,
-                    )
-                    for n, copy in enumerate(job.copies)
-                ]
+                for index, copy in enumerate(job.copies):
+                    scratch, log = folder / str(index or ""), run_folder / copy.log
+                    process = TrialProcess(job, copy, launcher, scratch, log, try_fork, stack)
+                    self._copies.append(process)
                 measurement = self._measure()
             except BaseException as error:
                 self._reaper.end_trial()
@@ -120,8 +113,8 @@ class Supervisor:
                 return emergency
             else:
                 results = [c.check(now) or c.stop.check_cutoffs(self._metrics) for c in copies]
-            if failure := next((result for result in results if isinstance(result, Failure)), None):
-                return failure
+            if failures := [result for result in results if isinstance(result, Failure)]:
+                return failures[0]
             if all(results):
                 return [result for result in results if isinstance(result, Span)]
             if self._task.deadline is not None and now > self._task.deadline:
@@ -182,7 +175,7 @@ class Supervisor:
         if isinstance(measurement, SpeedMeasurement):
             streams = [copy.stop.stream for copy in self._copies]
             measurement = with_speed_figures(measurement, streams, spans, self._host, self._gpus)
-        foreign_cores = self._host.foreign_cores(spans[0])
+        foreign_cores = self._host.foreign_cpu.rate(spans[0])
         return replace(
             measurement,
             measured_sec=round(spans[0].seconds, 3),

@@ -28,12 +28,10 @@ def end_processes(
     while (processes := find() or find()) and (waited := time.monotonic() - start) < _GIVE_UP_SEC:
         for process in processes:
             with contextlib.suppress(psutil.Error):
-                if _is_cleanup_helper(process):
-                    if waited >= grace_sec + _HELPER_GRACE_SEC:
-                        process.kill()
-                elif waited >= grace_sec:
+                is_helper = _is_cleanup_helper(process)
+                if waited >= grace_sec + (_HELPER_GRACE_SEC if is_helper else 0):
                     process.kill()
-                elif process not in asked:
+                elif not is_helper and process not in asked:
                     asked.add(process)
                     process.terminate()
         time.sleep(0.005)

@@ -33,17 +33,16 @@ class TrialProcess:
         launcher: Launcher,
         folder: Path,
         log: Path,
-        warm: bool,
+        try_fork: bool,
         stack: contextlib.ExitStack,
     ) -> None:
         folder.mkdir(exist_ok=True)
         self._folder, self._reaper = folder, launcher.reaper
         self._readings = stack.enter_context(contextlib.closing(Fifo(folder / READINGS_FIFO)))
         self.output = stack.enter_context(contextlib.closing(Fifo(folder / OUTPUT_FIFO)))
-        self.started = launcher.start(job, copy, folder, warm)
-        self.log = stack.enter_context(
-            contextlib.closing(Log(log, _log_header(copy, self.started)))
-        )
+        self.started = launcher.start(job, copy, folder, try_fork)
+        self.log = Log(log, _log_header(copy, self.started))
+        stack.callback(self.log.close)
         self._reader = job.output_format and OutputReader(job.output_format, job.steps_per_count)
         kind: Any = LearningStop if isinstance(job.task, LearningTask) else SpeedStop
         self.stop: StopCondition[Any] = kind(
@@ -101,6 +100,5 @@ def _log_header(copy: TrainerCopy, started: Started) -> str:
     command = replace(copy.invocation, argv=started.argv).shell_line()
     if started.fork_server:
         command += "  # forked from a fork server"
-    return (
-        f"$ {command}\n# seed {copy.seed}, config {json.dumps(copy.values, ensure_ascii=False)}\n"
-    )
+    config = json.dumps(copy.values, ensure_ascii=False)
+    return f"$ {command}\n# seed {copy.seed}, config {config}\n"

@@ -70,8 +70,6 @@ class LearningStop(StopCondition[LearningTask]):
 
     def _ended(self, ending: Ending, began: float) -> Span:
         self._ending = ending
-        if ending is Ending.REACHED:
-            self._end = self._points[-1][0].time
         return Span(began, self._end)
 
     def _has_reached(self) -> bool:
@@ -86,6 +84,7 @@ class LearningStop(StopCondition[LearningTask]):
                 earlier = totals[bisect_right(totals, start, key=lambda at: at.episodes) - 1]
                 self._points.append((latest, _mean_between(earlier, latest)))
                 if target is not None and self._points[-1][1] >= target:
+                    self._end = latest.time
                     return True
         return False
 

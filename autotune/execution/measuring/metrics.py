@@ -3,20 +3,27 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from autotune.execution.measuring.rates import Rates, Span, rates_over
+from autotune.execution.measuring.rates import Span, rates_over
 from autotune.execution.measuring.stream import Stream
 from autotune.execution.measuring.timeline import timeline
 from autotune.execution.sensors.gpu_sensor import GpuSensor, gpu_metrics
 from autotune.execution.sensors.host_sensor import HostSensor
-from autotune.records import RATE, GpuUse, ProfileMeasurement, SpeedMeasurement
+from autotune.records import RATE, ProfileMeasurement, SpeedMeasurement
 from autotune.text import significant
 
 
 def speed_metrics(
-    stream: Stream, span: Span, host: HostSensor, gpus: GpuSensor
+    stream: Stream, span: Span, host: HostSensor, gpus: GpuSensor, total_rate: float | None = None
 ) -> dict[str, float]:
+    """``total_rate`` is that of all copies together, if several run side by side."""
     rates = rates_over(stream, span)
-    return _metrics(stream, rates, rates.steps, gpus.uses(span, rates.steps), host.metrics(span))
+    rate = rates.steps if total_rate is None else total_rate
+    metrics = {RATE: rate, **gpu_metrics(gpus.uses(span, rate)), **host.metrics(span)}
+    if stream.updates:
+        metrics["updates_per_step"] = rates.updates / rates.steps
+        metrics["samples_per_step"] = rates.samples / rates.steps or None  # 0: they cannot be seen
+        metrics["policy_lag"] = rates.policy_lag
+    return {name: significant(value) for name, value in metrics.items() if value is not None}
 
 
 def with_speed_figures(
@@ -30,7 +37,6 @@ def with_speed_figures(
     each = [rates_over(stream, span) for stream, span in zip(streams, spans, strict=True)]
     stream, span, rates = streams[0], spans[0], each[0]
     total = sum(copy.steps for copy in each)
-    uses = gpus.uses(span, total)
     learner, shares = rates.learner_phase_share, _shares(rates.phase_share)
     by_probe = bool(shares) and not any(s.readings[-1].by_meter for s in stream.sources.values())
     line = timeline(stream, span, host, gpus) if len(each) == 1 else None
@@ -38,13 +44,12 @@ def with_speed_figures(
         for by_phase in (shares, line.phase_sec if line else {}):
             by_phase.pop("inference", None)
     if isinstance(measurement, ProfileMeasurement) and len(each) > 1:
-        measurement = replace(
-            measurement, copy_rates=tuple(significant(copy.steps) for copy in each)
-        )
+        copy_rates = tuple(significant(copy.steps) for copy in each)
+        measurement = replace(measurement, copy_rates=copy_rates)
     return replace(
         measurement,
-        metrics=_metrics(stream, rates, total, uses, host.metrics(span)),
-        gpus=uses,
+        metrics=speed_metrics(stream, span, host, gpus, total),
+        gpus=gpus.uses(span, total),
         phase_share=shares,
         learner_phase_share=None if learner is None else _shares(learner),
         actors=rates.actors,
@@ -54,21 +59,6 @@ def with_speed_figures(
         threads=host.most_threads,
         timeline=line,
     )
-
-
-def _metrics(
-    stream: Stream,
-    rates: Rates,
-    total_rate: float,
-    gpus: tuple[GpuUse, ...],
-    of_host: Mapping[str, float | None],
-) -> dict[str, float]:
-    metrics = {RATE: total_rate, **gpu_metrics(gpus), **of_host}
-    if stream.updates:
-        metrics["updates_per_step"] = rates.updates / rates.steps
-        metrics["samples_per_step"] = rates.samples / rates.steps or None  # 0: they cannot be seen
-        metrics["policy_lag"] = rates.policy_lag
-    return {name: significant(value) for name, value in metrics.items() if value is not None}
 
 
 def _shares(by_phase: Mapping[str, float]) -> dict[str, float]:

@@ -16,6 +16,7 @@ _GROUPED = re.compile(r"(?<![\d.,])\d{1,3}([,_'\u202f\u00a0])\d{3}(\1\d{3})*(?!\
 _SUFFIXED = re.compile(
     r"(?<![\w.])(\d+(?:\.\d+)?)([kKMG])(?![a-z]|B)|(?<![\w.])(\d+(?:\.\d+)?)([kMG])(?=it|step|frame)"
 )
+_NEVER_MATCHES = "(?!)()"
 _SUFFIXES = {"k": 10**3, "K": 10**3, "M": 10**6, "G": 10**9}
 
 
@@ -31,18 +32,18 @@ class _Counter:
     def __init__(self, pattern: str, never_restarts: bool) -> None:
         self._pattern, self._never_restarts = re.compile(pattern), never_restarts
         self._last: _PrintedCount | None = None
-        self._early: tuple[list[_PrintedCount], float] = ([], 0.0)
+        self._peeked: list[_PrintedCount] = []  # the counts on the unfinished line
+        self._peeked_at = 0.0
         self.total = 0.0
         self.moved_at: float | None = None
 
     def peek(self, unfinished_line: str, now: float) -> None:
         """Notes when a count appeared, since a progress bar's line ends only as the next begins."""
-        if (seen := self._counts(unfinished_line)) != self._early[0]:
-            self._early = seen, now
+        if (seen := self._counts(unfinished_line)) != self._peeked:
+            self._peeked, self._peeked_at = seen, now
 
     def read(self, line: str, now: float) -> None:
-        early, early_at = self._early
-        self._early = ([], 0.0)
+        peeked, self._peeked = self._peeked, []
         for seen in self._counts(line):
             last = self._last
             if last and seen.size == last.size:
@@ -50,7 +51,7 @@ class _Counter:
                     continue
                 if gain := seen.value - (last.value if seen.value >= last.value else 0):
                     self.total += gain
-                    self.moved_at = early_at if seen in early else now
+                    self.moved_at = self._peeked_at if seen in peeked else now
             if last is None or seen.size >= last.size:
                 self._last = seen
 
@@ -67,8 +68,8 @@ class OutputReader:
     def __init__(self, patterns: OutputFormat, scale: float) -> None:
         self._format, self._scale = patterns, scale
         self._steps = _Counter(patterns.steps, patterns.never_restarts)
-        self._updates = _Counter(patterns.updates or "(?!)()", patterns.never_restarts)
-        self._returns = re.compile(patterns.returns or "(?!)()")
+        self._updates = _Counter(patterns.updates or _NEVER_MATCHES, patterns.never_restarts)
+        self._returns = re.compile(patterns.returns or _NEVER_MATCHES)
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._unfinished, self._skipping = "", False
         self._episodes, self._return_sum = 0, 0.0
@@ -76,9 +77,8 @@ class OutputReader:
 
     def feed(self, output: bytes, now: float) -> Reading | None:
         """Returns a reading if the step counter has moved. Each counts as a cycle boundary."""
-        *lines, self._unfinished = re.split(
-            "[\r\n]", self._unfinished + self._decoder.decode(output)
-        )
+        text = self._unfinished + self._decoder.decode(output)
+        *lines, self._unfinished = re.split("[\r\n]", text)
         if len(self._unfinished) > _MAX_LINE_CHARS:
             finished, _, self._unfinished = self._unfinished.rpartition("  ")
             lines.append(finished)

@@ -109,17 +109,12 @@ def rates_over(stream: Stream, span: Span) -> Rates:
         elif updates:
             learners.append(shares)
     mean_return = return_sum / episodes if episodes else None
-    learner = {name: fmean(own.get(name, 0.0) for own in learners) for name in phases if learners}
-    return Rates(
-        steps,
-        own_updates + rank_updates,
-        samples,
-        dict(phases),
-        mean_return,
-        learner if learners else None,
-        actors,
-        lag_sum / lagged if lagged else None,
-    )
+    lag = lag_sum / lagged if lagged else None
+    learner = None
+    if learners:
+        learner = {name: fmean(own.get(name, 0.0) for own in learners) for name in phases}
+    updates = own_updates + rank_updates
+    return Rates(steps, updates, samples, dict(phases), mean_return, learner, actors, lag)
 
 
 def _ends(source: Source, span: Span) -> tuple[Reading, Reading, float]:

@@ -74,10 +74,8 @@ class StopCondition(ABC, Generic[TaskType]):
             if now - self._watching_since <= timing.startup_timeout_sec:
                 return None
             reason = f"counted nothing within {timing.startup_timeout_sec:g} s of its start"
-            reason += (
-                f" (measure.startup_timeout). If it was training: {_IF_NO_STEPS[self._counting]}"
-            )
-            return Failure(Status.TIMED_OUT, reason)
+            advice = f"If it was training: {_IF_NO_STEPS[self._counting]}"
+            return Failure(Status.TIMED_OUT, f"{reason} (measure.startup_timeout). {advice}")
 
         limit = timing.stall_timeout_sec
         if timing.stall_timeout_grows:
@@ -87,21 +85,19 @@ class StopCondition(ABC, Generic[TaskType]):
         def idle_sec(*moments: float | None) -> float:
             return now - max(self._watching_since, *(at for at in moments if at is not None))
 
-        def failure(status: Status, what: str) -> Failure:
+        def failure(what: str, status: Status = Status.NO_PROGRESS) -> Failure:
             return Failure(status, f"{what} for {limit:.3g} s (measure.stall_timeout)")
 
         if idle_sec(stepped, updated) > limit:
-            return failure(Status.TIMED_OUT, "hung: no step and no update")
+            return failure("hung: no step and no update", Status.TIMED_OUT)
         # One counter is blamed only if the other kept moving. In a hang they stop moments apart.
         if updated is not None:
             last_step = stream.updating.first if stepped is None else stepped
             if idle_sec(last_step) - idle_sec(updated) > limit:
-                return failure(
-                    Status.NO_PROGRESS, "made updates but took no env step that was seen"
-                )
+                return failure("made updates but took no env step that was seen")
         awaits_update = updated is not None or expects_updates
         if awaits_update and stream.warmup_steps_done is not None:
             since = idle_sec(updated, stream.warmup_steps_done)
             if since - idle_sec(stepped) > limit:
-                return failure(Status.NO_PROGRESS, "took env steps but made no update")
+                return failure("took env steps but made no update")
         return None

@@ -17,16 +17,19 @@ class Source:
     updates_seen: int = 0
 
 
-@dataclass
-class Activity:
-    """When a counter first and last moved."""
+class Moments:
+    """The times at which something happened, in ascending order."""
 
-    first: float | None = None
-    last: float | None = None
+    def __init__(self) -> None:
+        self.times: list[float] = []
+        self.first: float | None = None
+        self.last: float | None = None
 
     def note(self, time: float) -> None:
-        self.first = time if self.first is None else self.first
-        self.last = time if self.last is None else max(self.last, time)
+        # Two processes can read the clock in one order and reach the pipe in the other.
+        if self.last is None or time > self.last:
+            self.times.append(time)
+            self.first, self.last = self.times[0], time
 
 
 class EpisodeTotals(NamedTuple):
@@ -42,21 +45,20 @@ class Stream:
     def __init__(self, warmup_steps: int = 0) -> None:
         self.sources: dict[str, Source] = {}
         self.steps = self.updates = 0
-        self.stepping, self.updating = Activity(), Activity()
+        self.stepping, self.updating = Moments(), Moments()  # when each counter moved
         self.warmup_steps_done: float | None = None
         self.longest_pause_sec = 0.0
-        self.polled = False
+        self.polled = False  # some process checks meter.running
         self.not_before = -math.inf  # copies side by side are measured once all are warm
         self.episode_totals = [EpisodeTotals(-math.inf, 0, 0, 0.0)]
-        self.step_times: list[float] = []
         self._warmup_steps = warmup_steps
-        self._cycle_starts: list[float] = []
+        self._cycle_starts = Moments()
         self._updaters: set[str] = set()  # since the last cycle start
 
     @property
     def cycle_boundaries(self) -> list[float]:
         """When a cycle of collecting and updating began; with no updates, when steps came."""
-        return self._cycle_starts if self.updates else self.step_times
+        return self._cycle_starts.times if self.updates else self.stepping.times
 
     def add(self, reading: Reading) -> None:
         source = self.sources.setdefault(reading.source, Source())
@@ -68,7 +70,7 @@ class Stream:
         if (steps and after_updates) or (updates and self.steps > source.steps_seen):
             source.turn_starts.append(reading)
         if updates:
-            self._note_pause(self.updating, reading.time)
+            self._note_move(self.updating, reading.time)
             self.updates += updates
             self._updaters.add(reading.source)
         if steps:
@@ -83,23 +85,16 @@ class Stream:
             )
 
     def _add_steps(self, reading: Reading, steps: int) -> None:
-        self._note_pause(self.stepping, reading.time)
+        self._note_move(self.stepping, reading.time)
         self.steps += steps
         if self.warmup_steps_done is None and self.steps >= self._warmup_steps:
             self.warmup_steps_done = reading.time
-        _append_in_order(self.step_times, reading.time)
         if reading.mark or self._updaters - {reading.source}:
-            _append_in_order(self._cycle_starts, reading.time)
+            self._cycle_starts.note(reading.time)
             self._updaters.clear()
 
-    def _note_pause(self, counter: Activity, time: float) -> None:
+    def _note_move(self, counter: Moments, time: float) -> None:
         since = self.stepping.first if counter.last is None else counter.last
         if since is not None:
             self.longest_pause_sec = max(self.longest_pause_sec, time - since)
         counter.note(time)
-
-
-def _append_in_order(times: list[float], time: float) -> None:
-    # Two processes can read the clock in one order and reach the pipe in the other.
-    if not times or time > times[-1]:
-        times.append(time)

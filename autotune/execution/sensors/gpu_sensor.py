@@ -7,7 +7,7 @@ from statistics import fmean
 
 from autotune.execution.measuring.rates import Span
 from autotune.execution.sensors.nvml import NvmlGpu
-from autotune.execution.sensors.sampling import RunningTotal, Throttled
+from autotune.execution.sensors.sampling import Throttled, TimeSeries
 from autotune.records import BUSY_GPU_PCT, CONTEXT_BYTES, GIB, GpuUse
 
 # The driver frees a dead process's memory within seconds. What stays longer is someone else's.
@@ -25,16 +25,16 @@ class _GpuMonitor:
         self.trial_pids: set[int] = set()
         self._bytes_before = self._peak_bytes = gpu.used_bytes()
         self.utils: list[tuple[float, float]] = []
-        self._energy = RunningTotal()
+        self._energy = TimeSeries()
 
-    def sample(self) -> None:
+    def sample_load(self) -> None:
         now, util, used = time.monotonic(), self.gpu.util_pct(), self.gpu.used_bytes()
         if util is not None:
             self.utils.append((now, util))
         if used is not None and self._peak_bytes is not None:
             self._peak_bytes = max(self._peak_bytes, used)
 
-    def sample_slowly(self) -> None:
+    def sample_energy_and_pids(self) -> None:
         self._energy.add(time.monotonic(), self.gpu.energy_joules())
         self.pids |= self.gpu.pids()
 
@@ -81,16 +81,14 @@ class GpuSensor:
     def __init__(self, gpus: Iterable[NvmlGpu], given: tuple[str, ...] | None) -> None:
         self._named = given is not None
         self._monitors = [_GpuMonitor(gpu) for gpu in gpus if given is None or gpu.uuid in given]
-        self._readers = [
-            Throttled(lambda: self._each(_GpuMonitor.sample)),
-            Throttled(lambda: self._each(_GpuMonitor.sample_slowly)),
-        ]
+        self._read_load = Throttled(*(monitor.sample_load for monitor in self._monitors))
+        self._read_rest = Throttled(*(monitor.sample_energy_and_pids for monitor in self._monitors))
 
     def sample(self, trial_pids: set[int], force: bool) -> None:
         for monitor in self._monitors:
             monitor.trial_pids = trial_pids
-        for read in self._readers:
-            read(force=force)
+        self._read_load(force)
+        self._read_rest(force)
 
     def uses(self, span: Span, steps_per_sec: float) -> tuple[GpuUse, ...]:
         return tuple(monitor.use(span, steps_per_sec) for monitor in self._counted())
@@ -124,10 +122,6 @@ class GpuSensor:
         # Where the trial's pids show, memory that grew on another GPU is someone else's.
         by_pid = [monitor for monitor in self._monitors if monitor.lists_the_trial()]
         return by_pid or [monitor for monitor in self._monitors if monitor.seems_used()]
-
-    def _each(self, read: Callable[[_GpuMonitor], None]) -> None:
-        for monitor in self._monitors:
-            read(monitor)
 
 
 def gpu_metrics(uses: tuple[GpuUse, ...]) -> dict[str, float | None]:

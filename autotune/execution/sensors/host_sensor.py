@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from autotune.execution.local.reaper import Reaper
 from autotune.execution.measuring.rates import Span
 from autotune.execution.sensors import host
-from autotune.execution.sensors.sampling import RunningTotal, Throttled
+from autotune.execution.sensors.sampling import Throttled, TimeSeries
 from autotune.records import GIB, Failure, Status
 
 # A trial must leave this share of the RAM to the rest of the machine, within the bounds below.
@@ -35,13 +35,13 @@ class HostSensor:
         # A fork shares its libraries' pages with the fork server, which holds part of their PSS.
         self._sharing = [fork_server] if fork_server else []
         self._processes: list[psutil.Process] = []
-        self._tree_cpu, self._foreign_cpu = RunningTotal(), RunningTotal()
+        self.tree_cpu, self.foreign_cpu = TimeSeries(), TimeSeries()  # in CPU seconds
         self._rss_bytes = self._rss_at_last_pss = self._peak_pss_bytes = 0
-        self._read_cpu, self._read_pss = Throttled(self._cpu), Throttled(self._pss)
+        self._read_cpu, self._read_pss = Throttled(self._sample_cpu), Throttled(self._sample_pss)
         self.pids: set[int] = set()  # every pid that has been seen
         self.most_processes = self.most_threads = 0
         # RSS follows growth closely, and the rarer readings of PSS say how much of it is shared.
-        self._rss, self._shared = RunningTotal(), RunningTotal()
+        self._rss, self._shared = TimeSeries(), TimeSeries()
 
         self._available_at_start = self._available = host.available_ram_bytes()
         self._available_when = time.monotonic()
@@ -78,27 +78,18 @@ class HostSensor:
         if self._rss_bytes < (self._available_at_start - available) / 2:
             return None
         taken_gib = min(self._rss_bytes, self._available_at_start - available) / GIB
-        return Failure(
-            Status.OUT_OF_MEMORY,
-            f"stopped at {taken_gib:.1f} GiB of RAM, with {available / GIB:.1f} GiB left "
-            "on the machine",
-        )
+        left = f"{available / GIB:.1f} GiB left on the machine"
+        return Failure(Status.OUT_OF_MEMORY, f"stopped at {taken_gib:.1f} GiB of RAM, with {left}")
 
     def metrics(self, span: Span) -> dict[str, float | None]:
         ram_gib = self._peak_pss_bytes / GIB or None
-        return {"cpu_cores": self._tree_cpu.rate(span), "ram_gib": ram_gib}
-
-    def foreign_cores(self, span: Span) -> float | None:
-        return self._foreign_cpu.rate(span)
-
-    def cpu_sec_at(self, moments: NDArray[np.float64]) -> NDArray[np.float64]:
-        return self._tree_cpu.at(moments)
+        return {"cpu_cores": self.tree_cpu.rate(span), "ram_gib": ram_gib}
 
     def ram_bytes_at(self, moments: NDArray[np.float64]) -> NDArray[np.float64]:
         rss, shared = self._rss.at(moments), self._shared.last_known(moments)
         return np.maximum(rss - shared, 0) if len(rss) and len(shared) else np.empty(0)
 
-    def _cpu(self) -> None:
+    def _sample_cpu(self) -> None:
         self._processes = self._reaper.trial_processes()
         self.pids.update(process.pid for process in self._processes)
         # A process that ends passes its time to whoever reaps it: its parent, or the reaper.
@@ -109,11 +100,11 @@ class HostSensor:
                 cpu_sec += times.user + times.system + times.children_user + times.children_system
                 self._rss_bytes += process.memory_info().rss
         now = time.monotonic()
-        self._tree_cpu.add(now, cpu_sec)
+        self.tree_cpu.add(now, cpu_sec)
         self._rss.add(now, self._rss_bytes or None)
-        self._foreign_cpu.add(now, host.busy_cpu_sec() - cpu_sec - time.process_time())
+        self.foreign_cpu.add(now, host.busy_cpu_sec() - cpu_sec - time.process_time())
 
-    def _pss(self) -> None:
+    def _sample_pss(self) -> None:
         self._rss_at_last_pss = self._rss_bytes
         total = sum(map(_pss_bytes, self._processes + self._sharing))
         self._peak_pss_bytes = max(self._peak_pss_bytes, total)

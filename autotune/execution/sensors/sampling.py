@@ -1,4 +1,4 @@
-"""What the sensors share: how often to read, and how to read a running total between samples."""
+"""What the sensors share: how often to read, and how to estimate a value between samples."""
 
 import time
 from collections.abc import Callable
@@ -14,48 +14,46 @@ _TIME_SHARE = 0.003
 
 
 class Throttled:
-    """Calls a sensor as often as its cost allows."""
+    """Calls the readers, all together, as often as their cost allows."""
 
-    def __init__(self, read: Callable[[], None]) -> None:
-        self._read = read
+    def __init__(self, *readers: Callable[[], None]) -> None:
+        self._readers = readers
         self._due = 0.0
 
     def __call__(self, force: bool = False) -> None:
         if force or time.monotonic() >= self._due:
             # CPU time, since a reading that waited for a busy core cost the trial nothing more.
             start = time.thread_time()
-            self._read()
+            for read in self._readers:
+                read()
             cost_sec = time.thread_time() - start
             self._due = time.monotonic() + max(_MIN_INTERVAL_SEC, cost_sec / _TIME_SHARE)
 
 
-class RunningTotal:
+class TimeSeries:
     def __init__(self) -> None:
-        self._samples: list[tuple[float, float]] = []
+        self._times: list[float] = []
+        self._values: list[float] = []
 
-    def add(self, now: float, total: float | None) -> None:
-        if total is not None:
-            self._samples.append((now, total))
+    def add(self, now: float, value: float | None) -> None:
+        if value is not None:
+            self._times.append(now)
+            self._values.append(value)
 
     def at(self, moments: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Empty if nothing was sampled."""
-        if not self._samples:
-            return np.empty(0)
-        times, totals = np.array(self._samples).T
-        return np.asarray(np.interp(moments, times, totals))
+        """Interpolates linearly. The result is empty if nothing was sampled."""
+        return np.interp(moments, self._times, self._values) if self._times else np.empty(0)
 
     def last_known(self, moments: NDArray[np.float64]) -> NDArray[np.float64]:
         """The latest sample at each moment. ``at`` would turn a single jump into a trend."""
-        if not self._samples:
-            return np.empty(0)
-        times, levels = np.array(self._samples).T
-        return np.asarray(levels[np.maximum(np.searchsorted(times, moments, "right") - 1, 0)])
+        latest = np.maximum(np.searchsorted(self._times, moments, "right") - 1, 0)
+        return np.array(self._values, dtype=float)[latest] if self._times else np.empty(0)
 
     def rate(self, span: Span) -> float | None:
-        """Growth per second over as much of the span as was sampled."""
-        if len(self._samples) < 2:
+        """A running total's growth per second, over as much of the span as was sampled."""
+        if not self._times:
             return None
-        start, end = max(span.start, self._samples[0][0]), min(span.end, self._samples[-1][0])
+        start, end = max(span.start, self._times[0]), min(span.end, self._times[-1])
         if end <= start:
             return None
         before, after = self.at(np.array([start, end]))
