@@ -160,6 +160,18 @@ class Timing:
 
 
 @dataclass(frozen=True)
+class Span:
+    """The part of a run that is measured, on the machine's monotonic clock."""
+
+    start: float
+    end: float
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+
+@dataclass(frozen=True)
 class GpuUse:
     """What one GPU did during one measurement."""
 

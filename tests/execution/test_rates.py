@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from autotune.agent.counters import Counters
 from autotune.agent.protocol import Reading
-from autotune.execution.measuring.rates import Span, rates_over
+from autotune.execution.measuring.rates import rates_over
 from autotune.execution.measuring.speed_stop import SpeedStop
 from autotune.execution.tasks import Cutoff, SpeedTask
-from autotune.records import RATE, Failure, Timing
+from autotune.records import RATE, Failure, Span, Timing
 from autotune.targets.target import Counting
 
 

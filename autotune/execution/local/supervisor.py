@@ -16,7 +16,7 @@ from autotune.execution.local.launcher import Launcher
 from autotune.execution.local.trial_process import TrialProcess
 from autotune.execution.measuring.learning_stop import LearningStop
 from autotune.execution.measuring.metrics import speed_metrics, with_speed_figures
-from autotune.execution.measuring.rates import Span, first_warm_boundary
+from autotune.execution.measuring.rates import first_warm_boundary
 from autotune.execution.measuring.stream import Stream
 from autotune.execution.sensors import host
 from autotune.execution.sensors.gpu_sensor import GpuSensor
@@ -28,6 +28,7 @@ from autotune.records import (
     Failure,
     LearningMeasurement,
     Measurement,
+    Span,
     SpeedMeasurement,
     Status,
 )

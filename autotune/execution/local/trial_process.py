@@ -16,11 +16,10 @@ from autotune.execution.local.launcher import Launcher, Started
 from autotune.execution.local.log import Log
 from autotune.execution.measuring.learning_stop import LearningStop
 from autotune.execution.measuring.output_reader import OutputReader
-from autotune.execution.measuring.rates import Span
 from autotune.execution.measuring.speed_stop import SpeedStop
 from autotune.execution.measuring.stop_condition import StopCondition
 from autotune.execution.tasks import LearningTask
-from autotune.records import Failure
+from autotune.records import Failure, Span
 
 
 class TrialProcess:

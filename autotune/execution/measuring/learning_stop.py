@@ -5,11 +5,10 @@ from bisect import bisect_right
 from itertools import pairwise
 from statistics import fmean, median
 
-from autotune.execution.measuring.rates import Span
 from autotune.execution.measuring.stop_condition import StopCondition
 from autotune.execution.measuring.stream import EpisodeTotals
 from autotune.execution.tasks import LearningTask
-from autotune.records import Ending, Failure, LearningResult
+from autotune.records import Ending, Failure, LearningResult, Span
 from autotune.targets.target import Counting
 
 # The stored curve gets a point whenever the run's length has grown by this factor.

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from autotune.execution.measuring.rates import Span, rates_over
+from autotune.execution.measuring.rates import rates_over
 from autotune.execution.measuring.stream import Stream
 from autotune.execution.measuring.timeline import timeline
 from autotune.execution.sensors.gpu_sensor import GpuSensor, gpu_metrics
 from autotune.execution.sensors.host_sensor import HostSensor
-from autotune.records import RATE, ProfileMeasurement, SpeedMeasurement
+from autotune.records import RATE, ProfileMeasurement, Span, SpeedMeasurement
 from autotune.text import significant
 
 

@@ -9,7 +9,7 @@ from statistics import fmean
 from autotune.agent.counters import TICK_INTERVAL_SEC
 from autotune.agent.protocol import Reading
 from autotune.execution.measuring.stream import Source, Stream
-from autotune.records import Timing
+from autotune.records import Span, Timing
 
 MIN_CYCLES = 3
 
@@ -20,16 +20,6 @@ _NO_PAUSE_SEC = 2 * TICK_INTERVAL_SEC
 _NEGLIGIBLE_PAUSE_SHARE = 0.05
 # A pause that has not come back after this many durations is taken to be a single event.
 _PATIENCE_DURATIONS = 10
-
-
-@dataclass(frozen=True)
-class Span:
-    start: float
-    end: float
-
-    @property
-    def seconds(self) -> float:
-        return self.end - self.start
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from autotune.execution.measuring.rates import MIN_CYCLES, Span, first_warm_boundary, steady_span
+from autotune.execution.measuring.rates import MIN_CYCLES, first_warm_boundary, steady_span
 from autotune.execution.measuring.stop_condition import StopCondition
 from autotune.execution.measuring.stream import Stream
 from autotune.execution.tasks import ProfileTask, SpeedTask
-from autotune.records import Failure, Status
+from autotune.records import Failure, Span, Status
 from autotune.targets.target import Counting
 
 # The first measurement waits this many times its warm-up and duration for an update, since the

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from typing import Generic
 
 from autotune.agent.protocol import Reading
-from autotune.execution.measuring.rates import Span
 from autotune.execution.measuring.stream import Stream
 from autotune.execution.planner import TaskType
-from autotune.records import Failure, Status
+from autotune.records import Failure, Span, Status
 from autotune.targets.target import Counting
 
 # The stall timeout grows to this many of the longest pause seen, since configs of one space differ

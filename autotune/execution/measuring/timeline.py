@@ -7,11 +7,10 @@ from numpy.typing import NDArray
 
 from autotune.agent.counters import PHASES
 from autotune.agent.protocol import Reading
-from autotune.execution.measuring.rates import Span
 from autotune.execution.measuring.stream import Stream
 from autotune.execution.sensors.gpu_sensor import GpuSensor
 from autotune.execution.sensors.host_sensor import HostSensor
-from autotune.records import GIB, Timeline
+from autotune.records import GIB, Span, Timeline
 
 _MAX_SLICES = 120
 _MIN_SLICE_SEC = 0.2  # a few readings of each process

@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterable
 from itertools import pairwise
 from statistics import fmean
 
-from autotune.execution.measuring.rates import Span
 from autotune.execution.sensors.nvml import NvmlGpu
 from autotune.execution.sensors.sampling import Throttled, TimeSeries
-from autotune.records import BUSY_GPU_PCT, CONTEXT_BYTES, GIB, GpuUse
+from autotune.records import BUSY_GPU_PCT, CONTEXT_BYTES, GIB, GpuUse, Span
 
 # The driver frees a dead process's memory within seconds. What stays longer is someone else's.
 _RELEASE_TIMEOUT_SEC = 15.0

@@ -3,16 +3,15 @@
 import contextlib
 import math
 import time
+from typing import Protocol
 
 import numpy as np
 import psutil
 from numpy.typing import NDArray
 
-from autotune.execution.local.reaper import Reaper
-from autotune.execution.measuring.rates import Span
 from autotune.execution.sensors import host
 from autotune.execution.sensors.sampling import Throttled, TimeSeries
-from autotune.records import GIB, Failure, Status
+from autotune.records import GIB, Failure, Span, Status
 
 # A trial must leave this share of the RAM to the rest of the machine, within the bounds below.
 _RESERVE_SHARE = 0.05
@@ -27,11 +26,17 @@ _RSS_JUMP = 1.25
 _RSS_SAME = 0.02
 
 
+class ProcessTree(Protocol):
+    def trial_processes(self) -> list[psutil.Process]: ...
+
+    def reaped_cpu_sec(self) -> float: ...
+
+
 class HostSensor:
     def __init__(
-        self, reaper: Reaper, fork_server: psutil.Process | None, spare_share: float = 0.0
+        self, tree: ProcessTree, fork_server: psutil.Process | None, spare_share: float = 0.0
     ) -> None:
-        self._reaper = reaper
+        self._tree = tree
         # A fork shares its libraries' pages with the fork server, which holds part of their PSS.
         self._sharing = [fork_server] if fork_server else []
         self._processes: list[psutil.Process] = []
@@ -90,10 +95,10 @@ class HostSensor:
         return np.maximum(rss - shared, 0) if len(rss) and len(shared) else np.empty(0)
 
     def _sample_cpu(self) -> None:
-        self._processes = self._reaper.trial_processes()
+        self._processes = self._tree.trial_processes()
         self.pids.update(process.pid for process in self._processes)
         # A process that ends passes its time to whoever reaps it: its parent, or the reaper.
-        cpu_sec, self._rss_bytes = self._reaper.reaped_cpu_sec(), 0
+        cpu_sec, self._rss_bytes = self._tree.reaped_cpu_sec(), 0
         for process in self._processes:
             with contextlib.suppress(psutil.Error), process.oneshot():
                 times = process.cpu_times()

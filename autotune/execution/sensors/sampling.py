@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from autotune.execution.measuring.rates import Span
+from autotune.records import Span
 
 _MIN_INTERVAL_SEC = 0.1
 # The share of one core that each sensor may use. Its cost grows with the processes and GPUs.
