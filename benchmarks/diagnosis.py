@@ -30,7 +30,7 @@ class Case:
     code: str | None = None
     words: str = ""  # that its message must have
     also: tuple[str, ...] = ()  # findings that may come with it
-    cards: int = 0
+    gpus: int = 0
     copies: int = 1
     computes: bool = False
 
@@ -52,26 +52,26 @@ PLANTED = [
     Case("spins", "too_many_threads", computes=True),
     Case("healthy", "room_for_copies", copies=2),
     Case("shares_a_lock", "no_room_for_copies", copies=2),
-    Case("skips_a_card", "gpu_unused", "GPU 1", cards=2),
-    Case("bursts", "bursty_gpu", "burst of updates", ("measure_next",), cards=1),
-    Case("too_small_for_a_gpu", "cpu_faster", cards=1),
-    Case("splits_a_small_batch", "extra_gpus_wasted", "3 samples per GPU", cards=8),
-    Case("reserves", "gpu_memory_reserved", "It ran in", cards=1),
+    Case("skips_a_gpu", "gpu_unused", "GPU 1", gpus=2),
+    Case("bursts", "bursty_gpu", "burst of updates", ("measure_next",), gpus=1),
+    Case("too_small_for_a_gpu", "cpu_faster", gpus=1),
+    Case("splits_a_small_batch", "extra_gpus_wasted", "3 samples per GPU", gpus=8),
+    Case("reserves", "gpu_memory_reserved", "It ran in", gpus=1),
 ]
 HEALTHY = [
     *(Case(f"healthy:{kind}") for kind in ("plain", "rollouts", "evaluating", "one_allocation")),
-    Case("healthy:gpu", cards=1),
+    Case("healthy:gpu", gpus=1),
     Case("healthy:computing", computes=True),
 ]
 
 
 def diagnose(case: Case, variant: int, library: str) -> dict[str, str]:
     fixed = {"cause": case.cause, "variant": variant}
-    fixed |= {"num_gpus": case.cards} if case.cards > 1 else {}
+    fixed |= {"num_gpus": case.gpus} if case.gpus > 1 else {}
     with tempfile.TemporaryDirectory() as folder:
         keys = {"trainer": f"{HERE / 'planted.py'}:train", "fixed": fixed}
         Path(folder, "space.json").write_text(json.dumps(keys))
-        Path(folder, "count").write_text(str(case.cards))
+        Path(folder, "count").write_text(str(case.gpus))
         environ = {**os.environ, "LD_LIBRARY_PATH": library, "NVML_STAND_IN": folder}
         environ.pop("CUDA_VISIBLE_DEVICES", None)
         options = ["--time", str(SECONDS), "--copies", str(case.copies), "--out", "out"]

@@ -96,7 +96,7 @@ def main() -> None:
         draws = [statistics.median(random.Random(n).choices(costs, k=PAIRS)) for n in range(1000)]
         low, *_, high = statistics.quantiles(draws, n=40)
         print(
-            f"{threads} thread(s), {statistics.median(bare):,.0f} steps/s: median cost "
+            f"num_threads {threads}, {statistics.median(bare):,.0f} steps/s: median cost "
             f"{statistics.median(costs):.2%} (95% interval {low:.2%} to {high:.2%})"
         )
 

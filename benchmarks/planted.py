@@ -1,6 +1,6 @@
 """Toy trainers with one planted cause each, and healthy ones. ``variant`` seeds their sizes.
 
-Those about GPUs tell the NVML stand-in of the tests what to show, and say nothing of a real card.
+Those about GPUs tell the NVML stand-in of the tests what to show, and say nothing of a real GPU.
 """
 
 import hashlib
@@ -61,15 +61,15 @@ class Toy:
         share, rest = self.rng.uniform(0.6, 0.9), sum(self.costs.values()) - self.costs[phase]
         self.costs[phase] = rest * share / (1 - share)
 
-    def cards(self) -> list[str]:
+    def gpus(self) -> list[str]:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "GPU-0")
         return [uuid[4] for uuid in visible.split(",") if uuid]
 
-    def claim(self, util: int, mib: int = 600, cards: list[str] | None = None) -> None:
+    def claim(self, util: int, mib: int = 600, gpus: list[str] | None = None) -> None:
         folder = Path(os.environ["NVML_STAND_IN"])
-        for card in self.cards() if cards is None else cards:
+        for gpu in self.gpus() if gpus is None else gpus:
             (folder / "draft").write_text(f"{os.getpid()} {util} {mib} 0")
-            (folder / "draft").replace(folder / f"{card}.job")
+            (folder / "draft").replace(folder / f"{gpu}.job")
 
     def scale(self, factor: float) -> None:
         self.costs = {name: cost * factor for name, cost in self.costs.items()}
@@ -87,7 +87,7 @@ def healthy(toy: Toy, kind: str = "") -> None:
         threading.Timer(toy.rng.uniform(1, 6), lambda: held.append(b"x" * 2**27)).start()
     if kind == "gpu":
         toy.claim(toy.rng.randint(55, 90))
-        toy.scale(1 if toy.cards() else 2)
+        toy.scale(1 if toy.gpus() else 2)
     held: list[bytes] = []
     turns = count(1)
 
@@ -179,16 +179,16 @@ def shares_a_lock(toy: Toy) -> None:
     toy.loop()
 
 
-def skips_a_card(toy: Toy) -> None:
-    toy.claim(70, cards=toy.cards()[:1])
-    toy.scale(1 if toy.cards() else 2)
+def skips_a_gpu(toy: Toy) -> None:
+    toy.claim(70, gpus=toy.gpus()[:1])
+    toy.scale(1 if toy.gpus() else 2)
     toy.loop()
 
 
 def bursts(toy: Toy) -> None:
-    toy.scale(1 if toy.cards() else 2)
+    toy.scale(1 if toy.gpus() else 2)
     collect_sec = toy.rng.uniform(1.0, 1.4)
-    toy.costs["env"] = toy.costs["inference"] = collect_sec / 100 * (1 if toy.cards() else 2)
+    toy.costs["env"] = toy.costs["inference"] = collect_sec / 100 * (1 if toy.gpus() else 2)
     while toy.meter.running:
         toy.claim(2)
         for _ in range(50):
@@ -203,17 +203,17 @@ def bursts(toy: Toy) -> None:
 
 def too_small_for_a_gpu(toy: Toy) -> None:
     toy.claim(7)
-    toy.scale(toy.rng.uniform(1.2, 2) if toy.cards() else 1)
+    toy.scale(toy.rng.uniform(1.2, 2) if toy.gpus() else 1)
     toy.loop()
 
 
 def splits_a_small_batch(toy: Toy) -> None:
     toy.claim(1)
-    toy.scale({0: 2, 1: 1}.get(len(toy.cards()), toy.rng.uniform(0.8, 1.5)))
+    toy.scale({0: 2, 1: 1}.get(len(toy.gpus()), toy.rng.uniform(0.8, 1.5)))
     toy.loop()
 
 
 def reserves(toy: Toy) -> None:
     toy.claim(60, mib=700 if os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH") else 15_500)
-    toy.scale(1 if toy.cards() else 2)
+    toy.scale(1 if toy.gpus() else 2)
     toy.loop()

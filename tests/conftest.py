@@ -44,7 +44,7 @@ def nvml(stand_in_library, tmp_path, monkeypatch):
     """The stand-in's folder, with three GPUs. Only processes started from now on load it."""
     if os.uname().sysname != "Linux":
         pytest.skip("the stand-in is loaded through LD_LIBRARY_PATH")
-    folder = tmp_path / "cards"
+    folder = tmp_path / "gpus"
     folder.mkdir()
     (folder / "count").write_text("3")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(stand_in_library))

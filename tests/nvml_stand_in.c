@@ -1,8 +1,8 @@
 /* A stand-in for libnvidia-ml.so.1, so that tests run through the real pynvml binding.
- * Its readings come from files in the folder $NVML_STAND_IN, and say nothing of any real card.
+ * Its readings come from files in the folder $NVML_STAND_IN, and say nothing of any real GPU.
  *
- *   count          the number of cards
- *   N.idle         "util mib": what others do on card N
+ *   count          the number of GPUs
+ *   N.idle         "util mib": what others do on GPU N
  *   N.job, N.other "pid util mib linger_ms": counts while pid lives; its memory for linger_ms more
  *   no-util, no-memory, no-energy, no-pids, no-init: that call fails
  */
@@ -40,19 +40,19 @@ static int numbers(const char *name, int *v) {
 
 static int has(const char *name) { int v[4]; return numbers(name, v); }
 
-static state read_card(int *handle) {
-    int card = handle - handles, v[4];
+static state read_gpu(int *handle) {
+    int gpu = handle - handles, v[4];
     char name[32];
     state s = {0};
-    snprintf(name, sizeof name, "%d.idle", card);
+    snprintf(name, sizeof name, "%d.idle", gpu);
     if (numbers(name, v)) s.util = v[0], s.mib = v[1];
     for (int slot = 0; slot < 2; slot++) {
-        snprintf(name, sizeof name, slot ? "%d.other" : "%d.job", card);
+        snprintf(name, sizeof name, slot ? "%d.other" : "%d.job", gpu);
         if (numbers(name, v) < 4) continue;
         if (kill(v[0], 0) == 0) { /* signal 0 only asks whether the process exists */
-            last_alive[card][slot] = now();
+            last_alive[gpu][slot] = now();
             s.util += v[1], s.mib += v[2], s.pids[s.count++] = v[0];
-        } else if (now() - last_alive[card][slot] < v[3] / 1000.0) {
+        } else if (now() - last_alive[gpu][slot] < v[3] / 1000.0) {
             s.mib += v[2];
         }
     }
@@ -65,37 +65,37 @@ const char *nvmlErrorString(int code) { return "stand-in error"; }
 int nvmlSystemGetDriverVersion(char *out, unsigned size) { snprintf(out, size, "0.0"); return OK; }
 int nvmlDeviceGetCount_v2(unsigned *count) { int v[4]; numbers("count", v); *count = v[0]; return OK; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, int **out) { *out = handles + index; return OK; }
-int nvmlDeviceGetName(int *card, char *out, unsigned size) { snprintf(out, size, "Stand-in"); return OK; }
+int nvmlDeviceGetName(int *gpu, char *out, unsigned size) { snprintf(out, size, "Stand-in"); return OK; }
 
 int nvmlDeviceGetHandleByUUID(const char *uuid, int **out) {
     *out = handles + MIG;
     return strcmp(uuid, "MIG-7777aaaa") ? NOT_FOUND : OK;
 }
 
-int nvmlDeviceGetUUID(int *card, char *out, unsigned size) {
-    int n = card - handles;
+int nvmlDeviceGetUUID(int *gpu, char *out, unsigned size) {
+    int n = gpu - handles;
     if (n == MIG) snprintf(out, size, "MIG-7777aaaa");
     else snprintf(out, size, "GPU-%d%d%d%daaaa", n, n, n, n);
     return OK;
 }
 
-int nvmlDeviceGetUtilizationRates(int *card, unsigned *rates) {
-    rates[0] = read_card(card).util, rates[1] = 1;
+int nvmlDeviceGetUtilizationRates(int *gpu, unsigned *rates) {
+    rates[0] = read_gpu(gpu).util, rates[1] = 1;
     return has("no-util") ? NOT_SUPPORTED : OK;
 }
 
-int nvmlDeviceGetMemoryInfo(int *card, u64 *memory) {
-    memory[0] = 16ULL << 30, memory[2] = read_card(card).mib << 20, memory[1] = memory[0] - memory[2];
+int nvmlDeviceGetMemoryInfo(int *gpu, u64 *memory) {
+    memory[0] = 16ULL << 30, memory[2] = read_gpu(gpu).mib << 20, memory[1] = memory[0] - memory[2];
     return has("no-memory") ? NOT_SUPPORTED : OK;
 }
 
-int nvmlDeviceGetTotalEnergyConsumption(int *card, u64 *millijoules) {
+int nvmlDeviceGetTotalEnergyConsumption(int *gpu, u64 *millijoules) {
     *millijoules = now() * 1000 * WATTS;
     return has("no-energy") ? NOT_SUPPORTED : OK;
 }
 
-int nvmlDeviceGetComputeRunningProcesses_v3(int *card, unsigned *count, process *out) {
-    state s = read_card(card);
+int nvmlDeviceGetComputeRunningProcesses_v3(int *gpu, unsigned *count, process *out) {
+    state s = read_gpu(gpu);
     unsigned room = *count;
     if (has("no-pids")) return NOT_SUPPORTED;
     *count = s.count;

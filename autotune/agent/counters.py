@@ -16,7 +16,7 @@ PHASES = ("env", "inference", "replay", "learn")
 # Publishing costs about 0.1 ms, so these intervals keep it to a few thousandths of the time.
 TICK_INTERVAL_SEC = 0.05
 # Cycle boundaries are published at multiples of this after the first update. It is just over 1/24
-# s, so one falls right after a warm-up or duration of a round length, and a trial need not wait.
+# s, so that one comes right after times such as 0.5 s and 2 s, and a trial need not wait.
 BOUNDARY_INTERVAL_SEC = 0.0418
 
 

@@ -4,8 +4,8 @@ Each run has a scratch folder, which ``TRIAL_VARIABLE`` names. Every process of 
 JSON lines to a FIFO in that folder, and the tuner creates a file there to ask for the end.
 
 A script's interpreter may have another release of autotune, whose ``Meter`` also speaks this
-protocol. So both sides ignore the fields that they do not know, and a new field needs a default.
-Any other change raises ``VERSION``.
+protocol. So a ``Reading`` and a ``TrialContext`` ignore unknown fields, and a new field needs a
+default. Any other change must increment ``VERSION``.
 """
 
 from __future__ import annotations
@@ -135,7 +135,7 @@ def decode(line: bytes) -> Reading | AgentFailure:
     """A line that cannot be read gives a failure, so that it is never dropped in silence."""
     try:
         message = json.loads(line)
-        version = message.get("version", 1)  # the first release sent none
+        version = message.get("version", 1)  # a message without one is in version 1
         if version > VERSION:
             return AgentFailure(f"the trainer's autotune is newer (protocol {version})")
         if "error" in message:

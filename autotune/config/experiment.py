@@ -11,8 +11,8 @@ from autotune.errors import ConfigError
 from autotune.records import Config, Invocation, Machine, Preflight
 from autotune.settings import TUNER_KNOBS
 from autotune.targets import make_target
-from autotune.targets.invocation import InvocationTemplate
 from autotune.targets.output_formats import output_format
+from autotune.targets.placeholders import InvocationTemplate
 from autotune.targets.target import Target
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")

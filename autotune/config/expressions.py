@@ -10,7 +10,7 @@ from typing import Any
 
 import simpleeval
 
-from autotune.config.scalars import MAX_NUMBER
+from autotune.config.unquoted import MAX_NUMBER
 from autotune.errors import ConfigError, shown, suggest
 
 MAX_EXPRESSION_CHARS = 300

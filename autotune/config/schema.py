@@ -13,7 +13,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from autotune.config.command_keys import FormatName, Word
 from autotune.config.request import DIRECTIONS, Bounds, Progress, Request, Section
-from autotune.config.scalars import NUMBER
+from autotune.config.unquoted import NUMBER
 from autotune.config.values import (
     LIST_KEYS,
     RANGE_ALIASES,

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from autotune.config.scalars import Unquoted, number_as_key, read_unquoted
+from autotune.config.unquoted import Unquoted, number_as_key, read_unquoted
 from autotune.config.yaml_reader import MAX_DEPTH
 from autotune.errors import ConfigError, errors_under, shown, suggest
 

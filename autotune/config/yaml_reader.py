@@ -17,7 +17,7 @@ from ruamel.yaml.nodes import Node, ScalarNode, SequenceNode
 from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.tag import Tag
 
-from autotune.config.scalars import ambiguous_grouping, number_as_key, read_unquoted
+from autotune.config.unquoted import ambiguous_grouping, number_as_key, read_unquoted
 from autotune.errors import ConfigError, KeyPath
 
 MAX_FILE_BYTES = 128 * 1024

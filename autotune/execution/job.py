@@ -38,7 +38,7 @@ def make_job(task: Task, journal: Journal) -> Job:
     if isinstance(task, ProfileTask):
         count, resources, environ = task.copies, task.resources, task.environ
     config = {**task.config, **resources}
-    # A function gets a changed value only if its config has that name anyway.
+    # An override of num_gpus or num_threads enters the config only if it already has that key.
     given = experiment.space.values(task.config)
     values = {name: resources.get(name, value) for name, value in given.items()}
     copies = []

@@ -12,10 +12,10 @@ from scipy.special import ndtr, stdtrit
 Floats = NDArray[np.float64]
 
 ALPHA = 0.05
-# The numbers of rounds after which confirmation looks at the interval and may stop. Each look is
-# another chance of a false gain, so the interval is corrected for all of them.
-LOOKS = (3, 5, 8)
-MIN_ROUNDS = LOOKS[0]
+# Confirmation checks the interval after these numbers of rounds, and may stop at each. Every check
+# is another chance of a false gain, so the interval is corrected for all of them.
+CHECK_ROUNDS = (3, 5, 8)
+MIN_ROUNDS = CHECK_ROUNDS[0]
 # Very steady runs can prove a difference that is no more than the meter's own bias.
 _LEAST_GAIN = 1.02
 
@@ -53,7 +53,7 @@ def speedups(log_ratios: Mapping[int, Sequence[float]]) -> dict[int, Speedup]:
         return {}
     squares, freedom = pooled_squares(enough.values())
     pooled = squares / freedom
-    quantile = _quantile(freedom, ALPHA / (len(log_ratios) * len(LOOKS)))
+    quantile = _quantile(freedom, ALPHA / (len(log_ratios) * len(CHECK_ROUNDS)))
     result = {}
     for trial, logs in enough.items():
         mean = fmean(logs)

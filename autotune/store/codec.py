@@ -29,7 +29,7 @@ _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 def encode(measurement: Measurement) -> bytes:
     empty = ProfileMeasurement({}, measurement.stage, 0, 0, measurement.status)
     line = {**_dump(empty), "learning": None, **_dump(measurement)}
-    line["cards"] = line.pop("gpus")
+    line["cards"] = line.pop("gpus")  # format 1 stores them under this key
     return json.dumps(line, allow_nan=False).encode() + b"\n"
 
 

@@ -8,8 +8,8 @@ from autotune.settings import SettingsTable
 from autotune.targets.built_in import BuiltInTarget
 from autotune.targets.command import CommandTarget
 from autotune.targets.function import FunctionTarget, pickle_function
-from autotune.targets.invocation import InvocationTemplate
 from autotune.targets.output_formats import OutputFormat
+from autotune.targets.placeholders import InvocationTemplate
 from autotune.targets.target import Target
 from autotune.trainers.knobs import BUILT_INS
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from autotune.records import Config, Preflight, TrainerCode, TrainerId
-from autotune.targets.invocation import InvocationTemplate
+from autotune.targets.placeholders import InvocationTemplate
 from autotune.targets.target import ReplayBuffer, Target
 from autotune.trainers.knobs import ATARI_STEP_BYTES, ATARI_STEP_FRAMES, BuiltIn, is_atari
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from autotune.errors import ConfigError, suggest
 from autotune.records import TrainerCode, TrainerId
 from autotune.targets.digest import files_digest
-from autotune.targets.invocation import InvocationTemplate
 from autotune.targets.output_formats import OutputFormat
+from autotune.targets.placeholders import InvocationTemplate
 from autotune.targets.target import Counting, Target
 
 _SCRIPT_SUFFIXES = (".py", ".sh", ".bash")

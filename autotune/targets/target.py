@@ -8,8 +8,8 @@ from pathlib import Path
 
 from autotune.records import Config, Preflight, TrainerCode
 from autotune.settings import SettingsTable
-from autotune.targets.invocation import InvocationTemplate
 from autotune.targets.output_formats import OutputFormat
+from autotune.targets.placeholders import InvocationTemplate
 
 
 class Counting(StrEnum):

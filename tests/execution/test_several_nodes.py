@@ -8,7 +8,7 @@ from support import toy_experiment
 
 from autotune import AutotuneError, TrainerError
 from autotune.execution.backend import NodeLost
-from autotune.stats.intervals import LOOKS
+from autotune.stats.intervals import CHECK_ROUNDS
 from autotune.store.run import read_run
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
@@ -35,12 +35,12 @@ def test_each_node_starts_with_the_baseline_and_the_budget_holds(tmp_path, nodes
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_rounds_keep_to_one_node_and_end_at_a_look(tmp_path, seed):
+def test_rounds_keep_to_one_node_and_end_at_a_check(tmp_path, seed):
     backend = cluster(lambda task: 100, noise=0.1, seed=seed)
     outcome = simulate(tmp_path, line(3), backend, seed)
     rounds = {(task.round, task.node) for task in backend.tasks if task.round}
     assert len(rounds) == len(dict(rounds)) >= len({node for _, node in rounds}) > 1
-    assert max(t.speedup.rounds for t in outcome.trials if t.speedup) in LOOKS
+    assert max(t.speedup.rounds for t in outcome.trials if t.speedup) in CHECK_ROUNDS
 
 
 def test_a_slow_node_neither_hides_the_best_config_nor_changes_its_speed_up(tmp_path):

@@ -1,6 +1,6 @@
 """Tells the envs that train from those that only evaluate, whose steps do not count.
 
-An env evaluates if a function with "eval" in its name steps it, or if it is *late*: first stepped
+An env evaluates if a function like ``evaluate_agent`` steps it, or if it is *late*: first stepped
 after learning began, while its thread still has the env that it learned from. If only late envs
 were stepped between two updates, they do train, and their steps are counted after all.
 """

@@ -3,18 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from autotune.config.experiment import Experiment
-from autotune.config.space import Space
-from autotune.errors import ConfigError
 from autotune.execution.planner import Planner, ProgressUpdate, RunState, baseline_error
 from autotune.execution.tasks import ProfileTask
-from autotune.records import Config, ProfileMeasurement, SpeedMeasurement
+from autotune.records import Config, ProfileMeasurement
 from autotune.settings import TUNER_KNOBS
 from autotune.text import duration
 from autotune.workflows.diagnose import variants
-from autotune.workflows.diagnose.findings import gpus, memory, scaling, trend
-from autotune.workflows.diagnose.variants import COPIES, variant_name
-from autotune.workflows.diagnose.windows import quarters
+from autotune.workflows.diagnose.variants import COPIES, follow_up_variants, variant_name
 from autotune.workflows.trials import expects_updates
 from autotune.workflows.wording import speed_line
 
@@ -31,36 +26,6 @@ def plan_diagnosis(state: RunState, seconds: float, copies: int) -> Iterator["_D
         "starts the trainer again."
     )
     yield _Diagnosis(state, seconds, copies)
-
-
-def follow_up_variants(experiment: Experiment, main: SpeedMeasurement) -> list[Config]:
-    """The short runs that would confirm or rule out what the main run suggests."""
-    space, machine, planned = experiment.space, experiment.machine, []
-    has_threads = space.values(main.config).get("num_threads") != 1
-    if has_threads and main.metrics.get("cpu_cores", 0) >= scaling.MANY_CORES_FACTOR:
-        planned.append(variants.ONE_THREAD)
-    if "CUDA_VISIBLE_DEVICES" not in experiment.request.environ:
-        used = len(gpus.used_gpus(machine, main))
-        planned += [own for own in (variants.ONE_GPU, variants.NO_GPU) if own["num_gpus"] < used]
-    if gpus.reserves_memory(machine, main):
-        planned.append(dict(variants.NO_PREALLOCATION))
-    has_late_regime = experiment.target.reads_speed_trial
-    if has_late_regime is None:  # it may ignore speed_trial, so try it only if inference grew
-        has_late_regime = trend.excess_growth(main).get("inference", 0) >= trend.DECAY_SHARE
-    shows_trend = main.timeline and quarters(main.timeline)
-    # A late regime may fill the whole buffer at once.
-    if has_late_regime and shows_trend and not memory.may_fill_memory(experiment, main):
-        planned.append(dict(variants.LATE_REGIME))
-    return [variant for variant in planned if _can_run(space, variant)]
-
-
-def _can_run(space: Space, variant: Config) -> bool:
-    """False if a derived value cannot be computed, as when it divides by the number of GPUs."""
-    try:
-        space.scale(space.config({**space.baseline, **variant}))
-    except ConfigError:
-        return False
-    return True
 
 
 class _Diagnosis(Planner[ProfileTask, ProfileMeasurement]):

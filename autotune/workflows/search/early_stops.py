@@ -9,15 +9,15 @@ from autotune.records import PEAKS, RATE
 from autotune.stats.pareto import front, scores
 from autotune.workflows.trials import Trial
 
-# A trial with this share of the score of one on the front is stopped. The gap is over two
-# deviations of a short run on a noisy machine, even if the other trial was lucky.
+# A trial is stopped if its score is at most this share of that of a trial on the front. The gap is
+# over two deviations of a short run on a noisy machine, even if the other trial was lucky.
 _FAR_BEHIND = 0.5
 # A stopped trial is measured in full after all, unless it stays below this share.
 _STILL_BEHIND = 0.8
 # Being better by less than this share on another objective does not make up for that.
 _SAME_HARDWARE = 0.1
 # A short run's figure surely breaks a bound if it lies this factor beyond it.
-_SURELY = 1.25
+_BREACH_FACTOR = 1.25
 
 
 def cutoffs_for(
@@ -46,7 +46,7 @@ def _infeasible(experiment: Experiment, baseline: Trial, slow_share: float) -> I
             bounded.append(("the guard on", name, baseline.metrics[name], bounds))
     for kind, name, unit, bounds in bounded:
         reason = f"it breaks {kind} {name}"
-        margin = 1 / slow_share if name == RATE else _SURELY  # speed is by far the noisiest
+        margin = 1 / slow_share if name == RATE else _BREACH_FACTOR  # speed is by far the noisiest
         if bounds.max is not None:
             bound = math.nextafter(margin * unit * bounds.max, math.inf)
             yield Cutoff(reason, at_least={name: bound})

@@ -61,7 +61,7 @@ class _Exploration(SearchStage):
 
     def choose(self, node: str) -> SpeedTask | None:
         search, deadline = self.search, self._deadline
-        if task := _if_disturbed(self, node, deadline) or self._if_baseline_fell_short(node):
+        if task := _if_disturbed(self, node, deadline) or self._baseline_rerun(node):
             return task
         is_late, has_room = self.state.clock() > self._race_from, self._has_room()
         config = _stopped_too_soon(search) or self._lost_config()
@@ -92,7 +92,7 @@ class _Exploration(SearchStage):
         return next((config for config in lost if not self.search.trial_of(config)), None)
 
     def _has_room(self) -> bool:
-        """True if there is budget for a new trial, and hope that it will run."""
+        """True if there is budget for a new trial, and not every trial has failed alike."""
         trials = self.search.trials
         tried = sum(not trial.exclusion for trial in trials) - 1
         if self.search.was_edited:  # the edit may have fixed the failures, so count only new ones
@@ -120,7 +120,7 @@ class _Exploration(SearchStage):
         is_recent = any(self.space.is_baseline(run.config) for run in recent)
         return not (is_recent and baseline_works_on(self.state.run, node))
 
-    def _if_baseline_fell_short(self, node: str) -> SpeedTask | None:
+    def _baseline_rerun(self, node: str) -> SpeedTask | None:
         """Repeats a baseline run that saw no update, or was stopped early as an ordinary trial."""
         baseline, run = self.search.baseline, self.state.run
         if baseline is None or baseline.rounds or not baseline_works_on(run, node):

@@ -1,13 +1,16 @@
-"""Plans confirmation: rounds of the baseline and the finalists, in an order that rotates."""
+"""Plans confirmation: rounds of the baseline and the finalists, in an order that rotates.
+
+It may stop after each number of rounds in ``stats.intervals.CHECK_ROUNDS``.
+"""
 
 from collections.abc import Collection, Sequence
 
-from autotune.stats.intervals import LOOKS, MIN_ROUNDS
+from autotune.stats.intervals import CHECK_ROUNDS, MIN_ROUNDS
 from autotune.workflows.search.picks import EFFICIENT_SHARE
 from autotune.workflows.trials import Trial
 
-# A finalist is settled when its interval's top is within a factor of its speed-up. The first factor
-# applies to a proven gain, and the second while it is open whether there is one.
+# A finalist is settled, and needs no more rounds, once its interval's upper bound over its estimate
+# is at most this: the first value for a proven gain, and the second otherwise.
 _PRECISE_GAIN, _PRECISE_TIE = 1.5, 1.05
 
 
@@ -26,9 +29,9 @@ def next_confirmation(
     unsettled = _unsettled(finalists)
     members = [baseline, *finalists]
     for round_ in (latest + 1,) if own is None else (own, latest + 1):
-        # Earlier rounds count as done, or several nodes would run past a look.
+        # Earlier rounds count as done, or several nodes would run past a check.
         ahead = {other for other in elsewhere if other < round_}
-        due = {t.number for t in unsettled if len(_paired(baseline, t) | ahead) < _next_look(t)}
+        due = {t.number for t in unsettled if len(_paired(baseline, t) | ahead) < _next_check(t)}
         lacks_rounds = baseline.feasible and len(baseline.rounds.keys() | ahead) < MIN_ROUNDS
         if due or lacks_rounds:
             due.add(baseline.number)
@@ -40,8 +43,8 @@ def next_confirmation(
 
 
 def runs_to_go(baseline: Trial, finalists: Sequence[Trial]) -> int:
-    """The runs that are needed until each unsettled finalist reaches its next look."""
-    each = [_next_look(t) - len(_paired(baseline, t)) for t in _unsettled(finalists)]
+    """The runs that are needed until each unsettled finalist reaches its next check."""
+    each = [_next_check(t) - len(_paired(baseline, t)) for t in _unsettled(finalists)]
     return sum(each) + max([*each, MIN_ROUNDS - len(baseline.rounds), 0])
 
 
@@ -49,9 +52,9 @@ def _paired(baseline: Trial, trial: Trial) -> set[int]:
     return baseline.rounds.keys() & trial.rounds.keys()
 
 
-def _next_look(trial: Trial) -> int:
+def _next_check(trial: Trial) -> int:
     done = trial.speedup.rounds if trial.speedup else 0
-    return next(look for look in LOOKS if look > done)
+    return next(rounds for rounds in CHECK_ROUNDS if rounds > done)
 
 
 def _unsettled(finalists: Sequence[Trial]) -> list[Trial]:
@@ -65,7 +68,7 @@ def _is_settled(trial: Trial, bar: float) -> bool:
     speedup = trial.speedup
     if speedup is None:
         return False
-    if speedup.rounds not in LOOKS[:-1]:
-        return speedup.rounds >= LOOKS[-1]
+    if speedup.rounds not in CHECK_ROUNDS[:-1]:
+        return speedup.rounds >= CHECK_ROUNDS[-1]
     precision = _PRECISE_GAIN if speedup.low > 1 else _PRECISE_TIE
     return speedup.high < bar or speedup.high / speedup.ratio <= precision

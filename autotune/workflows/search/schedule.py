@@ -17,7 +17,7 @@ _MAX_CONFIRMATION_SHARE = 0.6
 # After this share of the time for exploration, the race goes before new trials.
 _RACE_FROM_SHARE = 0.6
 _USUAL_RACE_RUNS = 30
-# Noise comes in spells of seconds, so a race learns more from many short runs.
+# A slowdown lasts a few seconds, so many short runs average it out better than a few long ones.
 _RACE_SHARE, _LEAST_RACE_SEC = 0.25, 0.5
 # A run of confirmation is measured for at most this many times measure.duration.
 _MOST_DURATIONS = 2.5

@@ -14,7 +14,7 @@ from autotune.quiet_optuna import new_study
 from autotune.records import Config
 from autotune.workflows.trials import Trial
 
-# A fit takes cubic time, so beyond this many trials the study gets the best and the latest half.
+# A fit takes cubic time, so the study has at most this many trials: half the best, half the latest.
 _MAX_TRIALS = 60
 # A ratio of 0 lies infinitely far outside the guard, and would dwarf all the other trials.
 _MAX_EXCESS = 5.0

@@ -33,7 +33,7 @@ def with_verification(
     picks = dict(result.picks)
     if checked.arms and (soonest := verdicts.fastest_to_target(checked)):
         picks[TO_TARGET] = soonest
-    barred = {arm.trial.number for arm in checked.arms if checked.speaks_against(arm)}
+    barred = {arm.trial.number for arm in checked.arms if checked.looks_worse(arm)}
     if barred:  # speed has been seen to mislead here, so no unchecked trial is recommended
         judged = {arm.trial.number for arm in checked.arms if arm.verdict != Verdict.NOT_CHECKED}
         barred |= {trial.number for trial in trials} - judged

@@ -114,8 +114,8 @@ class Verification:
     def is_done(self) -> bool:
         return all(arm.verdict is not Verdict.NOT_CHECKED for arm in self.arms)
 
-    def speaks_against(self, arm: Arm) -> bool:
-        """Whether it is worse, or looks so on evidence that is short of a verdict."""
+    def looks_worse(self, arm: Arm) -> bool:
+        """True if it is worse, or looks worse on too little evidence for a verdict."""
         if arm.verdict in (Verdict.WORSE, Verdict.AS_GOOD) or not self.baseline.trial.feasible:
             return arm.verdict is Verdict.WORSE
         low, high = arm.ratio.estimate

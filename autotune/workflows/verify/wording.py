@@ -25,7 +25,7 @@ def verify_answer(result: SearchResult, checked: Verification) -> Answer | None:
     """None if the learning runs do not change the search's own answer."""
     if result.best_pick == TO_TARGET:
         return _sooner(checked, result.picks[TO_TARGET])
-    worse = [arm for arm in checked.arms if checked.speaks_against(arm)]
+    worse = [arm for arm in checked.arms if checked.looks_worse(arm)]
     if result.best_pick not in (None, BASELINE) or not worse:
         return None
     names = trial_list([arm.trial.number for arm in worse])

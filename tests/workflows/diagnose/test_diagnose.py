@@ -93,7 +93,7 @@ def test_a_batch_of_24_over_8_gpus(nvml):
 
 
 def test_a_gpu_that_was_given_and_never_touched(nvml):
-    findings = diagnose(planted("skips_a_card", num_gpus=2), "--time", 1)
+    findings = diagnose(planted("skips_a_gpu", num_gpus=2), "--time", 1)
     assert findings["gpu_unused"].startswith("The trainer never touched GPU 1 (Stand-in).")
 
 

@@ -12,7 +12,7 @@ from support import CPU_MACHINE, GPU_MACHINE, experiment_of
 
 from autotune.records import GIB, RATE, Gpu, GpuUse, Status
 from autotune.store.run import Run
-from autotune.workflows.diagnose.planner import follow_up_variants
+from autotune.workflows.diagnose.variants import follow_up_variants
 from autotune.workflows.diagnose.wording import phase_rows
 from autotune.workflows.outcome import assess
 
