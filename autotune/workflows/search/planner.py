@@ -11,13 +11,13 @@ from itertools import takewhile
 from autotune.execution.planner import RunState
 from autotune.execution.tasks import SpeedTask
 from autotune.records import Config, SpeedMeasurement, Stage, Status
-from autotune.workflows.search.budget import SAME_FAILURES, common_failure, trials_to_go
 from autotune.workflows.search.early_stops import worth_a_full_run
 from autotune.workflows.search.picks import finalists
 from autotune.workflows.search.proposer import propose
 from autotune.workflows.search.race import next_to_race
 from autotune.workflows.search.rounds import next_confirmation
 from autotune.workflows.search.stage import SearchStage, SearchState
+from autotune.workflows.search.trial_budget import SAME_FAILURES, common_failure, trials_to_go
 from autotune.workflows.trials import baseline_works_on, expects_updates
 
 # After a longer break the machine may have changed, so a round starts again instead of going on.

@@ -12,7 +12,7 @@ from autotune.config.space import Space
 from autotune.config.values import identity
 from autotune.records import Config
 from autotune.stats.threads import one_thread
-from autotune.workflows.search.budget import common_failure
+from autotune.workflows.search.trial_budget import common_failure
 from autotune.workflows.trials import Trial
 
 # The model scores this many configs in one batch. Beyond it, a random sample stands for the space.

@@ -9,7 +9,7 @@ from autotune.execution.tasks import Cutoff, SpeedTask
 from autotune.records import Config, SpeedMeasurement, Status
 from autotune.store.run import Run
 from autotune.workflows.search.early_stops import cutoffs_for
-from autotune.workflows.search.schedule import Schedule
+from autotune.workflows.search.time_budget import Schedule
 from autotune.workflows.search.wording import score_words
 from autotune.workflows.trials import Trial, baseline_of, build_trials, expects_updates
 from autotune.workflows.wording import speed_line

@@ -7,8 +7,8 @@ from autotune.records import TRAINING_RATIOS
 from autotune.targets.target import Counting
 from autotune.text import plural
 from autotune.workflows.finding import Finding
-from autotune.workflows.search.budget import SAME_FAILURES, common_failure, trials_to_go
 from autotune.workflows.search.picks import finalists
+from autotune.workflows.search.trial_budget import SAME_FAILURES, common_failure, trials_to_go
 from autotune.workflows.trials import Trial, baseline_of
 
 

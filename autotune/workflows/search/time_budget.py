@@ -6,9 +6,9 @@ from statistics import fmean, median
 from autotune.execution.planner import RunState
 from autotune.records import Status
 from autotune.stats.intervals import MIN_ROUNDS
-from autotune.workflows.search.budget import trials_to_go
 from autotune.workflows.search.picks import finalists
 from autotune.workflows.search.rounds import runs_to_go
+from autotune.workflows.search.trial_budget import trials_to_go
 from autotune.workflows.trials import Trial
 
 # Time is kept back for the minimum of rounds with two finalists, up to this share of the budget.
