@@ -8,11 +8,13 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from backend_contract import measuring
 from support import wait_for
 from torch.utils._python_dispatch import TorchDispatchMode
 from training import PONG, STACK, Corridor, Counting, module, noise, small, train, watch, weights
 
 from autotune import Meter
+from autotune.execution.local.backend import LocalBackend
 from autotune.trainers import dqn, impala, ppo
 from autotune.trainers.actors import Actors
 from autotune.trainers.knobs import BUILT_INS
@@ -395,7 +397,9 @@ def on_two_ranks(config, meter):
 
 
 @pytest.mark.slow
-def test_a_trial_counts_an_update_of_two_ranks_once(measure):
-    metrics = measure("test_trainers:on_two_ranks", timing={"duration": 1}).metrics
+def test_a_trial_counts_an_update_of_two_ranks_once():
+    keys = {"trainer": "test_trainers:on_two_ranks", "measure": {"warmup": 0.05, "duration": 1}}
+    with measuring(LocalBackend(), **keys) as run:
+        metrics = run({}, expects_updates=True).metrics
     assert metrics["updates_per_step"] == pytest.approx(1 / 8, rel=0.1)
     assert metrics["samples_per_step"] == pytest.approx(4, rel=0.1)
