@@ -183,7 +183,7 @@ class _Operation:
 
 def _preflight_due(experiment: Experiment, stored: Run | None) -> Preflight | None:
     """A request that already has a successful run needs none, so a finished search is quick."""
-    is_same = stored and stored.header.request == experiment.asked.model_dump()
+    is_same = stored and stored.experiment.asked == experiment.asked
     if stored and is_same and any(measurement.ok for measurement in stored.measurements):
         return None
     return experiment.preflight()[0]

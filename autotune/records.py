@@ -4,11 +4,12 @@ Measurements, ``Machine`` and ``TrainerId`` are stored in run folders, so a fiel
 with a default, but never given another meaning. ``store.codec`` holds their stored form.
 """
 
-import shlex
 from collections.abc import Hashable
 from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
 from typing import Any
+
+from autotune.file_use import FileUse
 
 Config = dict[str, Any]
 
@@ -124,20 +125,6 @@ class TrainerCode:
 
 
 @dataclass(frozen=True)
-class Invocation:
-    """The command line, variables and files of one run, with every placeholder filled."""
-
-    argv: tuple[str, ...] = ()  # empty for a function
-    environ: dict[str, str] = field(default_factory=dict)  # added to the inherited environment
-    folder: str | None = None  # the run's {trial_dir}, if it uses one
-    files: dict[str, str] = field(default_factory=dict)  # the text to write there, by file name
-
-    def shell_line(self) -> str:
-        variables = (f"{name}={shlex.quote(value)}" for name, value in self.environ.items())
-        return " ".join([*variables, shlex.join(self.argv)])
-
-
-@dataclass(frozen=True)
 class Preflight:
     """A check to make before the first trial, in a process of its own on a node.
 
@@ -248,6 +235,7 @@ class Measurement:
     started_at: str = ""
     log: str = ""
     node: str = ""  # empty unless it ran on a cluster
+    files: FileUse | None = None  # None if they were not watched
 
     @property
     def ok(self) -> bool:

@@ -45,6 +45,9 @@ class TrialContext:
     seed: int
     speed_trial: bool
     profile: bool = False  # the probe also watches forward passes, at some cost
+    # The names of functions whose env steps the user says are evaluation, or training.
+    evaluation: Sequence[str] = ()
+    training: Sequence[str] = ()
 
     def encode(self) -> str:
         return json.dumps(asdict(self))

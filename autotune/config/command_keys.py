@@ -78,3 +78,10 @@ def pattern(value: Any) -> str | None:
     if not groups:
         raise ConfigError(r"needs a group around the number, as in 'step=(\d+)'.")
     return str(value)
+
+
+def function_names(value: Any) -> list[str]:
+    names = [value] if isinstance(value, str) else value or []
+    if not isinstance(names, list | tuple) or not all(str(name).isidentifier() for name in names):
+        raise ConfigError(f"must be a list of function names, as in [test], not {shown(value)}.")
+    return list(map(str, names))

@@ -8,7 +8,8 @@ from autotune.config.objectives import front_objectives, primary_objective
 from autotune.config.request import Request
 from autotune.config.space import Space
 from autotune.errors import ConfigError
-from autotune.records import Config, Invocation, Machine, Preflight
+from autotune.invocation import Invocation
+from autotune.records import Config, Machine, Preflight
 from autotune.settings import TUNER_KNOBS
 from autotune.targets import make_target
 from autotune.targets.output_formats import output_format
@@ -26,7 +27,9 @@ def target_of(request: Request) -> Target:
     else:
         template = InvocationTemplate(command, environ)
     template.check([*request.space, *request.fixed, *request.derived])
-    patterns = request.progress.model_dump(exclude={"format", "scale"}, exclude_none=True)
+    patterns = request.progress.model_dump(
+        include={"steps", "updates", "returns"}, exclude_none=True
+    )
     return make_target(request.trainer, template, output_format(request.progress.format, patterns))
 
 

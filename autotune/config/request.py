@@ -198,6 +198,9 @@ _Expression = Annotated[str, BeforeValidator(_expression, str | float | bool)]
 _Template = Annotated[str, BeforeValidator(command_keys.template_text, command_keys.Word)]
 _Format = Annotated[str | None, BeforeValidator(command_keys.format_name, command_keys.FormatName)]
 _Change = Annotated[Any, BeforeValidator(command_keys.template_value)]
+_Functions = Annotated[
+    list[str], BeforeValidator(command_keys.function_names, list[str] | str | None)
+]
 _Knob = Annotated[list[Any], BeforeValidator(values.knob_values)]
 
 
@@ -212,6 +215,10 @@ class Progress(Section):
     """A regular expression whose group is an episode's return. Only verify needs it."""
     scale: _Expression = "1"
     """Env steps per printed step: a number, or an expression such as num_envs."""
+    evaluation: _Functions = []
+    """Names of the script's functions whose env steps only evaluate, if the probe guesses wrong."""
+    training: _Functions = []
+    """Names of the script's functions whose env steps train, if the probe guesses wrong."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -250,6 +257,9 @@ class Request(Section):
     """A file of which each trial gets a patched copy, named by {config_file} in the command."""
     progress: Annotated[Progress, BeforeValidator(_progress)] = {}  # type: ignore[assignment]
     """How a command's steps are counted: from inside the script by default, or from its output."""
+    isolate: Annotated[bool | None, BeforeValidator(_switch)] = None
+    """Whether a trial's writes are kept out of this folder. By default true for a command, and
+    false for a trainer."""
     fixed: Annotated[dict[str, _Value], _Named] = {}
     """Values that every trial gets. Changing them needs a new run folder."""
     space: Annotated[dict[str, _Knob], _Named] = {}
@@ -274,6 +284,10 @@ class Request(Section):
     """How long each trial is measured, and waited for."""
     verify: Verify = {}  # type: ignore[assignment]
     """The learning check, which `autotune verify` runs."""
+
+    @property
+    def isolates(self) -> bool:
+        return self.command is not None if self.isolate is None else self.isolate
 
     @model_validator(mode="after")
     def _one_trainer(self) -> Self:

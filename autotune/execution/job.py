@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 
 from autotune.execution.tasks import ProfileTask, Task
-from autotune.records import Config, Invocation
+from autotune.invocation import Invocation
+from autotune.records import Config
 from autotune.store.disk import write_files
 from autotune.store.journal import Journal
 from autotune.targets.output_formats import OutputFormat
@@ -29,6 +30,8 @@ class Job:
     output_format: OutputFormat | None
     steps_per_count: float  # where the steps are read from the output
     longest_pause_sec: float  # in earlier measurements
+    evaluation_functions: tuple[str, ...] = ()  # as named under progress
+    training_functions: tuple[str, ...] = ()
 
 
 def make_job(task: Task, journal: Journal) -> Job:
@@ -58,4 +61,6 @@ def make_job(task: Task, journal: Journal) -> Job:
         output_format=experiment.target.output_format,
         steps_per_count=experiment.space.scale(config),
         longest_pause_sec=max(pauses, default=0),
+        evaluation_functions=tuple(experiment.request.progress.evaluation),
+        training_functions=tuple(experiment.request.progress.training),
     )

@@ -5,7 +5,8 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from autotune.records import Config, Invocation
+from autotune.invocation import Invocation
+from autotune.records import Config
 from autotune.store.run import Run
 from autotune.workflows.outcome import Outcome
 

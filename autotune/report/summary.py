@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
 from autotune.portable_yaml import represent_float, represent_text
+from autotune.report.counts import counts
 from autotune.report.run_commands import RunCommand
 from autotune.report.tables import rounded
 from autotune.text import printable, significant
@@ -40,6 +41,7 @@ def summary(outcome: Outcome, commands: dict[str, RunCommand]) -> dict[str, Any]
         "picks": picks,
         "findings": [_finding(finding) for finding in outcome.findings],
         "phases": {row.name: round(row.share, 4) for row in phases},
+        "counts": counts(outcome),
         "verify": _verify(outcome),
     }
 

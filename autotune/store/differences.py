@@ -44,5 +44,5 @@ def refuse_differences(stored: Run, new: Header) -> None:
 
 def _progress_settings(section: dict[str, Any]) -> str:
     """Leaves out the pattern for returns, which affects no speed and may be added for verify."""
-    given = {key: value for key, value in section.items() if value not in (None, "auto")}
+    given = {key: value for key, value in section.items() if value not in (None, "auto", [])}
     return identity({key: value for key, value in given.items() if key != "returns"})

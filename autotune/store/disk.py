@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from autotune.errors import AutotuneError
-from autotune.records import Invocation
+from autotune.invocation import Invocation
 
 
 def write_atomically(path: Path, text: str) -> None:

@@ -128,10 +128,12 @@ def _begin(folder: Path, header: Header, seed: int | None) -> Run:
         refuse_differences(stored, header)
         old = stored.header
         history, last = old.history, old.history[-1]
-        if (last.request, last.versions) != (revision.request, revision.versions):
+        asked = stored.experiment.asked.model_dump()  # with the keys that were added since
+        if (asked, last.versions) != (revision.request, revision.versions):
             history += (replace(revision, first_measurement=len(stored.measurements)),)
         header = replace(
             old,
+            format=FORMAT,
             seed=old.seed if seed is None else seed,
             workdir=header.workdir,
             space_file=header.space_file,

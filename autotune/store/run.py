@@ -14,7 +14,7 @@ from autotune.errors import ConfigError, ResumeError
 from autotune.records import LearningMeasurement, Machine, Measurement, SpeedMeasurement, TrainerId
 from autotune.store import codec
 
-FORMAT = 1
+FORMAT = 2
 RUN_FILE = "run.json"
 MEASUREMENTS_FILE = "measurements.jsonl"
 LOGS_FOLDER = "logs"

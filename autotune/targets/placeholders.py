@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from autotune.errors import ConfigError, KeyPath, errors_under, shown, suggest
-from autotune.records import Config, Invocation
+from autotune.invocation import Invocation
+from autotune.records import Config
 from autotune.targets.config_file import patched
 
 _TOKEN = re.compile(r"\{\{|\}\}|\{([^{}]*)\}|[{}]")  # doubled braces are literal ones

@@ -139,7 +139,7 @@ def test_an_edited_request_keeps_the_earlier_one(tmp_path):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        ('{"format": 2}', "is in format 2.*Upgrade"),
+        ('{"format": 99}', "is in format 99.*Upgrade"),
         ('{"format": 1}', "cannot be read"),
         ("[1", "cannot be read"),
         (None, "is not a run folder"),

@@ -20,7 +20,8 @@ from autotune.execution.job import Job, TrainerCopy
 from autotune.execution.local.fifo import Fifo
 from autotune.execution.local.reaper import Reaper, import_path
 from autotune.execution.tasks import ProfileTask
-from autotune.records import Invocation, TrainerCode
+from autotune.invocation import Invocation
+from autotune.records import TrainerCode
 from autotune.targets.target import Counting
 
 # Each fork server holds the libraries in memory: some 300 MB with torch.
@@ -100,7 +101,8 @@ class Launcher:
         (folder / "tmp").mkdir()
         task, command = job.task, copy.invocation.argv
         is_profiled = isinstance(task, ProfileTask)
-        context = TrialContext(str(folder), copy.seed, task.speed_trial, is_profiled)
+        roles = job.evaluation_functions, job.training_functions
+        context = TrialContext(str(folder), copy.seed, task.speed_trial, is_profiled, *roles)
         environ = {**copy.invocation.environ, TRIAL_VARIABLE: context.encode()}
         environ["TMPDIR"] = str(folder / "tmp")
         if _COMPILER_CACHE not in _inherit(environ):  # by default it is lost with the TMPDIR
