@@ -20,6 +20,10 @@ GPU_METRICS = ("gpu_util_pct", "gpu_util_peak_pct", "gpu_memory_gib", "gpu_joule
 METRICS = (RATE, *TRAINING_RATIOS, *GPU_METRICS, "cpu_cores", "ram_gib", "policy_lag")
 PEAKS = ("gpu_util_peak_pct", "gpu_memory_gib", "ram_gib")
 
+# The rule by which new learning runs smooth their return. Rule 1 took the last episodes to end,
+# which with many envs are the shortest. Rule 2 is fair for any number of envs.
+SMOOTHING = 2
+
 # The load from other processes that counts as a disturbance. An idle desktop stays well below it.
 BUSY_CPU_PCT = 25.0  # of the cores that the trial may run on
 BUSY_GPU_PCT = 10.0
@@ -199,6 +203,7 @@ class Goal:
     episodes: int  # the number of episodes over which the return is smoothed
     returns_within_sec: float | None = None  # give up if no episode has ended by then
     pattern: str | None = None  # the regular expression that reads returns from the output
+    smoothing: int = 1  # the rule that smoothed the return; see SMOOTHING
 
 
 @dataclass(frozen=True)

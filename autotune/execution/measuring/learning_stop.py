@@ -2,13 +2,14 @@
 
 import math
 from bisect import bisect_right
+from dataclasses import replace
 from itertools import pairwise
 from statistics import fmean, median
 
 from autotune.execution.measuring.stop_condition import StopCondition
 from autotune.execution.measuring.stream import EpisodeTotals
 from autotune.execution.tasks import LearningTask
-from autotune.records import Ending, Failure, LearningResult, Span
+from autotune.records import SMOOTHING, Ending, Failure, LearningResult, Span
 from autotune.targets.target import Counting
 
 # The stored curve gets a point whenever the run's length has grown by this factor.
@@ -21,7 +22,7 @@ class LearningStop(StopCondition[LearningTask]):
         self, task: LearningTask, counting: Counting, longest_pause_sec: float, now: float
     ) -> None:
         super().__init__(task, counting, longest_pause_sec, now)
-        self._goal, self._start = task.goal, now
+        self._goal, self._start = replace(task.goal, smoothing=SMOOTHING), now
         self._ending, self._end = Ending.FAILED, now
         self._followed = self.stream
         self._unread = 1  # an index into the stream's episode totals
