@@ -1,8 +1,18 @@
 """The stored record of what one run did with files."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class FileUse:
-    """Paths are relative to the project folder."""
+    """A path is relative to the working folder if it lies inside it. Long lists are cut short."""
+
+    # The digests of the user's files that it loaded, but for those that an earlier run has stored.
+    loaded: dict[str, str] = field(default_factory=dict)
+    checkpoints: tuple[str, ...] = ()  # saved state that existed before the run, and that it read
+    created: tuple[str, ...] = ()  # in the project; with isolation, only in its view of that
+    changed: tuple[str, ...] = ()  # likewise, for the files that existed before the run
+    outside: tuple[str, ...] = ()  # written outside the project, where nothing isolates them
+    refused: tuple[str, ...] = ()  # writes that could not be isolated, and were made to fail
+    isolated: bool = False
+    kept_bytes: int = 0  # of its writes, which were moved to the run folder

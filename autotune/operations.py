@@ -27,6 +27,7 @@ from autotune.store.journal import Journal, open_journal
 from autotune.store.run import RUN_FILE, Run, read_run
 from autotune.text import plural
 from autotune.workflows.diagnose.planner import plan_diagnosis
+from autotune.workflows.file_findings import FileNotices
 from autotune.workflows.outcome import Outcome, assess
 from autotune.workflows.search.planner import plan_search
 from autotune.workflows.verify.planner import plan_verification, refuse_unreadable_returns
@@ -135,6 +136,7 @@ class _Operation:
             experiment = self._prepare(backend, stored)
             with self._open_journal(experiment) as journal:
                 self._execute(backend, journal, experiment)
+                journal.check_intact()
                 return journal.run, rebuild_outputs(journal.run)
 
     def _if_finished(self, stored: Run) -> Run | None:
@@ -151,6 +153,7 @@ class _Operation:
     def _prepare(self, backend: Backend, stored: Run | None) -> Experiment:
         """Refuses what cannot be run, before anything is written."""
         experiment = self.loaded.fit(backend.machine(stored.header.machine if stored else None))
+        backend.notify = self.listener.notice
         backend.load_trainer(self.loaded.code, self.folder)
         for notice in backend.notices:
             self.listener.notice(notice)
@@ -173,10 +176,13 @@ class _Operation:
             self.listener.notice(notice)
         try:
             with contextlib.closing(backend):
-                state = RunState(journal, self.listener, list(backend.nodes()))
+                state = RunState(
+                    journal, FileNotices(self.listener, journal), list(backend.nodes())
+                )
                 Executor(backend, state).run(self.workflow)
         except BaseException:
             with contextlib.suppress(AutotuneError):  # the first error is the one to report
+                journal.check_intact()
                 rebuild_outputs(journal.run)
             raise
 

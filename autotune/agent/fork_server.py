@@ -17,12 +17,15 @@ from pathlib import Path
 from types import ModuleType
 
 from . import imports
+from .files.enter import enter
+from .files.view import VIEW_VARIABLE, FileView
 from .protocol import OUTPUT_FIFO, READY, REPLIES_FIFO, REQUESTS_FIFO, LaunchSpec
 
 
 def serve(folder: Path) -> Path:
     """Serves requests for forks. Returns only in a fork, with the scratch folder of its trial."""
     libraries = LaunchSpec.read(folder).libraries
+    os.chdir(folder)  # an import may write a file, and this process is not isolated
     for library in libraries:
         with contextlib.suppress(Exception):  # the trial will meet the same error, and report it
             importlib.import_module(library)
@@ -92,4 +95,8 @@ def _become_trial(folder: Path) -> Path:
     os.environ.update(LaunchSpec.read(folder).environ)
     imports.environ_at_fork = dict(os.environb)
     tempfile.tempdir = None  # the fork server's folder is cached there
+    enter(FileView.read(os.environ[VIEW_VARIABLE]))
+    # The agent was loaded as the interpreter started, under a name of its own.
+    if watch := sys.modules.get("_autotune_agent.files.watch"):
+        watch.start()
     return folder

@@ -1,7 +1,7 @@
 """The interface of whatever runs jobs: this machine, or the nodes of a cluster."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +28,7 @@ class Backend(ABC):
     """The methods are called in the order in which they stand. A node runs one job at a time."""
 
     notices: Sequence[str] = ()  # for the user, about the nodes
+    notify: Callable[[str], None] = staticmethod(lambda _: None)  # for what a first job turns up
 
     @abstractmethod
     def machine(self, stored: Machine | None) -> Machine:

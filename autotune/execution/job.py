@@ -1,6 +1,6 @@
 """A task, with everything that a backend needs in order to run it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from autotune.execution.tasks import ProfileTask, Task
 from autotune.invocation import Invocation
@@ -32,6 +32,10 @@ class Job:
     longest_pause_sec: float  # in earlier measurements
     evaluation_functions: tuple[str, ...] = ()  # as named under progress
     training_functions: tuple[str, ...] = ()
+    isolates: bool = False
+    # Of the earlier runs: the digests of the files that they loaded, and the writes that were kept.
+    loaded_files: dict[str, str] = field(default_factory=dict)
+    kept_bytes: int = 0
 
 
 def make_job(task: Task, journal: Journal) -> Job:
@@ -63,4 +67,7 @@ def make_job(task: Task, journal: Journal) -> Job:
         longest_pause_sec=max(pauses, default=0),
         evaluation_functions=tuple(experiment.request.progress.evaluation),
         training_functions=tuple(experiment.request.progress.training),
+        isolates=experiment.request.isolates,
+        loaded_files=journal.run.loaded_files,
+        kept_bytes=sum(m.files.kept_bytes for m in journal.run.measurements if m.files),
     )

@@ -14,11 +14,12 @@ import filelock
 import psutil
 
 from autotune.config.experiment import Experiment
-from autotune.errors import ResumeError
+from autotune.errors import AutotuneError, ResumeError
 from autotune.records import Measurement, TrainerCode
 from autotune.store import codec
 from autotune.store.differences import refuse_differences
 from autotune.store.disk import sync_folder, unused_path, write_atomically, writing
+from autotune.store.edits import refuse_edits
 from autotune.store.run import (
     FORMAT,
     HEADER,
@@ -27,6 +28,7 @@ from autotune.store.run import (
     OUTPUT_FILES,
     RUN_FILE,
     TRIALS_FOLDER,
+    WRITTEN_FOLDER,
     Header,
     Revision,
     Run,
@@ -42,6 +44,21 @@ class Journal:
     def __init__(self, run: Run) -> None:
         self.run = run
         self._given: set[str] = set()  # a remote run's log reaches the disk only when the run ends
+        self._header_bytes = (run.folder / RUN_FILE).read_bytes()
+        self._stored_bytes = _size(run.folder / MEASUREMENTS_FILE)
+
+    def check_intact(self) -> None:
+        """Raises AutotuneError if the folder was emptied, removed or replaced meanwhile."""
+        folder = self.run.folder
+        with contextlib.suppress(OSError):
+            is_whole = _size(folder / MEASUREMENTS_FILE) >= self._stored_bytes
+            if is_whole and (folder / RUN_FILE).read_bytes() == self._header_bytes:
+                return
+        raise AutotuneError(
+            f"{RUN_FILE} or {MEASUREMENTS_FILE} was removed from {folder}, or replaced, while "
+            "autotune was using it. Nothing more is written there. To start again, remove the "
+            "folder or choose another with --out."
+        )
 
     def next_places(self, label: str) -> tuple[str, Path]:
         """Unused paths for a run's log, relative to the run folder, and for its {trial_dir}."""
@@ -59,6 +76,7 @@ class Journal:
         """The line is on disk when this returns. A line torn by a crash is ended first."""
         path = self.run.folder / MEASUREMENTS_FILE
         line = codec.encode(measurement)
+        self.check_intact()
         with writing(path), path.open("a+b") as file:
             size = file.seek(0, os.SEEK_END)
             if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
@@ -66,6 +84,7 @@ class Journal:
             file.write(line)
             file.flush()
             os.fsync(file.fileno())
+        self._stored_bytes = size + len(line)
         if not size:
             sync_folder(path.parent)
         self.run = replace(self.run, measurements=(*self.run.measurements, measurement))
@@ -110,6 +129,8 @@ def open_journal(
             import_name=trainer.import_name,
             space_file=space_file,
             is_diagnosis=is_diagnosis,
+            absolute_workdir=trainer.workdir,
+            captured=getattr(trainer, "captured", None),
         )
         yield Journal(_begin(folder, header, seed))
     finally:
@@ -125,6 +146,7 @@ def _begin(folder: Path, header: Header, seed: int | None) -> Run:
             raise ResumeError(
                 f"{folder} holds a {kind}, which is kept. Choose another folder with --out."
             )
+        refuse_edits(stored, header)
         refuse_differences(stored, header)
         old = stored.header
         history, last = old.history, old.history[-1]
@@ -136,6 +158,8 @@ def _begin(folder: Path, header: Header, seed: int | None) -> Run:
             format=FORMAT,
             seed=old.seed if seed is None else seed,
             workdir=header.workdir,
+            absolute_workdir=header.absolute_workdir,
+            captured=header.captured,
             space_file=header.space_file,
             history=history,
             # Keep the first description, unless the GPUs were swapped for others of that model.
@@ -148,6 +172,10 @@ def _begin(folder: Path, header: Header, seed: int | None) -> Run:
         write_atomically(folder / RUN_FILE, text + "\n")
         sync_folder(folder)
     return read_run(folder)
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
 
 
 def _uuids(header: Header) -> list[str]:
@@ -171,7 +199,7 @@ def _set_aside(run: Run) -> None:
         # Logs are moved one by one, since the user may keep logs of their own in that folder.
         logs = [f"{LOGS_FOLDER}/{Path(m.log).stem}.log" for m in run.measurements]
         (aside / RUN_FILE).write_bytes((folder / RUN_FILE).read_bytes())
-        for name in (*logs, *OUTPUT_FILES, MEASUREMENTS_FILE):
+        for name in (*logs, *OUTPUT_FILES, WRITTEN_FOLDER, MEASUREMENTS_FILE):
             if (folder / name).exists():
                 (folder / name).rename(aside / name)
 

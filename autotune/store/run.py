@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,12 +14,16 @@ from autotune.config.request import Request
 from autotune.errors import ConfigError, ResumeError
 from autotune.records import LearningMeasurement, Machine, Measurement, SpeedMeasurement, TrainerId
 from autotune.store import codec
+from autotune.store.workdir import find_workdir
+from autotune.targets.loaded_files import changed_files
 
 FORMAT = 2
 RUN_FILE = "run.json"
 MEASUREMENTS_FILE = "measurements.jsonl"
 LOGS_FOLDER = "logs"
 TRIALS_FOLDER = "trials"
+WRITTEN_FOLDER = "written"  # what isolated runs wrote
+MAX_WRITTEN_BYTES = 256 * 2**20
 OUTPUT_FILES = (
     *("trials.csv", "pareto.csv", "verify.csv"),
     *("recommended.yaml", "summary.json", "report.html"),
@@ -48,6 +53,8 @@ class Header:
     import_name: str | None = None  # of a function, for `autotune run`
     space_file: str | None = None  # in the workdir; verify takes its settings from there
     is_diagnosis: bool = False
+    absolute_workdir: str | None = None
+    captured: dict[str, str] | None = None  # the digests of the values sent with a function
 
     @property
     def request(self) -> dict[str, Any]:
@@ -71,8 +78,41 @@ class Run:
         return [m for m in self.measurements if isinstance(m, LearningMeasurement)]
 
     @property
+    def loaded_files(self) -> dict[str, str]:
+        """The digests of the files that the trainer has loaded, and that no run has written."""
+        uses = [m.files for m in self.measurements if m.files]
+        written = {name for use in uses for name in (*use.created, *use.changed, *use.outside)}
+        loaded = (item for use in uses for item in use.loaded.items())
+        return {name: digest for name, digest in loaded if name not in written}
+
+    def changed_files(self, workdir: Path) -> list[str]:
+        is_command = self.experiment.request.command is not None
+        return changed_files(self.loaded_files, str(workdir), is_command)
+
+    @cached_property
     def workdir(self) -> Path:
-        return Path(os.path.abspath(self.folder / self.header.workdir))
+        paths = self.header.workdir, self.header.absolute_workdir
+        return find_workdir(self.folder, *paths, holds_trainer=self._is_trainer_in)
+
+    def _is_trainer_in(self, workdir: Path) -> bool:
+        header, has_own_files = self.header, not all(map(os.path.isabs, self.loaded_files))
+        if not workdir.is_dir() or self.changed_files(workdir):
+            return False
+        if self.experiment.request.command or header.import_name == header.trainer.name:
+            try:
+                code = self.experiment.target.find_code(workdir)
+            except ConfigError:
+                return False
+            if code.id != header.trainer:
+                return False
+            has_own_files = has_own_files or code.is_library or bool(code.source_files)
+        # With no file to know it by, any folder would pass. Without the original, none is better.
+        return has_own_files or not os.path.isdir(header.absolute_workdir or "")
+
+
+def written_folder(log: str) -> str:
+    """Where the writes of the run with this log are kept, relative to the run folder."""
+    return f"{WRITTEN_FOLDER}/{Path(log).stem}"
 
 
 HEADER = TypeAdapter(Header)

@@ -22,7 +22,7 @@ from typing import Any
 _MAX_ITEMS = 100
 # A constant made with one of these, such as a run's name, differs at every start by design.
 _VOLATILE = re.compile(r"\b(time|now|today|monotonic|perf_counter|uuid\d|getpid|mkdtemp|rand\w*)\(")
-_RECENT_SEC = 30 * 86400
+RECENT_SEC = 30 * 86400
 _CLASS_NOTES = ("__doc__", "__firstlineno__")
 
 
@@ -51,6 +51,11 @@ def callable_digest(train: object, home: str) -> str:
     return text_digest(list(_Walk(home).parts(train)))
 
 
+def volatile_names(module: str) -> set[str]:
+    """The module's constants that differ at every start, such as a run's name with the date."""
+    return {name for name, source in _assignments(module).items() if _VOLATILE.search(source)}
+
+
 def bound_name(node: ast.AST) -> str | None:
     if isinstance(node, ast.FunctionDef | ast.ClassDef):
         return node.name
@@ -72,7 +77,7 @@ class _Walk:
         self._assignments = _assignments(home)
 
     def parts(self, value: Any) -> Iterator[str]:
-        if isinstance(value, float) and abs(value - time.time()) < _RECENT_SEC:
+        if isinstance(value, float) and abs(value - time.time()) < RECENT_SEC:
             yield "the time"
         elif isinstance(value, int | float | str | PurePath | None):
             yield repr(value)
@@ -85,7 +90,7 @@ class _Walk:
                     yield from self.parts(part)
 
     def _function(self, function: FunctionType) -> Iterator[str]:
-        names = sorted(_global_names(function.__code__))
+        names = sorted(global_names(function.__code__))
         self._names.update(names)
         yield _code_of(function)
         for name in names:
@@ -130,8 +135,8 @@ def _contents(cell: Any) -> Any:
         return None
 
 
-def _global_names(code: CodeType) -> set[str]:
-    inner = (_global_names(item) for item in code.co_consts if isinstance(item, CodeType))
+def global_names(code: CodeType) -> set[str]:
+    inner = (global_names(item) for item in code.co_consts if isinstance(item, CodeType))
     return set(code.co_names).union(*inner)
 
 

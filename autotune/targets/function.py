@@ -5,19 +5,25 @@ import functools
 import inspect
 import os
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
 from autotune.errors import ConfigError, shown, suggest
 from autotune.records import TrainerCode, TrainerId
+from autotune.targets.captured import captured_digests
 from autotune.targets.digest import bound_name, callable_digest, module_digest
 from autotune.targets.target import Target
 from autotune.trainers.knobs import BUILT_INS
 
 _NOT_ASYNC = "is an async function. Give a plain one that calls asyncio.run."
 _FORMS = "A trainer of your own is train.py:train or package.module:train."
+
+
+@dataclass(frozen=True)
+class SentCode(TrainerCode):
+    captured: dict[str, str] = field(default_factory=dict)
 
 
 class FunctionTarget(Target):
@@ -103,7 +109,8 @@ def pickle_function(train: Callable[..., object], workdir: Path) -> TrainerCode:
         name += "()"
     digest = callable_digest(train, home=getattr(inner, "__module__", ""))
     module = inspect.getmodule(train)
-    trainer = TrainerCode(TrainerId(name, digest), str(workdir), pickled=pickled)
+    captured = captured_digests(train)
+    trainer = SentCode(TrainerId(name, digest), str(workdir), pickled=pickled, captured=captured)
     if module and module.__name__ != "__main__" and getattr(module, name, None) is train:
         files = (module.__file__,) if getattr(module, "__file__", None) else ()
         return replace(trainer, import_name=f"{module.__name__}:{name}", source_files=files)  # type: ignore[arg-type]

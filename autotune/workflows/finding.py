@@ -50,7 +50,6 @@ SEVERITY_OF_CODE = {
     "training_not_measured": Severity.PROBLEM,
     "trials_lost": Severity.PROBLEM,
     "unfinished": Severity.PROBLEM,
-    "writes_kept": Severity.INFO,
     "writes_outside_project": Severity.PROBLEM,
 }
 
@@ -83,7 +82,7 @@ class Finding:
     @property
     def is_shown_first(self) -> bool:
         """True if it casts doubt on every figure of the result."""
-        return self.code == "training_not_measured"
+        return self.code in ("reads_checkpoint", "training_not_measured")
 
 
 def in_most(cases: Sequence[Iterable[Finding]]) -> Iterator[list[Finding]]:

@@ -6,6 +6,7 @@ from autotune.records import ProfileMeasurement
 from autotune.store.run import Run
 from autotune.workflows.diagnose.analysis import diagnose
 from autotune.workflows.diagnose.wording import diagnosis_answer
+from autotune.workflows.file_findings import file_findings
 from autotune.workflows.finding import Finding
 from autotune.workflows.noise import busy_machine
 from autotune.workflows.search.analysis import SearchResult, search_result
@@ -62,15 +63,16 @@ class Outcome(SearchResult):
 
 def assess(run: Run) -> Outcome:
     experiment = run.experiment
-    load = list(busy_machine(experiment, run.measurements))
+    of_files, load = list(file_findings(run)), list(busy_machine(experiment, run.measurements))
     if run.header.is_diagnosis:
         runs = [m for m in run.measurements if isinstance(m, ProfileMeasurement)]
         trials = build_trials(experiment, [m for m in runs if not m.variant][-1:])
         follow_ups = [m for m in runs if m.variant]
         found = [f for t in trials if t.runs for f in diagnose(experiment, t, follow_ups)]
-        return Outcome(experiment, trials, set(), {}, None, found + load, follow_ups=follow_ups)
+        found += of_files + load
+        return Outcome(experiment, trials, set(), {}, None, found, follow_ups=follow_ups)
     result, checked = with_verification(search_result(run), run.learning_runs)
-    found = list(progress_findings(experiment, result.trials))
+    found = [*progress_findings(experiment, result.trials), *of_files]
     if checked and checked.runs:
         found += verify_findings(experiment, checked)
     found += search_findings(result)

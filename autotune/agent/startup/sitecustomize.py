@@ -1,7 +1,7 @@
 """Runs at the start of every Python process of a trial, because this folder is on PYTHONPATH.
 
-It only arranges for the probe to be loaded when a library that it watches is imported, so it
-imports next to nothing itself. The probe comes from the files beside this folder, under a private
+It starts to watch the process's files, and arranges for the probe to be loaded when a library that
+it counts is imported. Both come from the files beside this folder, under a private
 name: this interpreter may lack autotune, or have another version of it.
 """
 
@@ -58,7 +58,7 @@ class _Loader:
         module.__loader__ = module.__spec__.loader = self._real  # type: ignore[union-attr]
         self._real.exec_module(module)
         try:
-            import_module(f"{_PACKAGE}.adapters.{self._adapter}").attach(module)
+            import_module(f"{_PACKAGE}.{self._adapter}").attach(module)
         except Exception as error:
             message = f"the probe cannot watch {module.__name__}: {error!r}"
             try:
@@ -75,8 +75,16 @@ def _run_users_sitecustomize() -> None:
         spec.loader.exec_module(module)
 
 
+def _start_agent() -> None:
+    sys.meta_path.insert(0, finder := _Finder())
+    if "AUTOTUNE_TRIAL" in os.environ and "AUTOTUNE_NO_PROBE" not in os.environ:
+        adapters = import_module(f"{_PACKAGE}.adapters").ADAPTER_OF_MODULE
+        finder.adapters = {module: f"adapters.{name}" for module, name in adapters.items()}
+    if os.path.exists(os.environ.get("AUTOTUNE_FILES", "")):
+        import_module(f"{_PACKAGE}.files.watch").start()
+        finder.adapters["torch.serialization"] = "files.watch"
+
+
 if __name__ == "sitecustomize":
-    if "AUTOTUNE_TRIAL" in os.environ:
-        sys.meta_path.insert(0, _finder := _Finder())
-        _finder.adapters = import_module(f"{_PACKAGE}.adapters").ADAPTER_OF_MODULE
+    _start_agent()
     _run_users_sitecustomize()

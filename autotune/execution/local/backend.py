@@ -1,8 +1,10 @@
 """Runs jobs on this machine, one at a time."""
 
 import contextlib
-import shutil
+import os
+import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -13,11 +15,15 @@ from autotune.execution.job import Job
 from autotune.execution.local.launcher import Launcher
 from autotune.execution.local.preflight import run_preflight_check
 from autotune.execution.local.reaper import Reaper
-from autotune.execution.local.supervisor import Supervisor
+from autotune.execution.local.run_files import RunFiles
+from autotune.execution.local.scratch import remove_tree
+from autotune.execution.local.supervisor import Supervisor, Suspended
 from autotune.execution.sensors.machine import describe_machine, with_cpu_load
 from autotune.execution.sensors.nvml import find_gpus
+from autotune.file_use import FileUse
 from autotune.records import Machine, Measurement, Preflight, Stage, Status, TrainerCode
 from autotune.targets.digest import files_digest
+from autotune.targets.loaded_files import changed_files, is_command
 
 
 class LocalBackend(Backend):
@@ -76,7 +82,9 @@ class LocalBackend(Backend):
 
     @cached_property
     def _launcher(self) -> Launcher:
-        launcher = Launcher(self._stack.enter_context(contextlib.closing(Reaper())), self._code)
+        reaper = self._stack.enter_context(contextlib.closing(Reaper()))
+        files = RunFiles(self._code, self._run_folder, reaper.scratch, self.notify)
+        launcher = Launcher(reaper, self._code, files)
         self._stack.callback(launcher.close_fork_servers)
         return launcher
 
@@ -86,28 +94,60 @@ class LocalBackend(Backend):
         return suspicious and (not self._fork_has_worked or "fork" in forked.reason.lower())
 
     def _run(self, job: Job, try_fork: bool) -> Measurement:
+        while True:
+            try:
+                return self._run_once(job, try_fork)
+            except Suspended:
+                self.notify("The run that was suspended starts again.")
+
+    def _run_once(self, job: Job, try_fork: bool) -> Measurement:
+        launcher, start_ns = self._launcher, time.time_ns()
         # The name is short because trainers make sockets in their TMPDIR, whose paths are limited.
-        folder = self._launcher.reaper.scratch / str(next(self._numbers))
+        folder = launcher.reaper.scratch / str(next(self._numbers))
         try:
             folder.mkdir()
-            supervisor = Supervisor(job, self._launcher, self._gpus, self._spare_ram_share)
-            measurement = supervisor.run(folder, self._run_folder, try_fork)
-            self._refuse_an_edited_trainer()
+            with launcher.files.running():
+                supervisor = Supervisor(job, launcher, self._gpus, self._spare_ram_share)
+                measurement = supervisor.run(folder, self._run_folder, try_fork)
+                files = launcher.files.use(job)
+            self._refuse_an_edited_trainer(job, files, start_ns)
             if measurement.ok or measurement.warm_start:
-                self._launcher.read_imports(folder)
-            return measurement
+                launcher.read_imports(folder)
+            return _with_files(measurement, files)
         except OSError as error:
             raise AutotuneError(
                 f"A trial could not be started: {error}. Finished measurements are kept: "
                 "run the search again to resume."
             ) from error
         finally:
-            shutil.rmtree(folder, ignore_errors=True)
+            remove_tree(folder)
 
-    def _refuse_an_edited_trainer(self) -> None:
-        if files_digest(self._code.source_files) != self._source_digest:
+    def _refuse_an_edited_trainer(self, job: Job, files: FileUse, start_ns: int) -> None:
+        code, written = self._code, {*files.created, *files.changed, *files.outside}
+        known = {name: digest for name, digest in job.loaded_files.items() if name not in written}
+        edited = changed_files(known, code.workdir, is_command(code))
+        # A file's first digest is taken after the run, and must be of what the run loaded.
+        modules = (name for name in files.loaded if name.endswith(".py"))
+        edited += [name for name in modules if _is_modified_since(code, name, start_ns)]
+        if not edited and files_digest(code.source_files) != self._source_digest:
+            edited = list(code.source_files)
+        if edited:
             raise AutotuneError(
-                f"{' or '.join(self._code.source_files)} was edited during the search, so the "
-                "last measurement is not kept. Undo the edit and run again to resume, or start a "
+                f"{' or '.join(edited[:5])} was edited during the search, so the last "
+                "measurement is not kept. Undo the edit and run again to resume, or start a "
                 "new folder with --out."
             )
+
+
+def _is_modified_since(code: TrainerCode, name: str, start_ns: int) -> bool:
+    return start_ns < os.stat(os.path.join(code.workdir, name)).st_mtime_ns <= time.time_ns()
+
+
+def _with_files(measurement: Measurement, files: FileUse) -> Measurement:
+    reason = measurement.reason
+    if files.refused and not measurement.ok:
+        reason += (
+            f" (isolation refused a write to {files.refused[0]} in the project itself: use a "
+            "relative path or {trial_dir}, or set isolate: false)"
+        )
+    return replace(measurement, files=files, reason=reason)

@@ -14,11 +14,15 @@ from pathlib import Path
 import psutil
 
 from autotune.agent import protocol
+from autotune.agent.files.view import NO_PROBE_VARIABLE, VIEW_FILE, VIEW_VARIABLE, FileView
 from autotune.agent.imports import IMPORTS_FILE
 from autotune.agent.protocol import OUTPUT_FIFO, TRIAL_VARIABLE, LaunchSpec, TrialContext
 from autotune.execution.job import Job, TrainerCopy
 from autotune.execution.local.fifo import Fifo
+from autotune.execution.local.isolation.private_copy import in_copy
 from autotune.execution.local.reaper import Reaper, import_path
+from autotune.execution.local.run_files import RunFiles
+from autotune.execution.local.trackers import trackers_off
 from autotune.execution.tasks import ProfileTask
 from autotune.invocation import Invocation
 from autotune.records import TrainerCode
@@ -27,7 +31,7 @@ from autotune.targets.target import Counting
 # Each fork server holds the libraries in memory: some 300 MB with torch.
 _MAX_FORK_SERVERS = 4
 _FORK_TIMEOUT_SEC = 10.0
-_PROBE_STARTUP = str(Path(__file__).parents[2] / "agent" / "startup")
+_AGENT_STARTUP = str(Path(__file__).parents[2] / "agent" / "startup")
 _SERVE_SCRIPT = "from _autotune_agent.fork_server import serve_script; serve_script()"
 
 # Libraries read these as they are imported. A trainer that sets one itself, before its imports,
@@ -52,13 +56,13 @@ class _ForkServer:
     """The tuner's handle on a process that runs ``agent.fork_server``."""
 
     def __init__(
-        self, reaper: Reaper, argv: list[str], folder: Path, environ: dict[str, str], cwd: str
+        self, reaper: Reaper, argv: list[str], folder: Path, environ: dict[str, str], view: FileView
     ) -> None:
         self._reaper, self._argv = reaper, tuple(argv)
         self._requests = Fifo(folder / protocol.REQUESTS_FIFO)
         self._replies = Fifo(folder / protocol.REPLIES_FIFO)
         self._output = Fifo(folder / OUTPUT_FIFO)
-        self._pid = reaper.start(argv, environ, cwd, self._output.path)
+        self._pid = reaper.start(argv, environ, view, self._output.path)
         reaper.spared.add(self._pid)
 
     def fork(self, folder: Path) -> Started | None:
@@ -88,8 +92,8 @@ class _ForkServer:
 class Launcher:
     """Forks only after a fresh run has shown what the trainer imports, and while that is safe."""
 
-    def __init__(self, reaper: Reaper, code: TrainerCode) -> None:
-        self.reaper = reaper
+    def __init__(self, reaper: Reaper, code: TrainerCode, files: RunFiles) -> None:
+        self.reaper, self.files = reaper, files
         self._code = code
         self._libraries: list[str] | None = None
         self._servers: dict[str, _ForkServer] = {}  # the least recently used first
@@ -98,34 +102,47 @@ class Launcher:
 
     def start(self, job: Job, copy: TrainerCopy, folder: Path, try_fork: bool) -> Started:
         """``folder`` already holds the FIFOs. Raises OSError if no process can be started."""
-        (folder / "tmp").mkdir()
-        task, command = job.task, copy.invocation.argv
-        is_profiled = isinstance(task, ProfileTask)
-        roles = job.evaluation_functions, job.training_functions
-        context = TrialContext(str(folder), copy.seed, task.speed_trial, is_profiled, *roles)
-        environ = {**copy.invocation.environ, TRIAL_VARIABLE: context.encode()}
-        environ["TMPDIR"] = str(folder / "tmp")
-        if _COMPILER_CACHE not in _inherit(environ):  # by default it is lost with the TMPDIR
-            environ[_COMPILER_CACHE] = str(self.reaper.scratch / "compiled")
-        script_argv = []
-        if job.counting is Counting.PROBE:
-            inherited = _inherit(environ).get("PYTHONPATH")
-            environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_PROBE_STARTUP, inherited]))
-            script_argv = _script_argv(command)
+        view = self.files.open(job, copy, folder)
+        view.write(str(folder / VIEW_FILE))
+        command = tuple(in_copy(word, view) for word in copy.invocation.argv)
+        environ = self._environ(job, copy, folder, view)
+        script_argv = _script_argv(command) if job.counting is Counting.PROBE else []
         spec = launch_spec(self._code)
+        spec = replace(spec, path=list(map(view.in_copy, spec.path)), file=view.in_copy(spec.file))
         spec = replace(spec, config=copy.values, argv=script_argv, environ=environ)
         spec.write(folder)
         (folder / protocol.PICKLE_FILE).write_bytes(self._code.pickled)
 
         can_fork = self.may_fork and self._libraries is not None
         if try_fork and can_fork and (script_argv or not command):
-            server = self._server_for(copy.invocation, spec, task.timing.startup_timeout_sec)
+            timeout_sec = job.task.timing.startup_timeout_sec
+            server = self._server_for(copy.invocation, spec, view, timeout_sec)
             if server and (started := server.fork(folder)):
-                return replace(started, argv=command or started.argv)
+                return replace(started, argv=copy.invocation.argv or started.argv)
             self.stop_forking()
         argv = list(command) or worker_argv("run_trial", folder)
-        pid = self.reaper.start(argv, _inherit(environ), self._code.workdir, folder / OUTPUT_FIFO)
-        return Started(pid, tuple(argv))
+        pid = self.reaper.start(argv, _inherit(environ, view), view, folder / OUTPUT_FIFO)
+        return Started(pid, copy.invocation.argv or tuple(argv))
+
+    def _environ(self, job: Job, copy: TrainerCopy, folder: Path, view: FileView) -> dict[str, str]:
+        """The variables that a run gets besides the inherited ones."""
+        task, asked = job.task, copy.invocation.environ
+        roles = job.evaluation_functions, job.training_functions
+        is_profiled = isinstance(task, ProfileTask)
+        context = TrialContext(str(folder), copy.seed, task.speed_trial, is_profiled, *roles)
+        (folder / "tmp").mkdir()
+        environ = {name: in_copy(value, view) for name, value in asked.items()}
+        environ |= trackers_off(asked, folder)
+        environ |= {TRIAL_VARIABLE: context.encode(), VIEW_VARIABLE: str(folder / VIEW_FILE)}
+        environ["TMPDIR"] = str(folder / "tmp")
+        inherited = _inherit(environ, view)
+        if _COMPILER_CACHE not in inherited:  # by default it is lost with the TMPDIR
+            environ[_COMPILER_CACHE] = str(self.reaper.scratch / "compiled")
+        paths = [_AGENT_STARTUP, inherited.get("PYTHONPATH")]
+        environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        if job.counting is not Counting.PROBE:
+            environ[NO_PROBE_VARIABLE] = "1"
+        return environ
 
     def read_imports(self, folder: Path) -> None:
         """Reads what a finished run recorded of its imports."""
@@ -150,7 +167,7 @@ class Launcher:
             self._servers.popitem()[1].close()
 
     def _server_for(
-        self, invocation: Invocation, trial: LaunchSpec, timeout_sec: float
+        self, invocation: Invocation, trial: LaunchSpec, view: FileView, timeout_sec: float
     ) -> _ForkServer | None:
         # Libraries read thread counts at import, so each count needs its own server. They read the
         # list of GPUs later, when CUDA starts.
@@ -165,12 +182,19 @@ class Launcher:
         folder = Path(tempfile.mkdtemp(dir=self.reaper.scratch))
         replace(trial, libraries=self._libraries or []).write(folder)
         argv = worker_argv("serve_forks", folder)
-        environ["TMPDIR"] = str(folder)
+        environ = {name: trial.environ[name] for name in environ}
+        environ |= trackers_off(invocation.environ, folder)
+        environ |= {
+            k: trial.environ[k] for k in ("PYTHONPATH", NO_PROBE_VARIABLE) if k in trial.environ
+        }
+        environ |= {"TMPDIR": str(folder), VIEW_VARIABLE: str(folder / VIEW_FILE)}
+        # Each fork enters a view of its own. The server runs no code of the user's, and needs none.
+        view = replace(view, log="", overlays=[], guard_socket="")
+        view.write(str(folder / VIEW_FILE))
         if script:  # the probe attaches as the server imports the libraries
             argv = [*interpreter, "-c", _SERVE_SCRIPT, str(folder)]
-            environ["PYTHONPATH"] = trial.environ["PYTHONPATH"]
             environ[TRIAL_VARIABLE] = TrialContext(str(folder), 0, speed_trial=True).encode()
-        server = _ForkServer(self.reaper, argv, folder, _inherit(environ), self._code.workdir)
+        server = _ForkServer(self.reaper, argv, folder, _inherit(environ, view), view)
         self._servers[key] = server
         return server if server.reply(timeout_sec) == protocol.READY else None
 
@@ -196,8 +220,9 @@ def _script_argv(command: Sequence[str]) -> list[str]:
     return words if is_plain else []
 
 
-def _inherit(environ: dict[str, str]) -> dict[str, str]:
-    return {**os.environ, "PYTHONUNBUFFERED": "1", **environ}
+def _inherit(environ: dict[str, str], view: FileView) -> dict[str, str]:
+    inherited = {name: in_copy(value, view) for name, value in os.environ.items()}
+    return {**inherited, "PYTHONUNBUFFERED": "1", **environ}
 
 
 def worker_argv(entry: str, folder: Path) -> list[str]:

@@ -6,6 +6,7 @@ import os
 import time
 from dataclasses import replace
 
+from autotune.agent.files.view import FileView
 from autotune.agent.protocol import OUTPUT_FIFO, RESULT_FILE
 from autotune.errors import SpaceError
 from autotune.execution.local.fifo import Fifo
@@ -24,7 +25,8 @@ def run_preflight_check(check: Preflight, code: TrainerCode) -> None:
         spec = launch_spec(code)
         replace(spec, module=check.module, function="check", config=check.arguments).write(folder)
         environ = {**os.environ, "TMPDIR": str(folder)}
-        pid = reaper.start(worker_argv("run_preflight", folder), environ, code.workdir, output.path)
+        argv = worker_argv("run_preflight", folder)
+        pid = reaper.start(argv, environ, FileView(code.workdir), output.path)
         deadline = time.monotonic() + check.timeout_sec
         while reaper.take_exit_code(pid) is None and time.monotonic() < deadline:
             output.read()

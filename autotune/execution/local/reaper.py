@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import subprocess
 import sys
 from multiprocessing import Pipe
@@ -11,7 +10,9 @@ from typing import Any
 
 import psutil
 
+from autotune.agent.files.view import FileView
 from autotune.errors import AutotuneError
+from autotune.execution.local.scratch import remove_tree
 from autotune.execution.local.terminate import TERM_GRACE_SEC, end_processes
 
 
@@ -40,11 +41,12 @@ class Reaper:
         self._exit_codes: dict[int, int] = {}
         self._known: set[psutil.Process] = set()
         self.spared: set[int] = set()  # pids that belong to no trial: the fork servers
+        self.suspensions = 0  # how often the trials were paused because the tuner was
         self.scratch = Path(self._await("ready"))
 
-    def start(self, argv: list[str], environ: dict[str, str], cwd: str, output: Path) -> int:
+    def start(self, argv: list[str], environ: dict[str, str], view: FileView, output: Path) -> int:
         """Start a process in a session of its own, with no stdin. Raises OSError as Popen does."""
-        request = {"argv": argv, "environ": environ, "cwd": cwd, "output": str(output)}
+        request = {"argv": argv, "environ": environ, "view": view, "output": str(output)}
         try:
             self._connection.send(request)
         except OSError:
@@ -88,7 +90,7 @@ class Reaper:
             self._connection.close()
             self._child.terminate()
             self._child.wait()
-            shutil.rmtree(self.scratch, ignore_errors=True)
+            remove_tree(self.scratch)
 
     def _alive(self) -> list[psutil.Process]:
         processes = self.trial_processes()
@@ -109,6 +111,8 @@ class Reaper:
             raise ReaperLost from None
         if kind == "exited":
             self._exit_codes[value[0]] = value[1]
+        elif kind == "suspended":
+            self.suspensions += 1
         return kind, value
 
 

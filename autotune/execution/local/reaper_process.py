@@ -2,23 +2,26 @@
 
 It adopts orphans, so no descendant can slip away by forking twice or calling setsid. It has a
 session of its own and runs no user code, so it outlives a tuner that is killed; it then ends all
-its descendants and removes the scratch folder.
+its descendants and removes the scratch folder. While the tuner is suspended, it pauses them.
 """
 
 import contextlib
 import ctypes
 import os
 import resource
-import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
 import psutil
 
+from autotune.agent.files.enter import enter
+from autotune.agent.files.view import FileView
+from autotune.execution.local.scratch import remove_tree
 from autotune.execution.local.terminate import end_processes
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -32,6 +35,7 @@ class _Reaper:
     def __init__(self) -> None:
         self._children: dict[int, subprocess.Popen[bytes]] = {}
         self._leaving = False
+        self._paused: set[psutil.Process] = set()
 
     def serve(self, tuner: Connection, tuner_pid: int) -> None:
         woken, wake = os.pipe()
@@ -44,25 +48,49 @@ class _Reaper:
         scratch = tempfile.mkdtemp(prefix="autotune-", dir=None if is_short else "/tmp")
         try:
             tuner.send(("ready", scratch))
+            watched = psutil.Process(tuner_pid)
             while not self._leaving and os.getppid() == tuner_pid:
                 ready = wait([tuner, woken], _PARENT_POLL_SEC)
                 if woken in ready:
                     os.read(woken, 4096)
                 if tuner in ready:
                     tuner.send(("started", self._start(**tuner.recv())))
+                if self._follow_suspension(watched):
+                    tuner.send(("suspended", None))
                 for exited in self._reap():
                     tuner.send(("exited", exited))
-        except (EOFError, ConnectionError):
+        except (EOFError, ConnectionError, psutil.NoSuchProcess):
             pass
         finally:
+            self._resume()
             end_processes(self._descendants)
-            shutil.rmtree(scratch, ignore_errors=True)
+            remove_tree(scratch)
+
+    def _follow_suspension(self, tuner: psutil.Process) -> bool:
+        """Pauses the trials while the tuner is stopped. True if it has just paused them.
+
+        They have sessions of their own, so the terminal's Ctrl-Z does not reach them.
+        """
+        if tuner.status() != psutil.STATUS_STOPPED:
+            self._resume()
+            return False
+        was_paused = bool(self._paused)
+        for process in set(psutil.Process().children(recursive=True)) - self._paused:
+            with contextlib.suppress(psutil.Error):
+                process.suspend()
+                self._paused.add(process)
+        return bool(self._paused) and not was_paused
+
+    def _resume(self) -> None:
+        while self._paused:
+            with contextlib.suppress(psutil.Error):
+                self._paused.pop().resume()
 
     def _leave(self, *_: object) -> None:
         self._leaving = True
 
     def _start(
-        self, argv: list[str], environ: dict[str, str], cwd: str, output: str
+        self, argv: list[str], environ: dict[str, str], view: FileView, output: str
     ) -> int | OSError:
         try:
             # Not blocking on open, in case the tuner has just died and nobody is reading.
@@ -71,7 +99,8 @@ class _Reaper:
                 child = subprocess.Popen(
                     argv,
                     env=environ,
-                    cwd=cwd,
+                    cwd=view.workdir,
+                    preexec_fn=partial(enter, view) if view.overlays or view.guard_socket else None,
                     stdin=subprocess.DEVNULL,
                     stdout=stream,
                     stderr=stream,
@@ -79,6 +108,8 @@ class _Reaper:
                 )
         except OSError as error:
             return error
+        except subprocess.SubprocessError:
+            return OSError("its writes could not be isolated, although that worked before")
         self._children[child.pid] = child
         with contextlib.suppress(OSError):  # if memory runs out, the kernel should take a trial
             Path(f"/proc/{child.pid}/oom_score_adj").write_text("1000")

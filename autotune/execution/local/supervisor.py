@@ -42,8 +42,12 @@ _LONG_SEC = 1.0
 _LAST_POLL_SEC = 0.004
 # The time that a trainer which checks meter.running gets to return, before it is signalled.
 _RETURN_GRACE_SEC = 1.0
-# A poll that took this long means that the tuner was suspended, and the trial blocked on it.
+# A poll that took this long means that the tuner or the whole machine was held up.
 _SUSPENDED_SEC = 5.0
+
+
+class Suspended(Exception):
+    """The run was paused along with the tuner, as by Ctrl-Z, so that its times mean nothing."""
 
 
 class Supervisor:
@@ -53,6 +57,7 @@ class Supervisor:
         self._job, self._task, self._launcher = job, job.task, launcher
         self._reaper, self._spare_ram_share = launcher.reaper, spare_ram_share
         self._gpus = GpuSensor(gpus, job.gpus)
+        self._suspensions_before = self._reaper.suspensions
         self._copies: list[TrialProcess] = []
         self._was_suspended = self._all_are_warm = self._has_read_pss = False
 
@@ -68,7 +73,7 @@ class Supervisor:
                 measurement = self._measure()
             except BaseException as error:
                 self._reaper.end_trial()
-                if isinstance(error, OutOfTime):
+                if isinstance(error, OutOfTime | Suspended):
                     self._gpus.await_release()
                 raise
         self._gpus.await_release()
@@ -101,6 +106,8 @@ class Supervisor:
         while True:
             self._poll(self._poll_sec())
             last_poll, now = now, time.monotonic()
+            if self._reaper.suspensions > self._suspensions_before:
+                raise Suspended
             if now - last_poll > _SUSPENDED_SEC:
                 self._was_suspended = True
                 for copy in copies:

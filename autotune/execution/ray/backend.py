@@ -16,6 +16,7 @@ from autotune.execution.ray.hardware import choose_machine, describe_node, how_u
 from autotune.execution.ray.node_pool import NodePool, reply, wait
 from autotune.execution.ray.node_process import JobResult
 from autotune.records import Machine, Preflight, TrainerCode
+from autotune.store.run import written_folder
 
 
 class RayBackend(Backend):
@@ -100,6 +101,8 @@ class RayBackend(Backend):
         copy = job.copies[0]
         own = copy.invocation.folder or ""
         files = {Path(own, name): content for name, content in returned.files.items()}
+        kept = self._run_folder / written_folder(copy.log)
+        files |= {kept / name: content for name, content in returned.written.items()}
         for path, content in {self._run_folder / copy.log: returned.log, **files}.items():
             with contextlib.suppress(OSError):
                 path.parent.mkdir(parents=True, exist_ok=True)

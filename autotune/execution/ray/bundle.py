@@ -7,9 +7,7 @@ caller's program may already have called, and it keeps neither links nor paths b
 import contextlib
 import os
 import pickletools
-import site
 import sys
-import sysconfig
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,6 +17,7 @@ from autotune.errors import SpaceError
 from autotune.execution.local.reaper import import_path
 from autotune.records import TrainerCode
 from autotune.store.run import MEASUREMENTS_FILE, RUN_FILE
+from autotune.targets.loaded_files import is_installed
 
 IGNORE_FILE = ".rayignore"
 MAX_SENT_BYTES = 500 * 2**20
@@ -71,7 +70,9 @@ def pack(trainer: TrainerCode) -> Bundle:
             elif path.is_file():
                 files.append(path)
     # A script that is a link, or lies in a folder that is left out, must still arrive.
-    sources = [Path(os.path.abspath(file)) for file in trainer.source_files if _is_own(file)]
+    sources = [
+        Path(os.path.abspath(file)) for file in trainer.source_files if not is_installed(file)
+    ]
     sources = [file for file in sources if not any(str(up) in links for up in file.parents)]
     files = list(dict.fromkeys([*files, *sources]))
     links = {path: target for path, target in links.items() if Path(path) not in sources}
@@ -107,7 +108,7 @@ def gather(folder: Path) -> tuple[dict[str, bytes], int]:
 def _roots(trainer: TrainerCode) -> list[Path]:
     """The working folder, and those from which the trainer's own code imports."""
     files = [*trainer.source_files, *(_files_behind(trainer.pickled) if trainer.pickled else ())]
-    homes = [Path(os.path.abspath(file)).parent for file in files if _is_own(file)]
+    homes = [Path(os.path.abspath(file)).parent for file in files if not is_installed(file)]
     if trainer.module or trainer.pickled:  # it is imported from the folder above its package
         homes = [_above_packages(home) for home in homes]
     roots = {Path(trainer.workdir), *homes}
@@ -127,13 +128,6 @@ def _above_packages(folder: Path) -> Path:
 
 def _holds_any(folder: Path, *names: str) -> bool:
     return any(os.path.exists(folder / name) for name in names)
-
-
-def _is_own(file: str) -> bool:
-    """False for an installed file, which the nodes must have installed too."""
-    installed = [*site.getsitepackages(), site.getusersitepackages()]
-    installed += [sysconfig.get_path("stdlib"), sysconfig.get_path("scripts")]
-    return not any(Path(os.path.abspath(file)).is_relative_to(place) for place in installed)
 
 
 def _paths_to_send(root: Path) -> Iterator[Path]:

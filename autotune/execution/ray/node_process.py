@@ -26,6 +26,7 @@ from autotune.execution.sensors.machine import describe_machine
 from autotune.execution.sensors.nvml import find_gpus
 from autotune.records import GIB, Machine, Measurement, Preflight, SpeedMeasurement, TrainerCode
 from autotune.store.disk import write_files
+from autotune.store.run import written_folder
 from autotune.text import plural
 
 _PARENT_POLL_SEC = 0.25
@@ -38,6 +39,7 @@ class JobResult:
     end: Measurement | OutOfTime
     log: bytes
     files: dict[str, bytes]  # from the run's {trial_dir}
+    written: dict[str, bytes]  # what isolation kept
 
 
 class Node:
@@ -81,6 +83,7 @@ class Node:
             _, end = self._backend.finish()
             assert isinstance(end, Measurement | OutOfTime)
             files, left = gather(folder)
+            written, _ = gather(self._run_folder / written_folder(job.copies[0].log))
             output = log.read_bytes() if log.exists() else b""
         finally:
             shutil.rmtree(self._run_folder, ignore_errors=True)
@@ -90,7 +93,13 @@ class Node:
         if isinstance(end, SpeedMeasurement):
             indices = {uuid: index for index, uuid in self._uuids.items()}
             end = replace(end, gpus=tuple(replace(c, uuid=indices[c.uuid]) for c in end.gpus))
-        return JobResult(end, output, files)
+        if isinstance(end, Measurement) and end.files:
+            # The driver can check only the files that came from it.
+            root, digests = str(self._bundle.root), end.files.loaded
+            sent = [name for name in digests if name.startswith(root) or not os.path.isabs(name)]
+            loaded = {name.removeprefix(root): digests[name] for name in sent}
+            end = replace(end, files=replace(end.files, loaded=loaded))
+        return JobResult(end, output, files, written)
 
     def _localised(self, job: Job, folder: Path) -> Job:
         """The job with this node's paths and GPUs in place of the driver's."""
@@ -112,7 +121,10 @@ class Node:
             folder=given.folder and str(folder),
             files={name: local(text) for name, text in given.files.items()},
         )
-        return replace(job, copies=(replace(copy, invocation=invocation),), gpus=gpus)
+        loaded = {self._bundle.moved(name): digest for name, digest in job.loaded_files.items()}
+        return replace(
+            job, copies=(replace(copy, invocation=invocation),), gpus=gpus, loaded_files=loaded
+        )
 
 
 def main() -> None:

@@ -1,0 +1,110 @@
+"""Logs each file that a Python process reads, changes or creates, once, through an audit hook."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import os
+import site
+import sys
+from types import ModuleType
+from typing import Any
+
+from . import redirect
+from .view import VIEW_VARIABLE, FileView
+
+READ, CHANGED, CREATED = "read", "changed", "created"
+# A trainer that reads a data set of a million files must not be slowed by logging them all.
+_MAX_FILES_OF_A_KIND = 5_000
+_WRITE_FLAGS = os.O_WRONLY | os.O_RDWR
+# For each event that changes files: the indices of each path and of its folder's descriptor.
+_CHANGES: dict[str, tuple[tuple[int, int | None], ...]] = {
+    "os.remove": ((0, 1),),
+    "os.rename": ((0, 2), (1, 3)),
+    "os.truncate": ((0, None),),
+    "shutil.rmtree": ((0, None),),
+    "sqlite3.connect": ((0, None),),
+}
+_EVENTS = frozenset(["open", "import", "ctypes.dlopen", "shutil.copyfile", *_CHANGES])
+
+
+class _Log:
+    def __init__(self, view: FileView) -> None:
+        self._path = view.log
+        libraries = [os.path.dirname(os.__file__), site.getusersitepackages()]
+        libraries += getattr(site, "getsitepackages", list)()  # old virtualenvs lack it
+        folders = ["/dev", "/proc", "/sys", *view.ignored, *libraries]
+        self._ignored = tuple(folder + os.sep for folder in folders)
+        self._copies = tuple(view.copies.values())  # they lie in a folder that is ignored
+        self._seen: dict[bool, set[str]] = {False: set(), True: set()}  # by whether it is written
+        self._being_copied: Any = None
+
+    def event(self, name: str, arguments: tuple[Any, ...]) -> None:
+        if name == "open":
+            path, _, flags = arguments
+            # A script that saves a copy of the project with each run has not loaded those files.
+            if path is not self._being_copied:
+                self.add(path, is_written=bool(flags & _WRITE_FLAGS))
+        elif name == "shutil.copyfile":
+            self._being_copied = os.fspath(arguments[0])
+        elif name in _CHANGES:
+            for path, folder in _CHANGES[name]:
+                is_plain = folder is None or arguments[folder] in (None, -1)
+                if is_plain and arguments[path] not in ("", ":memory:"):
+                    self.add(arguments[path], is_written=True)
+        else:  # a compiled module or library, which is loaded without being opened from Python
+            self.add(arguments[name == "import"], is_written=False)
+
+    def add(self, given: Any, is_written: bool) -> None:
+        if not isinstance(given, (str, bytes, os.PathLike)):
+            return
+        path, seen = os.path.abspath(os.fsdecode(given)), self._seen[is_written]
+        if path in seen or (path.startswith(self._ignored) and not path.startswith(self._copies)):
+            return
+        if len(seen) >= _MAX_FILES_OF_A_KIND and not path.endswith((".py", ".pyc")):
+            return
+        exists = os.path.exists(path)
+        # Python looks for a module's bytecode first, so a missing file of that kind names it too.
+        if is_written or exists or path.endswith(".pyc"):
+            seen.add(path)
+            kind = (CHANGED if exists else CREATED) if is_written else READ
+            descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
+            try:
+                os.write(descriptor, json.dumps([kind, path]).encode() + b"\n")
+            finally:
+                os.close(descriptor)
+
+
+_log: _Log | None = None
+
+
+def start() -> None:
+    """Takes up the view that the environment names. A fork server's child calls it again."""
+    global _log
+    view = FileView.read(os.environ[VIEW_VARIABLE])
+    redirect.start(view)
+    if view.log:
+        is_first, _log = _log is None, _Log(view)
+        if is_first:
+            sys.addaudithook(_on_event)
+
+
+def _on_event(name: str, arguments: tuple[Any, ...]) -> None:
+    if name in _EVENTS and _log:
+        # An error here would abort the script's own call. The log is gone once the run has ended.
+        with contextlib.suppress(Exception):
+            _log.event(name, arguments)
+
+
+def attach(serialization: ModuleType) -> None:
+    """``torch.save`` writes from C++, which raises no audit event and is not redirected."""
+    own_save = serialization.save
+
+    @functools.wraps(own_save)
+    def save(obj: Any, f: Any, *arguments: Any, **keywords: Any) -> Any:
+        f = redirect.redirected(f)
+        _on_event("open", (f, "wb", os.O_WRONLY))
+        return own_save(obj, f, *arguments, **keywords)
+
+    serialization.save = save  # type: ignore[attr-defined]
