@@ -35,9 +35,12 @@ class Result:
 
     @property
     def speedup(self) -> float | None:
-        """The speed-up of ``best`` over the baseline in confirmation runs. None if unconfirmed."""
+        """The speed-up of ``best`` over the baseline in confirmation runs.
+
+        None if ``best`` is unconfirmed, or is the baseline, or if there is none.
+        """
         trial = self._outcome.best
-        return trial.speedup.ratio if trial and trial.speedup else None
+        return trial.speedup.ratio if trial and trial.speedup and not trial.is_baseline else None
 
     @cached_property
     def trials(self) -> "pd.DataFrame":

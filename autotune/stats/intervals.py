@@ -42,22 +42,36 @@ def geometric_mean(values: Sequence[float]) -> tuple[float, tuple[float, float] 
     return math.exp(mean), (math.exp(mean - half_width), math.exp(mean + half_width))
 
 
-def speedups(log_ratios: Mapping[int, Sequence[float]]) -> dict[int, Speedup]:
+def speedups(
+    log_ratios: Mapping[int, Sequence[float]], rounds: Mapping[int, Sequence[int]] | None = None
+) -> dict[int, Speedup]:
     """From each finalist's log-ratios to the baseline, one per round, with joint 95% intervals.
 
+    ``rounds`` numbers each finalist's rounds. By default, all of them began in the same round.
+
     Three rounds say little about one finalist's noise, so the variance is pooled over finalists.
-    One that is noisier than the pool keeps its own.
+    One that is noisier than the pool keeps its own. But the finalists share the baseline's runs,
+    and pooling tells nothing more about the noise in those. So no interval is narrower than that
+    of the finalists' mean, which has the degrees of freedom of one finalist.
     """
     enough = {trial: logs for trial, logs in log_ratios.items() if len(logs) >= MIN_ROUNDS}
     if not enough:
         return {}
+    by_round = {
+        trial: dict(zip(rounds[trial] if rounds else range(len(logs)), logs, strict=True))
+        for trial, logs in enough.items()
+    }
     squares, freedom = pooled_squares(enough.values())
-    pooled = squares / freedom
-    quantile = _quantile(freedom, ALPHA / (len(log_ratios) * len(CHECK_ROUNDS)))
+    alpha = ALPHA / len(CHECK_ROUNDS)
+    quantile = _quantile(freedom, alpha / len(log_ratios))
     result = {}
     for trial, logs in enough.items():
-        mean = fmean(logs)
-        half_width = quantile * math.sqrt(max(_variance(logs), pooled) / len(logs))
+        own = by_round[trial].keys()
+        beside = [other for other in by_round.values() if own <= other.keys()]
+        means = [fmean(other[round_] for other in beside) for round_ in own]
+        pooled_bound = quantile * math.sqrt(max(_variance(logs), squares / freedom))
+        shared_bound = _quantile(len(logs) - 1, alpha) * math.sqrt(_variance(means))
+        mean, half_width = fmean(logs), max(pooled_bound, shared_bound) / math.sqrt(len(logs))
         ratio, low, high = (math.exp(mean + side * half_width) for side in (0, -1, 1))
         result[trial] = Speedup(ratio, low, high, len(logs))
     return result

@@ -1,12 +1,13 @@
 """The Pareto front."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 
 def scores(metrics: Mapping[str, float], objectives: Mapping[str, str]) -> tuple[float, ...]:
-    """Higher is better on every axis. A metric that was not measured ranks as 0."""
+    """Higher is better on every axis. A metric that was not measured ranks last."""
     return tuple(
-        metrics.get(name, 0.0) * (1 if direction == "max" else -1)
+        metrics[name] * (1 if direction == "max" else -1) if name in metrics else -math.inf
         for name, direction in objectives.items()
     )
 

@@ -8,6 +8,8 @@ from autotune.config.request import Bounds, Request
 
 # A ratio is measured over a finite span, so a config exactly on a bound reads a little off it.
 GUARD_TOLERANCE = 0.02
+# The excess of a bound on a metric that was not measured, and so cannot be shown to hold.
+_UNKNOWN_EXCESS = 1.0
 
 
 @dataclass(frozen=True)
@@ -17,29 +19,34 @@ class Constraint:
     name: str
     excess: float
     reason: str
+    unmeasured: str = ""  # the metric, if it counts as broken only because that is unknown
 
 
 def constraints(
     request: Request, metrics: Mapping[str, float], baseline: Mapping[str, float]
 ) -> Iterator[Constraint]:
     for ratio, bounds in request.guard.items():
-        if baseline.get(ratio):
-            multiple = metrics.get(ratio, 0.0) / baseline[ratio]
-            for side, sign, bound in _sides(bounds):
-                if bound > 0:
-                    excess = sign * math.log(max(multiple, 1e-6) / bound) - GUARD_TOLERANCE
-                    reason = (
-                        f"guard: {ratio} is {multiple:.3g} times the baseline's, "
-                        f"and its {side} is {bound:g}"
-                    )
-                    yield Constraint(f"guard.{ratio}.{side}", excess, reason)
-    for metric, bounds in request.limits.items():
-        value = metrics.get(metric, 0.0)  # a trial on the CPU uses none of a GPU
         for side, sign, bound in _sides(bounds):
+            if not baseline.get(ratio) or bound <= 0:
+                continue
+            name, rule = f"guard.{ratio}.{side}", f"and its {side} is {bound:g}"
+            if ratio not in metrics:
+                reason = f"guard: {ratio} was not measured, {rule}"
+                yield Constraint(name, _UNKNOWN_EXCESS, reason, ratio)
+                continue
+            multiple = metrics[ratio] / baseline[ratio]
+            excess = sign * math.log(max(multiple, 1e-6) / bound) - GUARD_TOLERANCE
+            reason = f"guard: {ratio} is {multiple:.3g} times the baseline's, {rule}"
+            yield Constraint(name, excess, reason)
+    for metric, bounds in request.limits.items():
+        for side, sign, bound in _sides(bounds):
+            name, rule = f"limits.{metric}.{side}", f"and its {side} is {bound:g}"
+            if (value := metrics.get(metric)) is None:
+                reason = f"limit: {metric} was not measured, {rule}"
+                yield Constraint(name, _UNKNOWN_EXCESS, reason, metric)
+                continue
             excess = sign * (value - bound) / (max(abs(value), abs(bound)) or 1.0)
-            found = f"is {value:,.4g}" if metric in metrics else "was not measured"
-            reason = f"limit: {metric} {found}, and its {side} is {bound:g}"
-            yield Constraint(f"limits.{metric}.{side}", excess, reason)
+            yield Constraint(name, excess, f"limit: {metric} is {value:,.4g}, {rule}")
 
 
 def _sides(bounds: Bounds) -> Iterator[tuple[str, int, float]]:

@@ -1,17 +1,30 @@
 """Groups speed measurements into trials, one for each config, and judges them by the request."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from autotune.config.experiment import Experiment
 from autotune.config.objectives import Objective
-from autotune.records import METRICS, PEAKS, RATE, Config, SpeedMeasurement, Stage, Status
+from autotune.execution.measuring.full_disk import met_full_disk
+from autotune.records import (
+    GPU_METRICS,
+    METRICS,
+    PEAKS,
+    RATE,
+    Config,
+    SpeedMeasurement,
+    Stage,
+    Status,
+)
 from autotune.stats.drift import log_drift
 from autotune.stats.intervals import MIN_ROUNDS, Speedup, geometric_mean, speedups
 from autotune.store.run import Run
 from autotune.workflows.constraints import Constraint, constraints
+
+_ENDED_TOO_SOON = re.compile(r"returned after ([\d.]+) s, before ([\d.]+) s")
 
 
 @dataclass(frozen=True)
@@ -29,6 +42,7 @@ class Trial:
     metrics: dict[str, float] = field(default_factory=dict)  # as they are reported
     explored_metrics: dict[str, float] = field(default_factory=dict)  # corrected for drift
     gpus: int = 0
+    deserves_retry: bool = False  # its failure was not the config's fault
     constraints: tuple[Constraint, ...] = ()
     speedup: Speedup | None = None
 
@@ -85,6 +99,15 @@ class Trial:
     def confirmed(self) -> bool:
         return self.speedup is not None
 
+    @property
+    def unmeasured_limits(self) -> set[str]:
+        """The metrics that have a limit, but no value in this trial."""
+        return {c.unmeasured for c in self.constraints if c.name.startswith("limits")} - {""}
+
+    def with_gpu_zeros(self, metrics: Mapping[str, float]) -> dict[str, float]:
+        """A trial that has no GPU uses none of one. Any other metric that is absent is unknown."""
+        return {**dict.fromkeys(() if self.gpus else GPU_METRICS, 0.0), **metrics}
+
 
 def build_trials(experiment: Experiment, runs: Sequence[SpeedMeasurement]) -> list[Trial]:
     """Trials are numbered in the order in which they were first measured."""
@@ -132,10 +155,11 @@ def _gather(
     is_baseline = space.is_baseline(config)
     config = space.baseline if is_baseline else space.with_new_knobs(config)
     slots = {run.slot: (run, drift) for run, drift in own}.values()
-    failures = [run for run, _ in slots if not run.ok]
+    last = own[-1][0]
+    failures = [run for run, _ in slots if not run.ok and (run is last or not _is_blameless(run))]
     if is_baseline:  # it is tried again after a failure, so only its latest runs count
         latest = {run.node: run for run, _ in own}
-        failures = [] if any(run.ok for run in latest.values()) else [own[-1][0]]
+        failures = [] if any(run.ok for run in latest.values()) else [last]
     explored = [(run, drift) for run, drift in slots if run.ok and not run.round]
     return Trial(
         number=number,
@@ -144,24 +168,42 @@ def _gather(
         exclusion=space.exclusion(config),
         objective=experiment.objective,
         failure=failures[0] if failures else None,
+        deserves_retry=bool(failures) and _deserves_retry(failures[0], [run for run, _ in own]),
         explored=tuple(run for run, _ in explored),
         drift=fmean([drift for _, drift in explored] or [0]),
         rounds={run.round: run for run, _ in slots if run.ok and run.round},
     )
 
 
+def _is_blameless(failure: SpeedMeasurement) -> bool:
+    """True if a disk was full, or if the trainer ran for long enough and then finished its job.
+
+    Folders in format 1 have the second kind, where an evaluation had extended the measurement.
+    """
+    seconds = _ENDED_TOO_SOON.match(failure.reason)
+    return met_full_disk(failure) or bool(seconds and float(seconds[1]) > float(seconds[2]))
+
+
+def _deserves_retry(failure: SpeedMeasurement, runs: Sequence[SpeedMeasurement]) -> bool:
+    """A disk may stay full for a while, but a job that ends too soon twice always will."""
+    is_first = sum(not run.ok and not met_full_disk(run) for run in runs) == 1
+    return met_full_disk(failure) or (_is_blameless(failure) and is_first)
+
+
 def _speedups(trials: Sequence[Trial], baseline: Trial) -> dict[int, Speedup]:
     score = baseline.objective.score
+    rivals = [trial for trial in trials if trial.rounds and not trial.is_baseline]
+    paired = {
+        t.number: [round_ for round_ in t.rounds if round_ in baseline.rounds] for t in rivals
+    }
     log_ratios = {
         trial.number: [
-            math.log(score(run.metrics) / score(baseline.rounds[round_].metrics))
-            for round_, run in trial.rounds.items()
-            if round_ in baseline.rounds
+            math.log(score(trial.rounds[round_].metrics) / score(baseline.rounds[round_].metrics))
+            for round_ in paired[trial.number]
         ]
-        for trial in trials
-        if trial.rounds and not trial.is_baseline
+        for trial in rivals
     }
-    gains = speedups(log_ratios)
+    gains = speedups(log_ratios, paired)
     if len(baseline.rounds) >= MIN_ROUNDS:
         gains[baseline.number] = Speedup(1.0, 1.0, 1.0, len(baseline.rounds))
     return gains
@@ -201,7 +243,7 @@ def _with_constraints(experiment: Experiment, trial: Trial, reference: dict[str,
     if not reference:
         unjudged = Constraint("baseline", 1.0, "there is no baseline to compare it with")
         return replace(trial, constraints=(unjudged,))
-    space, metrics = experiment.space, trial.metrics
+    space, metrics = experiment.space, trial.with_gpu_zeros(trial.metrics)
     if not trial.exclusion:
         # A declared ratio stands in for one that could not be measured. An exact one replaces the
         # measured one, which is blurred when actors run ahead of the learner.

@@ -3,9 +3,12 @@
 import re
 import signal
 
+from autotune.execution.measuring.full_disk import FULL_DISK
 from autotune.records import Failure, Status
 
 MAX_REASON_CHARS = 400
+# A failed write is often followed by other errors, so this many last lines are searched for it.
+_LAST_LINES = 100
 
 # A failed allocation has no exception type of its own in torch on the CPU, in XLA or in C++.
 _OUT_OF_MEMORY = re.compile(
@@ -37,18 +40,29 @@ def explain_exit(code: int, output: list[str]) -> Failure:
             reason += " (name it as a module: package.module:train, or python -m package.module)"
     else:
         reason = f"exited with status {code}" + (f": {output[-1].strip()}" if output else "")
-    return _failure(Status.CRASHED, reason)
+    return _failure(Status.CRASHED, reason, output)
 
 
 def explain_stall(stall: Failure, output: list[str]) -> Failure:
     """A trainer most often stalls because one of its threads or workers has died."""
     if exception := _last_exception(output):
-        return _failure(stall.status, f"{stall.reason}; its last error: {exception}")
-    return stall
+        return _failure(stall.status, f"{stall.reason}; its last error: {exception}", output)
+    return _failure(stall.status, stall.reason, output) if _disk_error(output) else stall
 
 
-def _failure(status: Status, reason: str) -> Failure:
-    status = Status.OUT_OF_MEMORY if _OUT_OF_MEMORY.search(reason) else status
+def _disk_error(output: list[str]) -> str | None:
+    """The last words that show a full disk. A traceback's indented lines only quote code."""
+    lines = (line for line in reversed(output[-_LAST_LINES:]) if not line.startswith("    "))
+    return next((match[0] for match in map(FULL_DISK.search, lines) if match), None)
+
+
+def _failure(status: Status, reason: str, output: list[str]) -> Failure:
+    if FULL_DISK.search(reason):  # TensorFlow calls this an exhausted resource too
+        reason = f"a disk was full: {reason}"
+    elif _OUT_OF_MEMORY.search(reason):
+        status = Status.OUT_OF_MEMORY
+    elif words := _disk_error(output):
+        reason = f"a disk was full ({words}), and then: {reason}"
     if len(reason) > MAX_REASON_CHARS:
         reason = reason[: MAX_REASON_CHARS - 3] + "..."
     return Failure(status, reason)

@@ -35,7 +35,8 @@ def search_result(run: Run) -> SearchResult:
     trials = build_trials(run.experiment, run.speed_runs)
     baseline, chosen = baseline_of(trials), picks(trials)
     eligible = [trial for trial in trials if trial.eligible]
-    on_front = front([scores(trial.metrics, run.experiment.front_objectives) for trial in eligible])
+    axes = run.experiment.front_objectives
+    on_front = front([scores(trial.with_gpu_zeros(trial.metrics), axes) for trial in eligible])
     numbers = {eligible[index].number for index in on_front}
     best = best_pick(chosen, baseline) if baseline else None
     return SearchResult(run.experiment, trials, numbers, chosen, best)

@@ -60,10 +60,15 @@ def _behind(experiment: Experiment, trials: Sequence[Trial], share: float) -> It
     if axes.get(objective.metric) != objective.direction:
         return
     eligible = [trial for trial in trials if trial.eligible]
-    leading = [eligible[i] for i in front([scores(t.explored_metrics, axes) for t in eligible])]
+    known = [trial.with_gpu_zeros(trial.explored_metrics) for trial in eligible]
+    leading = sorted(front([scores(metrics, axes) for metrics in known]))
     margins = {"max": 1 + _SAME_HARDWARE, "min": 1 - _SAME_HARDWARE}
-    for trial in sorted(leading, key=lambda trial: -trial.explored_score):
-        bounds = {n: trial.explored_metrics.get(n, 0.0) * margins[way] for n, way in axes.items()}
+    measured = {name: way for name, way in axes.items() if any(name in own for own in known)}
+    for index in sorted(leading, key=lambda index: -eligible[index].explored_score):
+        trial, metrics = eligible[index], known[index]
+        if measured.keys() - metrics.keys():  # another trial may beat it on the unknown objective
+            continue
+        bounds = {name: metrics[name] * margins[way] for name, way in measured.items()}
         bounds = objective.with_score(bounds, share * trial.explored_score)
         yield Cutoff(
             f"far behind {'the baseline' if trial.is_baseline else trial.name}",

@@ -1,5 +1,6 @@
 """Which trials are worth confirming, and which to recommend."""
 
+import math
 from collections.abc import Callable, Container, Mapping, Sequence
 
 from autotune.workflows.search.race import ranked
@@ -92,8 +93,9 @@ def _picks(pool: Sequence[Trial], fastest: Trial, figures: _Figures) -> dict[str
     fewest_gpus = min(trial.gpus for trial in lean)
     lean = [trial for trial in lean if trial.gpus == fewest_gpus]
     for metric in _HARDWARE:
-        tie = _TIE_FACTOR * min(figures(trial).get(metric, 0.0) for trial in lean) + _TIE_AMOUNT
-        lean = [trial for trial in lean if figures(trial).get(metric, 0.0) <= tie]
+        used = [figures(trial).get(metric, math.inf) for trial in lean]  # unknown is not lean
+        tie = _TIE_FACTOR * min(used) + _TIE_AMOUNT
+        lean = [trial for trial, amount in zip(lean, used, strict=True) if amount <= tie]
     chosen = {"fastest": fastest, "efficient": max(lean, key=score)}
     if on_gpu := [trial for trial in pool if "gpu_util_pct" in figures(trial)]:
         chosen["busiest_gpu"] = max(on_gpu, key=lambda t: (figures(t)["gpu_util_pct"], score(t)))
@@ -105,9 +107,8 @@ def _clearly_leaner(trial: Trial, baseline: Trial) -> bool:
         return trial.gpus < baseline.gpus
     for metric in _HARDWARE:
         own, theirs = trial.metrics.get(metric), baseline.metrics.get(metric)
-        if own is not None and theirs is not None:
-            if own <= min(_LESS_SHARE * theirs, theirs - _LESS_AMOUNT):
-                return True
-            if own > _TIE_FACTOR * theirs + _TIE_AMOUNT:
-                return False
+        if own is None or theirs is None or own > _TIE_FACTOR * theirs + _TIE_AMOUNT:
+            return False
+        if own <= min(_LESS_SHARE * theirs, theirs - _LESS_AMOUNT):
+            return True
     return False

@@ -63,6 +63,8 @@ class _Exploration(SearchStage):
         search, deadline = self.search, self._deadline
         if task := _if_disturbed(self, node, deadline) or self._baseline_rerun(node):
             return task
+        if task := _retry(self, node, deadline):
+            return task
         is_late, has_room = self.state.clock() > self._race_from, self._has_room()
         config = _stopped_too_soon(search) or self._lost_config()
         racer = self._next_racer() if not config and (is_late or not has_room) else None
@@ -179,6 +181,19 @@ def _stopped_too_soon(search: SearchState) -> Config | None:
     running = [task.config for task in search.running]
     trials = worth_a_full_run(search.state.run.experiment, search.trials)
     return next((trial.config for trial in trials if trial.config not in running), None)
+
+
+def _retry(stage: SearchStage, node: str, deadline: float | None) -> SpeedTask | None:
+    """Runs a config again that an earlier invocation lost through no fault of the config's."""
+    search = stage.search
+    running = [task.config for task in search.running]
+    for trial in filter(None, map(search.trial_of, search.retries)):
+        if trial.exclusion or trial.config in running:
+            continue
+        if baseline_works_on(stage.state.run, node):
+            repeat = search.next_repeat(trial.config) if trial.explored else 0
+            return stage.task(node, trial.config, deadline, repeat=repeat)
+    return None
 
 
 def _if_disturbed(stage: SearchStage, node: str, deadline: float | None) -> SpeedTask | None:

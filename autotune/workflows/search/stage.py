@@ -31,6 +31,8 @@ class SearchState:
         self._trials_are_of: Run | None = None
         self.earlier_trials = len(self.trials)
         self.was_edited = run.header.history[-1].first_measurement == len(run.measurements)
+        # Configs that failed through no fault of their own. Each gets one try in this invocation.
+        self.retries = [t.config for t in self.trials if t.deserves_retry and not t.is_baseline]
         self.measured_on: set[str] = set()  # nodes
         self.failed_baselines: dict[str, list[SpeedTask]] = {}  # in a row, by node
 
@@ -88,11 +90,14 @@ class SearchStage(Planner[SpeedTask, SpeedMeasurement]):
     def review(self, task: SpeedTask, measurement: SpeedMeasurement) -> None:
         search, run = self.search, self.state.run
         search.measured_on.add(task.node)
+        search.retries = [config for config in search.retries if config != task.config]
         if not self.space.is_baseline(task.config):
             if not (task.round or task.repeat):
                 self.schedule.explored_sec.append(self._seconds_taken(task))
         elif measurement.ok:
             search.failed_baselines.pop(task.node, None)
+            if not (task.round or task.repeat):
+                self._warn_of_unmeasured_limits()
         else:
             failed = search.failed_baselines.setdefault(task.node, [])
             failed.append(task)
@@ -156,6 +161,14 @@ class SearchStage(Planner[SpeedTask, SpeedMeasurement]):
             repeat=repeat,
             cutoffs=cutoffs,
         )
+
+    def _warn_of_unmeasured_limits(self) -> None:
+        baseline = self.search.baseline
+        for metric in sorted(baseline.unmeasured_limits if baseline else ()):
+            self.state.listener.notice(
+                f"{metric} has a limit, but was not measured in the baseline. No trial in which it "
+                "is not measured can be recommended."
+            )
 
     def _seconds_taken(self, task: SpeedTask) -> float:
         return self.state.clock() - self._planned_at[task.node]

@@ -57,10 +57,15 @@ def build_study(
     study = new_study(dict.fromkeys(objectives, "max"), sampler)
     primary = trials[0].objective.metric
     names = sorted(objectives, key=lambda name: name != primary)
-    highest = {n: max(t.explored_metrics.get(n, 0.0) for t in trials) or 1.0 for n in names}
+    known = {t.number: t.with_gpu_zeros(t.explored_metrics) for t in trials if t.runs}
+    seen = {n: [own[n] for own in known.values() if n in own] or [0.0] for n in names}
+    # A bound on a metric that no trial has measured says nothing about where to look.
+    judged = {c.name for trial in trials for c in trial.constraints if not c.unmeasured}
 
     def value(trial: Trial, name: str) -> float:
-        share = trial.explored_metrics.get(name, 0.0) / highest[name]
+        """Optuna needs a number, so what was not measured is as bad as the worst that was."""
+        worst = min(seen[name]) if objectives[name] == "max" else max(seen[name])
+        share = known[trial.number].get(name, worst) / (max(seen[name]) or 1.0)
         scaled = math.log(share) if name == primary else share
         return scaled if objectives[name] == "max" else -scaled
 
@@ -71,7 +76,9 @@ def build_study(
     for trial in trials:
         if trial.runs:
             excesses = {
-                c.name: min(max(c.excess, -_MAX_EXCESS), _MAX_EXCESS) for c in trial.constraints
+                c.name: min(max(c.excess, -_MAX_EXCESS), _MAX_EXCESS)
+                for c in trial.constraints
+                if c.name in judged
             }
             add(trial.config, values=[value(trial, name) for name in names], constraints=excesses)
         else:

@@ -3,21 +3,50 @@
 from collections.abc import Sequence
 
 from autotune.stats.intervals import Speedup
-from autotune.text import figure, plural, times
+from autotune.text import figure, plural, sentences, times
 from autotune.workflows.search.analysis import SearchResult
+from autotune.workflows.search.findings.lost import loss_counts, lost_trials
+from autotune.workflows.search.findings.unmeasured import unguarded_ratios
 from autotune.workflows.search.picks import BASELINE
 from autotune.workflows.trials import Trial
 from autotune.workflows.wording import Answer
 
 
 def search_answer(result: SearchResult, baseline: Trial, is_unfinished: bool) -> Answer:
+    answer, best = _speed_answer(result, baseline, is_unfinished), result.best
+    if best and not best.is_baseline and (unseen := unguarded_ratios(result.experiment, baseline)):
+        caveat = f"It may train less, since the guard could not see {' or '.join(unseen)}."
+        answer = Answer(answer.headline, sentences(answer.detail, caveat))
+    return with_losses(answer, result.trials)
+
+
+def with_losses(answer: Answer, trials: Sequence[Trial]) -> Answer:
+    """Adds the trials that failed, since the answer covers only the others."""
+    if not (lost := lost_trials(trials)):
+        return answer
+    tried = plural(sum(not trial.exclusion for trial in trials), "trial")
+    verb, which = ("was", "That config") if len(lost) == 1 else ("were", "Any of those configs")
+    return Answer(
+        f"{answer.headline} ({len(lost)} of {tried} {verb} lost)",
+        f"{answer.detail} Of the trials, {loss_counts(lost)}. {which} may be faster.",
+    )
+
+
+def breach_words(baseline: Trial) -> str:
+    """Says why the baseline is not feasible."""
+    if all(constraint.unmeasured for constraint in baseline.constraints if constraint.excess > 0):
+        return f"The baseline cannot be checked against a {baseline.reason}."
+    return f"The baseline breaks a {baseline.reason}."
+
+
+def _speed_answer(result: SearchResult, baseline: Trial, is_unfinished: bool) -> Answer:
     best = result.best
     if is_unfinished and result.best_pick in (None, BASELINE):
         after = f"after {plural(len(result.trials), 'trial')}"
         return Answer("Not finished", f"Nothing better than the baseline is confirmed {after}.")
-    breach = f"The baseline breaks a {baseline.reason}."
+    breach = breach_words(baseline)
     if best is None:
-        return Answer("Nothing to recommend", f"No config met the limits. {breach}")
+        return Answer("Nothing to recommend", f"No config is known to meet the limits. {breach}")
     if result.best_pick == BASELINE:
         return Answer("Keep what you have", _why_keep(result.trials, baseline))
     if (speedup := best.speedup) is None:

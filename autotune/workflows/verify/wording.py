@@ -6,7 +6,7 @@ from autotune.records import Ending, LearningMeasurement
 from autotune.text import duration, figure, percent, times, trial_list
 from autotune.workflows.search.analysis import SearchResult
 from autotune.workflows.search.picks import BASELINE, TO_TARGET
-from autotune.workflows.search.wording import interval_words
+from autotune.workflows.search.wording import breach_words, interval_words, with_losses
 from autotune.workflows.trials import Trial
 from autotune.workflows.verify import verdicts
 from autotune.workflows.verify.verdicts import Arm, Verdict, Verification
@@ -23,6 +23,11 @@ COLUMNS = ("learning", "reached", "time", "time ratio (90%)", "env steps")
 
 def verify_answer(result: SearchResult, checked: Verification) -> Answer | None:
     """None if the learning runs do not change the search's own answer."""
+    answer = _learning_answer(result, checked)
+    return with_losses(answer, result.trials) if answer else None
+
+
+def _learning_answer(result: SearchResult, checked: Verification) -> Answer | None:
     if result.best_pick == TO_TARGET:
         return _sooner(checked, result.picks[TO_TARGET])
     worse = [arm for arm in checked.arms if checked.looks_worse(arm)]
@@ -59,7 +64,7 @@ def _sooner(checked: Verification, best: Trial) -> Answer:
             f"Its env steps/s are {times(speedup.ratio)} the baseline's {interval_words(speedup)}."
         )
     if not checked.baseline.trial.feasible:
-        detail.append(f"The baseline breaks a {checked.baseline.trial.reason}.")
+        detail.append(breach_words(checked.baseline.trial))
     return Answer(headline, " ".join(detail))
 
 

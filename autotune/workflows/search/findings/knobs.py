@@ -12,7 +12,7 @@ from autotune.config.space import Space
 from autotune.config.values import identity, in_order, is_number
 from autotune.records import TRAINING_RATIOS, Machine
 from autotune.stats.intervals import Floats
-from autotune.text import figure, literal, percent, times
+from autotune.text import figure, literal, percent, sentences, times
 from autotune.workflows.finding import Finding
 from autotune.workflows.noise import run_noise
 from autotune.workflows.search.findings.comparisons import matched_groups
@@ -34,6 +34,7 @@ EDGE_GAIN = 1.1
 
 def no_effect(space: Space, trials: Sequence[Trial]) -> Iterator[Finding]:
     pool = [trial for trial in trials if trial.runs and not trial.exclusion][:_MAX_TRIALS]
+    known = [space.declared_ratios(t.config) | t.with_gpu_zeros(t.metrics) for t in pool]
     for knob in space.knobs:
         values = in_order([trial.config[knob] for trial in pool])
         if len(values) < 2:
@@ -46,14 +47,24 @@ def no_effect(space: Space, trials: Sequence[Trial]) -> Iterator[Finding]:
                 "the trainer ignores it. Check that it reaches the setting that you mean.",
                 {"knob": knob, "samples_per_update": batch},
             )
-        elif (bound := _effect_bound(space, pool, knob)) is not None:
+        elif (bound := _effect_bound(space, pool, known, knob)) is not None:
             yield Finding(
                 "no_effect",
                 f"{knob} ({tried}) changes the speed by {percent(bound)} at most, over "
-                f"{len(pool)} trials, and neither the training nor the hardware used. Drop it from "
-                "the space. If it should matter, check that the trainer reads it.",
+                f"{len(pool)} trials. {_side_effects(pool)} Drop it from the space. If it should "
+                "change the speed, check that the trainer reads it.",
                 {"knob": knob, "max_speed_change": bound, "trials": len(pool)},
             )
+
+
+def _side_effects(pool: Sequence[Trial]) -> str:
+    """Says of each other metric that a knob leaves it alone only if every trial measured it."""
+    measured = [name for name in _SIDE_METRICS if all(name in trial.metrics for trial in pool)]
+    unknown = [ratio for ratio in TRAINING_RATIOS if ratio not in measured]
+    same = f"It has no clear effect on {', '.join(measured)}." if measured else ""
+    if not unknown:
+        return sentences(same, "Its effect on learning was not measured.")
+    return sentences(same, f"Its effect on {', '.join(unknown)} and learning was not measured.")
 
 
 def _ignored_batch(pool: Sequence[Trial], knob: str) -> float | None:
@@ -75,8 +86,10 @@ def _ignored_batch(pool: Sequence[Trial], knob: str) -> float | None:
     return batches[0] if is_constant and is_a_value and spans else None
 
 
-def _effect_bound(space: Space, pool: Sequence[Trial], knob: str) -> float | None:
-    """The most that it can change the speed, if that is little and nothing else changes.
+def _effect_bound(
+    space: Space, pool: Sequence[Trial], known: Sequence[dict[str, float]], knob: str
+) -> float | None:
+    """The most that it can change the speed, if that is little and no ``known`` metric changes.
 
     The other knobs are allowed for in two ways: exactly, among trials that differ in this one
     alone; and as effects that multiply, whose misfit then counts as noise.
@@ -88,8 +101,9 @@ def _effect_bound(space: Space, pool: Sequence[Trial], knob: str) -> float | Non
     own = _levels(pool, knob)[:, 1:]
     logs = np.log([trial.rate for trial in pool])
     sides = [
-        np.log([max(t.metrics.get(name, 0.0), _SIDE_FLOOR.get(name, 1e-9)) for t in pool])
+        np.log([max(metrics[name], _SIDE_FLOOR.get(name, 1e-9)) for metrics in known])
         for name in _SIDE_METRICS
+        if all(name in metrics for metrics in known)
     ]
     for rest in (matched, additive):
         # What the other knobs cannot explain, of this knob's values and of each metric.
@@ -98,8 +112,8 @@ def _effect_bound(space: Space, pool: Sequence[Trial], knob: str) -> float | Non
             continue
         freedom = len(pool) - np.linalg.matrix_rank(rest) - own.shape[1]
         bound = _largest_difference(x, ys[0], int(freedom), pool)
-        moved = max(np.ptp([0, *np.linalg.lstsq(x, y, rcond=None)[0]]) for y in ys[1:])
-        if max(bound, moved) <= math.log1p(NO_EFFECT_SHARE):
+        moved = [np.ptp([0, *np.linalg.lstsq(x, y, rcond=None)[0]]) for y in ys[1:]]
+        if max([bound, *moved]) <= math.log1p(NO_EFFECT_SHARE):
             return math.expm1(bound)
     return None
 

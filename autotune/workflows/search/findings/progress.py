@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from autotune.config.experiment import Experiment
-from autotune.records import TRAINING_RATIOS
-from autotune.targets.target import Counting
 from autotune.text import plural
 from autotune.workflows.finding import Finding
+from autotune.workflows.search.findings.lost import advice_on_retries, trials_lost
+from autotune.workflows.search.findings.unmeasured import limit_not_measured, training_not_measured
 from autotune.workflows.search.picks import finalists
 from autotune.workflows.search.trial_budget import SAME_FAILURES, common_failure, trials_to_go
 from autotune.workflows.trials import Trial, baseline_of
@@ -14,39 +14,26 @@ from autotune.workflows.trials import Trial, baseline_of
 
 def progress_findings(experiment: Experiment, trials: Sequence[Trial]) -> Iterator[Finding]:
     if (baseline := baseline_of(trials)) and baseline.runs:
-        yield from _training_not_measured(experiment, baseline)
-    yield from _all_trials_failed(trials)
+        yield from training_not_measured(experiment, baseline)
+    yield from limit_not_measured(experiment, trials)
+    yield from list(_all_trials_failed(trials)) or trials_lost(trials)
     if baseline and baseline.runs:
         yield from _unfinished(experiment, trials)
     yield from _budget_spent_elsewhere(experiment.request.budget.trials, trials)
-
-
-def _training_not_measured(experiment: Experiment, baseline: Trial) -> Iterator[Finding]:
-    is_declared = experiment.space.declared_ratios(baseline.config)
-    if is_declared or any(ratio in baseline.metrics for ratio in TRAINING_RATIOS):
-        return
-    remedy = "Give progress a pattern for updates (auto sees only torch's optimisers)"
-    if experiment.target.counting is Counting.METER:
-        remedy = "Call meter.update(batch_size) after each update"
-    yield Finding(
-        "training_not_measured",
-        "The baseline reported no gradient update, so a config may be faster only because it "
-        f"trains less. {remedy}, or state samples_per_step under derived. If updates start late, "
-        "set measure.warmup_steps.",
-        {"measured_sec": sum(run.measured_sec for run in baseline.runs)},
-    )
 
 
 def _all_trials_failed(trials: Sequence[Trial]) -> Iterator[Finding]:
     count = sum(not trial.is_baseline and not trial.exclusion for trial in trials)
     if count > 1 and (latest := common_failure(trials)) and latest.failure:
         early = " The search stops early when that happens." if count >= SAME_FAILURES else ""
+        advice = advice_on_retries([latest]) or (
+            "A failed config is not tried again in its folder: edit the space, or fix the trainer "
+            "and search with a new --out."
+        )
         yield Finding(
             "all_trials_failed",
             f"All {count} trials besides the baseline failed the same way: "
-            f"{latest.reason.rstrip('.')}.{early} See {latest.failure.log}. A failed config is not "
-            "tried again in its folder: edit the space, or fix the trainer and search with a new "
-            "--out.",
+            f"{latest.reason.rstrip('.')}.{early} See {latest.failure.log}. {advice}",
             {"trials": count, "log": latest.failure.log},
         )
 
