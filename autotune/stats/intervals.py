@@ -77,6 +77,30 @@ def speedups(
     return result
 
 
+def means_differ(
+    earlier: Sequence[float],
+    later: Sequence[float],
+    others: Iterable[Sequence[float]],
+    alpha: float,
+) -> bool:
+    """Student's test of two groups of runs. ``others`` are further groups that show the noise.
+
+    Half of ``alpha`` goes to a test on the two groups alone, in case the others are noisier. The
+    later runs follow each other and may share one slow spell, so they count as two at most.
+    """
+    squares, freedom = pooled_squares([earlier, later])
+    if not freedom:
+        return False
+    all_squares, all_freedom = pooled_squares([earlier, later, *others])
+    variance, pooled = squares / freedom, all_squares / all_freedom
+    bound = min(
+        _quantile(freedom, alpha / 2) * math.sqrt(variance),
+        _quantile(all_freedom, alpha / 2) * math.sqrt(max(variance, pooled)),
+    )
+    spread = math.sqrt(1 / len(earlier) + 1 / min(len(later), 2))
+    return abs(fmean(later) - fmean(earlier)) > bound * spread
+
+
 def pooled_squares(groups: Iterable[Sequence[float]]) -> tuple[float, int]:
     """The squared deviations from each group's own mean, summed, and their degrees of freedom."""
     repeated = [group for group in groups if len(group) > 1]

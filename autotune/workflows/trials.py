@@ -42,6 +42,8 @@ class Trial:
     metrics: dict[str, float] = field(default_factory=dict)  # as they are reported
     explored_metrics: dict[str, float] = field(default_factory=dict)  # corrected for drift
     gpus: int = 0
+    stale_runs: tuple[SpeedMeasurement, ...] = ()  # from before the baseline's speed changed
+    is_stale: bool = False  # it has not been run since then
     deserves_retry: bool = False  # its failure was not the config's fault
     constraints: tuple[Constraint, ...] = ()
     speedup: Speedup | None = None
@@ -84,6 +86,8 @@ class Trial:
     @property
     def note(self) -> str:
         """Why it is not eligible. The text is empty if it is."""
+        if self.is_stale and not self.reason:
+            return "measured before the baseline's speed changed"
         return self.reason or self.why_stopped
 
     @property
@@ -109,18 +113,37 @@ class Trial:
         return {**dict.fromkeys(() if self.gpus else GPU_METRICS, 0.0), **metrics}
 
 
-def build_trials(experiment: Experiment, runs: Sequence[SpeedMeasurement]) -> list[Trial]:
-    """Trials are numbered in the order in which they were first measured."""
+def build_trials(
+    experiment: Experiment, runs: Sequence[SpeedMeasurement], fresh_from: int = 0
+) -> list[Trial]:
+    """Trials are numbered in the order in which they were first measured.
+
+    The runs before the index ``fresh_from`` count only for a trial that has no later one.
+    """
     keys = [experiment.space.key(run.config) for run in runs]
-    by_config: dict[str, list[tuple[SpeedMeasurement, float]]] = {}
-    for key, run, drift in zip(keys, runs, _drifts(experiment.objective, runs, keys), strict=True):
-        by_config.setdefault(key, []).append((run, drift))
-    trials = [_gather(experiment, number, own) for number, own in enumerate(by_config.values())]
+    drifts = _drifts(experiment.objective, runs[fresh_from:], keys[fresh_from:])
+    stale: dict[str, list[tuple[SpeedMeasurement, float]]] = {key: [] for key in keys}
+    fresh: dict[str, list[tuple[SpeedMeasurement, float]]] = {key: [] for key in keys}
+    for key, run in zip(keys, runs[:fresh_from], strict=False):
+        stale[key].append((run, 0.0))
+    for key, run, drift in zip(keys[fresh_from:], runs[fresh_from:], drifts, strict=True):
+        fresh[key].append((run, drift))
+    trials = []
+    for number, key in enumerate(fresh):
+        trial = _gather(experiment, number, fresh[key] or stale[key])
+        earlier = tuple(run for run, _ in stale[key] if run.ok)
+        trials.append(replace(trial, stale_runs=earlier, is_stale=not fresh[key]))
     baseline = baseline_of(trials)
     gains = _speedups(trials, baseline) if baseline else {}
-    trials = [_with_metrics(experiment, trial, gains.get(trial.number)) for trial in trials]
+    trials = [_with_metrics(experiment, t, gains.get(t.number), baseline) for t in trials]
     reference = trials[baseline.number].metrics if baseline else {}
     return [_with_constraints(experiment, t, reference) if t.runs else t for t in trials]
+
+
+def in_rounds_of(baseline: Trial, trial: Trial) -> Trial:
+    """The baseline, with its figures from only those rounds that it shared with the trial."""
+    runs = tuple(run for round_, run in baseline.rounds.items() if round_ in trial.rounds)
+    return replace(baseline, runs=runs, metrics=_combined(runs, baseline.objective.metric))
 
 
 def baseline_of(trials: Sequence[Trial]) -> Trial | None:
@@ -209,13 +232,17 @@ def _speedups(trials: Sequence[Trial], baseline: Trial) -> dict[int, Speedup]:
     return gains
 
 
-def _with_metrics(experiment: Experiment, trial: Trial, speedup: Speedup | None) -> Trial:
+def _with_metrics(
+    experiment: Experiment, trial: Trial, speedup: Speedup | None, baseline: Trial | None
+) -> Trial:
     if trial.failure:
         return trial
     objective, runs = trial.objective, tuple(trial.rounds.values())
     # The runs for which a finalist was chosen are partly luck, so confirmed figures leave them out.
-    if speedup is None:
+    if speedup is None or baseline is None:
         runs = (*trial.explored, *runs)
+    else:
+        runs = tuple(run for run in runs if run.round in baseline.rounds)
     explored = metrics = _combined(runs, objective.metric)
     if trial.explored:
         explored = _combined(trial.explored, objective.metric) if trial.rounds else metrics

@@ -1,13 +1,17 @@
 """What a search's measurements show: its trials, the Pareto front and the picks."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 
 from autotune.config.experiment import Experiment
 from autotune.records import Config
 from autotune.stats.pareto import front, scores
 from autotune.store.run import Run
+from autotune.workflows.search.baseline_change import current_trials, last_change
 from autotune.workflows.search.picks import BASELINE, best_pick, picks
-from autotune.workflows.trials import Trial, baseline_of, build_trials
+from autotune.workflows.trials import Trial, baseline_of, in_rounds_of
+
+_SAME_RATIO = 0.01
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,8 @@ class SearchResult:
     front: set[int]  # trial numbers
     picks: dict[str, Trial]
     best_pick: str | None
+    # How many learning runs were made before the baseline's speed last changed.
+    stale_learning_runs: int = field(default=0, kw_only=True)
 
     @property
     def baseline(self) -> Trial | None:
@@ -32,11 +38,32 @@ class SearchResult:
 
 
 def search_result(run: Run) -> SearchResult:
-    trials = build_trials(run.experiment, run.speed_runs)
+    trials = _with_paired_baseline(current_trials(run))
     baseline, chosen = baseline_of(trials), picks(trials)
     eligible = [trial for trial in trials if trial.eligible]
     axes = run.experiment.front_objectives
     on_front = front([scores(trial.with_gpu_zeros(trial.metrics), axes) for trial in eligible])
     numbers = {eligible[index].number for index in on_front}
     best = best_pick(chosen, baseline) if baseline else None
-    return SearchResult(run.experiment, trials, numbers, chosen, best)
+    stale = _stale_learning_runs(run)
+    return SearchResult(run.experiment, trials, numbers, chosen, best, stale_learning_runs=stale)
+
+
+def _with_paired_baseline(trials: list[Trial]) -> list[Trial]:
+    """Keeps the baseline's figure from contradicting the speed-up that is quoted beside it."""
+    baseline, chosen = baseline_of(trials), picks(trials)
+    if baseline is None:
+        return trials
+    quoted = chosen.get(best_pick(chosen, baseline) or "", chosen.get("fastest"))
+    if quoted is None or quoted.speedup is None:
+        return trials
+    if math.isclose(quoted.score / baseline.score, quoted.speedup.ratio, rel_tol=_SAME_RATIO):
+        return trials
+    return [in_rounds_of(baseline, quoted) if trial is baseline else trial for trial in trials]
+
+
+def _stale_learning_runs(run: Run) -> int:
+    if not (start := last_change(run.experiment.space, run.speed_runs)):
+        return 0
+    first = run.speed_runs[start]
+    return next(index for index, own in enumerate(run.measurements) if own is first) - start

@@ -5,12 +5,12 @@ Which run comes next follows from the stored measurements, so resuming needs no 
 
 from collections import Counter
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from itertools import takewhile
 
 from autotune.execution.planner import RunState
 from autotune.execution.tasks import SpeedTask
 from autotune.records import Config, SpeedMeasurement, Stage, Status
+from autotune.workflows.search.baseline_change import stale_trials
 from autotune.workflows.search.early_stops import worth_a_full_run
 from autotune.workflows.search.picks import finalists
 from autotune.workflows.search.proposer import propose
@@ -20,8 +20,6 @@ from autotune.workflows.search.stage import SearchStage, SearchState
 from autotune.workflows.search.trial_budget import SAME_FAILURES, common_failure, trials_to_go
 from autotune.workflows.trials import baseline_works_on, expects_updates
 
-# After a longer break the machine may have changed, so a round starts again instead of going on.
-_SAME_ROUND_SEC = 600
 # A node runs the baseline again after this many other runs, which shows whether it has drifted.
 _BASELINE_EVERY = 10
 # A race has at most this many runs for each trial, and this many in all.
@@ -66,7 +64,7 @@ class _Exploration(SearchStage):
         if task := _retry(self, node, deadline):
             return task
         is_late, has_room = self.state.clock() > self._race_from, self._has_room()
-        config = _stopped_too_soon(search) or self._lost_config()
+        config = _to_measure_again(search) or self._lost_config()
         racer = self._next_racer() if not config and (is_late or not has_room) else None
         if not (config or racer or has_room):
             return None
@@ -147,15 +145,16 @@ class _Confirmation(SearchStage):
         if task := _if_disturbed(self, node, deadline):
             return task
         node_works = baseline_works_on(self.state.run, node)
-        if node_works and (config := _stopped_too_soon(search)):
+        if node_works and (config := _to_measure_again(search)):
             return self.task(node, config, deadline)
         assert search.baseline
         elsewhere = {task.round for task in search.running if task.round}
         latest = max([*elsewhere, *(run.round for run in self.state.run.speed_runs)])
         chosen, own = finalists(search.trials)[: self._most], self._open_round(node)
         planned = next_confirmation(search.baseline, chosen, own, elsewhere, latest)
-        if planned is None:
-            return None
+        if planned is None:  # new trials must not lose to stored ones with no run of the baseline
+            is_due = len(search.trials) > search.earlier_trials and search.watch.is_unchecked(node)
+            return self.baseline_check(node) if is_due else None
         trial, round_ = planned
         config = trial.config if node_works else self.space.baseline
         return self.task(node, config, deadline, round_)
@@ -168,18 +167,13 @@ class _Confirmation(SearchStage):
         last = next(reversed(self.search.runs_on(node)), None)
         if last is None or last.stage is not Stage.CONFIRM:
             return None
-        if node not in self.search.measured_on:
-            now = datetime.now(UTC)
-            began = datetime.fromisoformat(last.started_at) if last.started_at else now
-            break_sec = now.timestamp() - began.timestamp() - last.wall_sec
-            if self.search.was_edited or break_sec >= _SAME_ROUND_SEC:
-                return None
-        return last.round
+        return None if self.search.follows_a_break(node) else last.round
 
 
-def _stopped_too_soon(search: SearchState) -> Config | None:
-    running = [task.config for task in search.running]
-    trials = worth_a_full_run(search.state.run.experiment, search.trials)
+def _to_measure_again(search: SearchState) -> Config | None:
+    """A trial whose figures are stale, or that was stopped too soon."""
+    running, experiment = [task.config for task in search.running], search.state.run.experiment
+    trials = stale_trials(search.trials) or worth_a_full_run(experiment, search.trials)
     return next((trial.config for trial in trials if trial.config not in running), None)
 
 

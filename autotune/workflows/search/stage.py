@@ -2,16 +2,24 @@
 
 from abc import abstractmethod
 from dataclasses import replace
+from datetime import UTC, datetime
 
 from autotune.execution.backend import OutOfTime
 from autotune.execution.planner import Planner, ProgressUpdate, RunState, baseline_error
 from autotune.execution.tasks import Cutoff, SpeedTask
 from autotune.records import Config, SpeedMeasurement, Status
 from autotune.store.run import Run
+from autotune.workflows.search.baseline_change import (
+    BaselineCheck,
+    BaselineWatch,
+    current_trials,
+    is_check,
+    stale_trials,
+)
 from autotune.workflows.search.early_stops import cutoffs_for
 from autotune.workflows.search.time_budget import Schedule
 from autotune.workflows.search.wording import score_words
-from autotune.workflows.trials import Trial, baseline_of, build_trials, expects_updates
+from autotune.workflows.trials import Trial, baseline_of, expects_updates
 from autotune.workflows.wording import speed_line
 
 # A baseline that has worked before may fail this often in a row before its node is given up.
@@ -19,6 +27,8 @@ _BASELINE_ATTEMPTS = 3
 # A run that the time budget cuts off is stored as timed out if it had this many times as long as
 # others need. Otherwise the next invocation would propose it again, and lose its time too.
 _OVERDUE_RUNS = 3
+# After a break this long, the machine may have changed.
+_LONG_BREAK_SEC = 600
 
 
 class SearchState:
@@ -33,13 +43,14 @@ class SearchState:
         self.was_edited = run.header.history[-1].first_measurement == len(run.measurements)
         # Configs that failed through no fault of their own. Each gets one try in this invocation.
         self.retries = [t.config for t in self.trials if t.deserves_retry and not t.is_baseline]
+        self.watch = BaselineWatch(run)
         self.measured_on: set[str] = set()  # nodes
         self.failed_baselines: dict[str, list[SpeedTask]] = {}  # in a row, by node
 
     @property
     def trials(self) -> list[Trial]:
         if (run := self.state.run) is not self._trials_are_of:
-            self._trials, self._trials_are_of = build_trials(run.experiment, run.speed_runs), run
+            self._trials, self._trials_are_of = current_trials(run), run
         return self._trials
 
     @property
@@ -52,6 +63,16 @@ class SearchState:
 
     def runs_on(self, node: str) -> list[SpeedMeasurement]:
         return [run for run in self.state.run.speed_runs if run.node == node]
+
+    def follows_a_break(self, node: str) -> bool:
+        """True before the node's first run after an edit of the request, or after a long pause."""
+        last = next(reversed(self.runs_on(node)), None)
+        if last is None or node in self.measured_on:
+            return False
+        now = datetime.now(UTC)
+        began = datetime.fromisoformat(last.started_at) if last.started_at else now
+        break_sec = now.timestamp() - began.timestamp() - last.wall_sec
+        return self.was_edited or break_sec >= _LONG_BREAK_SEC
 
     def trial_of(self, config: Config) -> Trial | None:
         key = self.space.key(config)
@@ -77,7 +98,25 @@ class SearchStage(Planner[SpeedTask, SpeedMeasurement]):
         if failed := self.search.failed_baselines.get(node):
             last = failed[-1]
             return self.task(node, last.config, self.schedule.deadline, last.round, last.repeat)
-        return self.choose(node)
+        if self.search.watch.needs_another_run(node, self.state.run):
+            return self.baseline_check(node)
+        task = self.choose(node)
+        if task and not self.space.is_baseline(task.config) and self._should_check_first(node):
+            return self.baseline_check(node)
+        return task
+
+    def baseline_check(self, node: str) -> SpeedTask:
+        baseline, deadline = self.space.baseline, self.schedule.deadline
+        task = self.task(node, baseline, deadline, repeat=self.search.next_repeat(baseline))
+        return BaselineCheck(**vars(task))
+
+    def _should_check_first(self, node: str) -> bool:
+        """A search that goes straight on after an interruption waits for the baseline's turn."""
+        search = self.search
+        if not search.watch.is_unchecked(node):
+            return False
+        was_checking = is_check(search.runs_on(node)[-1])
+        return bool(search.retries) or was_checking or search.follows_a_break(node)
 
     def progress(self, task: SpeedTask) -> ProgressUpdate:
         trials, baseline, left_sec = self.search.trials, self.search.baseline, None
@@ -89,7 +128,13 @@ class SearchStage(Planner[SpeedTask, SpeedMeasurement]):
 
     def review(self, task: SpeedTask, measurement: SpeedMeasurement) -> None:
         search, run = self.search, self.state.run
-        search.measured_on.add(task.node)
+        if not isinstance(task, BaselineCheck):  # which must not be all that an invocation does
+            search.measured_on.add(task.node)
+        elif not search.watch.needs_another_run(task.node, run) and stale_trials(search.trials):
+            self.state.listener.notice(
+                "The baseline's speed has changed since the stored runs, so the stored trials are "
+                "measured again."
+            )
         search.retries = [config for config in search.retries if config != task.config]
         if not self.space.is_baseline(task.config):
             if not (task.round or task.repeat):
@@ -147,7 +192,7 @@ class SearchStage(Planner[SpeedTask, SpeedMeasurement]):
             timing = replace(timing, duration_sec=schedule.confirming_duration_sec())
         elif repeat and not is_baseline:
             timing = replace(timing, duration_sec=schedule.racing_duration_sec())
-        elif trial is None and search.baseline and not is_baseline:
+        elif (trial is None or trial.is_stale) and search.baseline and not is_baseline:
             cutoffs = cutoffs_for(self.experiment, search.trials, search.baseline, node)
         return SpeedTask(
             config=config,

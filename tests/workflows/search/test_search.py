@@ -106,7 +106,7 @@ def test_a_declared_ratio_keeps_configs_from_being_launched(tmp_path):
     backend = Simulator(lambda task: {RATE: 1, "updates_per_step": None, "samples_per_step": None})
     outcome = simulate(tmp_path, line(derived={"samples_per_step": "8 * x"}), backend)
     assert {task.config["x"] for task in backend.tasks} == {1, 2}
-    assert codes(outcome) == []
+    assert codes(outcome) == ["training_not_measured"]  # of updates_per_step
 
 
 def test_with_no_sight_of_training_the_result_says_so_first(tmp_path):

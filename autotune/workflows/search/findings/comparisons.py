@@ -38,7 +38,9 @@ def _comparisons(
 ) -> list[Comparison]:
     """Compares the baseline's count with lower ones, in trials that match in all other knobs."""
     count = baseline.config[knob]
-    pool = [t for t in trials if t.runs and not t.exclusion and t.config[knob] <= count]
+    pool = [
+        t for t in trials if t.runs and not (t.exclusion or t.is_stale) and t.config[knob] <= count
+    ]
     in_full = [trial for trial in pool if not trial.why_stopped]  # long enough to show a tie
     in_full.sort(key=lambda trial: (not trial.is_baseline, -trial.rate))
     of_others = []

@@ -33,7 +33,7 @@ EDGE_GAIN = 1.1
 
 
 def no_effect(space: Space, trials: Sequence[Trial]) -> Iterator[Finding]:
-    pool = [trial for trial in trials if trial.runs and not trial.exclusion][:_MAX_TRIALS]
+    pool = [t for t in trials if t.runs and not (t.exclusion or t.is_stale)][:_MAX_TRIALS]
     known = [space.declared_ratios(t.config) | t.with_gpu_zeros(t.metrics) for t in pool]
     for knob in space.knobs:
         values = in_order([trial.config[knob] for trial in pool])
@@ -152,7 +152,7 @@ def at_edge_of_space(
         if beyond is None or space.broken_condition({**best.config, knob: beyond}):
             continue
         inner = values[-2] if beyond > values[-1] else values[1]
-        rivals = [t for t in trials if t.feasible and t.config[knob] == inner]
+        rivals = [t for t in trials if t.feasible and not t.is_stale and t.config[knob] == inner]
         others = [name for name in space.knobs if name != knob]
         matched = [t for t in rivals if all(t.config[name] == best.config[name] for name in others)]
         if not matched and len(rivals) < 2:

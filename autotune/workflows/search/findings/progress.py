@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from autotune.config.experiment import Experiment
 from autotune.text import plural
 from autotune.workflows.finding import Finding
+from autotune.workflows.search.baseline_change import stale_trials
+from autotune.workflows.search.findings.changed import baseline_changed
 from autotune.workflows.search.findings.lost import advice_on_retries, trials_lost
 from autotune.workflows.search.findings.unmeasured import limit_not_measured, training_not_measured
 from autotune.workflows.search.picks import finalists
@@ -15,6 +17,7 @@ from autotune.workflows.trials import Trial, baseline_of
 def progress_findings(experiment: Experiment, trials: Sequence[Trial]) -> Iterator[Finding]:
     if (baseline := baseline_of(trials)) and baseline.runs:
         yield from training_not_measured(experiment, baseline)
+        yield from baseline_changed(trials, baseline)
     yield from limit_not_measured(experiment, trials)
     yield from list(_all_trials_failed(trials)) or trials_lost(trials)
     if baseline and baseline.runs:
@@ -47,6 +50,8 @@ def _unfinished(experiment: Experiment, trials: Sequence[Trial]) -> Iterator[Fin
     left = []
     if to_go:
         left.append(f"{plural(to_go, 'trial')} to explore")
+    if stale := stale_trials(trials):
+        left.append(f"{plural(len(stale), 'trial')} to measure again")
     if unconfirmed:
         left.append(f"{plural(unconfirmed, 'finalist')} to confirm")
     if left:
