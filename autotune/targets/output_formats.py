@@ -15,6 +15,7 @@ class OutputFormat:
     returns: str | None = None
     skip_from: str | None = None  # a line that matches this is skipped
     skip_until: str | None = None  # if set, the lines after it are skipped too, up to this one
+    evaluation_key: str | None = None  # what a nested result holds under this key is skipped
     never_restarts: bool = False  # a lower value is then another counter's, and is skipped
     returns_are_means: bool = False  # printed returns are averages, and need no smoothing
 
@@ -22,7 +23,8 @@ class OutputFormat:
 FORMATS = {
     # The group `total` tells one bar from another. The bar with the largest total is followed.
     "tqdm": OutputFormat(
-        steps=rf"(?<![\d./]){_COUNT}(?:/(?P<total>[\d.]+|\?)| ?[A-Za-z]+) +\[ ?[\d:]+ ?[<,]"
+        steps=rf"(?<![\d./]){_COUNT}(?:/(?P<total>[\d.]+|\?)| ?[A-Za-z]+) +\[ ?[\d:]+ ?[<,]",
+        skip_from=r"^\s*(?:[Ee]val(?:uat[a-z]+)?|[Tt]esting|[Vv]alidat[a-z]+)\b[^|]*: +\d",
     ),
     # PPO's n_updates counts epochs, so it is not read. Evaluation prints its table in mid-rollout.
     "sb3": OutputFormat(
@@ -32,11 +34,12 @@ FORMATS = {
         skip_from=r"\|\s*eval/",
         skip_until=r"^-{5,}",
     ),
-    # Evaluation repeats the key, with a count of its own.
+    # Evaluation repeats both keys, with values of its own.
     "rllib": OutputFormat(
         steps=rf"num_env_steps_sampled_lifetime['\"]?[\s:=|\u2502]+(?:np\.\w+\()?{_COUNT}",
         returns=rf"(?<![a-z_])episode_return_mean['\"]?[\s:=|\u2502]+(?:np\.\w+\()?{_REAL}",
         returns_are_means=True,
+        evaluation_key="evaluation",
         never_restarts=True,
     ),
     "acme": OutputFormat(
@@ -65,4 +68,7 @@ def output_format(name: str | None, patterns: dict[str, str]) -> OutputFormat | 
     if name not in FORMATS:
         return OutputFormat(**patterns) if patterns else None  # type: ignore[arg-type]
     are_means = FORMATS[name].returns_are_means and "returns" not in patterns
-    return replace(FORMATS[name], **patterns, returns_are_means=are_means)  # type: ignore[arg-type]
+    named = FORMATS[name]
+    if any("eval" in pattern.lower() for pattern in patterns.values()):  # the user asks for those
+        named = replace(named, evaluation_key=None)
+    return replace(named, **patterns, returns_are_means=are_means)  # type: ignore[arg-type]

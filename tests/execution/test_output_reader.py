@@ -1,14 +1,19 @@
 """Counters read from a trainer's output."""
 
 import io
+import json
+from pprint import pformat
+from textwrap import indent
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from ruamel.yaml import YAML
 from tqdm import tqdm
 
 from autotune.execution.measuring.output_reader import OutputReader
-from autotune.targets.output_formats import FORMATS, OutputFormat
+from autotune.targets.output_formats import FORMATS, OutputFormat, output_format
 
 STEP = OutputFormat(steps=r"step=(\d+)")
 
@@ -137,3 +142,100 @@ def test_a_named_format_reads_the_counter_and_not_the_rate(name):
     assert (first.time, first.steps, last.time, last.steps) == (1, 2048, 2, 6144)
     assert last.updates == (3072 if name == "acme" else 0)
     assert last.return_sum == (0 if name == "rl_games" else 3 * -21.5)
+
+
+def rllib_result(iteration):
+    def runners(mean, count):
+        return {"episode_return_mean": np.float64(mean), "num_env_steps_sampled_lifetime": count}
+
+    # Evaluation may have taken more steps than training, so its count is not simply the lower one.
+    evaluation = {"env_runners": runners(500, 10**6 * iteration), "extra": {"a": {}}}
+    return {
+        "config": {"evaluation_config": {"explore": False}, "padding": list(range(6000))},
+        "env_runners": runners(-20, 4000 * iteration),
+        "evaluation": evaluation,
+        "learners": {"loss": 0.5},
+        "num_env_steps_sampled_lifetime": 4000 * iteration,
+    }
+
+
+def as_yaml(result):
+    output = io.StringIO()
+    writer = YAML(typ="safe", pure=True)
+    writer.default_flow_style = False
+    writer.dump(json.loads(json.dumps(result | {"config": None})), output)
+    return output.getvalue()
+
+
+def flat(result, prefix=""):
+    for key, value in result.items():
+        if isinstance(value, dict):
+            yield from flat(value, f"{prefix}{key}/")
+        else:
+            yield prefix + key, value
+
+
+RLLIB_PRINTS = {
+    "print": str,
+    "pprint": lambda result: pformat(result | {"config": None}),
+    "nested": lambda result: pformat({"result": result | {"config": None}}, width=40),
+    "json": json.dumps,
+    "indented json": lambda result: json.dumps(result | {"config": None}, indent=2),
+    "yaml": as_yaml,
+    "yaml from a worker": lambda result: indent(as_yaml(result), "(PPO pid=7)   "),
+    "table": lambda result: "\n".join(f"\u2502 {k}   {v} \u2502" for k, v in flat(result)),
+    "flat dict": lambda result: str(dict(flat(result))),
+    "reported": lambda result: (
+        "Trial a reported " + ",".join(f"{k}={v}" for k, v in result.items())
+    ),
+}
+
+
+@pytest.mark.parametrize("size", [997, 10**6])
+@pytest.mark.parametrize("form", RLLIB_PRINTS)
+def test_rllib_evaluation_gives_neither_returns_nor_steps(form, size):
+    output = [RLLIB_PRINTS[form](rllib_result(n)) + "\n" for n in (1, 2, 3)]
+    chunks = [text[at : at + size] for text in output for at in range(0, len(text), size)]
+    last = read(FORMATS["rllib"], *chunks)[-1]
+    assert (last.steps, last.return_sum / last.episodes) == (8000, -20)
+
+
+def test_a_pattern_that_asks_for_rllib_evaluation_gets_it():
+    patterns = output_format("rllib", {"returns": r"evaluation/\S+_mean +(\S+)"})
+    last = read(patterns, *(RLLIB_PRINTS["table"](rllib_result(n)) + "\n" for n in (1, 2)))[-1]
+    assert last.return_sum / last.episodes == 500
+
+
+def test_a_tqdm_bar_of_evaluation_is_not_followed_even_if_it_is_the_longest():
+    bars = [bar(0, 100), bar(10, 100), bar(900, 1000, prefix="Evaluating"), bar(30, 100), "\n"]
+    assert steps(FORMATS["tqdm"], *bars) == [10, 30]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "printed"),
+    [
+        (r"step=(\d+)", "step={} loss=0.5 "),
+        (r"step=(\d+)", "step={};"),
+        (r"step=(\d+)", "\x1b[1mstep={:,}\x1b[0m"),
+        (r"(\d+) steps", "{:,} steps, "),
+        (r"(\d+) steps", "{:,} steps."),
+        (r"step=(\d+) ", "step={:,} "),
+    ],
+)
+def test_a_counter_on_a_line_that_never_ends_is_read_and_timed(pattern, printed):
+    readings = read(OutputFormat(pattern), *(printed.format(1500 * n) for n in range(1, 9)))
+    assert len(readings) >= 3
+    assert all(reading.steps == 1500 * reading.time for reading in readings)
+
+
+def test_each_return_on_a_line_that_never_ends_counts_once():
+    patterns = OutputFormat(r"step=(\d+)", returns=r"R=(\S+)")
+    last = read(patterns, *(f"step={n} R=2 " for n in range(5)), "step=5\n")[-1]
+    assert (last.episodes, last.return_sum) == (5, 10)
+
+
+@pytest.mark.parametrize("pattern", [r"step=(\d+)", r"(?i)STEP=(\d+)", r"(?:step|frame)\W(\d+)"])
+@pytest.mark.parametrize("period", [10**9, 700, 7])
+def test_a_flood_of_lines_is_counted_exactly_whether_or_not_the_counter_restarts(pattern, period):
+    lines = [f"step={n % period + 1}\nloss 1,234\n" for n in range(4001)]
+    assert steps(OutputFormat(pattern), lines[0], "".join(lines[1:]))[-1] == 4000

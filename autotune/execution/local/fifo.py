@@ -1,11 +1,15 @@
 """A named pipe that the tuner holds open. Any descendant of a trainer can open it by its path."""
 
+import contextlib
+import fcntl
 import os
 from pathlib import Path
 
 _CHUNK_BYTES = 2**16
 # A writer that never pauses must not keep the supervisor from its other duties.
 _MAX_CHUNKS = 16
+# A trainer waits whenever the pipe is full. This is the most that Linux grants by default.
+_PIPE_BYTES = 2**20
 
 
 class Fifo:
@@ -15,6 +19,8 @@ class Fifo:
         self._reader = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         # With a writer always present, the pipe does not poll as ended between writers.
         self._writer = os.open(path, os.O_WRONLY)
+        with contextlib.suppress(AttributeError, OSError):  # not on macOS, nor beyond a quota
+            fcntl.fcntl(self._reader, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         self._partial_line = b""
 
     def fileno(self) -> int:

@@ -3,25 +3,24 @@
 import codecs
 import math
 import re
-from dataclasses import dataclass, replace
-from decimal import Decimal
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
 
 from autotune.agent.counters import BOUNDARY_INTERVAL_SEC
 from autotune.agent.protocol import Reading
+from autotune.execution.measuring.line_pattern import LinePattern, number
+from autotune.execution.measuring.nested_results import EvaluationFilter
 from autotune.targets.output_formats import OutputFormat
 from autotune.text import without_escapes
 
 _MAX_LINE_CHARS = 20_000
-_GROUPED = re.compile(r"(?<![\d.,])\d{1,3}([,_'\u202f\u00a0])\d{3}(\1\d{3})*(?!\d|,\d)")
-_SUFFIXED = re.compile(
-    r"(?<![\w.])(\d+(?:\.\d+)?)([kKMG])(?![a-z]|B)|(?<![\w.])(\d+(?:\.\d+)?)([kMG])(?=it|step|frame)"
-)
-_NEVER_MATCHES = "(?!)()"
-_SUFFIXES = {"k": 10**3, "K": 10**3, "M": 10**6, "G": 10**9}
+# Of a flood of lines that all show a rising counter, about this many are read, and as many last.
+_SAMPLED_LINES = 8
 
 
-@dataclass(frozen=True)
-class _PrintedCount:
+class _PrintedCount(NamedTuple):
     value: float
     size: float  # the total of its progress bar
 
@@ -30,8 +29,9 @@ class _Counter:
     """A running total, from a printed counter that may begin above zero and may restart."""
 
     def __init__(self, pattern: str, never_restarts: bool) -> None:
-        self._pattern, self._never_restarts = re.compile(pattern), never_restarts
+        self.pattern, self._never_restarts = LinePattern(pattern), never_restarts
         self._last: _PrintedCount | None = None
+        self._has_restarted = False
         self._peeked: list[_PrintedCount] = []  # the counts on the unfinished line
         self._peeked_at = 0.0
         self.total = 0.0
@@ -39,37 +39,55 @@ class _Counter:
 
     def peek(self, unfinished_line: str, now: float) -> None:
         """Notes when a count appeared, since a progress bar's line ends only as the next begins."""
-        if (seen := self._counts(unfinished_line)) != self._peeked:
+        if (seen := self._counts(self.pattern.candidates([unfinished_line]))) != self._peeked:
             self._peeked, self._peeked_at = seen, now
 
-    def read(self, line: str, now: float) -> None:
+    def read(self, lines: list[str], now: float) -> None:
         peeked, self._peeked = self._peeked, []
-        for seen in self._counts(line):
+        lines = self.pattern.candidates(lines)
+        for seen in self._sample(lines) or self._counts(lines):
             last = self._last
             if last and seen.size == last.size:
-                if seen.value < last.value and self._never_restarts:
-                    continue
+                if seen.value < last.value:
+                    if self._never_restarts:
+                        continue
+                    self._has_restarted = True
                 if gain := seen.value - (last.value if seen.value >= last.value else 0):
                     self.total += gain
                     self.moved_at = self._peeked_at if seen in peeked else now
             if last is None or seen.size >= last.size:
                 self._last = seen
 
-    def _counts(self, line: str) -> list[_PrintedCount]:
+    def _sample(self, lines: list[str]) -> list[_PrintedCount] | None:
+        """A few of the counts in very many lines, if the others would add nothing to them."""
+        if len(lines) < 4 * _SAMPLED_LINES or self._has_restarted or self._last is None:
+            return None
+        body, tail = lines[:-_SAMPLED_LINES], self._counts(lines[-_SAMPLED_LINES:])
+        counts = self._counts(body[:: len(body) // _SAMPLED_LINES]) + tail
+        pairs = pairwise([self._last, *counts])
+        rises = all(a.size == b.size and a.value <= b.value for a, b in pairs)
+        return counts if tail and rises else None
+
+    def _counts(self, lines: list[str]) -> list[_PrintedCount]:
         found = []
-        for match in _matches(self._pattern, line):
-            if (value := _number(match[1])) is not None and value >= 0:
-                size = _number(match.groupdict().get("total"))
-                found.append(_PrintedCount(value, math.inf if size is None else size))
+        for line in lines:
+            for match in self.pattern.matches(line):
+                if (value := number(match[1])) is not None and value >= 0:
+                    size = number(match["total"]) if "total" in match.re.groupindex else None
+                    found.append(_PrintedCount(value, math.inf if size is None else size))
         return found
 
 
 class OutputReader:
     def __init__(self, patterns: OutputFormat, scale: float) -> None:
-        self._format, self._scale = patterns, scale
-        self._steps = _Counter(patterns.steps, patterns.never_restarts)
-        self._updates = _Counter(patterns.updates or _NEVER_MATCHES, patterns.never_restarts)
-        self._returns = re.compile(patterns.returns or _NEVER_MATCHES)
+        self._scale, never_restarts = scale, patterns.never_restarts
+        self._steps = _Counter(patterns.steps, never_restarts)
+        self._updates = _Counter(patterns.updates, never_restarts) if patterns.updates else None
+        self._returns = LinePattern(patterns.returns) if patterns.returns else None
+        self._skip_from = re.compile(patterns.skip_from) if patterns.skip_from else None
+        self._skip_until = re.compile(patterns.skip_until) if patterns.skip_until else None
+        key = patterns.evaluation_key
+        self._evaluation = EvaluationFilter(key) if key else None
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._unfinished, self._skipping = "", False
         self._episodes, self._return_sum = 0, 0.0
@@ -77,16 +95,10 @@ class OutputReader:
 
     def feed(self, output: bytes, now: float) -> Reading | None:
         """Returns a reading if the step counter has moved. Each counts as a cycle boundary."""
-        text = self._unfinished + self._decoder.decode(output)
-        *lines, self._unfinished = re.split("[\r\n]", text)
-        if len(self._unfinished) > _MAX_LINE_CHARS:
-            finished, _, self._unfinished = self._unfinished.rpartition("  ")
-            lines.append(finished)
-            self._unfinished = self._unfinished[-_MAX_LINE_CHARS // 2 :]
-        for line in filter(None, lines):
-            self._read(without_escapes(line[:_MAX_LINE_CHARS]), now)
+        if lines := self._finished_lines(output):
+            self._read(self._of_training(lines), now)
         if self._unfinished:
-            self._steps.peek(without_escapes(self._unfinished), now)
+            self._steps.peek(self._unfinished, now)
 
         moved_at, steps = self._steps.moved_at, round(self._steps.total * self._scale)
         if moved_at is None or steps == self._last.steps:
@@ -97,44 +109,69 @@ class OutputReader:
             self._last,
             time=moved_at,
             steps=steps,
-            updates=round(self._updates.total),
+            updates=round(self._updates.total) if self._updates else 0,
             episodes=self._episodes,
             return_sum=self._return_sum,
             mark=True,
         )
         return self._last
 
-    def _read(self, line: str, now: float) -> None:
-        start, end = self._format.skip_from, self._format.skip_until
-        if self._skipping or (start and re.search(start, line)):
-            self._skipping = bool(end and not re.search(end, line))
-            return
-        self._steps.read(line, now)
-        self._updates.read(line, now)
-        for match in _matches(self._returns, line):
-            if (value := _number(match[1])) is not None:
-                self._episodes += 1
-                self._return_sum += value
+    def _finished_lines(self, output: bytes) -> list[str]:
+        """A line that never ends is finished up to its latest count, and a long one in parts."""
+        text = without_escapes(self._unfinished + self._decoder.decode(output))
+        lines = text.replace("\r", "\n").split("\n")
+        if max(map(len, lines)) > _MAX_LINE_CHARS:
+            lines = [part for line in lines for part in _parts(line)]
+        last = lines.pop()
+        cut = _latest_count_start(self._steps.pattern, last)
+        self._unfinished = last[cut:]
+        return list(filter(None, [*lines, last[:cut]]))
+
+    def _of_training(self, lines: list[str]) -> list[str]:
+        if self._evaluation:
+            lines = list(map(self._evaluation.apply, lines))
+        if self._skip_from is None:
+            return lines
+        kept = []
+        for line in lines:
+            if self._skipping or self._skip_from.search(line):
+                self._skipping = bool(self._skip_until and not self._skip_until.search(line))
+            else:
+                kept.append(line)
+        return kept
+
+    def _read(self, lines: list[str], now: float) -> None:
+        self._steps.read(lines, now)
+        if self._updates:
+            self._updates.read(lines, now)
+        if self._returns:
+            for line in self._returns.candidates(lines):
+                for match in self._returns.matches(line):
+                    if (value := number(match[1])) is not None:
+                        self._episodes += 1
+                        self._return_sum += value
 
 
-def _matches(pattern: re.Pattern[str], line: str) -> list[re.Match[str]]:
-    """Tries the line with 1,234 written as 1234 first, since ``(\\d+)`` would match only the 1."""
-    spelled = _with_plain_numbers(line)
-    found = list(pattern.finditer(spelled))
-    return found or (list(pattern.finditer(line)) if spelled != line else [])
+def _parts(line: str) -> Iterator[str]:
+    """Cuts a line that is too long to match, if possible between two of its entries."""
+    start = 0
+    while len(line) - start > _MAX_LINE_CHARS:
+        least, most = start + _MAX_LINE_CHARS // 2, start + _MAX_LINE_CHARS - 100
+        gaps = (line.rfind(gap, least, most) for gap in (", ", "  ", " ", ","))
+        end = next((at + 1 for at in gaps if at >= 0), most)
+        yield line[start:end]
+        start = end
+    yield line[start:]
 
 
-def _with_plain_numbers(text: str) -> str:
-    def expanded(match: re.Match[str]) -> str:
-        digits, suffix = filter(None, match.groups())
-        return str(int(Decimal(digits) * _SUFFIXES[suffix]))
-
-    return _SUFFIXED.sub(expanded, _GROUPED.sub(lambda m: m[0].replace(m[1], ""), text))
-
-
-def _number(text: str | None) -> float | None:
-    try:
-        value = float(_with_plain_numbers((text or "").strip(" ,;")))
-    except ValueError:
-        return None
-    return value if math.isfinite(value) else None
+def _latest_count_start(pattern: LinePattern, line: str) -> int:
+    """Where the last of several counts on the line begins, or 0 if it has no more than one."""
+    if not pattern.candidates([line]):
+        return 0
+    spans = [match.span() for match in pattern.regex.finditer(line)]
+    if len(spans) < 2:  # the pattern may match only once the numbers have been made plain
+        return line.rfind(" ") + 1 if len(pattern.matches(line)) > 1 else 0
+    (_, previous_end), (start, _) = spans[-2:]
+    # The match may begin inside a word or a number, which must stay whole.
+    word_start = line.rfind(" ", previous_end - 1, start) + 1
+    return word_start or (previous_end if line[start].isdigit() else start)
