@@ -15,10 +15,11 @@ from autotune.workflows.verify.planner import plan_verification
 
 NEVER = math.inf
 FOLDER = Path("run")
+FAILURES = {"crashes": "the loss is NaN", "fills the disk": "OSError: Disk quota exceeded"}
 
 
 class Learner(OneNode):
-    """``model(batch, seed number)`` gives the seconds to the target, "ends" or "crashes"."""
+    """``model(batch, seed number)`` gives the seconds to the target, "ends" or a failure."""
 
     def __init__(self, model, stop_after=None, disturbed=()):
         self.model, self.tasks, self.stop_after, self.disturbed = model, [], stop_after, disturbed
@@ -33,8 +34,8 @@ class Learner(OneNode):
         self.tasks.append(task)
         given, goal = self.model(task.config["batch"], task.round), task.goal
         run = task.measurement(Status.OK)
-        if given == "crashes":
-            run = replace(run, status=Status.CRASHED, reason="the loss is NaN")
+        if given in FAILURES:
+            run = replace(run, status=Status.CRASHED, reason=FAILURES[given])
             ending, seconds, level = Ending.FAILED, 3.0, -500
         elif given == "ends":
             ending, seconds, level = Ending.FINISHED, 3.0, -500

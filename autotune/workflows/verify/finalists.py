@@ -9,6 +9,8 @@ from autotune.workflows.trials import Trial
 
 # Update schedules, or speeds, within this factor count as the same.
 _ALIKE = 1.1
+# While every finalist learns worse, two more are checked at a time, up to this many in all.
+MAX_FURTHER_FINALISTS = 6
 
 
 def finalists_to_verify(
@@ -28,10 +30,7 @@ def finalists_to_verify(
     def changes(trial: Trial) -> int:
         return sum(trial.config[name] != baseline.config[name] for name in space.knobs)
 
-    least_rate, alike = _ALIKE * baseline.rate, math.log(_ALIKE)
-    # Trials that were stopped early count too, since a mild config is often far behind the fastest.
-    others = [t for t in trials if t.feasible and t is not recommended and t.rate > least_rate]
-    others.sort(key=lambda trial: -trial.rate)
+    alike, others = math.log(_ALIKE), _faster(trials, _ALIKE * baseline.rate, [recommended])
     chosen, far = [recommended], departure(recommended)
     if milder := [trial for trial in others if departure(trial) < far - alike]:
         near = min(map(departure, milder))
@@ -51,3 +50,31 @@ def finalists_to_verify(
         and departure(trial) <= departure(safest) + alike
     ]
     return [*chosen, min(simpler, key=changes)] if simpler else chosen
+
+
+def further_finalists(
+    trials: Sequence[Trial], baseline: Trial, worse: Sequence[Trial]
+) -> list[Trial]:
+    """The next two to check, once all before them have learned worse.
+
+    One is the fastest that is left. What harms learning often grows with the speed, so the other
+    lies halfway, on a log scale, between the slowest candidate and the slowest that was worse.
+    """
+    least_rate = _ALIKE * baseline.rate if baseline.feasible else 0.0
+    candidates = _faster(trials, least_rate, worse)
+    if len(candidates) <= 2:
+        return candidates
+    fastest, *rest = candidates
+    halfway = math.sqrt(rest[-1].rate * min(trial.rate for trial in (fastest, *worse)))
+    return [fastest, min(rest, key=lambda trial: abs(math.log(trial.rate / halfway)))]
+
+
+def _faster(trials: Sequence[Trial], least_rate: float, taken: Sequence[Trial]) -> list[Trial]:
+    """The feasible trials that are faster than this, the fastest first.
+
+    Trials that were stopped early count too, since a mild config is often far behind the fastest.
+    """
+    numbers = {trial.number for trial in taken}
+    pool = (t for t in trials if t.feasible and not (t.is_baseline or t.is_stale))
+    faster = (trial for trial in pool if trial.rate > least_rate and trial.number not in numbers)
+    return sorted(faster, key=lambda trial: -trial.rate)

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 
 from autotune.config.experiment import Experiment
+from autotune.execution.measuring.full_disk import met_full_disk
 from autotune.text import duration, figure, plural
 from autotune.workflows.finding import Finding
-from autotune.workflows.verify.verdicts import Verification, return_range
+from autotune.workflows.verify.verdicts import Verification, has_biased_returns, return_range
 
 
 def verify_findings(experiment: Experiment, checked: Verification) -> Iterator[Finding]:
+    yield from _runs_to_repeat(experiment, checked)
     baseline = checked.baseline
     if checked.target is None and checked.pilot:
         pilot = checked.pilot.learning
@@ -51,4 +53,26 @@ def verify_findings(experiment: Experiment, checked: Verification) -> Iterator[F
             "seed_not_passed",
             "The command has no {seed}, or the file gives seed a value. If the trainer then always "
             "takes the same one, the learning runs repeat it, and their intervals are too narrow.",
+        )
+
+
+def _runs_to_repeat(experiment: Experiment, checked: Verification) -> Iterator[Finding]:
+    again = "Run `autotune verify` again to measure them anew."
+    evidence = {"learning_runs": len(checked.runs)}
+    if checked.is_stale:
+        message = f"The learning runs were made before the baseline's speed changed. {again}"
+        yield Finding("baseline_changed", message, evidence)
+    elif all(has_biased_returns(experiment, run) for run in checked.runs):
+        bias = "took the last episodes to end, which with many envs are the shortest"
+        if checked.runs[-1].learning.goal.episodes == 1:
+            bias = "read the returns of evaluation along with those of training"
+        message = f"The learning runs are from an earlier release, which {bias}. {again}"
+        yield Finding("returns_biased", message, evidence)
+    latest = {experiment.space.key(run.config): run for run in checked.runs}
+    if not checked.is_done and (lost := list(filter(met_full_disk, latest.values()))):
+        yield Finding(
+            "trials_lost",
+            f"{plural(len(lost), 'learning run')} met a full disk, which gives no verdict (see "
+            f"{lost[-1].log}). Free some space, and run `autotune verify` again.",
+            {"trials": len(lost)},
         )

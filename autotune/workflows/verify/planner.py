@@ -8,15 +8,17 @@ from collections import Counter
 from collections.abc import Iterator
 
 from autotune.errors import SpaceError, TrainerError
+from autotune.execution.measuring.full_disk import met_full_disk
 from autotune.execution.planner import Planner, ProgressUpdate, RunState, baseline_error
 from autotune.execution.tasks import LearningTask, NodeCheck, Task
-from autotune.records import Ending, Goal, LearningMeasurement
+from autotune.records import SMOOTHING, Config, Ending, Goal, LearningMeasurement
 from autotune.store.run import Run
 from autotune.targets.target import Counting, Target
 from autotune.text import duration, figure, plural, trial_list
 from autotune.workflows.search.analysis import search_result
 from autotune.workflows.trials import Trial, baseline_works_on, expects_updates
 from autotune.workflows.verify.analysis import with_verification
+from autotune.workflows.verify.finalists import MAX_FURTHER_FINALISTS
 from autotune.workflows.verify.verdicts import PILOT_SHARE, Arm, Verdict, Verification
 from autotune.workflows.verify.wording import learning_line
 
@@ -56,13 +58,14 @@ def plan_verification(state: RunState) -> Iterator["_Verify"]:
 
 
 def _verification(run: Run) -> Verification | None:
-    return with_verification(search_result(run), run.learning_runs)[1]
+    return with_verification(search_result(run), run.learning_runs, uses_outdated=False)[1]
 
 
 class _Verify(Planner[Task, LearningMeasurement]):
     def __init__(self, state: RunState, checked: Verification) -> None:
         self._state, self._experiment, self._checked = state, state.run.experiment, checked
-        self._was_announced = False
+        self._announced: set[int] = set()  # trial numbers
+        self._postponed: list[Config] = []  # they met a full disk, and wait for another invocation
         self._labels: dict[str, str] = {}  # of the running tasks, by node
         # A crash on a node that cannot run the trainer at all must not become a verdict.
         remote = filter(None, state.nodes)
@@ -99,9 +102,7 @@ class _Verify(Planner[Task, LearningMeasurement]):
         )
 
     def progress(self, task: Task) -> ProgressUpdate:
-        if not self._was_announced:
-            self._was_announced = True
-            self._announce()
+        self._announce()
         return ProgressUpdate(self._labels[task.node], self._longest_sec(), is_upper_bound=True)
 
     def describe(self, task: Task, measurement: LearningMeasurement) -> str:
@@ -121,22 +122,35 @@ class _Verify(Planner[Task, LearningMeasurement]):
         still_counts = measurement in (checked.pilot, *checked.baseline.runs.values())
         if self._experiment.space.is_baseline(task.config) and not (measurement.ok or still_counts):
             raise baseline_error(measurement, run.folder)
+        if met_full_disk(measurement):
+            self._postponed.append(task.config)
         if checked.target is not None and not task.round:
             self._state.listener.notice(f"The target is a return of {figure(checked.target)}.")
 
     def _announce(self) -> None:
         checked, notice = self._checked, self._state.listener.notice
+        numbers = [arm.trial.number for arm in checked.arms]
+        is_first, new = not self._announced, [n for n in numbers if n not in self._announced]
+        self._announced.update(new)
+        if not is_first:
+            if new:
+                notice(
+                    f"Every finalist so far learned worse, so the check goes on to "
+                    f"{trial_list(new)}. This takes at most {duration(self._longest_sec())} more."
+                )
+            return
         notice(
-            f"Checking the learning of {trial_list([arm.trial.number for arm in checked.arms])} "
+            f"Checking the learning of {trial_list(numbers)} "
             f"against the baseline, on {plural(checked.seeds, 'seed')}. This takes at most "
             f"{duration(self._longest_sec())}, and once more the time of any run that has to be "
-            "repeated. Runs stop at the target, so it usually takes far less."
+            "repeated. Runs stop at the target, so it usually takes far less. If every finalist "
+            f"learns worse, up to {MAX_FURTHER_FINALISTS} more are checked, two at a time."
         )
         if not self._experiment.passes_seed:
             notice("The runs' own seeds may not reach the trainer: see {seed} in the space file.")
 
     def _longest_sec(self) -> float:
-        checked, arms = self._checked, _open_arms(self._checked)
+        checked, arms = self._checked, self._open_arms()
         starts = [m.wall_sec - m.measured_sec for m in self._state.run.speed_runs if m.ok]
         startup_sec = max(starts, default=0.0)
         runs = sum(checked.seeds - len(arm.runs) for arm in arms)
@@ -151,7 +165,7 @@ class _Verify(Planner[Task, LearningMeasurement]):
         """
         checked = self._checked
         here = [run for run in checked.runs if run.node == node]
-        arms, repeat = _open_arms(checked), _to_repeat(here)
+        arms, repeat = self._open_arms(), _to_repeat(here)
         taken = {t.round for t in self._state.running.values() if isinstance(t, LearningTask)}
         if checked.target is None and checked.pilot in (None, repeat):
             return None if taken else (checked.baseline.trial, 0, PILOT_SHARE * checked.limit_sec)
@@ -179,13 +193,14 @@ class _Verify(Planner[Task, LearningMeasurement]):
             episodes=1 if patterns and patterns.returns_are_means else SMOOTHED_EPISODES,
             returns_within_sec=None if has_returns else _SILENCE_SHARE * self._checked.limit_sec,
             pattern=patterns.returns if patterns else None,
+            smoothing=SMOOTHING,
         )
 
-
-def _open_arms(checked: Verification) -> list[Arm]:
-    """The arms whose further runs can change a verdict."""
-    undecided = [arm for arm in checked.arms if arm.verdict is Verdict.NOT_CHECKED]
-    return [checked.baseline, *undecided] if undecided else []
+    def _open_arms(self) -> list[Arm]:
+        """The arms whose further runs can change a verdict."""
+        undecided = [arm for arm in self._checked.arms if arm.verdict is Verdict.NOT_CHECKED]
+        runnable = [arm for arm in undecided if arm.trial.config not in self._postponed]
+        return [self._checked.baseline, *runnable] if runnable else []
 
 
 def _to_repeat(runs: list[LearningMeasurement]) -> LearningMeasurement | None:

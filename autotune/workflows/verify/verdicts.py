@@ -7,7 +7,8 @@ from enum import StrEnum
 from statistics import median
 
 from autotune.config.experiment import Experiment
-from autotune.records import Ending, LearningMeasurement, LearningResult
+from autotune.execution.measuring.full_disk import met_full_disk
+from autotune.records import SMOOTHING, Ending, LearningMeasurement, LearningResult
 from autotune.stats.time_ratio import UNKNOWN_RATIO, Time, TimeRatio, time_ratio
 from autotune.workflows.trials import Trial
 
@@ -82,6 +83,7 @@ class Verification:
     baseline: Arm
     arms: list[Arm]  # the finalists
     runs: Sequence[LearningMeasurement]  # all that were stored, for any target
+    is_stale: bool = False  # all of them were made before the baseline's speed changed
 
     @property
     def all_arms(self) -> list[Arm]:
@@ -114,6 +116,12 @@ class Verification:
     def is_done(self) -> bool:
         return all(arm.verdict is not Verdict.NOT_CHECKED for arm in self.arms)
 
+    @property
+    def rules_out_all(self) -> bool:
+        """Whether every finalist has been checked and looks worse, while another might not."""
+        is_settled = bool(self.arms) and self.is_done and not self.is_futile
+        return is_settled and all(map(self.looks_worse, self.arms))
+
     def looks_worse(self, arm: Arm) -> bool:
         """True if it is worse, or looks worse on too little evidence for a verdict."""
         if arm.verdict in (Verdict.WORSE, Verdict.AS_GOOD) or not self.baseline.trial.feasible:
@@ -132,7 +140,9 @@ def compare_learning(
     baseline: Trial,
     finalists: Sequence[Trial],
     runs: Sequence[LearningMeasurement],
+    current: Sequence[LearningMeasurement],
 ) -> Verification:
+    """Times come only from the ``current`` runs. A finalist's failure in any run counts."""
     space, settings = experiment.space, experiment.request.verify
     patterns = experiment.target.output_format
     limit_sec = settings.time or 300.0
@@ -140,18 +150,24 @@ def compare_learning(
     by_config: dict[str, list[LearningMeasurement]] = {}
     for run in runs:
         is_readable = run.learning.goal.pattern == pattern
-        if not run.ok or (is_readable and run.learning.ending is not Ending.NO_RETURNS):
+        has_returns = is_readable and run.learning.ending is not Ending.NO_RETURNS
+        if has_returns if run.ok else not met_full_disk(run):
             by_config.setdefault(space.key(run.config), []).append(run)
+    current_ids = set(map(id, current))
+
+    def current_runs(trial: Trial) -> list[LearningMeasurement]:
+        return [run for run in by_config.get(space.key(trial.config), ()) if id(run) in current_ids]
+
     target, pilot = settings.target_return, None
     if target is None:
-        pilot = _pilot(by_config.get(space.baseline_key, ()), PILOT_SHARE * limit_sec)
+        pilot = _pilot(current_runs(baseline), PILOT_SHARE * limit_sec)
         target = derived_target(pilot.learning) if pilot else None
 
     def arm(trial: Trial, needed_sec: float) -> Arm:
         """A repeat replaces the earlier run. A run that had too little time is left to redo."""
         own = {
             run.round: run
-            for run in by_config.get(space.key(trial.config), ())
+            for run in current_runs(trial)
             if run.learning.goal.target_return == target
             if 1 <= run.round <= settings.seeds
             if run.learning.ending is not Ending.TIME_UP
@@ -168,6 +184,13 @@ def compare_learning(
     arms = [arm(trial, needed_sec) for trial in finalists]
     unjudged = Verification(settings.seeds, limit_sec, target, pilot, reference, arms, runs)
     return replace(unjudged, arms=[_judged(arm, unjudged) for arm in arms])
+
+
+def has_biased_returns(experiment: Experiment, run: LearningMeasurement) -> bool:
+    """True for a run by an older rule, which favoured short episodes or read RLlib's evaluation."""
+    goal, patterns = run.learning.goal, experiment.target.output_format
+    may_matter = goal.episodes > 1 or bool(patterns and patterns.evaluation_key)
+    return goal.smoothing < SMOOTHING and may_matter
 
 
 def return_range(pilot: LearningResult) -> tuple[float, float]:

@@ -5,11 +5,15 @@ from dataclasses import replace
 
 import pytest
 from simulated_learning import FOLDER, NEVER, Learner, by_batch, space_for, speed, verify
-from simulation import Simulator, simulate
-from support import rows, summary
+from simulation import Recorder, Simulator, simulate
+from support import rows, summary, toy_experiment
 
 from autotune.errors import TrainerError
 from autotune.records import RATE, Ending, Goal, LearningResult
+from autotune.store import codec
+from autotune.store.run import read_run
+from autotune.workflows.outcome import assess
+from autotune.workflows.verify.planner import plan_verification
 from autotune.workflows.verify.verdicts import derived_target
 from autotune.workflows.verify.wording import learning_note
 
@@ -82,7 +86,7 @@ def test_with_every_finalist_worse_the_answer_is_to_keep_the_baseline():
 
     outcome, backend = verify(OnlyTheBaseline(None))
     assert (outcome.best_pick, outcome.answer.headline) == ("baseline", "Keep what you have")
-    assert len(backend.tasks) == 12
+    assert len(backend.tasks) == 30  # three seeds each, for the baseline and nine finalists
 
 
 @pytest.mark.parametrize(
@@ -221,3 +225,76 @@ def test_needing_far_more_env_steps_is_told(steps, is_told):
         "It needed 2.00x the env steps" in learning_note(outcome.verification, outcome.best)
     ) == is_told
     assert ("the env steps" in learning_note(outcome.verification, outcome.best)) == is_told
+
+
+def by_speed(learner, count):
+    """Searches and verifies configs that differ only in speed. Batch 1 is the baseline."""
+    space = toy_experiment(
+        space={"batch": [2**n for n in range(count)]},
+        baseline={"batch": 1},
+        verify={"target_return": -200},
+    )
+    simulate(FOLDER, space, lambda task: 100 * task.config["batch"])
+    listener = Recorder()
+    return simulate(FOLDER, space, learner, listener=listener, workflow=plan_verification), listener
+
+
+@pytest.mark.parametrize("fault", [NEVER, "crashes", 45])
+@pytest.mark.parametrize("good", [2, 4, 8, 16, 32])
+def test_when_every_finalist_is_worse_the_next_candidates_are_checked(good, fault):
+    learner = Learner(lambda batch, seed: {1: 30, good: 10}.get(batch, fault))
+    outcome, listener = by_speed(learner, 7)
+    assert (outcome.best.config, outcome.answer.headline[:12]) == ({"batch": good}, "3.00x sooner")
+    assert "up to 6 more" in listener.notices[0]
+    assert "the check goes on to trials" in listener.notices[1]
+    again = Learner(learner.model)
+    assert (by_speed(again, 7)[0].best.config, again.tasks) == ({"batch": good}, [])
+
+
+def test_the_further_candidates_are_bounded():
+    outcome, _ = by_speed(Learner(lambda batch, seed: 30 if batch == 1 else NEVER), 12)
+    assert (outcome.answer.headline, len(outcome.verification.arms)) == ("Keep what you have", 7)
+
+
+def test_a_full_disk_gives_no_verdict_and_the_run_is_made_again():
+    outcome, backend = verify(by_batch(b32=10, b64=5, b128="fills the disk"))
+    assert verdicts(outcome) == {128: "not_checked", 64: "as_good", 32: "as_good"}
+    assert [task.config["batch"] for task in backend.tasks].count(128) == 1
+    assert "trials_lost" in [finding.code for finding in outcome.findings]
+    outcome, backend = verify(by_batch(b32=10, b64=5, b128=2))
+    assert (outcome.best.config["batch"], len(backend.tasks)) == (128, 5)
+
+
+def test_runs_with_biased_returns_are_shown_with_a_finding_until_verify_makes_them_again():
+    class Released(Learner):
+        def measure(self, task):
+            run = super().measure(task)
+            runs.append(
+                replace(run, learning=replace(run.learning, goal=replace(task.goal, smoothing=1)))
+            )
+            return run
+
+    runs = []
+    verify(Released(by_batch(b32=10, b64=5, b128=2)))
+    stored = map(codec.encode, [*read_run(FOLDER).speed_runs, *runs])
+    (FOLDER / "measurements.jsonl").write_bytes(b"".join(stored))
+    outcome = assess(read_run(FOLDER))
+    assert outcome.best.config["batch"] == 128
+    assert "returns_biased" in [finding.code for finding in outcome.findings]
+    outcome, _ = verify(by_batch(b32=10, b64=5, b128=NEVER))
+    assert outcome.best.config["batch"] == 64
+    assert "returns_biased" not in [finding.code for finding in outcome.findings]
+
+
+def test_learning_runs_from_before_the_baseline_changed_are_made_again():
+    verify(by_batch(b32=10, b64=5, b128=2))
+    space = toy_experiment(
+        space={"batch": [32, 64, 128], "envs": [1, 2, 3, 4]},
+        baseline={"batch": 32, "envs": 1},
+        verify={"target_return": -200},
+    )
+    outcome = simulate(FOLDER, space, lambda task: speed(task) | {RATE: 3 * speed(task)[RATE]})
+    assert any("learning runs were made before" in f.message for f in outcome.findings)
+    learner = Learner(by_batch(b32=10, b64=5, b128=NEVER))
+    outcome = simulate(FOLDER, space, learner, workflow=plan_verification)
+    assert outcome.best.config["batch"] == 64
