@@ -65,7 +65,7 @@ _NUMERIC: dict[str, Callable[..., Any]] = {
     "log2": math.log2,
 }
 _FUNCTIONS = {"min": min, "max": max, **{name: _bounded(f) for name, f in _NUMERIC.items()}}
-_CONSTANTS = {"true": True, "false": False, "null": None}
+CONSTANTS = {"true": True, "false": False, "null": None}
 _NODES = (
     *(ast.Constant, ast.Name, ast.Load, ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.And, ast.Or),
     *(ast.Compare, ast.IfExp, ast.Call, ast.List, ast.Tuple, *_OPERATORS),
@@ -82,11 +82,12 @@ class Expression:
 
     def __init__(self, text: str, known: Collection[str]) -> None:
         self.text = text.strip()
-        self._tree = _parse(self.text)
+        self.tree = _parse(self.text)
         self._evaluator = simpleeval.EvalWithCompoundTypes(_OPERATORS, dict(_FUNCTIONS))
         self.names: set[str] = set()
+        self.size = sum(isinstance(node, ast.expr) for node in ast.walk(self.tree))
         called, listed = set(), set()
-        for node in ast.walk(self._tree):
+        for node in ast.walk(self.tree):
             if not isinstance(node, _NODES):
                 raise ConfigError(
                     f"has {shown(self.text)}, but an expression takes only + - * / // % **, "
@@ -114,12 +115,12 @@ class Expression:
             elif isinstance(node, ast.Name) and node not in called:
                 if node.id in known:
                     self.names.add(node.id)
-                elif node.id.lower() not in _CONSTANTS:
+                elif node.id.lower() not in CONSTANTS:
                     raise ConfigError(f"uses the unknown name {node.id}. {suggest(node.id, known)}")
 
     def compared_texts(self) -> Iterator[tuple[str, str]]:
         """Each name that is compared with a text, and that text."""
-        for node in ast.walk(self._tree):
+        for node in ast.walk(self.tree):
             if isinstance(node, ast.Compare) and isinstance(node.left, ast.Name):
                 for part in ast.walk(node.comparators[0]):
                     if isinstance(part, ast.Constant) and isinstance(part.value, str):
@@ -128,10 +129,10 @@ class Expression:
     def value(self, scope: Mapping[str, Any]) -> Any:
         """A whole number comes back as an int."""
         self._evaluator.names = lambda node: (
-            scope[node.id] if node.id in self.names else _CONSTANTS[node.id.lower()]
+            scope[node.id] if node.id in self.names else CONSTANTS[node.id.lower()]
         )
         try:
-            result = self._evaluator.eval(self.text, self._tree)
+            result = self._evaluator.eval(self.text, self.tree)
         except ConfigError:
             raise
         except (ArithmeticError, TypeError, ValueError, simpleeval.InvalidExpression) as error:

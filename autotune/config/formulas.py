@@ -1,16 +1,19 @@
 """A request's derived values, rules and declared training ratios, computed for one point."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from autotune.config.expressions import Expression, spelled
+from autotune.config.expressions import CONSTANTS, Expression, spelled
 from autotune.config.request import Request
 from autotune.config.values import is_number
 from autotune.errors import ConfigError, KeyPath, errors_under, shown
 from autotune.records import TRAINING_RATIOS, Config
 from autotune.settings import SettingsTable
+
+if TYPE_CHECKING:
+    from autotune.config.interval_arithmetic import Interval
 
 
 @dataclass(frozen=True)
@@ -21,15 +24,32 @@ class Formula:
     needs: tuple[str, ...]  # the derived values that it depends on, in the order to compute them
 
 
+@dataclass(frozen=True, eq=False)
+class Condition:
+    formula: Formula
+    holds: Callable[[Config], object]  # true if the point is allowed
+    # From bounds on the formula's value: where it surely fails, and where it surely holds.
+    judge: Callable[["Interval"], tuple[Any, Any]]
+    name: str  # as in "breaks the rule x > 1"
+    path: KeyPath
+
+    @property
+    def knobs(self) -> frozenset[str]:
+        return self.formula.knobs
+
+
 class Formulas:
     """A *point* gives a value to each knob that the formula at hand depends on."""
 
     def __init__(self, request: Request, constants: Config, settings: SettingsTable) -> None:
         self._constants = {spelled(name): value for name, value in constants.items()}
-        self._knobs = {spelled(name): name for name in request.space}
+        self.knob_names = {spelled(name): name for name in request.space}
         texts = {**settings.ratios, **request.derived}
+        for name in texts:  # a derived value takes the place of a setting's default
+            self._constants.pop(spelled(name), None)
+        self._last: tuple[Config, dict[str, Any]] = {}, dict(self._constants)
         _refuse_clashes(request)
-        known = [*self._knobs, *map(spelled, texts), *self._constants]
+        known = [*self.knob_names, *map(spelled, texts), *self._constants]
 
         names = {spelled(name): name for name in texts}
         parsed = {spelled(name): _parse(texts[name], known, "derived", name) for name in texts}
@@ -63,7 +83,7 @@ class Formulas:
         Any other text is allowed, since it may be a value that was taken out of the list.
         """
         for alias, text in formula.expression.compared_texts():
-            name = self._knobs.get(alias, "")
+            name = self.knob_names.get(alias, "")
             values = list(map(str, [*request.space.get(name, ()), request.baseline.get(name)]))
             alike = [value for value in values if sorted(value.lower()) == sorted(text.lower())]
             if alike and text not in values:
@@ -73,11 +93,40 @@ class Formulas:
                 raise ConfigError(message, *formula.path)
 
     def value(self, formula: Formula, point: Config) -> Any:
-        scope = dict(self._constants)
-        scope.update((alias, point[name]) for alias, name in self._knobs.items() if name in point)
-        for name in formula.needs:
-            scope[name] = self._evaluate(self._derived[name], scope, point)
+        scope = self._scope(point)
+        for name, own in self.needed(formula):
+            if name not in scope:
+                scope[name] = self._evaluate(own, scope, point)
+        if formula.path[0] == "derived":
+            return scope[spelled(str(formula.path[1]))]
         return self._evaluate(formula, scope, point)
+
+    def needed(self, formula: Formula) -> Iterator[tuple[str, Formula]]:
+        """The derived values to compute for a formula, in order, and itself if it is one."""
+        yield from ((name, self._derived[name]) for name in formula.needs)
+        if formula.path[0] == "derived":
+            yield spelled(str(formula.path[1])), formula
+
+    def cost(self, formulas: Iterable[Formula]) -> int:
+        """The nodes of expressions that are evaluated to compute these formulas for one point."""
+        used = {
+            part.expression
+            for formula in formulas
+            for _, part in [*self.needed(formula), ("", formula)]
+        }
+        return sum(expression.size for expression in used) + 1
+
+    def constant(self, name: str) -> Any:
+        return self._constants.get(name, CONSTANTS.get(name.lower()))
+
+    def _scope(self, point: Config) -> dict[str, Any]:
+        """Keeps the last point's derived values, since each condition asks for them in turn."""
+        last, scope = self._last
+        if last.keys() != point.keys() or any(last[name] is not point[name] for name in last):
+            knobs = {alias: point[name] for alias, name in self.knob_names.items() if name in point}
+            scope = self._constants | knobs
+            self._last = dict(point), scope
+        return scope
 
     def ratio(self, name: str, point: Config) -> float:
         formula = self.ratios[name]
@@ -99,7 +148,7 @@ class Formulas:
             raise ConfigError(error.message + ending, *formula.path) from None
 
     def _formula(self, expression: Expression, path: KeyPath) -> Formula:
-        knobs = {self._knobs[name] for name in expression.names if name in self._knobs}
+        knobs = {self.knob_names[name] for name in expression.names if name in self.knob_names}
         needs: set[str] = set()
         for name in expression.names & self._derived.keys():
             knobs |= self._derived[name].knobs

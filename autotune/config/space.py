@@ -4,16 +4,19 @@ import math
 from collections.abc import Callable
 from functools import cached_property, partial
 from itertools import product
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from autotune.config.fitting import accept, machine_defaults
-from autotune.config.formulas import Formula, Formulas
-from autotune.config.grid import Condition, Grid
+from autotune.config.formulas import Condition, Formula, Formulas
+from autotune.config.grid import Grid
 from autotune.config.request import Request
 from autotune.config.values import identity, is_number
 from autotune.errors import ConfigError, shown
 from autotune.records import TRAINING_RATIOS, Config, Machine
-from autotune.settings import SettingsTable
+from autotune.settings import TUNER_KNOBS, SettingsTable
+
+if TYPE_CHECKING:
+    from autotune.config.interval_arithmetic import Interval
 
 _Answer = TypeVar("_Answer")
 
@@ -56,7 +59,7 @@ class Space:
 
     @cached_property
     def grid(self) -> Grid:
-        return Grid(self.knobs, self._conditions)
+        return Grid(self.knobs, self._conditions, self._formulas)
 
     def values(self, config: Config) -> Config:
         """What the trainer is given: the config with the fixed values."""
@@ -164,16 +167,20 @@ class Space:
         conditions = [self._rule_condition(rule, "the rule") for rule in formulas.rules]
         for name, formula in formulas.derived.items():
             holds = partial(self._can_derive, name)
+            is_checked = name in TUNER_KNOBS or name in self._settings.settings
+            judge = _cannot_judge if is_checked else partial(_within, -math.inf, math.inf)
             label = "the machine's count of GPUs"
-            conditions.append(Condition(formula.knobs, holds, label, formula.path))
+            conditions.append(Condition(formula, holds, judge, label, formula.path))
         for rule in formulas.trainer_rules:
             conditions.append(self._rule_condition(rule, "the trainer's rule"))
         scale = formulas.scale
-        conditions.append(Condition(scale.knobs, self.scale, "progress.scale", scale.path))
+        conditions.append(Condition(scale, self.scale, _judge_scale, "progress.scale", scale.path))
         for name, reference in self.declared_ratios(self.baseline).items():
             holds = partial(self._keeps_guard, name, reference)
-            knobs = formulas.ratios[name].knobs
-            conditions.append(Condition(knobs, holds, f"the guard on {name}", ("space",)))
+            bounds, label = self._guard[name], f"the guard on {name}"
+            most = bounds.max * reference if bounds.max and reference else math.inf
+            judge = partial(_within, (bounds.min or 0) * reference, most)
+            conditions.append(Condition(formulas.ratios[name], holds, judge, label, ("space",)))
         if not self._has_the_gpus(self.baseline):
             raise ConfigError("gives the baseline more GPUs than there are.", "derived", "num_gpus")
         return conditions
@@ -185,7 +192,7 @@ class Space:
                 raise ConfigError(f"must come to true or false, not {shown(value)}.", *rule.path)
             return bool(value)
 
-        return Condition(rule.knobs, holds, f"{label} {rule.expression.text}", rule.path)
+        return Condition(rule, holds, _judge_rule, f"{label} {rule.expression.text}", rule.path)
 
     def _can_derive(self, name: str, point: Config) -> bool:
         return self._has_the_gpus({name: self._derive(name, point)})
@@ -199,3 +206,21 @@ class Space:
         bounds = self._guard[name]
         multiple = round(self._formulas.ratio(name, point) / reference, 9)
         return (bounds.min or 0) <= multiple <= (bounds.max or math.inf)
+
+
+def _judge_rule(value: "Interval") -> tuple[Any, Any]:
+    return value.is_false, value.is_true
+
+
+def _judge_scale(value: "Interval") -> tuple[Any, Any]:
+    return False, value.low > 0
+
+
+def _cannot_judge(value: "Interval") -> tuple[Any, Any]:
+    return False, False
+
+
+def _within(least: float, most: float, value: "Interval") -> tuple[Any, Any]:
+    """Leaves undecided what is outside only by rounding."""
+    fails = (value.high < least * (1 - 1e-6)) | (value.low > most * (1 + 1e-6))
+    return fails, (value.low >= least) & (value.high <= most)

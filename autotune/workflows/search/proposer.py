@@ -58,7 +58,7 @@ def _candidates(
     space: Space, known: Sequence[Trial], running: Sequence[Config], rng: random.Random
 ) -> list[Config]:
     grid = space.grid
-    if grid.count <= _MAX_CANDIDATES + len(known):
+    if grid.found <= _MAX_CANDIDATES + len(known):
         points = list(grid.points())
     else:
         points = grid.sample(rng, _MAX_CANDIDATES)

@@ -11,10 +11,10 @@ SAME_FAILURES = 5
 
 
 def trials_to_go(experiment: Experiment, trials: Sequence[Trial]) -> int:
-    """How many more trials the budget allows and the space has."""
+    """How many more trials the budget allows and the space is known to have."""
     space, budget = experiment.space, experiment.request.budget.trials
     in_grid = sum(not trial.exclusion and not trial.is_baseline for trial in trials)
-    unexplored = space.grid.count - in_grid - (space.why_invalid(space.baseline) is None)
+    unexplored = space.grid.found - in_grid - (space.why_invalid(space.baseline) is None)
     return max(unexplored if budget is None else min(budget - len(trials), unexplored), 0)
 
 
