@@ -2,6 +2,25 @@
 
 import shlex
 from dataclasses import dataclass, field
+from typing import Any
+
+
+class Expanded(str):
+    """A text that holds the value of a variable or a secret, and knows how to refer to it."""
+
+    written = ""  # with $NAME or <secret:NAME> in place of the value
+    shell = ""  # the same, as a word of a shell
+    has_secret = False
+    unknown: tuple[str, ...] = ()  # the names that have no value here, and stand as written
+
+
+def as_written(value: Any) -> Any:
+    """Plain data for people to read, with references in place of variables and secrets."""
+    if isinstance(value, dict):
+        return {name: as_written(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(as_written, value))
+    return value.written if isinstance(value, Expanded) else value
 
 
 @dataclass(frozen=True)
@@ -12,7 +31,15 @@ class Invocation:
     environ: dict[str, str] = field(default_factory=dict)  # added to the inherited environment
     folder: str | None = None  # the run's {trial_dir}, if it uses one
     files: dict[str, str] = field(default_factory=dict)  # the text to write there, by file name
+    encoding: str = "utf-8"  # of the files
 
-    def shell_line(self) -> str:
-        variables = (f"{name}={shlex.quote(value)}" for name, value in self.environ.items())
-        return " ".join([*variables, shlex.join(self.argv)])
+    def shell_line(self, with_values: bool = False) -> str:
+        """Refers to secrets by name, and also to variables unless ``with_values`` is true."""
+
+        def quoted(word: str) -> str:
+            if isinstance(word, Expanded) and (word.has_secret or not with_values):
+                return word.shell
+            return shlex.quote(word)
+
+        variables = [f"{name}={quoted(value)}" for name, value in self.environ.items()]
+        return " ".join(filter(None, [*variables, *map(quoted, self.argv)]))

@@ -4,6 +4,7 @@ Each command imports what it needs as it runs, so that ``--help`` and a wrong fi
 """
 
 import contextlib
+import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from autotune.cli.console import show, show_on_stderr
+from autotune.cli.console import open_closed_streams, show, show_on_stderr
 from autotune.errors import AutotuneError, ResumeError, SpaceError
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ RayAddress = Annotated[
 
 
 def main() -> None:
+    open_closed_streams()
     app(prog_name="autotune")
 
 
@@ -213,6 +215,13 @@ def _end(outcome: "Outcome") -> None:
         raise Exit(NOTHING_TO_RECOMMEND)
 
 
+def _refuse_deleted_folder() -> None:
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        raise SpaceError("The current folder has been deleted. Change to another.") from None
+
+
 @contextlib.contextmanager
 def _exit_status() -> Iterator[None]:
     """Errors become a message and a status, and a request to end is handled as Ctrl-C is."""
@@ -221,12 +230,18 @@ def _exit_status() -> Iterator[None]:
     taken = [n for n in numbers if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
     previous = {number: signal.signal(number, signal.default_int_handler) for number in taken}
     try:
+        _refuse_deleted_folder()
         yield
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     except AutotuneError as error:
         show_on_stderr(str(error))
         sys.exit(BAD_INPUT if isinstance(error, SpaceError | ResumeError) else NOTHING_TO_RECOMMEND)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        show_on_stderr(f"{str(error.filename)[:300]} cannot be used: {error.strerror}.")
+        sys.exit(BAD_INPUT)
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

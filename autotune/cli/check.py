@@ -6,6 +6,7 @@ from autotune.config.load import load_space
 from autotune.config.request import Bounds
 from autotune.execution.local.preflight import run_preflight_check
 from autotune.execution.sensors.machine import describe_machine
+from autotune.invocation import Invocation
 from autotune.store.run import TRIALS_FOLDER
 from autotune.text import literal, plural, settings
 
@@ -40,13 +41,21 @@ def check_space(file: Path) -> str:
         f"Budget: {' or '.join(allowed) or 'the whole space'}; each trial is measured for "
         f"{timing.duration_sec:g} s after a warm-up of {timing.warmup_sec:g} s",
     ]
+    if request.isolates:
+        lines.append(f"Isolation: on, so what trials write in {loaded.code.workdir} is kept apart")
+    else:
+        lines.append(f"Isolation: off, so trials can change files in {loaded.code.workdir}")
     if request.command:
         trial_dir = loaded.default_folder.absolute() / TRIALS_FOLDER / "0000-trial-0"
         invocation = experiment.invocation(space.baseline, 0, trial_dir, speed_trial=True)
         patterns = target.output_format
         watched = f"steps read from the output by {patterns.steps}" if patterns else "auto"
         lines += [f"Progress: {watched}", f"The baseline's command, in {loaded.code.workdir}:"]
-        lines.append(f"  {invocation.shell_line()}")
+        lines.append(f"  {invocation.shell_line(with_values=True)}")
+        if request.trial_args:
+            real = experiment.invocation(space.baseline, 0, trial_dir, speed_trial=False)
+            added = Invocation(invocation.argv[len(real.argv) :]).shell_line(with_values=True)
+            lines.append(f"Only in speed trials (trial_args): {added}")
     return "\n".join([*lines, *unchecked, *experiment.notices])
 
 

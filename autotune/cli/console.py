@@ -1,6 +1,7 @@
 """The two streams: results go to stdout, and progress and errors to stderr."""
 
 import contextlib
+import os
 import sys
 
 from rich.console import Console, Group, RenderableType
@@ -15,6 +16,17 @@ class _Console(Console):
     def on_broken_pipe(self) -> None:
         """A search goes on when whoever read its output has gone."""
         self.quiet = True
+
+
+def open_closed_streams() -> None:
+    """Otherwise the next file to be opened would take a closed stream's number, and its output."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        try:
+            os.fstat(number)
+        except OSError:
+            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)  # the lowest free number
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(number, "w" if number else "r", closefd=False))
 
 
 def console(stderr: bool) -> Console:

@@ -1,9 +1,12 @@
 """Reads the arguments of ``autotune diagnose``: a space file or a command, and the time."""
 
+import os
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from autotune.config.load import SUFFIXES, LoadedSpace, load_space, user_path
+from autotune.config.pasted import WithoutPlaceholders
 from autotune.config.values import seconds
 from autotune.errors import ConfigError, SpaceError
 from autotune.store.disk import unused_path
@@ -15,12 +18,14 @@ _LEAST_SEC = 1
 
 def load_subject(words: Sequence[str]) -> tuple[LoadedSpace, Path]:
     """Also returns a run folder that does not exist yet."""
-    if len(words) == 1 and words[0].lower().endswith(SUFFIXES):
+    is_line = " -" in words[0] or shutil.which(words[0].partition(" ")[0])
+    is_file = words[0].lower().endswith(SUFFIXES) and (os.path.exists(words[0]) or not is_line)
+    if len(words) == 1 and is_file:
         loaded = load_space(user_path(words[0]), {}, needs_knobs=False)
         stem = f"{loaded.default_folder}-diagnosis"
     else:
         keys = {
-            "command": [word.replace("{", "{{").replace("}", "}}") for word in words],
+            "command": WithoutPlaceholders(words),
             "measure": {"startup_timeout": _STARTUP_TIMEOUT},
         }
         loaded, stem = load_space(None, keys, needs_knobs=False), "results/diagnosis"

@@ -10,9 +10,11 @@ from typing import NoReturn
 
 from autotune.cli.console import show_on_stderr
 from autotune.config.experiment import Experiment
+from autotune.config.load import recall_secrets
 from autotune.errors import AutotuneError, ConfigError, SpaceError, suggest
 from autotune.execution.local.launcher import launch_spec
 from autotune.execution.sensors.machine import describe_machine
+from autotune.invocation import as_written
 from autotune.records import Config
 from autotune.store.disk import unused_path, write_files
 from autotune.store.run import Run
@@ -37,6 +39,7 @@ def become_trainer(run: Run, pick: str | None, steps: int | None) -> NoReturn:
     if not run.workdir.is_dir():
         raise SpaceError(f"The trainer's folder, {run.workdir}, does not exist here.")
 
+    recall_secrets(run.experiment.asked, run.workdir, run.header.space_file)
     config, given = configs[name], run.experiment.space.values(configs[name])
     machine = describe_machine()
     if given.get("num_gpus", 0) > len(machine.gpus):
@@ -47,12 +50,13 @@ def become_trainer(run: Run, pick: str | None, steps: int | None) -> NoReturn:
     trial_dir = unused_path(Path(os.path.abspath(run.folder), RUNS_FOLDER, name))
     try:
         here = Experiment(run.experiment.asked, machine)  # its GPUs may not be the search's
+        here.target.template.refuse_unknown_values(here.space.fixed)
         invocation = here.invocation(config, run.header.seed, trial_dir, speed_trial=False)
         argv = list(invocation.argv) or _function_argv(run, given, steps, trial_dir)
     except ConfigError as error:
         raise SpaceError(f"{'.'.join(map(str, error.path)) or 'trainer'} {error}") from None
     write_files(invocation)
-    shown = invocation.shell_line() if invocation.argv else json.dumps(given)
+    shown = invocation.shell_line() if invocation.argv else json.dumps(as_written(given))
     show_on_stderr(f"Running {name}: {shown}")
     if name in outcome.picks:
         show_on_stderr(learning_note(outcome.verification, outcome.picks[name]))

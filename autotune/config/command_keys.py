@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -11,8 +10,6 @@ from pydantic import Field
 from autotune.config.values import plain_value
 from autotune.errors import ConfigError, shown, suggest
 from autotune.targets.output_formats import FORMATS
-
-_SHELL_OPERATOR = re.compile(r"\|\|?|&&?|;|\d?>>?.*|<")
 
 # What a file may hold, for the JSON Schema.
 Word = str | float | bool | dict[str, None] | None
@@ -29,36 +26,29 @@ def template_value(value: Any) -> Any:
 
 def template_text(value: Any) -> str:
     value = str(value) if isinstance(value, str) else template_value(value)
-    if isinstance(value, list | dict) or "\0" in str(value):
+    if isinstance(value, str) and re.search("[\0\ud800-\udc7f\udd00-\udfff]", value):
+        raise ConfigError(f"has {shown(value)}, with a character that no program can be given.")
+    if isinstance(value, list | dict):
         raise ConfigError(f"must be one word or number, not {shown(value)}. Put it in quotes.")
     return value if isinstance(value, str) else "" if value is None else json.dumps(value)
 
 
 def command_words(command: Any) -> list[str] | None:
+    """``pasted.py`` has split a command line by now."""
     if command is None:
         return None
-    if isinstance(command, str):
-        command = _split(re.sub(r"\\\n|\\ (?=-)", " ", command))  # lines continued as in a shell
-    if not isinstance(command, list | tuple) or not command:
-        raise ConfigError(f"must be a command line or a list of its words, not {shown(command)}.")
-    words = [template_text(word) for word in command]
-    if re.match(r"\w+=", words[0]):
-        raise ConfigError(f"starts with {words[0]}, but there is no shell. Move it under environ.")
+    if not (words := argument_words(command)):
+        raise ConfigError("is empty. Give the command that starts your script.")
     return words
 
 
-def _split(line: str) -> list[str]:
-    try:
-        words = shlex.split(line)
-    except ValueError as error:
-        raise ConfigError(f"cannot be split into words: {str(error).lower()}.") from None
-    unquoted = re.sub(r"'[^']*'|\"[^\"]*\"", "_", line).split()
-    if found := next((w for w in unquoted if _SHELL_OPERATOR.fullmatch(w) or "$" in w), None):
+def argument_words(given: Any) -> list[str]:
+    if not isinstance(given, list | tuple | None):
         raise ConfigError(
-            f"has {found}, but there is no shell. Quote it if the script should get it as it "
-            "is, or run a shell script of your own."
+            f"must be a command line or a list of its words, not {shown(given)}. "
+            "If it has a colon before a space, put it in quotes."
         )
-    return words
+    return [template_text(word) for word in given or ()]
 
 
 def format_name(value: Any) -> str | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from autotune.config.fitting import fit
 from autotune.config.objectives import front_objectives, primary_objective
 from autotune.config.request import Request
+from autotune.config.secret_keys import secrets_of, without_secrets
 from autotune.config.space import Space
 from autotune.errors import ConfigError
 from autotune.invocation import Invocation
@@ -21,11 +22,20 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS
 
 def target_of(request: Request) -> Target:
     """Raises ConfigError for a wrong placeholder."""
-    command, environ = request.command or (), request.environ
+    template = InvocationTemplate(
+        request.command or (),
+        request.environ,
+        trial_args=request.trial_args,
+        secrets=secrets_of(request),
+    )
     if file := request.config_file:
-        template = InvocationTemplate(command, environ, Path(file.path).name, file.text, file.set)
-    else:
-        template = InvocationTemplate(command, environ)
+        template = replace(
+            template,
+            config_name=Path(file.path).name,
+            config_text=file.text,
+            config_changes=file.set,
+            config_encoding=file.encoding,
+        )
     template.check([*request.space, *request.fixed, *request.derived])
     patterns = request.progress.model_dump(
         include={"steps", "updates", "returns"}, exclude_none=True
@@ -36,15 +46,21 @@ def target_of(request: Request) -> Target:
 class Experiment:
     """Depends only on the request and the machine, so a stored run reads the same anywhere.
 
+    Only what a trainer is given also depends on this process's variables and secrets.
+
     Raises ConfigError for a request that cannot be run on the machine.
     """
 
     def __init__(self, request: Request, machine: Machine) -> None:
+        request = without_secrets(request)  # a folder in format 1 may hold some
         self.asked = request  # as the user wrote it, which is what a run folder stores
+        self.secrets = secrets_of(request)
         self.machine = machine
         self.target = target_of(request)
         self.request, self.notices = fit(request, self.target.settings, machine)
-        self.space = Space(self.request, self.target.settings, machine)
+        self.space = Space(
+            self.request, self.target.settings, machine, self.target.template.revealed
+        )
         self.timing = request.measure.timing(machine)
         self.objective = primary_objective(request)
         self.front_objectives = front_objectives(request, machine, self.notices)
@@ -59,7 +75,7 @@ class Experiment:
         self, config: Config, seed: int, trial_dir: Path, speed_trial: bool
     ) -> Invocation:
         """The file's ``environ`` overrides the variables that num_gpus and num_threads set."""
-        values = self.space.values(config)
+        values = self.space.shared_values(config)
         filled = self.target.template.fill(values, seed, trial_dir, speed_trial)
         environ = {}
         if (gpus := self.gpus(config)) is not None:

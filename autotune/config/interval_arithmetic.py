@@ -107,7 +107,8 @@ def _corners(operation: Any, a: Interval, b: Interval) -> tuple[Any, Any]:
 
 
 def _only_if(condition: Any, a: Interval) -> Interval:
-    return Interval(*(np.where(condition, end, np.nan) for end in a[:2]), a.divisor)
+    low, high = (np.where(condition, end, np.nan) for end in a[:2])
+    return Interval(low, high, a.divisor)
 
 
 def _negative(a: Interval) -> Interval:

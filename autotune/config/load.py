@@ -1,6 +1,8 @@
 """Loads a space file, or the keyword arguments that stand for one, and finds its trainer."""
 
+import codecs
 import contextlib
+import errno
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,10 +12,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from autotune.config.experiment import Experiment, target_of
+from autotune.config.pasted import read_pasted
 from autotune.config.request import Request
-from autotune.config.values import known_keys
+from autotune.config.secret_keys import secrets_of, without_secrets
+from autotune.config.values import folded_key, known_keys
 from autotune.config.yaml_reader import Document, read_document
-from autotune.errors import ConfigError, KeyPath, SpaceError, errors_under, suggest
+from autotune.errors import ConfigError, KeyPath, SpaceError, errors_under, shown, suggest
 from autotune.records import Machine, TrainerCode
 from autotune.targets import KNOWN_TRAINERS, find_trainer
 
@@ -37,9 +41,12 @@ class LoadedSpace:
 
     def fit(self, machine: Machine) -> Experiment:
         """Raises SpaceError for anything that would otherwise fail once trials have started."""
+        if self.source.is_stored:
+            recall_secrets(self.request, Path(self.code.workdir), self.file)
         with self.source.locating_errors():
             experiment = Experiment(self.request, machine)
             space = experiment.space
+            experiment.target.template.refuse_unknown_values(space.fixed)
             if self.source.needs_knobs:
                 _ = space.grid  # raises if no config is valid
             space.scale(space.baseline)
@@ -54,6 +61,7 @@ class _Source:
     file: Path | None
     overrides: Mapping[str, Any]
     needs_knobs: bool = True
+    is_stored: bool = False
     document: Document = field(default_factory=lambda: Document({}))
 
     def read_keys(self) -> dict[str, Any]:
@@ -78,31 +86,36 @@ class _Source:
 def load_space(
     file: Path | None,
     overrides: Mapping[str, Any],
-    workdir: Path = Path(),
+    workdir: Path | None = None,
     needs_knobs: bool = True,
 ) -> LoadedSpace:
-    """``overrides`` replace the file's keys of the same names. Raises SpaceError."""
-    source = _Source(file, overrides, needs_knobs)
-    workdir = Path(os.path.abspath(file.parent if file else workdir))
+    """``overrides`` replace the file's keys of the same names. Raises SpaceError.
+
+    ``workdir`` is given only with keys that a run folder stored, whose command is not read again.
+    """
+    source = _Source(file, overrides, needs_knobs, is_stored=workdir is not None)
+    workdir = _absolute(file.parent if file else workdir or Path())
     with source.locating_errors():
         keys, code = source.read_keys(), None
         if callable(keys.get("trainer")):
             with errors_under("trainer"):
                 code = find_trainer(keys["trainer"], workdir)
             keys["trainer"] = code.id.name
-        request = _with_config_text(_validate(keys), workdir)
+        request = _validate(keys if source.is_stored else read_pasted(keys, workdir))
+        request = _with_config_text(request, workdir)
         if needs_knobs and not request.space:
             state = "has no knobs" if "space" in keys else "is missing"
             raise ConfigError(f"{state}. Add a knob, such as batch_size: [32, 64, 128].", "space")
         if request.trainer is None:
+            request = _hiding_secrets(request, workdir)
             code, name = target_of(request).find_code(workdir), "command"
         else:
             with errors_under("trainer"):
                 code = code or find_trainer(request.trainer, workdir)
-            request = request.model_copy(update={"trainer": code.id.name})
+            request = _hiding_secrets(request.model_copy(update={"trainer": code.id.name}), workdir)
             name = code.id.name.rpartition(".")[2].rpartition(":")[2]
     folder = Path("results", (file.stem if file else name).strip("<>()"))
-    overrides_verify = _FOR_VERIFY & set(map(str.lower, overrides))
+    overrides_verify = _FOR_VERIFY & set(map(folded_key, overrides))
     file_name = file.name if file and not overrides_verify else None
     return LoadedSpace(request, code, folder, file_name, source)
 
@@ -112,13 +125,51 @@ def verify_settings(file: Path) -> dict[str, Any]:
     source = _Source(file, {})
     with source.locating_errors():
         own = {name: value for name, value in source.read_keys().items() if name in _FOR_VERIFY}
-        return _validate({"command": "any", **own}).model_dump(include=_FOR_VERIFY)
+        return _validate({"command": ["any"], **own}).model_dump(include=_FOR_VERIFY)
+
+
+def recall_secrets(stored: Request, workdir: Path, space_file: str | None) -> None:
+    """Reads a stored request's secrets from the user's files again, as far as they still exist."""
+    known = secrets_of(stored)
+    known.workdir = str(workdir)
+    if "<secret:" not in repr(stored):
+        return
+    with contextlib.suppress(ConfigError):
+        request = stored
+        if space_file and os.path.isfile(workdir / space_file):
+            keys = _Source(workdir / space_file, {}).read_keys()
+            request = _validate(read_pasted(keys, workdir))
+        known.values |= secrets_of(without_secrets(_with_config_text(request, workdir))).values
+
+
+def _hiding_secrets(request: Request, workdir: Path) -> Request:
+    request = without_secrets(request)
+    secrets_of(request).workdir = str(workdir)
+    return request
+
+
+def _absolute(path: Path) -> Path:
+    try:
+        return Path(os.path.abspath(path))
+    except FileNotFoundError:
+        raise SpaceError("The current folder has been deleted. Change to another.") from None
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
     if not os.fspath(path):  # most often a shell variable that is not set
         raise SpaceError("A path is empty. Write . for the current folder.")
-    return Path(os.path.expanduser(path))
+    try:
+        os.stat(expanded := os.path.expanduser(path))
+    except ValueError:
+        raise SpaceError(
+            f"{shown(os.fspath(path))} has a character that no path can have."
+        ) from None
+    except OSError as error:
+        if error.errno in (errno.ENAMETOOLONG, errno.ELOOP, errno.EACCES):
+            raise SpaceError(
+                f"{shown(os.fspath(path))} cannot be used: {error.strerror}."
+            ) from None
+    return Path(expanded)
 
 
 def _read(file: Path) -> Document:
@@ -148,7 +199,8 @@ def _merge(data: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
     keys = known_keys(data, Request.model_fields, "a key of a space file")
     for key, value in known_keys(overrides, Request.model_fields, "an argument of search").items():
         if key in _MERGED and isinstance(keys.get(key), Mapping) and isinstance(value, Mapping):
-            kept = {name: item for name, item in keys[key].items() if name.lower() not in value}
+            given = set(map(folded_key, value))
+            kept = {name: own for name, own in keys[key].items() if folded_key(name) not in given}
             value = {**kept, **value}
         keys[key] = value
     return keys
@@ -164,11 +216,11 @@ def _refuse_stray_settings(keys: Any) -> None:
 
 
 def _is_overridden(path: KeyPath, overrides: Mapping[str, Any]) -> bool:
-    if not path or path[0] not in overrides:
+    sections = {folded_key(name): section for name, section in overrides.items()}
+    if not path or (key := folded_key(path[0])) not in sections:
         return False
-    section = overrides[str(path[0])]
-    if path[0] in _MERGED and len(path) > 1 and isinstance(section, Mapping):
-        return path[1] in section
+    if key in _MERGED and len(path) > 1 and isinstance(sections[key], Mapping):
+        return folded_key(path[1]) in map(folded_key, sections[key])
     return True
 
 
@@ -191,12 +243,22 @@ def _with_config_text(request: Request, workdir: Path) -> Request:
     if config is None:
         return request
     try:
-        with (workdir / os.path.expanduser(config.path)).open("rb") as file:
+        with (workdir / os.path.expandvars(os.path.expanduser(config.path))).open("rb") as file:
             raw = file.read(MAX_CONFIG_BYTES + 1)
         if len(raw) > MAX_CONFIG_BYTES:
             raise ValueError(f"it is larger than {MAX_CONFIG_BYTES // 1024} KiB")
-        text = raw.decode("utf-8-sig")
+        encoding = _encoding(raw)
+        read = {"text": raw.decode(encoding), "encoding": encoding}
     except (OSError, ValueError) as error:
         message = f"names {config.path}, which cannot be read: {getattr(error, 'strerror', error)}."
         raise ConfigError(message, "config_file", "path") from None
-    return request.model_copy(update={"config_file": config.model_copy(update={"text": text})})
+    return request.model_copy(update={"config_file": config.model_copy(update=read)})
+
+
+def _encoding(raw: bytes) -> str:
+    """One that writes the same bytes back. Latin-1 does so for any encoding of single bytes."""
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if raw.decode(errors="ignore").encode() != raw:
+        return "latin-1"
+    return "utf-8-sig" if raw.startswith(codecs.BOM_UTF8) else "utf-8"

@@ -18,6 +18,7 @@ from pydantic import (
     PositiveInt,
     model_validator,
 )
+from pydantic.json_schema import SkipJsonSchema
 
 from autotune.config import command_keys, values
 from autotune.errors import ConfigError, errors_under, shown
@@ -235,8 +236,9 @@ class ConfigFile(Section):
     """The script's own config file, relative to this file."""
     set: Annotated[dict[str, _Change], _Named] = {}
     """What to change in the copy, by dotted key: {train.batch_size: "{batch_size}"}."""
-    text: str = ""
-    """The file's content, which the loader reads."""
+    # The loader reads these from the file.
+    text: SkipJsonSchema[str] = ""
+    encoding: SkipJsonSchema[Literal["utf-8", "utf-8-sig", "utf-16", "latin-1"]] = "utf-8"
 
 
 def _progress(data: Any) -> Any:
@@ -250,9 +252,12 @@ class Request(Section):
     """A built-in, or a function train(config, meter): train.py:train or package.module:train."""
     command: Annotated[list[str] | None, BeforeValidator(command_keys.command_words)] = None
     """An unmodified script, in place of trainer: a command line, or a list of its words, with a
-    {placeholder} for each knob. There is no shell."""
+    {placeholder} for each knob. Quotes, ~ and $VARIABLES are read as in bash, but there are no
+    pipes or redirections."""
+    trial_args: Annotated[list[str], BeforeValidator(command_keys.argument_words)] = []
+    """Arguments that are added to the command in speed trials only, such as --eval-freq -1."""
     environ: Annotated[dict[str, _Template], _Named] = {}
-    """Environment variables for each trial. Their values may hold placeholders."""
+    """Environment variables for each trial. Their values may hold placeholders and $VARIABLES."""
     config_file: ConfigFile | None = None
     """A file of which each trial gets a patched copy, named by {config_file} in the command."""
     progress: Annotated[Progress, BeforeValidator(_progress)] = {}  # type: ignore[assignment]
@@ -299,6 +304,8 @@ class Request(Section):
             )
         if self.trainer and self.progress != Progress():
             raise ConfigError("is for a command. A function reports through its meter.", "progress")
+        if self.trainer and self.trial_args:
+            raise ConfigError("is for a command. A function has meter.speed_trial.", "trial_args")
         for name in self.environ:
             if not re.fullmatch(values.VARIABLE_NAME, name):
                 raise ConfigError("is not the name of an environment variable.", "environ", name)

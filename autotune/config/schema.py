@@ -123,6 +123,7 @@ def _file_model() -> Any:
     limit = _model("Limit", {}, Bounds, _has_key("min", "max"))
     keys = {
         "command": str | Annotated[list[Word], Field(min_length=1)] | None,
+        "trial_args": str | list[Word] | None,
         "environ": Annotated[dict[str, Word], Field(json_schema_extra=names)],
         "progress": Progress | FormatName,
         "space": dict[str, _knob()],  # type: ignore[misc]

@@ -38,7 +38,14 @@ class Space:
     ``request`` has been through ``fit``. Raises ConfigError for one that cannot be searched.
     """
 
-    def __init__(self, request: Request, settings: SettingsTable, machine: Machine) -> None:
+    def __init__(
+        self,
+        request: Request,
+        settings: SettingsTable,
+        machine: Machine,
+        reveal: Callable[[Config], Config],
+    ) -> None:
+        self._reveal = reveal
         self.knobs, self.fixed = request.space, request.fixed
         self._guard, self._settings, self._gpu_count = request.guard, settings, len(machine.gpus)
         self._defaults = settings.defaults
@@ -63,6 +70,10 @@ class Space:
 
     def values(self, config: Config) -> Config:
         """What the trainer is given: the config with the fixed values."""
+        return self._reveal(self.shared_values(config))
+
+    def shared_values(self, config: Config) -> Config:
+        """The same, with a marker in place of each secret."""
         return {**self.fixed, **config}
 
     def knobs_behind(self, name: str) -> frozenset[str]:

@@ -14,6 +14,9 @@ _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([, \u00a0\u202f'][0-9]{3})+(\.[0-9]
 _CONSTANTS = {"true": True, "false": False, "null": None, "~": None, "": None}
 MAX_NUMBER = 10**30
 
+# In a command, this marks where YAML has joined two lines with a space. A comment ends there.
+FOLDED_BREAK = "\v"
+
 
 class Unquoted(str):
     """Text that was written without quotes, and so may be a list without its brackets."""

@@ -41,6 +41,10 @@ def any_case(pattern: str) -> str:
 Duration = Annotated[str, Field(pattern=rf"^\s*({any_case(DURATION_PART)})+\s*$")]
 
 
+def folded_key(key: object) -> str:
+    return str(key).lower().replace("-", "_")
+
+
 def known_keys(data: Any, valid: Collection[str], noun: str = "a key here") -> dict[str, Any]:
     """A mapping whose keys are autotune's own words, which may be in any letter case."""
     if data is None:
@@ -51,7 +55,7 @@ def known_keys(data: Any, valid: Collection[str], noun: str = "a key here") -> d
         )
     folded: dict[str, Any] = {}
     for key, value in data.items():
-        name = str(key).lower().replace("-", "_")
+        name = folded_key(key)
         if name not in valid:
             raise ConfigError(f"is not {noun}. {suggest(name, valid)}", str(key))
         if name in folded:

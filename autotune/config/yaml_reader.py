@@ -6,6 +6,7 @@ since unquoted words are read by autotune's own rules, and no tag may construct 
 
 import re
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,13 @@ from ruamel.yaml.nodes import Node, ScalarNode, SequenceNode
 from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.tag import Tag
 
-from autotune.config.unquoted import ambiguous_grouping, number_as_key, read_unquoted
+from autotune.config.unquoted import (
+    FOLDED_BREAK,
+    Unquoted,
+    ambiguous_grouping,
+    number_as_key,
+    read_unquoted,
+)
 from autotune.errors import ConfigError, KeyPath
 
 MAX_FILE_BYTES = 128 * 1024
@@ -57,6 +64,8 @@ def read_document(path: Path) -> Document:
     encoding = chardet.detect(raw, include_encodings=_ENCODINGS)["encoding"]
     lines = re.split(r"\r\n?|\n", raw.decode(encoding or "utf-8", "replace").rstrip("\x1a"))
     text = "\n".join(line.rstrip(" \t") for line in lines)
+    # A file that was copied from a page with its Markdown fence. The lines keep their numbers.
+    text = re.sub(r"(?s)\A(\s*)```\w*(\n.*\n)```\s*\Z", r"\1\2", text)
     _refuse_lookalikes(text)
     yaml = YAML(typ="safe", pure=True)
     yaml.Resolver, yaml.max_depth = _Resolver, MAX_DEPTH + 1
@@ -106,7 +115,7 @@ class _Builder:
             if tag not in _DATA_TAGS:
                 raise ConfigError(f"has the tag {node.tag}. A space file holds data only.")
             if isinstance(node, ScalarNode):
-                return _scalar(node.value, tag)
+                return self._word(node, path) if _is_text(path) else _scalar(node.value, tag)
         except ConfigError as error:
             raise ConfigError(error.message, *path, line=line) from None
         if len(path) > MAX_DEPTH or self._size > MAX_VALUES:
@@ -115,12 +124,32 @@ class _Builder:
         build = self._sequence if isinstance(node, SequenceNode) else self._mapping
         return build(node, path, (*parents, node))
 
+    def _word(self, node: ScalarNode, path: KeyPath) -> Any:
+        """A script gets 3.10 and 010 as they are written, as it would from a shell."""
+        is_plain, is_item = not node.style, isinstance(path[-1], int)
+        is_null = node.value.lower() == "null" or (node.value == "~" and len(path) == 1)
+        if is_plain and (not node.value or (is_null and not is_item)):
+            return None
+        text = _scalar(node.value, "str")
+        if len(path) > 1:
+            return Unquoted(text) if is_plain else text
+        source = self._text[node.start_mark.index : node.end_mark.index]
+        if node.style in ("'", '"'):
+            source = source[:-1]
+        return _with_folded_breaks(text, source)
+
     def _sequence(self, node: Node, path: KeyPath, parents: tuple[Node, ...]) -> list[Any]:
         # [64,128,256] is three numbers. In [500, 1,500] the commas are of two kinds.
         is_spaced = any(self._text[item.start_mark.index - 1] != "," for item in node.value[1:])
         for item in node.value:
             if is_spaced or str(item.value[:1]) == "0":
                 self._refuse_split_number(item, path)
+        for before, item in pairwise(node.value if is_spaced and _is_text(path) else ()):
+            if self._text[before.end_mark.index : item.start_mark.index] == "," and not (
+                any(not isinstance(own, ScalarNode) or own.style for own in (before, item))
+            ):
+                message = f"has {before.value},{item.value}, which YAML cuts at the comma."
+                raise ConfigError(f"{message} Quote it, or add a space.", *path, line=_line(item))
         return [self.build(item, (*path, n), parents) for n, item in enumerate(node.value)]
 
     def _mapping(self, node: Node, path: KeyPath, parents: tuple[Node, ...]) -> dict[str, Any]:
@@ -162,6 +191,23 @@ class _Builder:
             raise ConfigError(message, *path, line=_line(node))
 
 
+def _is_text(path: KeyPath) -> bool:
+    """True for the keys whose values are words of a command line."""
+    folded = _fold(path[:2])
+    is_own = folded[:1] in (("command",), ("trial_args",), ("environ",))
+    return (is_own and len(path) <= 2) or folded == ("config_file", "path")
+
+
+def _with_folded_breaks(text: str, source: str) -> str:
+    """Marks each space that stands for a line break in the source. Both end with the same words."""
+    parts = re.split(r"([ \t\n]+)", text.rstrip(" \t\n"))
+    written = re.split(r"([ \t\n]+)", source.rstrip(" \t\n"))
+    for index in range(2, min(len(parts), len(written)) + 1, 2):
+        if parts[-index] == " " and "\n" in written[-index]:
+            parts[-index] = FOLDED_BREAK
+    return "".join(parts)
+
+
 def _scalar(text: str, tag: str) -> Any:
     if tag == "str":  # JSON writes a character beyond U+FFFF as two escapes, which this joins
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
@@ -182,7 +228,11 @@ def _syntax_error(error: YAMLError, text: str) -> ConfigError:
     cause = error.problem
     if error.context and error.context_mark:
         cause = f"{cause}, {error.context} that starts on line {error.context_mark.line + 1}"
-    return ConfigError(f"is not valid YAML: {cause}.", line=line)
+    keys = re.findall(r"(?m)^([\w-]+):", "\n".join(text.split("\n")[:line]))
+    hint = ""
+    if keys and _fold((keys[-1],))[0] in ("command", "trial_args"):
+        hint = f" To paste a command as it is, write `{keys[-1]}: |` and indent it below that."
+    return ConfigError(f"is not valid YAML: {cause}.{hint}", line=line)
 
 
 def _line(node: Node) -> int:

@@ -5,6 +5,7 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
+from autotune.config.load import recall_secrets
 from autotune.invocation import Invocation
 from autotune.records import Config
 from autotune.store.run import Run
@@ -21,6 +22,7 @@ class RunCommand:
 
 def run_commands(run: Run, outcome: Outcome) -> dict[str, RunCommand]:
     """The commands of the baseline and of each pick, by name."""
+    recall_secrets(run.experiment.asked, run.workdir, run.header.space_file)
     configs = outcome.named_configs()
     return {name: _run_command(run, name, config) for name, config in configs.items()}
 

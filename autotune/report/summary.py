@@ -10,6 +10,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
+from autotune.invocation import as_written
 from autotune.portable_yaml import represent_float, represent_text
 from autotune.report.counts import counts
 from autotune.report.run_commands import RunCommand
@@ -33,7 +34,7 @@ def summary(outcome: Outcome, commands: dict[str, RunCommand]) -> dict[str, Any]
     return {
         "format": SUMMARY_FORMAT,
         "baseline": {
-            "config": space.values(space.baseline),
+            "config": space.shared_values(space.baseline),
             **_how_to_run(commands[BASELINE]),
             "metrics": rounded(baseline.metrics) if baseline else {},
         },
@@ -54,7 +55,7 @@ def recommended_yaml(outcome: Outcome, commands: dict[str, RunCommand]) -> str:
     facts, best, answer = summary(outcome, commands), outcome.best, outcome.answer
     document = {
         "best_pick": outcome.best_pick,
-        "config": outcome.experiment.space.values(best.config) if best else None,
+        "config": outcome.experiment.space.shared_values(best.config) if best else None,
         **_how_to_run(commands.get(outcome.best_pick or "")),
         "picks": facts["picks"],
         "baseline": facts["baseline"],
@@ -86,7 +87,7 @@ def _pick(outcome: Outcome, trial: Trial, command: RunCommand) -> dict[str, Any]
     speedup = trial.speedup
     return {
         "trial": trial.number,
-        "config": outcome.experiment.space.values(trial.config),
+        "config": outcome.experiment.space.shared_values(trial.config),
         **_how_to_run(command),
         "metrics": rounded(trial.metrics),
         "speedup": round(speedup.ratio, 4) if speedup else None,
@@ -125,7 +126,7 @@ def _finalist(arm: Arm) -> dict[str, Any]:
 def _how_to_run(command: RunCommand | None) -> dict[str, Any]:
     if command is None:
         return {"environ": {}, "command": None}
-    return {"environ": command.invocation.environ, "command": command.line}
+    return {"environ": as_written(command.invocation.environ), "command": command.line}
 
 
 class _Representer(SafeRepresenter):

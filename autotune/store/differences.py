@@ -1,45 +1,80 @@
 """Refuses to resume a folder whose measurements would not be comparable with new ones."""
 
+import json
+from dataclasses import replace
 from typing import Any
 
+from autotune.config.experiment import target_of
+from autotune.config.request import Request
+from autotune.config.secret_keys import without_secrets
+from autotune.config.unquoted import read_unquoted
 from autotune.config.values import identity
-from autotune.errors import ResumeError
+from autotune.errors import ConfigError, ResumeError
 from autotune.store.run import Header, Run
 from autotune.targets.digest import text_digest
 
 
 def refuse_differences(stored: Run, new: Header) -> None:
     old, differences = stored.header, []
-    if old.trainer.name != new.trainer.name:
-        differences.append(f"the trainer was {old.trainer.name} and is now {new.trainer.name}")
-    elif old.trainer != new.trainer:
-        differences.append(f"the code of {new.trainer.name}, or a value that it reads, has changed")
+    # Both are read as a search would read them, which hides secrets and adds the newer keys.
+    then, now = stored.experiment.asked, without_secrets(Request.model_validate(new.request))
+    if old.format == 1:
+        now = _as_in_format_1(now, then)
+    names = [
+        target_of(request).name if request.command else request.trainer for request in (then, now)
+    ]
+    if names[0] != names[1]:
+        differences.append(f"the trainer was {names[0]} and is now {names[1]}")
+    elif replace(old.trainer, name=new.trainer.name) != new.trainer:
+        differences.append(f"the code of {names[1]}, or a value that it reads, has changed")
 
-    def facts(header: Header) -> dict[str, str]:
-        config = header.request["config_file"] or {}
-        return {
-            **{f"fixed.{name}": identity(v) for name, v in header.request["fixed"].items()},
-            **{f"environ.{name}": identity(v) for name, v in header.request["environ"].items()},
-            "progress": _progress_settings(header.request["progress"]),
-            "config_file.set": identity(config.get("set")),
-            "the digest of the config file": text_digest([config.get("text", "")]),
-        }
-
-    before, now = facts(old), facts(new)
+    before, after = _facts(then), _facts(now)
     differences += [
-        f"{name} was {before.get(name, 'not set')} and is now {now.get(name, 'not set')}"
-        for name in {**before, **now}
-        if before.get(name) != now.get(name)
+        f"{name} was {before.get(name, 'not set')} and is now {after.get(name, 'not set')}"
+        for name in {**before, **after}
+        if before.get(name) != after.get(name)
     ]
     differences += [
-        f"{name} was {then} and is now {today}"
-        for name, (then, today) in old.machine.differences(new.machine).items()
+        f"{name} was {earlier} and is now {today}"
+        for name, (earlier, today) in old.machine.differences(new.machine).items()
     ]
     if differences:
         raise ResumeError(
             f"{stored.folder} cannot be resumed: {'; '.join(differences)}. Its measurements "
             "would not compare. Undo the change, or start a new folder with --out (out= in Python)."
         )
+
+
+def _facts(request: Request) -> dict[str, str]:
+    config = request.config_file
+    return {
+        **{f"fixed.{name}": identity(value) for name, value in request.fixed.items()},
+        **{f"environ.{name}": identity(value) for name, value in request.environ.items()},
+        **({"trial_args": " ".join(request.trial_args)} if request.trial_args else {}),
+        "progress": _progress_settings(request.progress.model_dump()),
+        "config_file.set": identity(config and config.set),
+        "the digest of the config file": text_digest([config.text if config else ""]),
+    }
+
+
+def _as_in_format_1(new: Request, old: Request) -> Request:
+    """Format 1 respelled 1e-4 as 0.0001, and True as true, which changes nothing for a script."""
+
+    def spelled(word: str, stored: str | None) -> str:
+        try:
+            is_same = not word.endswith("0") or "e" in word or "_" in word  # 3.10 is not 3.1
+            return (
+                stored if stored and is_same and json.dumps(read_unquoted(word)) == stored else word
+            )
+        except ConfigError:
+            return word
+
+    changes: dict[str, Any] = {
+        "environ": {name: spelled(own, old.environ.get(name)) for name, own in new.environ.items()}
+    }
+    if new.command and old.command and len(new.command) == len(old.command):
+        changes["command"] = list(map(spelled, new.command, old.command))
+    return new.model_copy(update=changes)
 
 
 def _progress_settings(section: dict[str, Any]) -> str:

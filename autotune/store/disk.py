@@ -4,19 +4,23 @@ import contextlib
 import errno
 import os
 from collections.abc import Iterator
+from functools import partial
 from itertools import count
 from pathlib import Path
 
 from autotune.errors import AutotuneError
-from autotune.invocation import Invocation
+from autotune.invocation import Expanded, Invocation
 
 
-def write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, text: str, encoding: str = "utf-8", mode: int = 0o666) -> None:
     """A reader, or a crash, finds the old file or the new one, whole."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
         with writing(path):
-            with draft.open("w", encoding="utf-8", errors="replace", newline="") as file:
+            opener = partial(os.open, mode=mode)
+            with open(
+                draft, "w", encoding=encoding, errors="replace", newline="", opener=opener
+            ) as file:
                 file.write(text)
                 file.flush()
                 os.fsync(file.fileno())
@@ -32,13 +36,16 @@ def write_files(invocation: Invocation) -> None:
         with writing(Path(invocation.folder)):
             os.makedirs(invocation.folder, exist_ok=True)
         for name, text in invocation.files.items():
-            write_atomically(Path(invocation.folder, name), text)
+            if isinstance(text, Expanded) and text.unknown:
+                continue  # an earlier copy, made where the secrets were known, still works
+            mode = 0o600 if isinstance(text, Expanded) and text.has_secret else 0o666
+            write_atomically(Path(invocation.folder, name), text, invocation.encoding, mode)
 
 
 def unused_path(stem: Path) -> Path:
     """The first of stem-1, stem-2 and so on that does not exist."""
     numbered = (Path(f"{stem}-{number}") for number in count(1))
-    return next(path for path in numbered if not path.exists())
+    return next(path for path in numbered if not os.path.exists(path))
 
 
 def sync_folder(folder: Path) -> None:

@@ -1,5 +1,6 @@
 """An unmodified script, which is started by its command line."""
 
+import glob
 import os
 import re
 import shlex
@@ -8,7 +9,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from autotune.errors import ConfigError, suggest
+from autotune.errors import ConfigError, shown, suggest
 from autotune.records import TrainerCode, TrainerId
 from autotune.targets.digest import files_digest
 from autotune.targets.output_formats import OutputFormat
@@ -31,8 +32,12 @@ class CommandTarget(Target):
 
     def find_code(self, workdir: Path) -> TrainerCode:
         """A command is identified by its words and by the code of the scripts that they name."""
-        words = self.template.command
-        _refuse_missing_program(words[0], workdir, self.template.environ.get("PATH"))
+        template = self.template
+        words = [template.expand(word) for word in template.command]
+        if template.command[0].startswith("{$@"):  # as in PYTHON="uv run python"
+            words[:1] = words[0].split() or [""]
+        search_path = template.environ.get("PATH")
+        _refuse_missing_program(words[0], workdir, search_path and template.expand(search_path))
         _refuse_missing_script(words, workdir)
         modules = [f"{b.replace('.', '/')}.py" for a, b in pairwise(words) if a == "-m"]
         paths = [workdir / word for word in (*words, *modules) if word.endswith(_SCRIPT_SUFFIXES)]
@@ -46,7 +51,10 @@ def _refuse_missing_program(program: str, workdir: Path, search_path: str | None
     if "{" in program or shutil.which(workdir / program if is_path else program, path=search_path):
         return
     where = f"is no program in {workdir}" if is_path else "is not on the PATH"
-    hint = " Put its interpreter before it." if (workdir / program).is_file() else ""
+    hint = " Put its interpreter before it." if os.path.isfile(workdir / program) else ""
+    if " " in program and not hint:
+        hint = " In a list, each word is an item of its own."
+    program = program if 0 < len(program) <= 200 else shown(program)
     raise ConfigError(f"starts with {program}, which {where}.{hint}", "command")
 
 
@@ -54,8 +62,8 @@ def _refuse_missing_script(words: Sequence[str], workdir: Path) -> None:
     script = words[1] if len(words) > 1 else ""
     if script.endswith(_SCRIPT_SUFFIXES) and not {"{", " "} & set(script):
         path = workdir / script
-        if not path.is_file():
-            hint = suggest(path.name, [near.name for near in path.parent.glob(f"*{path.suffix}")])
+        if not os.path.isfile(path):
+            hint = suggest(path.name, glob.glob(f"*{path.suffix}", root_dir=path.parent))
             raise ConfigError(
                 f"names {script}, but there is no file {path}. {hint}".strip(), "command"
             )

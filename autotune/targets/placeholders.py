@@ -1,7 +1,16 @@
-"""Fills the ``{name}`` placeholders in a command, its variables and its config file."""
+"""Fills the ``{name}`` placeholders in a command, its variables and its config file.
+
+The loader writes what a shell would expand as placeholders too, so that a stored command holds no
+variable's value and is never expanded twice:
+
+- ``{$NAME}`` is an environment variable, and ``{$NAME:-text}`` or ``{$NAME-text}`` has a default.
+- ``{$@NAME}`` is a whole word that is split at the spaces in its value.
+- ``{''}`` is an empty argument that is passed on.
+"""
 
 import json
 import re
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,11 +18,30 @@ from pathlib import Path
 from typing import Any
 
 from autotune.errors import ConfigError, KeyPath, errors_under, shown, suggest
-from autotune.invocation import Invocation
+from autotune.invocation import Expanded, Invocation
 from autotune.records import Config
 from autotune.targets.config_file import patched
+from autotune.targets.secrets import MARKER, Secrets
+
+EMPTY_WORD = "{''}"
+RUN_PLACEHOLDERS = ("seed", "trial_dir", "speed_trial", "config_file")
 
 _TOKEN = re.compile(r"\{\{|\}\}|\{([^{}]*)\}|[{}]")  # doubled braces are literal ones
+_VARIABLE = re.compile(r"\$(?P<split>@?)(?P<name>[A-Za-z_]\w*)(?:(?P<colon>:?)-(?P<default>.*))?")
+_NESTED = re.compile(r"(?<![${])\{([^{}]+)\}")
+
+
+def escaped(text: str) -> str:
+    """The template that gives this very text."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def variables_in(text: str) -> Iterator[str]:
+    return (reference["name"] for reference in _references(text))
+
+
+def _references(text: str) -> Iterator[re.Match[str]]:
+    return filter(None, (_VARIABLE.fullmatch(token[1] or "") for token in _TOKEN.finditer(text)))
 
 
 @dataclass(frozen=True)
@@ -23,23 +51,31 @@ class InvocationTemplate:
     config_name: str | None = None  # of the config file that each run gets a patched copy of
     config_text: str = ""
     config_changes: Mapping[str, Any] = field(default_factory=dict)
+    config_encoding: str = "utf-8"
+    trial_args: Sequence[str] = ()
+    secrets: Secrets = field(default_factory=Secrets)
 
     @cached_property
     def placeholders(self) -> set[str]:
-        return {token[1] for _, text in self._texts() for token in _TOKEN.finditer(text)}
+        """Those that reach a real run."""
+        texts = (text for path, text in self._texts() if path != ("trial_args",))
+        nested = [own for own in self.config_changes.values() if not isinstance(own, str)]
+        names = {token[1] for text in texts for token in _TOKEN.finditer(text)}
+        return names | set(_nested_names(nested))
 
     def check(self, names: Iterable[str]) -> None:
         """Raises ConfigError for a stray brace, or a placeholder that has no value."""
-        known = [*names, "seed", "trial_dir", "speed_trial"]
-        if self.config_name is not None:
-            known.append("config_file")
+        known = [*names, *RUN_PLACEHOLDERS]
+        if self.config_name is None:
+            known.pop()
         for path, text in self._texts():
             for token in _TOKEN.finditer(text):
                 if token[0] in ("{", "}"):
                     message = f"has a stray brace in {shown(text)}. Write a literal one twice."
                     raise ConfigError(message, *path)
-                if token[1] is not None and token[1] not in known:
-                    message = f"has the unknown placeholder {token[0]}. {suggest(token[1], known)}"
+                name = token[1]
+                if name not in (None, *known, "''") and not _VARIABLE.fullmatch(name):
+                    message = f"has the unknown placeholder {token[0]}. {suggest(name, known)}"
                     raise ConfigError(f"{message} Write a literal brace twice.", *path)
         if self.config_name is not None and "config_file" not in self.placeholders:
             raise ConfigError(
@@ -47,40 +83,174 @@ class InvocationTemplate:
                 "config_file",
             )
 
+    def refuse_unknown_values(self, fixed: Config) -> None:
+        """Raises ConfigError for a variable or a secret that has no value in this process."""
+        for path, text in self._texts():
+            for reference in _references(text):
+                if self._value_of(reference) is None:
+                    name = reference["name"]
+                    raise ConfigError(
+                        f"uses ${name}, which is not set. Export it, or write ${{{name}:-}} if it "
+                        "may be empty. Write \\$ for a dollar sign, as in Hydra's \\${name}.",
+                        *path,
+                    )
+        others = [(("fixed",), json.dumps(fixed)), (("config_file",), self.config_text)]
+        for path, text in (*self._texts(), *others):
+            for name in MARKER.findall(text):
+                if self.secrets.secret(name) is None:
+                    message = f"has a secret that the run folder does not store. Export {name}."
+                    raise ConfigError(message, *path)
+
     def fill(self, values: Config, seed: int, trial_dir: Path, speed_trial: bool) -> Invocation:
         """A user's value that is named like one of the run's own placeholders overrides it."""
         values = {"seed": seed, "trial_dir": str(trial_dir), "speed_trial": speed_trial, **values}
         files = {}
         if (name := self.config_name) is not None:
             values["config_file"] = str(trial_dir / name)
-            changes = {key: _fill_value(own, values) for key, own in self.config_changes.items()}
-            with errors_under("config_file"):
-                files[name] = patched(name, self.config_text, changes)
+            files[name] = self._config_copy(name, values)
+        words = [*self.command, *(self.trial_args if speed_trial else ())]
+        has_folder = "trial_dir" in self.placeholders or any("{trial_dir}" in w for w in words)
         return Invocation(
-            argv=tuple(filter(None, (_fill(word, values) for word in self.command))),
-            environ={name: _fill(text, values) for name, text in self.environ.items()},
-            folder=str(trial_dir) if files or "trial_dir" in self.placeholders else None,
+            argv=tuple(argument for word in words for argument in self._arguments(word, values)),
+            environ={name: self.expand(text, values) for name, text in self.environ.items()},
+            folder=str(trial_dir) if files or has_folder else None,
             files=files,
+            encoding=self.config_encoding,
         )
+
+    def expand(self, text: str, values: Config | None = None) -> str:
+        """Fills in variables, secrets and ``values``. Other placeholders stay as they are."""
+        parts: list[str] = []
+        done = 0
+        for token in _TOKEN.finditer(text):
+            parts += [self.revealed(text[done : token.start()]), self._token(token, values or {})]
+            done = token.end()
+        return _joined([*parts, self.revealed(text[done:])])
+
+    def revealed(self, value: Any) -> Any:
+        """Plain data, with each secret in place of its marker."""
+        if isinstance(value, dict):
+            return {name: self.revealed(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return list(map(self.revealed, value))
+        if not isinstance(value, str) or not MARKER.search(value):
+            return value
+        parts = MARKER.split(value)
+        for index, name in list(enumerate(parts))[1::2]:
+            shell = f'"${{{name}:?export this secret first}}"'
+            parts[index] = _reference(name, self.secrets.secret(name), f"<secret:{name}>", shell)
+        return _joined(parts)
+
+    def _token(self, token: re.Match[str], values: Config) -> str:
+        if (name := token[1]) is None:
+            return token[0][0]
+        if name in values:
+            text: str = self.revealed(_as_argument(values[name]))
+            return text
+        if not (reference := _VARIABLE.fullmatch(name)):
+            return "" if token[0] == EMPTY_WORD else token[0]
+        name, written = reference["name"], f"${{{name.lstrip('$@')}}}"
+        shell = written if reference["split"] else f'"{written}"'
+        value, is_secret = self._value_of(reference), self.secrets.is_secret_variable(name)
+        return _reference(name, value, written, shell, is_secret)
+
+    def _value_of(self, reference: re.Match[str]) -> str | None:
+        value = self.secrets.variable(reference["name"])
+        return (
+            reference["default"] if value is None or (reference["colon"] and not value) else value
+        )
+
+    def _arguments(self, word: str, values: Config) -> list[str]:
+        """A word that a placeholder leaves empty is left out, which is how a flag is tuned."""
+        text = self.expand(word, values)
+        if isinstance(text, Expanded) and word.startswith("{$@"):
+            pieces = [Expanded(piece) for piece in re.findall(r"[^ \t\n]+", text)]
+            for index, piece in enumerate(pieces):  # the first piece's reference stands for all
+                vars(piece).update(vars(text) if index == 0 else {"has_secret": text.has_secret})
+            return list(pieces)
+        return [text] if text or isinstance(text, Expanded) or word == EMPTY_WORD else []
+
+    def _config_copy(self, name: str, values: Config) -> str:
+        changes = {key: self._change(own, values) for key, own in self.config_changes.items()}
+        text = self.revealed(self.config_text)
+        with errors_under("config_file"):
+            copy = patched(name, str(text), changes)
+        if not (parts := [own for own in (text, *changes.values()) if isinstance(own, Expanded)]):
+            return copy
+        marked = Expanded(copy)
+        marked.has_secret = any(part.has_secret for part in parts)
+        marked.unknown = tuple(name for part in parts for name in part.unknown)
+        return marked
+
+    def _change(self, template: Any, values: Config) -> Any:
+        """A placeholder that stands alone keeps its value's type."""
+        if not isinstance(template, str):
+            return self.revealed(_fill_nested(template, values))
+        alone = _TOKEN.fullmatch(template)
+        if alone and alone[1] in values:
+            return self.revealed(values[alone[1]])
+        return self.expand(template, values)
 
     def _texts(self) -> Iterator[tuple[KeyPath, str]]:
         yield from ((("command",), word) for word in self.command)
+        yield from ((("trial_args",), word) for word in self.trial_args)
         yield from ((("environ", name), text) for name, text in self.environ.items())
         for key, change in self.config_changes.items():
             if isinstance(change, str):
                 yield ("config_file", "set", key), change
 
 
-def _fill(text: str, values: Config) -> str:
-    return _TOKEN.sub(lambda m: m[0][0] if m[1] is None else _as_argument(values[m[1]]), text)
+def _reference(
+    name: str, value: str | None, written: str, shell: str, is_secret: bool = True
+) -> Expanded:
+    text = Expanded(written if value is None else value)
+    text.written, text.shell, text.has_secret = written, shell, is_secret
+    text.unknown = (name,) if value is None else ()
+    return text
 
 
-def _fill_value(template: Any, values: Config) -> Any:
-    """A placeholder that stands alone keeps its value's type."""
-    if not isinstance(template, str):
-        return template
-    alone = _TOKEN.fullmatch(template)
-    return values[alone[1]] if alone and alone[1] is not None else _fill(template, values)
+def _joined(parts: list[str]) -> str:
+    references = [part for part in parts if isinstance(part, Expanded)]
+    if not references:
+        return "".join(parts)
+    text = Expanded("".join(parts))
+    for part in parts:
+        text.written += part.written if isinstance(part, Expanded) else part
+        text.shell += part.shell if isinstance(part, Expanded) else part and shlex.quote(part)
+    text.has_secret = any(part.has_secret for part in references)
+    text.unknown = tuple(name for part in references for name in part.unknown)
+    return text
+
+
+def _lone_name(value: Any) -> str | None:
+    """To YAML, a placeholder without quotes is a mapping of one key and no value."""
+    if isinstance(value, dict) and list(value.values()) == [None]:
+        return str(next(iter(value)))
+    alone = _NESTED.fullmatch(value) if isinstance(value, str) else None
+    return alone[1] if alone else None
+
+
+def _nested_names(value: Any) -> Iterator[str]:
+    if name := _lone_name(value):
+        yield name
+    elif isinstance(value, str):
+        yield from _NESTED.findall(value)
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _nested_names(item)
+
+
+def _fill_nested(value: Any, values: Config) -> Any:
+    """Inside a list or a mapping, braces around anything but a known name are literal."""
+    if (name := _lone_name(value)) and name in values:
+        return values[name]
+    if isinstance(value, dict):
+        return {key: _fill_nested(item, values) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_fill_nested(item, values) for item in value]
+    if isinstance(value, str):
+        return _NESTED.sub(lambda m: _as_argument(values[m[1]]) if m[1] in values else m[0], value)
+    return value
 
 
 def _as_argument(value: Any) -> str:

@@ -93,8 +93,7 @@ PYTHON = f"{sys.executable} train.py"
         ({"command": PYTHON + " {x} {sed}"}, "unknown placeholder {sed}. Did you mean seed?"),
         ({"command": PYTHON + " {x"}, "stray brace"),
         ({"command": PYTHON + " {x} > log"}, "there is no shell"),
-        ({"command": PYTHON + " {x} $HOME"}, "there is no shell"),
-        ({"command": "A=1 " + PYTHON + " {x}"}, "Move it under environ"),
+        ({"command": PYTHON + " {x} $NOT_EXPORTED"}, "uses $NOT_EXPORTED, which is not set"),
         ({"command": PYTHON + " '{x}"}, "cannot be split"),
         ({"command": "no-such-program {x}"}, "is not on the PATH"),
         ({"command": f"{sys.executable} trian.py {{x}}"}, "Did you mean train.py?"),
@@ -131,7 +130,7 @@ def test_a_script_is_tuned_from_its_output_and_its_pick_runs_as_printed(tmp_path
         project,
         trainer=None,
         command=PYTHON + " --config={config_file} --dir={trial_dir} --speed={speed_trial} {note}",
-        environ={"LABEL": "it's $HOME {rate}"},
+        environ={"LABEL": r"it's \$HOME {rate}"},
         config_file={"path": "config.yaml", "set": {"train.rate": "{rate}"}},
         progress={
             "steps": r"step=(\d+)",
