@@ -126,6 +126,7 @@ class TrainerCode:
     source_files: tuple[str, ...] = ()  # the user's files, which every run reads again
     import_name: str | None = None  # the value of `trainer:` that names it, if there is one
     is_library: bool = False  # the module is not the user's, so a fork server may import it
+    captured: dict[str, str] | None = None  # the digests of the values that were pickled with it
 
 
 @dataclass(frozen=True)

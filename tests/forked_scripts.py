@@ -7,6 +7,7 @@ from pathlib import Path
 from backend_contract import measuring
 
 from autotune.execution.local.backend import LocalBackend
+from autotune.store.run import written_folder
 
 SCRIPT = """
 import sys
@@ -41,5 +42,7 @@ def explore(values, command=None, prelude="", python=sys.executable, **keys):
     results = []
     with measuring(LocalBackend(), command=command, **keys) as run:
         for x in values:
-            results.append((run({"x": x}), *json.loads(Path("world.json").read_text())))
+            measurement = run({"x": x})
+            world = Path("out", written_folder(measurement.log), "world.json")
+            results.append((measurement, *json.loads(world.read_text())))
     return results

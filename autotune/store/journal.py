@@ -130,7 +130,7 @@ def open_journal(
             space_file=space_file,
             is_diagnosis=is_diagnosis,
             absolute_workdir=trainer.workdir,
-            captured=getattr(trainer, "captured", None),
+            captured=trainer.captured,
         )
         yield Journal(_begin(folder, header, seed))
     finally:

@@ -5,7 +5,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,11 +19,6 @@ from autotune.trainers.knobs import BUILT_INS
 
 _NOT_ASYNC = "is an async function. Give a plain one that calls asyncio.run."
 _FORMS = "A trainer of your own is train.py:train or package.module:train."
-
-
-@dataclass(frozen=True)
-class SentCode(TrainerCode):
-    captured: dict[str, str] = field(default_factory=dict)
 
 
 class FunctionTarget(Target):
@@ -110,7 +105,7 @@ def pickle_function(train: Callable[..., object], workdir: Path) -> TrainerCode:
     digest = callable_digest(train, home=getattr(inner, "__module__", ""))
     module = inspect.getmodule(train)
     captured = captured_digests(train)
-    trainer = SentCode(TrainerId(name, digest), str(workdir), pickled=pickled, captured=captured)
+    trainer = TrainerCode(TrainerId(name, digest), str(workdir), pickled=pickled, captured=captured)
     if module and module.__name__ != "__main__" and getattr(module, name, None) is train:
         files = (module.__file__,) if getattr(module, "__file__", None) else ()
         return replace(trainer, import_name=f"{module.__name__}:{name}", source_files=files)  # type: ignore[arg-type]

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import resource
+import shutil
 import signal
 import sys
 import tempfile
@@ -101,6 +102,28 @@ def test_mid_search_a_report_works_and_a_second_search_is_refused(stuck_search):
     assert stuck_search.poll() is None
 
 
+def test_ctrl_z_pauses_the_trial_which_then_starts_again(stuck_search):
+    *_, first = json.loads(Path("litter").read_text())["pids"]
+    Path("litter").unlink()
+    # The kernel drops a SIGTSTP to a process group with no shell above it.
+    stuck_search.send_signal(signal.SIGSTOP)
+    wait_for(lambda: psutil.Process(first).status() == psutil.STATUS_STOPPED)
+    stuck_search.send_signal(signal.SIGCONT)
+    wait_for(Path("litter").exists)
+    assert not is_alive(first)
+    assert all(measurement.ok for measurement in read_run(FOLDER).measurements)
+
+
+def test_a_folder_that_is_emptied_during_a_search_is_an_error(stuck_search):
+    shutil.rmtree(FOLDER)
+    FOLDER.mkdir()
+    *_, trainer = json.loads(Path("litter").read_text())["pids"]
+    os.kill(trainer, signal.SIGKILL)
+    _, stderr = stuck_search.communicate()
+    assert (stuck_search.returncode, "was removed from results/space" in stderr) == (1, True)
+    assert not list(FOLDER.glob("*.json*"))
+
+
 @pytest.mark.slow
 def test_a_time_budget_ends_a_hung_trial(tmp_path):
     keys = {"space": {"mode": ["hangs_at_start"]}, "baseline": {"mode": "fine"}}
@@ -111,7 +134,7 @@ def test_a_time_budget_ends_a_hung_trial(tmp_path):
 
 def test_a_search_whose_files_cannot_grow_stops_cleanly_and_resumes(tmp_path, scratch):
     def small_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
 
     space = write_space(tmp_path, space={"rate": [1000, 2000, 4000]}, baseline={"rate": 1000})
     full = cli("search", space, preexec_fn=small_disk, environ={"PYTHONDONTWRITEBYTECODE": "1"})

@@ -1,0 +1,155 @@
+"""Stored measurements are used again only for the code and the values that they were made with."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import FORMAT_1, QUICK
+
+from autotune.config.load import load_space
+from autotune.errors import AutotuneError, ResumeError
+from autotune.execution.job import make_job
+from autotune.execution.local.backend import LocalBackend
+from autotune.execution.tasks import SpeedTask
+from autotune.store.journal import open_journal
+from autotune.store.run import read_run
+from autotune.targets.captured import captured_digests
+
+FILES = {
+    "run.sh": f'. ./settings.sh\nexec {sys.executable} -m pkg "$@"',
+    "settings.sh": "export SIZE=1",
+    "pkg/__main__.py": """
+import time
+from pkg import model
+open("settings.json").read()
+for step in range(1, 10**6):
+    print(f"step={step}", flush=True)
+    time.sleep(0.002)
+""",
+    "pkg/model.py": "SIZE = 1",
+    "settings.json": '{"size": 1}',
+    "unused.py": "SIZE = 1",
+}
+KEYS = {"space": {"x": [1]}, "baseline": {"x": 1}, "measure": QUICK}
+COMMAND = {"command": "bash run.sh {x}", "progress": {"steps": r"step=(\d+)"}}
+
+
+def write(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+def resume(runs=0, between=lambda: None, **keys):
+    loaded, backend, folder = load_space(None, KEYS | keys), LocalBackend(), Path("results/s")
+    experiment = loaded.fit(backend.machine(None))
+    backend.load_trainer(loaded.code, folder)
+    try:
+        with open_journal(folder, experiment, loaded.code, 0) as journal:
+            for _ in range(runs):
+                task = SpeedTask(config={"x": 1}, seed=0, timing=experiment.timing, log_name="run")
+                backend.start(make_job(task, journal))
+                journal.append(backend.finish()[1])
+                between()
+            assert all(measurement.ok for measurement in journal.run.measurements)
+    finally:
+        backend.close()
+
+
+def test_an_edit_to_any_file_that_a_command_loaded_is_named():
+    write(FILES)
+    resume(1, **COMMAND)
+    for name in ("settings.sh", "pkg/model.py", "settings.json"):
+        write({name: FILES[name].replace("1", "2")})
+        with pytest.raises(ResumeError, match=f"the file {name}"):
+            resume(**COMMAND)
+        write(FILES)
+    write({"unused.py": "SIZE = 2", "pkg/model.py": "# A note.\nSIZE=1\n"})
+    resume(**COMMAND)
+
+
+def test_an_edit_during_a_search_stops_it_and_is_not_stored():
+    write(FILES)
+    with pytest.raises(AutotuneError, match=r"pkg/model\.py was edited during the search"):
+        resume(2, lambda: write({"pkg/model.py": "SIZE = 2"}), **COMMAND)
+    assert len(read_run(Path("results/s")).measurements) == 1
+
+
+def test_an_edit_to_a_module_that_a_function_imports_is_named():
+    source = """
+import time
+def train(config, meter):
+    import model
+    while meter.running: meter.step(1), time.sleep(0.002)
+"""
+    write({"own.py": source, "model.py": "SIZE = 1"})
+    resume(1, trainer="own.py:train")
+    write({"model.py": "SIZE = 2"})
+    with pytest.raises(ResumeError, match=r"the file model\.py"):
+        resume(trainer="own.py:train")
+
+
+class Settings:
+    __slots__ = ("size",)
+
+    def __init__(self, size):
+        self.size = size
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: [64, n],
+        lambda n: [0] * 500 + [n],
+        lambda n: {"a", "b", str(n)},
+        lambda n: np.array([1.0, n]),
+        lambda n: np.float32(n),
+        lambda n: bytes([n]),
+        lambda n: range(n),
+        Settings,
+        lambda n: {"net": [Settings(n)]},
+        lambda n: lambda: n,
+        lambda n: type("Own", (), {"sizes": [n]}),
+    ],
+)
+def test_each_kind_of_captured_value_is_compared(make):
+    def digests(value):
+        scope = {"__name__": "notebook", "VALUE": value}
+        exec("def train(config, meter): return VALUE", scope)
+        return captured_digests(scope["train"]), captured_digests(lambda config, meter: value)
+
+    assert digests(make(1)) == digests(make(1))
+    for first, second in zip(digests(make(1)), digests(make(2)), strict=True):
+        assert first != second
+
+
+def test_a_changed_captured_value_is_named():
+    def trainer(sizes):
+        return lambda config, meter: sizes
+
+    resume(trainer=trainer(np.ones(2)))
+    resume(trainer=trainer(np.ones(2)))
+    journal = Path("results/s/measurements.jsonl")
+    journal.write_text((FORMAT_1 / "verified/measurements.jsonl").read_text().partition("\n")[0])
+    with pytest.raises(ResumeError, match="the value of sizes"):
+        resume(trainer=trainer(np.zeros(2)))
+
+
+def test_a_run_folder_finds_its_own_project_wherever_either_is_moved(tmp_path, monkeypatch):
+    for project in ("mine", "other"):
+        write({f"{project}/{name}": text for name, text in FILES.items()})
+    write({"other/pkg/model.py": "SIZE = 2"})
+    monkeypatch.chdir("mine")
+    resume(1, **COMMAND)
+    monkeypatch.chdir(tmp_path)
+    for copy in ("other/results/s", "mine/keep"):
+        shutil.copytree("mine/results/s", copy)
+        assert read_run(Path(copy)).workdir == tmp_path / "mine"
+    shutil.move("mine", "moved")
+    assert read_run(Path("moved/results/s")).workdir == tmp_path / "moved"
+    assert read_run(Path("other/results/s")).workdir == tmp_path / "mine"
+    header = json.loads(Path("moved/results/s/run.json").read_text())
+    assert header["workdir"] == "../.."
