@@ -11,7 +11,7 @@ from scipy.stats import mannwhitneyu
 
 from autotune.stats.drift import log_drift
 from autotune.stats.gaussian_process import GaussianProcess
-from autotune.stats.intervals import speedups
+from autotune.stats.intervals import CHECK_ROUNDS, speedups
 from autotune.stats.pareto import front
 from autotune.stats.time_ratio import time_ratio
 
@@ -22,6 +22,22 @@ def test_the_interval_matches_one_worked_by_hand():
     half_width = 7.649 * 0.1 / math.sqrt(3)
     expected = [math.exp(0.7 + side * half_width) for side in (-1, 0, 1)]
     assert [speedup.low, speedup.ratio, speedup.high] == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize(("baseline_noise", "own_noise"), [(0.2, 0.02), (0.1, 0.1), (0.02, 0.2)])
+def test_the_intervals_hold_however_noisy_the_shared_baseline_is(baseline_noise, own_noise):
+    rng, searches, misses = np.random.default_rng(0), 1000, 0
+    for _ in range(searches):
+        logs = rng.normal(0, own_noise, (3, 8)) - rng.normal(0, baseline_noise, 8)
+        checks = (speedups(dict(enumerate(logs[:, :rounds].tolist()))) for rounds in CHECK_ROUNDS)
+        misses += any(not own.low <= 1 <= own.high for found in checks for own in found.values())
+    assert misses <= 0.05 * searches
+
+
+def test_finalists_that_only_repeat_the_baselines_noise_narrow_no_interval():
+    alone = speedups({1: [0.6, 0.7, 0.8]})[1]
+    beside = speedups({1: [0.6, 0.7, 0.8], 2: [0.1, 0.2, 0.3], 3: [0.2, 0.3, 0.4]})[1]
+    assert (beside.low, beside.high) == pytest.approx((alone.low, alone.high))
 
 
 @given(st.lists(st.tuples(*[st.integers(0, 4)] * 3), max_size=30))

@@ -9,6 +9,7 @@ from autotune.workflows.search.picks import BASELINE, TO_TARGET
 from autotune.workflows.search.wording import breach_words, interval_words, with_losses
 from autotune.workflows.trials import Trial
 from autotune.workflows.verify import verdicts
+from autotune.workflows.verify.finalists import further_finalists
 from autotune.workflows.verify.verdicts import Arm, Verdict, Verification
 from autotune.workflows.wording import Answer
 
@@ -39,6 +40,11 @@ def _learning_answer(result: SearchResult, checked: Verification) -> Answer | No
         return Answer("Not finished", detail)
     how = "learned" if all(arm.verdict is Verdict.WORSE for arm in worse) else "seemed to learn"
     detail = f"{names.capitalize()} passed the search, but {how} worse than the baseline."
+    if further_finalists(result.trials, checked.baseline.trial, [a.trial for a in checked.arms]):
+        detail += (
+            " Other fast trials were not checked. To reach them, remove the values that did harm "
+            "from the space, and search and verify again."
+        )
     return Answer("Keep what you have" if result.best else "Nothing to recommend", detail)
 
 
@@ -116,7 +122,7 @@ def target_words(checked: Verification) -> str:
     if checked.target is None:
         return "There is no target return."
     episodes = checked.runs[-1].learning.goal.episodes if checked.runs else 1
-    mean = f"the mean of the last {episodes} episodes"
+    mean = f"a mean over {episodes} episodes or more"
     basis = mean if episodes > 1 else "as the trainer prints it"
     words = f"The target is a return of {figure(checked.target)} ({basis})"
     if checked.pilot:

@@ -53,6 +53,18 @@ def test_a_trial_with_no_gpu_keeps_a_gpu_limit_but_one_whose_gpu_gives_no_readin
     assert "in 1 of 3 trials" in told(outcome)["limit_not_measured"]
 
 
+def test_a_gpu_limit_where_no_gpu_can_be_read_is_named(tmp_path):
+    outcome = simulate(tmp_path, line(limits={"gpu_memory_gib": {"max": 8}}), by_x)
+    assert outcome.best.config == {"x": 4}
+    assert "gpu_memory_gib has a limit, but was not" in told(outcome)["limit_not_measured"]
+
+
+def test_a_baseline_with_no_update_in_its_measured_span_leaves_the_guard_blind(tmp_path):
+    metrics = {"updates_per_step": 0, "samples_per_step": None}
+    outcome = simulate(tmp_path, line(), lambda task: {RATE: by_x(task), **metrics})
+    assert "reported no gradient update" in told(outcome)["training_not_measured"]
+
+
 def test_unknown_hardware_is_not_the_least(tmp_path):
     def model(task):
         return {RATE: 100, "cpu_cores": None if task.config["x"] == 2 else 2}

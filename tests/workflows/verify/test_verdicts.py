@@ -254,6 +254,7 @@ def test_when_every_finalist_is_worse_the_next_candidates_are_checked(good, faul
 def test_the_further_candidates_are_bounded():
     outcome, _ = by_speed(Learner(lambda batch, seed: 30 if batch == 1 else NEVER), 12)
     assert (outcome.answer.headline, len(outcome.verification.arms)) == ("Keep what you have", 7)
+    assert "Other fast trials were not checked" in outcome.answer.detail
 
 
 def test_a_full_disk_gives_no_verdict_and_the_run_is_made_again():

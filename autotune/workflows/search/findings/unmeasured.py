@@ -22,16 +22,14 @@ _HOW_TO_MEASURE = {
 
 def unguarded_ratios(experiment: Experiment, baseline: Trial) -> list[str]:
     """The training ratios that the guard bounds, but that are neither measured nor declared."""
-    known = experiment.space.declared_ratios(baseline.config) | baseline.metrics
-    guard = experiment.request.guard
+    known, guard = _known_ratios(experiment, baseline), experiment.request.guard
     bounded = (ratio for ratio in guard if guard[ratio].min or guard[ratio].max is not None)
     return [ratio for ratio in bounded if ratio not in known]
 
 
 def training_not_measured(experiment: Experiment, baseline: Trial) -> Iterator[Finding]:
-    known = experiment.space.declared_ratios(baseline.config) | baseline.metrics
     evidence = {"measured_sec": sum(run.measured_sec for run in baseline.runs)}
-    if not any(ratio in known for ratio in TRAINING_RATIOS):
+    if not _known_ratios(experiment, baseline):
         remedy = "Give progress a pattern for updates (auto sees only torch's optimisers)"
         if experiment.target.counting is Counting.METER:
             remedy = "Call meter.update(batch_size) after each update"
@@ -56,8 +54,17 @@ def training_not_measured(experiment: Experiment, baseline: Trial) -> Iterator[F
 
 def limit_not_measured(experiment: Experiment, trials: Sequence[Trial]) -> Iterator[Finding]:
     pool = [trial for trial in trials if trial.runs and not trial.exclusion]
+    machine = experiment.machine
     for metric in experiment.request.limits:
-        if count := sum(metric in trial.unmeasured_limits for trial in pool):
+        if pool and metric in GPU_METRICS and not machine.gpus:
+            yield Finding(
+                "limit_not_measured",
+                f"{metric} has a limit, but was not measured: {machine.no_gpu_reason}. Every trial "
+                "is taken to use no GPU, so the result says nothing about that limit on a machine "
+                "with one.",
+                {"metric": metric, "trials": len(pool)},
+            )
+        elif count := sum(metric in trial.unmeasured_limits for trial in pool):
             where = (
                 "any trial" if count == len(pool) else f"{count} of {plural(len(pool), 'trial')}"
             )
@@ -71,3 +78,9 @@ def limit_not_measured(experiment: Experiment, trials: Sequence[Trial]) -> Itera
                 ),
                 {"metric": metric, "trials": count},
             )
+
+
+def _known_ratios(experiment: Experiment, baseline: Trial) -> set[str]:
+    """The guard compares multiples of the baseline's ratio, so a ratio of 0 is of no use to it."""
+    declared = experiment.space.declared_ratios(baseline.config)
+    return {name for name in TRAINING_RATIOS if baseline.metrics.get(name) or name in declared}
