@@ -41,7 +41,17 @@ def log_rates(runs: Iterable[SpeedMeasurement]) -> list[float]:
 
 
 def seem_to_differ(earlier: Sequence[SpeedMeasurement], later: Sequence[SpeedMeasurement]) -> bool:
-    return abs(fmean(log_rates(later)) - fmean(log_rates(earlier))) > math.log(LEAST_CHANGE)
+    return _are_far_apart(log_rates(earlier), log_rates(later))
+
+
+def change_point(rates: Sequence[float], least_runs: int) -> int | None:
+    """The index at which a series of rates changes, with at least this many runs on each side."""
+    logs, cuts = list(map(math.log, rates)), range(least_runs, len(rates) - least_runs + 1)
+    for cut in cuts:
+        sides = logs[:cut], logs[cut:]
+        if _are_far_apart(*sides) and means_differ(*sides, (), FALSE_ALARM_CHANCE / len(cuts)):
+            return cut
+    return None
 
 
 def current_trials(run: Run) -> list[Trial]:
@@ -62,6 +72,10 @@ def last_change(space: Space, runs: Sequence[SpeedMeasurement]) -> int:
         if _shows_change(space, runs[start : check[0]], [runs[n] for n in check[-CHECK_RUNS:]]):
             start = check[0]
     return start
+
+
+def _are_far_apart(earlier_logs: Sequence[float], later_logs: Sequence[float]) -> bool:
+    return abs(fmean(later_logs) - fmean(earlier_logs)) > math.log(LEAST_CHANGE)
 
 
 def _checks(runs: Sequence[SpeedMeasurement]) -> list[list[int]]:

@@ -6,11 +6,13 @@ from autotune.config.experiment import Experiment
 from autotune.execution.measuring.full_disk import met_full_disk
 from autotune.text import duration, figure, plural
 from autotune.workflows.finding import Finding
+from autotune.workflows.search.findings.changed import changed_midway
 from autotune.workflows.verify.verdicts import Verification, has_biased_returns, return_range
 
 
 def verify_findings(experiment: Experiment, checked: Verification) -> Iterator[Finding]:
     yield from _runs_to_repeat(experiment, checked)
+    yield from _speed_changed(checked)
     baseline = checked.baseline
     if checked.target is None and checked.pilot:
         pilot = checked.pilot.learning
@@ -54,6 +56,18 @@ def verify_findings(experiment: Experiment, checked: Verification) -> Iterator[F
             "The command has no {seed}, or the file gives seed a value. If the trainer then always "
             "takes the same one, the learning runs repeat it, and their intervals are too narrow.",
         )
+
+
+def _speed_changed(checked: Verification) -> Iterator[Finding]:
+    """A verification may be resumed, or given more seeds, long after it began."""
+    runs = (run for run in checked.baseline.runs.values() if run.ok and run.learning.steps)
+    rates = [(run.node, run.learning.steps / run.learning.seconds) for run in runs]
+    advice = (
+        "These are learning runs, so the times to the target mix both speeds. For times that can "
+        "be compared, search and verify with a new --out."
+    )
+    if finding := changed_midway(rates, least_runs=1, advice=advice):
+        yield finding
 
 
 def _runs_to_repeat(experiment: Experiment, checked: Verification) -> Iterator[Finding]:

@@ -299,3 +299,18 @@ def test_learning_runs_from_before_the_baseline_changed_are_made_again():
     learner = Learner(by_batch(b32=10, b64=5, b128=NEVER))
     outcome = simulate(FOLDER, space, learner, workflow=plan_verification)
     assert outcome.best.config["batch"] == 64
+
+
+@pytest.mark.parametrize("factor", [1, 2])
+def test_a_speed_that_changed_before_more_seeds_were_added_is_named(factor):
+    class Slowed(Learner):
+        def measure(self, task):
+            run = super().measure(task)
+            return replace(
+                run, learning=replace(run.learning, seconds=factor * run.learning.seconds)
+            )
+
+    model = by_batch(b32=10, b64=5, b128=2)
+    verify(model, seeds=3)
+    outcome, _ = verify(Slowed(model), seeds=5)
+    assert ("baseline_changed" in [finding.code for finding in outcome.findings]) == (factor > 1)
