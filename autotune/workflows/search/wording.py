@@ -46,7 +46,8 @@ def _speed_answer(result: SearchResult, baseline: Trial, is_unfinished: bool) ->
         return Answer("Not finished", f"Nothing better than the baseline is confirmed {after}.")
     breach = breach_words(baseline)
     if best is None:
-        return Answer("Nothing to recommend", f"No config is known to meet the limits. {breach}")
+        met = "is known to meet" if any(t.unmeasured_limits for t in result.trials) else "met"
+        return Answer("Nothing to recommend", f"No config {met} the limits. {breach}")
     if result.best_pick == BASELINE:
         return Answer("Keep what you have", _why_keep(result.trials, baseline))
     if (speedup := best.speedup) is None:
