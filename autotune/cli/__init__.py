@@ -4,6 +4,7 @@ Each command imports what it needs as it runs, so that ``--help`` and a wrong fi
 """
 
 import contextlib
+import errno
 import os
 import signal
 import sys
@@ -39,7 +40,12 @@ RayAddress = Annotated[
 
 def main() -> None:
     open_closed_streams()
-    app(prog_name="autotune")
+    try:
+        app(prog_name="autotune")
+    except OSError as error:  # such as the help, which typer prints itself
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        sys.exit(f"The output cannot be written: {error.strerror}.")
 
 
 def _show_version(is_asked: bool) -> None:

@@ -11,6 +11,7 @@ from autotune.store.run import TRIALS_FOLDER
 from autotune.text import literal, plural, settings
 
 _VALUES_SHOWN = 16
+_DIGITS_ESTIMATED = 2
 
 
 def check_space(file: Path) -> str:
@@ -27,13 +28,14 @@ def check_space(file: Path) -> str:
         if len(shown) > _VALUES_SHOWN:
             shown[_VALUES_SHOWN - 2 : -1] = [f"... ({len(values)} in all)"]
         lines.append(f"  {name}: {', '.join(shown)}")
-    about = "" if grid.is_exact else "about "
+    estimate = round(grid.count, _DIGITS_ESTIMATED - len(str(grid.count)))
+    valid = f"{grid.count:,}" if grid.is_exact else f"about {min(estimate, grid.total):,}"
     budget = request.budget
     allowed = [plural(budget.trials, "trial")] if budget.trials else []
     allowed += [f"{budget.time:g} s"] if budget.time else []
     objectives = [f"{name} {way}" for name, way in experiment.front_objectives.items()]
     lines += [
-        f"Valid configs: {about}{grid.count:,} of {grid.total:,}",
+        f"Valid configs: {valid} of {grid.total:,}",
         f"Baseline: {settings(space.baseline)}",
         f"Objectives: {', '.join(objectives)}",
         f"Guard, as multiples of the baseline's: {_bounds(request.guard)}",

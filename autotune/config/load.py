@@ -5,7 +5,7 @@ import contextlib
 import errno
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -114,6 +114,7 @@ def load_space(
                 code = code or find_trainer(request.trainer, workdir)
             request = _hiding_secrets(request.model_copy(update={"trainer": code.id.name}), workdir)
             name = code.id.name.rpartition(".")[2].rpartition(":")[2]
+        code = _with_variables(code, request)
     folder = Path("results", (file.stem if file else name).strip("<>()"))
     overrides_verify = _FOR_VERIFY & set(map(folded_key, overrides))
     file_name = file.name if file and not overrides_verify else None
@@ -146,6 +147,13 @@ def _hiding_secrets(request: Request, workdir: Path) -> Request:
     request = without_secrets(request)
     secrets_of(request).workdir = str(workdir)
     return request
+
+
+def _with_variables(code: TrainerCode, request: Request) -> TrainerCode:
+    """A variable's value is compared on resuming, as a value that a function captures is."""
+    if not (digests := target_of(request).template.variable_digests()):
+        return code
+    return replace(code, captured=(code.captured or {}) | digests)
 
 
 def _absolute(path: Path) -> Path:

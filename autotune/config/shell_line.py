@@ -139,6 +139,7 @@ class _Splitter:
         self._line, self._at, self._scope, self._has_program = line, 0, scope, has_program
         self._words: list[str] = []
         self._assigned: dict[str, str] = {}  # before the current command's first word
+        self._bare_variables: list[str] = []  # those without quotes in the current word
         self._ended_by = ""  # the operator that ended the command
 
     def split(self) -> list[str]:
@@ -229,15 +230,24 @@ class _Splitter:
             self._words.append(template.replace("{$", "{$@"))
         elif source.strip("${}") in self._scope.environ and source.startswith("$"):
             self._words += template.split()
+        elif spaced := next((n for n in self._bare_variables if self._has_spaces(n)), None):
+            raise ConfigError(
+                f"has ${spaced} in {shown(source)}, and a shell would split that word at the "
+                "spaces in its value. Put it in double quotes."
+            )
         elif re.search(r"[*?[]", unquoted):
             self._words += self._matches(template, "*" in unquoted) or [template]
         else:
             self._words.append(template or EMPTY_WORD)
 
+    def _has_spaces(self, name: str) -> bool:
+        known = {**os.environ, "PWD": str(self._scope.workdir), **self._scope.environ}
+        return bool(re.search(r"[ \t\n]", known.get(name, "")))
+
     def _read_word(self) -> tuple[str, str]:
         """Returns the template, and the word with an underscore for each part that is quoted."""
         line, scope, template, unquoted = self._line, self._scope, "", ""
-        expands = not is_shell_script(self._words)
+        expands, self._bare_variables = not is_shell_script(self._words), []
         while self._at < len(line) and (character := line[self._at]) not in f" \t{_BREAKS};&|<>":
             at, is_plain = self._at, False
             if character == "\\":
@@ -253,6 +263,8 @@ class _Splitter:
                 part = self._double_quoted(expands)
             elif character in "$`":
                 part = self._substitution(expands, r"[\d@*#?!$'\"]")
+                if expands:
+                    self._bare_variables += re.findall(r"^\$\{?(\w+)(?![\w.])", line[at : self._at])
             elif character == "~" and re.fullmatch(rf"({VARIABLE_NAME}=(.*:)?)?", unquoted):
                 part, self._at = scope.home(line, at, f" \t{_BREAKS};{':' if unquoted else ''}")
             else:

@@ -13,7 +13,7 @@ from autotune.errors import ConfigError, shown, suggest
 from autotune.records import TrainerCode, TrainerId
 from autotune.targets.digest import files_digest
 from autotune.targets.output_formats import OutputFormat
-from autotune.targets.placeholders import InvocationTemplate
+from autotune.targets.placeholders import InvocationTemplate, readable
 from autotune.targets.target import Counting, Target
 
 _SCRIPT_SUFFIXES = (".py", ".sh", ".bash")
@@ -21,7 +21,8 @@ _SCRIPT_SUFFIXES = (".py", ".sh", ".bash")
 
 class CommandTarget(Target):
     def __init__(self, template: InvocationTemplate, output_format: OutputFormat | None) -> None:
-        words = (w if re.fullmatch(r"[^\s'\"]+", w) else shlex.quote(w) for w in template.command)
+        written = map(readable, template.command)
+        words = (w if re.fullmatch(r"[^\s'\"]+", w) else shlex.quote(w) for w in written)
         super().__init__(" ".join(words), template)
         self.output_format = output_format
         self.counting = Counting.OUTPUT if output_format else Counting.PROBE

@@ -61,6 +61,10 @@ def documents(text: str, is_json: bool) -> list[Node]:
         cause = " ".join(str(error).split())[:200]
         if isinstance(error, YAMLError) and (mark := getattr(error, "problem_mark", None)):
             cause = f"{getattr(error, 'problem', '')}, on line {mark.line + 1}."
+        if "\N{NO-BREAK SPACE}" in text:
+            cause = (
+                f"{cause.rstrip('.')}. It has a no-break space, which does not count as a space."
+            )
         raise ConfigError(f"names a file that is not valid YAML or JSON: {cause}", "path") from None
 
 

@@ -21,6 +21,7 @@ from autotune.errors import ConfigError, KeyPath, errors_under, shown, suggest
 from autotune.invocation import Expanded, Invocation
 from autotune.records import Config
 from autotune.targets.config_file import patched
+from autotune.targets.digest import text_digest
 from autotune.targets.secrets import MARKER, Secrets
 
 EMPTY_WORD = "{''}"
@@ -28,12 +29,24 @@ RUN_PLACEHOLDERS = ("seed", "trial_dir", "speed_trial", "config_file")
 
 _TOKEN = re.compile(r"\{\{|\}\}|\{([^{}]*)\}|[{}]")  # doubled braces are literal ones
 _VARIABLE = re.compile(r"\$(?P<split>@?)(?P<name>[A-Za-z_]\w*)(?:(?P<colon>:?)-(?P<default>.*))?")
+# These differ between two shells or two jobs of one user, and only say where things are kept.
+_OF_THE_SESSION = re.compile(r"PWD|HOME|TMPDIR|HOSTNAME|DISPLAY|(SLURM|PBS|LSB|XDG)_\w+")
 _NESTED = re.compile(r"(?<![${])\{([^{}]+)\}")
 
 
 def escaped(text: str) -> str:
     """The template that gives this very text."""
     return text.replace("{", "{{").replace("}", "}}")
+
+
+def readable(text: str) -> str:
+    """The template with each variable as a shell writes it."""
+
+    def written(token: re.Match[str]) -> str:
+        is_variable = _VARIABLE.fullmatch(token[1] or "")
+        return f"${{{token[1].lstrip('$@')}}}" if is_variable else token[0]
+
+    return "" if text == EMPTY_WORD else _TOKEN.sub(written, text)
 
 
 def variables_in(text: str) -> Iterator[str]:
@@ -100,6 +113,16 @@ class InvocationTemplate:
                 if self.secrets.secret(name) is None:
                     message = f"has a secret that the run folder does not store. Export {name}."
                     raise ConfigError(message, *path)
+
+    def variable_digests(self) -> dict[str, str]:
+        """Of the variables whose values may change what is measured, by ``$NAME``."""
+        return {
+            f"${name}": text_digest([self._value_of(reference) or ""])
+            for path, text in self._texts()
+            for reference in _references(text)
+            if not _OF_THE_SESSION.fullmatch(name := reference["name"])
+            if path != ("environ", name) and not self.secrets.is_secret_variable(name)
+        }
 
     def fill(self, values: Config, seed: int, trial_dir: Path, speed_trial: bool) -> Invocation:
         """A user's value that is named like one of the run's own placeholders overrides it."""
