@@ -16,6 +16,7 @@ from autotune.text import literal
 from autotune.workflows.outcome import Outcome
 
 MEASURED = "autotune:measured"  # marks our trials, among any that a user adds to the study
+_WORST = {"max": -math.inf, "min": math.inf}  # Optuna has no value for what was not measured
 
 
 def to_study(outcome: Outcome) -> optuna.Study:
@@ -36,7 +37,8 @@ def to_study(outcome: Outcome) -> optuna.Study:
         constraints = {constraint.name: constraint.excess for constraint in trial.constraints}
         constraints["in_space"] = float(bool(trial.exclusion))
         constraints["measured_in_full"] = float(bool(trial.why_stopped))
-        values = [trial.metrics.get(name, 0.0) for name in objectives]
+        measured = trial.with_gpu_zeros(trial.metrics)
+        values = [measured.get(name, _WORST[way]) for name, way in objectives.items()]
         frozen = optuna.trial.create_trial(
             state=TrialState.FAIL if trial.failure else TrialState.COMPLETE,
             values=None if trial.failure else values,

@@ -95,7 +95,7 @@ def test_a_failing_baseline_gives_status_1_with_its_last_lines_and_its_log(tmp_p
 def test_limits_that_nothing_meets_give_status_1(tmp_path):
     done = cli("search", write_space(tmp_path, **RATES, limits={"ram_gib": {"max": 1e-6}}))
     assert done.returncode == 1
-    assert "No config met the limits" in done.stdout
+    assert re.search("No config (met|is known to meet) the limits", done.stdout)
 
 
 def test_check_shows_the_knobs_the_count_and_the_baseline():

@@ -55,6 +55,12 @@ def test_the_plots_name_the_metrics_and_give_numbers_an_axis():
     assert choices[:4] == ("null", "[64, 64]", "1", "true")
 
 
+def test_an_objective_that_was_not_measured_is_never_the_best():
+    result = searched(objectives={"env_steps_per_sec": "max", "policy_lag": "min"})
+    assert result.study.trials[0].values[1] == float("inf")
+    assert export().exit_code == 0
+
+
 def test_the_timeline_shows_when_the_trials_ran():
     study = autotune.load(ROOT / "results" / "example").study
     first, last = study.trials[0], study.trials[-1]
