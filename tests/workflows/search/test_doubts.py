@@ -113,6 +113,19 @@ def test_lost_trials_are_in_the_headline(tmp_path, rate, start):
     assert "crashed: bad" in told(outcome)["trials_lost"]
 
 
+@pytest.mark.parametrize("status", sorted(set(Status) - {Status.OK, Status.STOPPED_EARLY}))
+def test_a_trial_is_lost_whatever_its_failure(tmp_path, status):
+    class Failing(Simulator):
+        def measure(self, task):
+            return (
+                task.measurement(status, "bad") if task.config["x"] == 4 else super().measure(task)
+            )
+
+    outcome = simulate(tmp_path, line(), Failing(by_x))
+    assert outcome.answer.headline.endswith("(1 of 3 trials was lost)")
+    assert "trials_lost" in told(outcome)
+
+
 @pytest.mark.parametrize("from_round", [0, 2])
 def test_a_config_that_met_a_full_disk_is_tried_once_in_each_later_search(tmp_path, from_round):
     def full(task):

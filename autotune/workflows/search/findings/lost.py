@@ -12,7 +12,6 @@ _WHAT_HAPPENED = {
     Status.CRASHED: "crashed",
     Status.OUT_OF_MEMORY: "ran out of memory",
     Status.TIMED_OUT: "timed out",
-    Status.NO_PROGRESS: "ended as no_progress",
 }
 
 
@@ -54,7 +53,8 @@ def trials_lost(trials: Sequence[Trial]) -> Iterator[Finding]:
 def _by_cause(lost: Sequence[Trial]) -> dict[str, list[Trial]]:
     groups: dict[str, list[Trial]] = {}
     for trial in lost:
-        is_disk = trial.failure and met_full_disk(trial.failure)
-        what = "met a full disk" if is_disk else _WHAT_HAPPENED[trial.status]
+        what = _WHAT_HAPPENED.get(trial.status, f"ended as {trial.status}")
+        if trial.failure and met_full_disk(trial.failure):
+            what = "met a full disk"
         groups.setdefault(what, []).append(trial)
     return groups
