@@ -51,9 +51,9 @@ METRICS = f"""env_steps_per_sec {RATIOS} gpu_util_pct gpu_util_peak_pct gpu_memo
     gpu_joules_per_kstep cpu_cores ram_gib policy_lag"""
 KEYS = {
     "": """trainer command environ config_file progress fixed space baseline derived rules
-        objectives limits guard budget measure verify""",
+        objectives limits guard budget measure verify isolate trial_args""",
     "config_file": "path set",
-    "progress": "format steps updates returns scale",
+    "progress": "format steps updates returns scale evaluation training",
     "objectives": METRICS,
     "limits": METRICS,
     "guard": RATIOS,
@@ -88,7 +88,8 @@ FINDING_CODES = """env_bound inference_bound replay_bound learner_bound learning
     gpu_unused bursty_gpu gpu_memory_reserved room_for_copies no_room_for_copies noisy busy_machine
     over_limit measure_next no_effect at_edge_of_space training_not_measured unfinished
     all_trials_failed budget_spent_elsewhere baseline_did_not_learn target_too_low
-    seed_not_passed"""
+    seed_not_passed baseline_changed evaluation_bound files_overwritten limit_not_measured
+    probe_failed reads_checkpoint returns_biased trials_lost writes_outside_project"""
 FORMAT_NAMES = "auto tqdm sb3 rllib acme sample_factory rsl_rl rl_games"
 
 

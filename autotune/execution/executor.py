@@ -67,7 +67,8 @@ class Executor:
 
     def _store(self, planner: Planner[Any, Any], job: Job, measurement: Measurement) -> None:
         state, task = self._state, job.task
-        measurement = replace(measurement, node=task.node, log=job.copies[0].log)
+        reason = state.run.experiment.secrets.hide(measurement.reason)
+        measurement = replace(measurement, node=task.node, log=job.copies[0].log, reason=reason)
         if isinstance(task, NodeCheck):
             if not measurement.ok:
                 state.retire_for_baseline(measurement)

@@ -34,8 +34,11 @@ def pareto_figure(outcome: Outcome) -> Figure:
     axes = list(dict.fromkeys([*outcome.experiment.front_objectives, RATE, "cpu_cores"]))[:2]
     measured = [trial for trial in outcome.trials if trial.runs]
 
+    def value(trial: Trial, metric: str) -> float | None:
+        return trial.with_gpu_zeros(trial.metrics).get(metric)
+
     def trace(name: str, trials: Sequence[Trial], **style: Any) -> Figure:
-        x, y = ([trial.metrics.get(name, 0.0) for trial in trials] for name in axes)
+        x, y = ([value(trial, name) for trial in trials] for name in axes)
         return {"name": name, "x": x, "y": y, **_points(trials), **style}
 
     on_front = [trial for trial in measured if trial.number in outcome.front]
@@ -51,7 +54,9 @@ def pareto_figure(outcome: Outcome) -> Figure:
     for index, (names, trial) in enumerate(named_trials(outcome)):
         marker = _BASELINE if trial.is_baseline else _PICK
         traces.append(trace(", ".join(names), [trial], marker=marker, showlegend=False))
-        x, y = (trial.metrics.get(name, 0.0) for name in axes)
+        x, y = (value(trial, name) for name in axes)
+        if x is None or y is None:
+            continue
         color = marker["color"]
         label = {"text": ", ".join(names), "font": {"color": color}, "arrowcolor": color}
         offset = {"ax": 0, "ay": (-36, 36, -60, 60)[index % 4], "arrowwidth": 1, "standoff": 8}

@@ -82,7 +82,10 @@ class Finding:
     @property
     def is_shown_first(self) -> bool:
         """True if it casts doubt on every figure of the result."""
-        return self.code in ("reads_checkpoint", "training_not_measured")
+        return self.code in (
+            *("baseline_changed", "limit_not_measured", "reads_checkpoint"),
+            *("returns_biased", "training_not_measured"),
+        )
 
 
 def in_most(cases: Sequence[Iterable[Finding]]) -> Iterator[list[Finding]]:

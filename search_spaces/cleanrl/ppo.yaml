@@ -1,5 +1,5 @@
 # CleanRL's ppo.py, unmodified. Copy cleanrl/ppo.py from github.com/vwxyzjn/cleanrl to beside this
-# file, and install tyro and tensorboard. Each trial leaves its TensorBoard log under runs/.
+# file, and install tyro and tensorboard.
 command: >-
   python ppo.py --num-envs {num_envs} --num-steps {num_steps} --num-minibatches {num_minibatches}
   --seed {seed}

@@ -19,6 +19,7 @@ from autotune.execution.measuring.output_reader import OutputReader
 from autotune.execution.measuring.speed_stop import SpeedStop
 from autotune.execution.measuring.stop_condition import StopCondition
 from autotune.execution.tasks import LearningTask
+from autotune.invocation import as_written
 from autotune.records import Failure, Span
 
 
@@ -99,5 +100,5 @@ def _log_header(copy: TrainerCopy, started: Started) -> str:
     command = replace(copy.invocation, argv=started.argv).shell_line()
     if started.fork_server:
         command += "  # forked from a fork server"
-    config = json.dumps(copy.values, ensure_ascii=False)
+    config = json.dumps(as_written(copy.values), ensure_ascii=False)
     return f"$ {command}\n# seed {copy.seed}, config {config}\n"

@@ -18,6 +18,7 @@ from autotune.workflows.diagnose.phases import OTHER, phase_split
 from autotune.workflows.diagnose.variants import COPIES, NO_GPU, ONE_GPU, ONE_THREAD
 from autotune.workflows.finding import Finding
 from autotune.workflows.trials import Trial
+from autotune.workflows.unmeasured import limit_not_measured
 
 
 def diagnose(
@@ -46,7 +47,8 @@ def diagnose(
     yield from gpus.gpu_memory_reserved(machine, main, run_of(variants.NO_PREALLOCATION))
     copies = {run.variant[COPIES]: run for run in follow_ups if COPIES in run.variant}
     yield from room_for_copies(copies, ram_growth(main) is not None)
-    if baseline.reason:
+    yield from limit_not_measured(experiment, [baseline])
+    if any(own.excess > 0 and not own.unmeasured for own in baseline.constraints):
         advice = "`autotune search` finds the fastest config within the limits."
         evidence = {name: baseline.metrics.get(name) for name in experiment.request.limits}
         yield Finding("over_limit", f"The run breaks a {baseline.reason}. {advice}", evidence)

@@ -6,9 +6,9 @@ from autotune.stats.intervals import Speedup
 from autotune.text import figure, plural, sentences, times
 from autotune.workflows.search.analysis import SearchResult
 from autotune.workflows.search.findings.lost import loss_counts, lost_trials
-from autotune.workflows.search.findings.unmeasured import unguarded_ratios
 from autotune.workflows.search.picks import BASELINE
 from autotune.workflows.trials import Trial
+from autotune.workflows.unmeasured import unguarded_ratios
 from autotune.workflows.wording import Answer
 
 

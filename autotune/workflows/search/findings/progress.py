@@ -8,10 +8,10 @@ from autotune.workflows.finding import Finding
 from autotune.workflows.search.baseline_change import stale_trials
 from autotune.workflows.search.findings.changed import baseline_changed
 from autotune.workflows.search.findings.lost import advice_on_retries, trials_lost
-from autotune.workflows.search.findings.unmeasured import limit_not_measured, training_not_measured
 from autotune.workflows.search.picks import finalists
 from autotune.workflows.search.trial_budget import SAME_FAILURES, common_failure, trials_to_go
 from autotune.workflows.trials import Trial, baseline_of
+from autotune.workflows.unmeasured import limit_not_measured, training_not_measured
 
 
 def progress_findings(experiment: Experiment, trials: Sequence[Trial]) -> Iterator[Finding]:
