@@ -7,6 +7,8 @@ with a default, but never given another meaning. ``store.codec`` holds their sto
 from collections.abc import Hashable
 from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
+from functools import cached_property
+from operator import sub
 from typing import Any
 
 from autotune.file_use import FileUse
@@ -40,6 +42,7 @@ class Status(StrEnum):
     OUT_OF_MEMORY = "out_of_memory"
     TIMED_OUT = "timed_out"
     NO_PROGRESS = "no_progress"
+    PROBE_FAILED = "probe_failed"  # autotune could not count; the trainer may be sound
 
 
 class Stage(StrEnum):
@@ -175,6 +178,20 @@ class GpuUse:
 
 
 @dataclass(frozen=True)
+class Counts:
+    """A run's raw totals, with its warm-up. What could not be seen is None."""
+
+    source: str  # "meter", "probe" or "output"
+    seconds: float  # from the first env step to the last count, with the evaluations
+    training_steps: int
+    updates: int | None = None
+    samples: int | None = None
+    episodes: int | None = None
+    evaluation_steps: int | None = None
+    evaluation_sec: float | None = None  # for which the training paused
+
+
+@dataclass(frozen=True)
 class Timeline:
     """A run from its first env step, sampled at cycle boundaries. A column has a value for each.
 
@@ -193,6 +210,12 @@ class Timeline:
     acts: tuple[tuple[float, float, float], ...] = ()
     # A row for each GPU reading, not each boundary: seconds, utilisation and the updates so far.
     gpu_trace: tuple[tuple[float, float, float], ...] = ()
+    evaluation_sec: tuple[float, ...] = ()  # for which the training paused
+
+    @cached_property
+    def training_sec(self) -> tuple[float, ...]:
+        """The column ``sec``, without the evaluations."""
+        return tuple(map(sub, self.sec, self.evaluation_sec)) or self.sec
 
 
 @dataclass(frozen=True)
@@ -209,7 +232,10 @@ class Goal:
 
 @dataclass(frozen=True)
 class LearningResult:
-    """How a learning run went. Its clock starts at the first env step."""
+    """How a learning run went. Its clock starts at the first training step.
+
+    The clock includes evaluations, since the user waits for those too.
+    """
 
     goal: Goal
     ending: Ending
@@ -270,6 +296,9 @@ class SpeedMeasurement(Measurement):
     threads: int = 0
     mean_return: float | None = None
     timeline: Timeline | None = None
+    counts: Counts | None = None
+    evaluation_share: float = 0.0  # of the measured time; the rate and phase_share leave it out
+    probe_error: str = ""  # why some of its work may have gone uncounted
 
     @property
     def rate(self) -> float:

@@ -1,11 +1,12 @@
 """A Stable-Baselines3 callback that feeds a meter."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
-from autotune.agent.meter import Meter
+from autotune.agent.meter import EpisodeReporter, Meter
 
 __all__ = ["MeterCallback"]
 
@@ -13,7 +14,8 @@ __all__ = ["MeterCallback"]
 class MeterCallback(BaseCallback):
     """Reports steps, updates and episodes to ``meter``, and ends ``learn`` when it says so.
 
-    Pass it as ``model.learn(total_timesteps, callback=MeterCallback(meter))``.
+    Pass it as ``model.learn(total_timesteps, callback=MeterCallback(meter))``. The time of an
+    ``EvalCallback`` in the same list of callbacks is reported as evaluation.
     """
 
     def __init__(self, meter: Meter) -> None:
@@ -25,13 +27,17 @@ class MeterCallback(BaseCallback):
         # Of an actor-critic's optimisers, the critic's is the one that steps in every update.
         network: Any = getattr(self.model, "critic", self.model.policy)
         self._hook = network.optimizer.register_step_post_hook(self._on_update)
+        self._episodes = EpisodeReporter(self._meter, self.training_env.num_envs)
+        for callback in _with_children(self.locals.get("callback")):
+            if isinstance(callback, EvalCallback):
+                _time_as_evaluation(callback, self._meter)
 
     def _on_step(self) -> bool:
         self._meter.step(self.training_env.num_envs)
         self._left_in_epoch = 0
-        for info in self.locals["infos"]:
-            if "episode" in info:
-                self._meter.episode(info["episode"]["r"])
+        for env, info in enumerate(self.locals["infos"]):
+            if "episode" in info:  # a monitor's whole game, and not a lost life
+                self._episodes.episode(env, info["episode"]["r"])
         return self._meter.running
 
     def _on_update(self, *_: object) -> None:
@@ -46,3 +52,32 @@ class MeterCallback(BaseCallback):
 
     def _on_training_end(self) -> None:
         self._hook.remove()
+        del self._episodes
+        for callback in _with_children(self.locals.get("callback")):
+            if isinstance(callback, EvalCallback):
+                for name in ("_on_step", "_log_success_callback"):
+                    vars(callback).pop(name, None)
+
+
+def _with_children(callback: object) -> Iterator[BaseCallback]:
+    if isinstance(callback, BaseCallback):
+        yield callback
+        for child in (*getattr(callback, "callbacks", ()), getattr(callback, "callback", None)):
+            yield from _with_children(child)
+
+
+def _time_as_evaluation(callback: Any, meter: Meter) -> None:
+    """Wraps two methods on this instance alone, until the training ends."""
+    kind = type(callback)
+
+    def on_step() -> Any:
+        if callback.eval_freq <= 0 or callback.n_calls % callback.eval_freq:
+            return kind._on_step(callback)
+        with meter.phase("evaluation"):
+            return kind._on_step(callback)
+
+    def after_env_step(*arguments: Any) -> None:
+        meter.step(1)
+        kind._log_success_callback(callback, *arguments)
+
+    callback._on_step, callback._log_success_callback = on_step, after_env_step

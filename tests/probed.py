@@ -40,6 +40,7 @@ class Totals:
     samples: int
     episodes: int
     return_sum: float
+    evaluation_steps: int
     phase_sec: dict[str, float]
     output: str = field(repr=False)
     readings: list[Reading] = field(repr=False)
@@ -135,6 +136,7 @@ def _add_up(readings, output):
         samples=sum(reading.samples for reading in last),
         episodes=sum(reading.episodes for reading in last),
         return_sum=sum(reading.return_sum for reading in last),
+        evaluation_steps=sum(reading.evaluation_steps for reading in last),
         phase_sec=dict(sum((Counter(reading.phase_sec) for reading in last), Counter())),
         output=output,
         readings=readings,

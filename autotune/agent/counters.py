@@ -9,9 +9,14 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from threading import get_ident
 from typing import Protocol
 
-PHASES = ("env", "inference", "replay", "learn")
+from .episodes import StartOrder, UnknownEnvs
+
+EVALUATION = "evaluation"
+TRAINING_PHASES = ("env", "inference", "replay", "learn")
+PHASES = (*TRAINING_PHASES, EVALUATION)
 
 # Publishing costs about 0.1 ms, so these intervals keep it to a few thousandths of the time.
 TICK_INTERVAL_SEC = 0.05
@@ -48,12 +53,17 @@ class Counters:
     def _reset(self) -> None:
         self.steps = self.updates = self.samples = self.episodes = 0
         self.return_sum = 0.0
+        self.evaluation_steps = 0
+        self.evaluating_threads: set[int] = set()  # those inside meter.phase("evaluation")
+        self.revisions = 0  # how often the probe has moved work between training and evaluation
+        self.start_order, self.unknown_envs = StartOrder(), UnknownEnvs()
+        self.return_series = 0  # changes when the returns so far prove not to be training's
         self.phase_sec = dict.fromkeys(PHASES, 0.0)
         # In a diagnosis: the actions chosen, how many of them ran a network, and their seconds.
         self.acts = [0, 0, 0.0]
         self.lags = [0, 0.0]  # the number of updates that gave a policy lag, and the lags' sum
         self.lock = threading.RLock()
-        self._updated = self._flushes_at_exit = False
+        self._updated = self._flushes_at_exit = self._published_evaluating = False
         self._next_mark = self._next_tick = self._first_update = float("-inf")
 
     def add_steps(self, count: int) -> None:
@@ -64,6 +74,37 @@ class Counters:
             self._updated = False
             if mark or now >= self._next_tick:
                 self._publish(now, mark)
+
+    def add_evaluation_steps(self, count: int) -> None:
+        with self.lock:
+            self.evaluation_steps += count
+            if (now := self.clock()) >= self._next_tick:
+                self._publish(now, False)
+
+    def begin_evaluation(self) -> None:
+        """The tuner is told at once, since nothing else may be published until it ends."""
+        with self.lock:
+            self.evaluating_threads.add(get_ident())
+            if not self._published_evaluating:
+                self.flush()
+
+    def end_evaluation(self, seconds: float) -> None:
+        with self.lock:
+            self.evaluating_threads.discard(get_ident())
+            self.phase_sec[EVALUATION] += seconds
+            if seconds >= TICK_INTERVAL_SEC or self.clock() >= self._next_tick:
+                self.flush()
+
+    def revise(self) -> None:
+        """Says that the totals have been corrected, so that no rate is taken across this moment."""
+        with self.lock:
+            self.revisions += 1
+            self.restart_returns()
+            self.flush()
+
+    def restart_returns(self) -> None:
+        self.start_order = StartOrder()
+        self.return_series += 1
 
     def add_update(self, samples: int) -> None:
         with self.lock:
@@ -92,12 +133,20 @@ class Counters:
                 self.episodes += 1
                 self.return_sum += episode_return
 
+    def smoothing(self) -> tuple[int, int, float, int]:
+        """As in a Reading."""
+        order = self.start_order
+        if order.most_envs or self.return_series:
+            return self.return_series, order.episodes, order.return_sum, order.most_envs
+        return self.unknown_envs.smoothing(self.episodes, self.return_sum)
+
     def flush(self) -> None:
         with self.lock:
             self._publish(self.clock(), False)
 
     def _publish(self, now: float, mark: bool) -> None:
         self._next_tick = now + TICK_INTERVAL_SEC
+        self._published_evaluating = bool(self.evaluating_threads)
         if mark:
             late_sec = (now - self._first_update) % BOUNDARY_INTERVAL_SEC
             self._next_mark = now - late_sec + BOUNDARY_INTERVAL_SEC

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 import os
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
+from threading import get_ident
 from time import perf_counter
 from typing import Any
 
 from .channel import trial_counters
-from .counters import PHASES, Counters
+from .counters import EVALUATION, PHASES, Counters
+from .episodes import FollowedEnvs
 from .protocol import TRIAL_VARIABLE, TrialContext
 from .step_limit import StepLimit, shared_counters
 
@@ -46,9 +48,12 @@ class Meter:
 
     def step(self, steps: int = 1) -> None:
         """Count env steps just taken, over all envs."""
-        count = _count(steps, "meter.step")
-        if count:
-            self._counters.add_steps(count)
+        count, counters = _count(steps, "meter.step"), self._counters
+        if counters.evaluating_threads and _is_evaluating(counters):
+            counters.add_evaluation_steps(count)
+        elif count:
+            counters.unknown_envs.reports += 1
+            counters.add_steps(count)
 
     def update(self, samples: int, *, policy_lag: float | None = None) -> None:
         """Count one gradient update on this many samples. A rank gives its own share.
@@ -65,13 +70,23 @@ class Meter:
 
     def episode(self, episode_return: float) -> None:
         """Count a finished episode."""
-        self._counters.add_episode(float(episode_return))
+        value, counters = float(episode_return), self._counters
+        if math.isfinite(value) and not _is_evaluating(counters):
+            with counters.lock:
+                counters.add_episode(value)
+                counters.unknown_envs.add(value, counters.steps, counters.updates)
 
     def phase(self, name: str) -> AbstractContextManager[None]:
-        """Time a block as ``env``, ``inference``, ``replay`` or ``learn``."""
+        """Time a block as ``env``, ``inference``, ``replay``, ``learn`` or ``evaluation``.
+
+        An evaluation's time is left out of the rate, and its steps and episodes are not training.
+        """
         if name not in PHASES:
             raise ValueError(f"meter.phase takes one of {', '.join(PHASES)}, not {name!r}")
-        return _Phase(self._counters, name)
+        counters = self._counters
+        if counters.evaluating_threads and _is_evaluating(counters):
+            return nullcontext()
+        return _Evaluation(counters) if name == EVALUATION else _Phase(counters, name)
 
     def __getstate__(self) -> dict[str, Any]:
         sink = self._counters.sink
@@ -101,6 +116,43 @@ class _Phase:
         elapsed, counters = perf_counter() - self._start, self._counters
         with counters.lock:
             counters.phase_sec[self._name] += elapsed
+
+
+class _Evaluation:
+    def __init__(self, counters: Counters) -> None:
+        self._counters = counters
+
+    def __enter__(self) -> None:
+        counters = self._counters
+        self._start, self._steps = counters.clock(), counters.steps
+        counters.begin_evaluation()
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        counters = self._counters
+        # If another thread went on taking steps, the evaluation cost the training no time.
+        was_pause = counters.steps == self._steps
+        counters.end_evaluation(counters.clock() - self._start if was_pause else 0.0)
+
+
+class EpisodeReporter:
+    """For autotune's own trainers and callbacks, which know in which env each episode ended.
+
+    Make it as the envs take their first step, in the process that steps them.
+    """
+
+    def __init__(self, meter: Meter, envs: int) -> None:
+        self._meter, self._lock = meter, meter._counters.lock
+        with self._lock:
+            self._followed = FollowedEnvs(meter._counters.start_order, envs)
+
+    def episode(self, env: int, episode_return: float) -> None:
+        self._meter.episode(episode_return)
+        with self._lock:
+            self._followed.end(env, float(episode_return))
+
+
+def _is_evaluating(counters: Counters) -> bool:
+    return get_ident() in counters.evaluating_threads
 
 
 def _count(value: int, caller: str) -> int:

@@ -97,6 +97,12 @@ class Reading:
     by_meter: bool = True  # False if it was counted by the probe or read from the output
     acts: Sequence[float] = (0, 0, 0.0)  # as in Counters
     lags: Sequence[float] = (0, 0.0)  # as in Counters
+    evaluation_steps: int = 0
+    evaluating: bool = False  # a thread is inside meter.phase("evaluation")
+    revisions: int = 0  # as in Counters; the totals may have fallen when this has risen
+    # The episodes that a smoothed return may use: the number of their series, their count, the sum
+    # of their returns, and how many must be averaged. It is empty if only the totals are known.
+    smoothing: Sequence[float] = ()
 
 
 @dataclass(frozen=True)
@@ -104,9 +110,11 @@ class AgentFailure:
     """Says why some counts will not arrive, although the trainer may be running well."""
 
     error: str
+    is_fatal: bool = False  # the probe has stopped counting in some process
 
     def encode(self) -> bytes:
-        return json.dumps({"version": VERSION, "error": self.error[:200]}).encode() + b"\n"
+        message = {"version": VERSION, "error": self.error[:200], "is_fatal": self.is_fatal}
+        return json.dumps(message).encode() + b"\n"
 
 
 _READING = (
@@ -114,7 +122,8 @@ _READING = (
     + '"source":"%s","time":%.6f,"steps":%d,"updates":%d,"samples":%d,"phase_sec":{'
     + ",".join(f'"{name}":%.6f' for name in PHASES)
     + '},"episodes":%d,"return_sum":%.12e,"mark":%d,"ranked":%d,"polls":%d,"by_meter":%d,'
-    + '"acts":[%d,%d,%.6f],"lags":[%d,%.12e]}\n'
+    + '"acts":[%d,%d,%.6f],"lags":[%d,%.12e],"evaluation_steps":%d,"evaluating":%d,'
+    + '"revisions":%d,"smoothing":[%d,%d,%.12e,%d]}\n'
 )
 
 
@@ -126,10 +135,13 @@ def encode_reading(
     The line is formatted by hand, since json.dumps took most of the time spent on publishing.
     """
     return_sum = counters.return_sum if math.isfinite(counters.return_sum) else 0.0
+    series, episodes, smoothed_sum, window = counters.smoothing()
     line = _READING % (
         *(source, now, counters.steps, counters.updates, counters.samples),
         *counters.phase_sec.values(),
         *(counters.episodes, return_sum, *flags, *counters.acts, *counters.lags),
+        *(counters.evaluation_steps, bool(counters.evaluating_threads), counters.revisions),
+        *(series, episodes, smoothed_sum if math.isfinite(smoothed_sum) else 0.0, window),
     )
     return line.encode()
 
@@ -142,7 +154,7 @@ def decode(line: bytes) -> Reading | AgentFailure:
         if version > VERSION:
             return AgentFailure(f"the trainer's autotune is newer (protocol {version})")
         if "error" in message:
-            return AgentFailure(message["error"])
+            return AgentFailure(**_known_fields(AgentFailure, message))
         return Reading(**_known_fields(Reading, message))
     except (ValueError, TypeError, AttributeError) as error:
         return AgentFailure(f"a reading could not be decoded: {error}")

@@ -94,16 +94,15 @@ def _panels(line: Timeline) -> dict[str, Figure]:
     slices = Window(line, 0, len(line.sec) - 1).slices()
     ends = [0.0, *(line.sec[part.last] for part in slices)]
 
-    def per_second(column: tuple[float, ...]) -> Figure:
-        rates = [max(part.growth(column), 0) / part.seconds for part in slices]
+    def stepped(rates: list[float]) -> Figure:
         return {"x": ends, "y": [round(rate, 3) for rate in (*rates[:1], *rates)]}
 
-    panels = {"env steps/s": per_second(line.steps)}
+    panels = {"env steps/s": stepped([part.rate for part in slices])}
     if line.gpu_trace:
         seconds, utils, _ = zip(*line.gpu_trace, strict=True)
         panels["GPU %"] = {"x": seconds, "y": utils}
     if line.cpu_sec:
-        panels["CPU cores"] = per_second(line.cpu_sec)
+        panels["CPU cores"] = stepped([max(p.growth(line.cpu_sec), 0) / p.seconds for p in slices])
     if line.ram_gib:
         panels["RAM GiB"] = {"x": line.sec, "y": line.ram_gib}
     return panels

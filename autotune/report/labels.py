@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from autotune.records import RATE
-from autotune.text import figure, text, times
+from autotune.report.counts import counts
+from autotune.text import duration, figure, percent, plural, text, times
+from autotune.workflows.diagnose.phases import evaluation_share
 from autotune.workflows.outcome import Outcome
 from autotune.workflows.search.picks import BASELINE
 from autotune.workflows.trials import Trial
@@ -21,6 +23,7 @@ METRIC_LABELS = {
     "policy_lag": "policy lag",
 }
 PICK_METRICS = (RATE, "gpu_util_pct", "cpu_cores", "ram_gib", "policy_lag")  # for a short table
+_SOURCES = {"probe": "by the probe", "meter": "by the meter", "output": "from the output"}
 
 
 def metric_labels(names: Iterable[str], trials: Sequence[Trial]) -> dict[str, str]:
@@ -57,6 +60,35 @@ def state_cell(trial: Trial) -> str:
     if trial.failure or (trial.feasible and trial.why_stopped):
         return trial.status.value
     return "feasible" if trial.feasible else "not feasible"
+
+
+def counts_note(outcome: Outcome) -> str:
+    """The baseline's raw totals, for users to hold against their trainer's own."""
+    totals = counts(outcome)
+    if totals is None:
+        return ""
+    nouns = {name: name.replace("_", " ").removesuffix("s") for name in totals["sources"]}
+    seen = [
+        f"{total:,} {noun if total == 1 else noun + 's'}"
+        for name, noun in nouns.items()
+        if (total := totals[name])
+    ]
+    runs = "" if outcome.is_diagnosis else f" over {plural(totals['runs'], 'baseline run')}"
+    note = (
+        f"Counted {_SOURCES[totals['sources']['training_steps']]}{runs}, with the warm-up: "
+        f"{', '.join(seen)}, in {duration(totals['seconds'])}."
+    )
+    if totals["evaluation_sec"]:
+        note += (
+            f" Evaluation took {duration(totals['evaluation_sec'])} of that; no rate includes it."
+        )
+    return note
+
+
+def evaluation_cell(trial: Trial) -> str:
+    """The share of the measured time that the rate leaves out."""
+    share = evaluation_share(trial.runs)
+    return percent(share) if share else ""
 
 
 def frames_note(outcome: Outcome) -> str:

@@ -36,13 +36,18 @@ def result_view(run: Run, outcome: Outcome) -> RenderableType:
     if frames := labels.frames_note(outcome):
         parts.append(plain(frames))
     report_line = _whole(f"Report: {run.folder / 'report.html'}")
+    counted = labels.counts_note(outcome)
     if outcome.is_diagnosis:
+        if counted:
+            parts.append(plain(counted))
         return Group(*parts, *_diagnosis(outcome, notes), report_line)
     for knob, (old, new) in labels.recommended_changes(outcome).items():
         parts.append(plain(f"  {knob}: {old} -> {new}"))
     if labels.named_trials(outcome):
         parts.append(_picks_table(outcome))
     parts.append(plain(_trial_counts(outcome)))
+    if counted:
+        parts.append(plain(counted))
     parts += notes
     if (checked := outcome.started_verification) and checked.target is not None:
         parts += _verification(checked)
@@ -97,10 +102,15 @@ def _picks_table(outcome: Outcome) -> Table:
     named = labels.named_trials(outcome)
     metrics = labels.metric_labels(labels.PICK_METRICS, [trial for _, trial in named])
     table = Table("pick", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for heading in ("trial", "speed-up", *metrics.values()):
+    headings = ["trial", "speed-up", *metrics.values()]
+    if evaluates := any(labels.evaluation_cell(trial) for _, trial in named):
+        headings.insert(3, "evaluation")
+    for heading in headings:
         table.add_column(heading, justify="right", no_wrap=heading == "speed-up")
     for names, trial in named:
-        figures = (figure(trial.metrics.get(name)) for name in metrics)
+        figures = [figure(trial.metrics.get(name)) for name in metrics]
+        if evaluates:
+            figures.insert(1, labels.evaluation_cell(trial))
         cells = (", ".join(names), str(trial.number), labels.speedup_cell(trial), *figures)
         table.add_row(*cells, style="bold" if outcome.best_pick in names else "")
     return table

@@ -53,9 +53,12 @@ def _is_plausible(run: Measurement) -> bool:
         return not run.ok or 0 < run.learning.seconds < math.inf
     assert isinstance(run, SpeedMeasurement)
     if line := run.timeline:
-        columns = (line.steps, line.cpu_sec, line.ram_gib, line.acts, *line.phase_sec.values())
+        columns = [line.steps, line.cpu_sec, line.ram_gib, line.acts, line.evaluation_sec]
+        columns += line.phase_sec.values()
         rows = len(line.sec)
         if not 0 <= line.steady_from < rows - 1 or any(len(c) not in (0, rows) for c in columns):
             return False
+    if not 0 <= run.evaluation_share < 1:
+        return False
     has_rate = run.metrics.get(RATE, 0) > 0
     return not run.ok or (has_rate and all(0 <= x < math.inf for x in run.metrics.values()))

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
-from autotune.agent.meter import Meter
+from autotune.agent.meter import EpisodeReporter, Meter
 from autotune.trainers.atari import SEED_LIMIT
 from autotune.trainers.env_workers import EnvWorkers
 from autotune.trainers.knobs import is_atari
@@ -53,6 +53,7 @@ class Envs:
         self._returns = np.zeros(count)
         self._all = self._real = np.ones(count, bool)
         self._resetting = 0
+        self._reporter: EpisodeReporter | None = None
 
     def step(self, action: NDArray[Any]) -> Step:
         obs, reward, terminated, truncated, *_ = self._envs.step(self._in_its_terms(action))
@@ -73,8 +74,10 @@ class Envs:
         with meter.phase("env"):
             step = self.step(action)
         meter.step(step.transitions)
-        for episode_return in step.returns:
-            meter.episode(episode_return)
+        self._reporter = self._reporter or EpisodeReporter(meter, self.count)
+        if step.returns:
+            for env, episode_return in zip(step.ended.nonzero()[0], step.returns, strict=True):
+                self._reporter.episode(int(env), episode_return)
         return step
 
     def close(self) -> None:

@@ -6,51 +6,7 @@ from pathlib import Path
 
 import probed
 import pytest
-
-ENVS = """
-    import time
-    import gymnasium as gym
-    import numpy as np
-
-    class Five(gym.Env):
-        '''Each episode has five steps, with a reward of 2 for each.'''
-        observation_space = gym.spaces.Box(0, 9, (1,))
-        action_space = gym.spaces.Discrete(2)
-
-        def reset(self, *, seed=None, options=None):
-            self.age = 0
-            return np.zeros(1, np.float32), {}
-
-        def step(self, action):
-            self.age += 1
-            return np.zeros(1, np.float32), 2.0, self.age == 5, False, {}
-
-    def play(env, steps):
-        env.reset()
-        for _ in range(steps):
-            if any(env.step(0)[2:4]):
-                env.reset()
-
-    def play_vector(envs, steps):
-        envs.reset(seed=0)
-        for _ in range(steps):
-            envs.step(np.zeros(envs.num_envs, int))
-        envs.close()
-"""
-LEARNER = """
-    import torch
-
-    def learner():
-        net = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Tanh(), torch.nn.Linear(8, 1))
-        return net, torch.optim.Adam(net.parameters())
-
-    def learn(net, optimiser, rows=32):
-        optimiser.zero_grad()
-        net(torch.randn(rows, 4)).square().mean().backward()
-        optimiser.step()
-
-    net, optimiser = learner()
-"""
+from script_parts import ENVS, LEARNER
 
 
 @pytest.fixture(scope="module")
@@ -174,40 +130,6 @@ def test_actors_of_the_scripts_own_add_up(run, worker):
         [actor.join() for actor in actors]
     """)
     assert totals.work == (1503, 1, 32)
-
-
-def test_steps_in_a_function_named_for_evaluation_do_not_count(run):
-    totals = run("""
-        def evaluate_agent(env):
-            play(env, 50)
-        def train_and_evaluate(env):
-            for _ in range(3):
-                evaluate_agent(env)
-                play(env, 10)
-        train_and_evaluate(Five())
-    """)
-    assert (totals.steps, totals.episodes) == (30, 6)
-
-
-def test_a_second_env_that_feeds_no_update_does_not_count(run):
-    totals = run("""
-        env, other = Five(), Five()
-        for _ in range(3):
-            play(env, 10)
-            learn(net, optimiser)
-            play(other, 50)
-    """)
-    assert (totals.steps, totals.episodes) == (30, 6)
-
-
-def test_an_env_that_takes_over_the_training_counts(run):
-    totals = run("""
-        for env in [Five(), Five()]:
-            for _ in range(3):
-                play(env, 10)
-                learn(net, optimiser)
-    """)
-    assert totals.steps == 60
 
 
 def test_several_optimisers_make_one_update(run):
@@ -376,3 +298,125 @@ def test_a_scripts_own_meter_takes_the_probes_place(run):
     """)
     assert (totals.work, totals.told) == ((3, 1, 5), 7)
     assert all(reading.by_meter for reading in totals.readings)
+
+
+TENSOR_ENV = """
+    class OnTensors(gym.Env):
+        def __init__(self, envs):
+            self.age = torch.zeros(envs)
+
+        def step(self, action):
+            ended = self.age + 1 >= 5
+            self.age = (self.age + 1) * ~ended
+            seen = torch.zeros(len(ended), 4)
+            return seen, torch.ones(len(ended)), ended, torch.zeros_like(ended), {}
+"""
+
+
+@pytest.mark.parametrize("rows", [3, 64])
+def test_an_env_on_tensors_counts_its_rows_and_episodes(run, rows):
+    totals = run(TENSOR_ENV, f"env = OnTensors({rows}); [env.step(None) for _ in range(20)]")
+    assert (totals.steps, totals.episodes, totals.return_sum) == (20 * rows, 4 * rows, 20 * rows)
+
+
+def test_many_envs_with_a_flag_for_each_agent_count_their_rows(run):
+    agents = """
+        class Agents(OnTensors):
+            def step(self, action):
+                return (*({"a": part, "b": part} for part in super().step(action)[:4]), {})
+        env = Agents(64)
+        [env.step(None) for _ in range(20)]
+    """
+    assert run(TENSOR_ENV, agents).steps == 1280
+
+
+@pytest.fixture(scope="module")
+def run_compiled():
+    preamble = """
+        import torch._dynamo.backends.debugging
+        compiled = lambda function, **how: torch.compile(function, backend="aot_eager", **how)
+        batch, loss = torch.randn(32, 4), lambda batch: net(batch).square().mean()
+        def update(loss, step):
+            optimiser.zero_grad()
+            loss(batch).backward()
+            step()
+    """
+    with probed.forking(ENVS, LEARNER, TENSOR_ENV, preamble) as run_in_fork:
+        yield run_in_fork
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "call",
+    [
+        "compiled(update)(loss, optimiser.step)",
+        "update(compiled(loss), optimiser.step)",
+        "update(loss, compiled(lambda: optimiser.step()))",
+    ],
+)
+def test_compiled_updates_count(run_compiled, call):
+    assert run_compiled(f"for _ in range(6): {call}").work == (0, 6, 192)
+
+
+@pytest.mark.slow
+def test_compiled_steps_count_and_stay_in_one_graph(run_compiled):
+    totals = run_compiled("""
+        env = gym.Wrapper(OnTensors(64))
+        twice = compiled(lambda seen: env.step(env.step(net(seen))[0])[0], fullgraph=True)
+        with torch.no_grad():
+            for _ in range(10):
+                twice(torch.zeros(64, 4))
+        tell(torch._dynamo.utils.counters["stats"]["unique_graphs"])
+    """)
+    assert (totals.steps, totals.episodes, totals.told) == (1280, 256, 1)
+
+
+@pytest.mark.slow
+def test_a_step_that_cannot_be_compiled_whole_counts_once(run_compiled):
+    totals = run_compiled("""
+        class Broken(OnTensors):
+            def step(self, action):
+                torch._dynamo.graph_break()
+                return super().step(action)
+        env = gym.Wrapper(Broken(8))
+        act = compiled(lambda seen: env.step(net(seen))[0] + 1)
+        for _ in range(10):
+            act(torch.zeros(8, 4))
+    """)
+    assert (totals.steps, totals.episodes) == (80, 16)
+
+
+LIVES = """
+    class Game(Five):
+        def step(self, action):
+            self.age += 1
+            return np.zeros(1, np.float32), 10.0, self.age == 30, False, {}
+
+    class Lives(gym.Wrapper):
+        is_over = True
+
+        def step(self, action):
+            seen, _, self.is_over, _, info = self.env.step(action)
+            return seen, 1.0, self.unwrapped.age % 10 == 0, False, info
+
+        def reset(self, **keywords):
+            return self.env.reset(**keywords) if self.is_over else (np.zeros(1, np.float32), {})
+
+    def game():
+        return Lives(gym.wrappers.RecordEpisodeStatistics(Game()))
+"""
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "play(game(), 120)",
+        "play_vector(gym.vector.SyncVectorEnv([game] * 2, autoreset_mode='SameStep'), 60)",
+        "play_vector(gym.vector.AsyncVectorEnv([game] * 2, context='fork'), 66)",
+    ],
+)
+def test_lost_lives_are_not_mixed_with_whole_games(run, code):
+    totals = run(LIVES, code)
+    assert (totals.episodes, totals.return_sum) == (4, 1200)
+    _, smoothed_episodes, smoothed_sum, _ = totals.readings[-1].smoothing
+    assert smoothed_sum == 300 * smoothed_episodes > 0

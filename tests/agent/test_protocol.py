@@ -28,9 +28,11 @@ def test_every_field_of_a_reading_arrives():
     counters.steps, counters.updates, counters.samples, counters.episodes = 1, 2, 3, 4
     counters.return_sum, counters.acts, counters.lags = -5.5, [6, 7, 8.5], [9, 10.5]
     counters.phase_sec["learn"] = 0.25
+    counters.evaluation_steps, counters.evaluating_threads, counters.revisions = 11, {1}, 12
     assert decode(encode_reading("a", 1.5, counters, (True, True, True, False))) == Reading(
         *("a", 1.5, 1, 2, 3, counters.phase_sec, 4, -5.5),
         *(True, True, True, False, [6, 7, 8.5], [9, 10.5]),
+        *(11, True, 12, [0, 4, -5.5, 1]),
     )
 
 
@@ -56,5 +58,5 @@ def test_a_trial_that_could_not_be_counted_says_why(sent, words):
     command = [sys.executable, "train.py", "{rate}", "{sent}"]
     with measuring(LocalBackend(), command=command, fixed={"sent": sent.decode()}) as run:
         failed = run({})
-    assert not failed.ok
+    assert failed.status == "probe_failed"
     assert words in failed.reason

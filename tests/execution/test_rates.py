@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autotune.agent.counters import Counters
-from autotune.agent.protocol import Reading
+from autotune.agent.protocol import decode, encode_reading
 from autotune.execution.measuring.rates import rates_over
 from autotune.execution.measuring.speed_stop import SpeedStop
 from autotune.execution.tasks import Cutoff, SpeedTask
@@ -45,14 +45,9 @@ class World:
 
         class Sink:
             def publish(self, counters, now, mark):
-                counts = (
-                    counters.steps,
-                    counters.updates,
-                    counters.samples,
-                    dict(counters.phase_sec),
-                )
-                flags = {"mark": mark, "ranked": ranked, "lags": tuple(counters.lags)}
-                world.stop.stream.add(Reading(name, now, *counts, **flags))
+                flags = (mark, ranked, False, True)
+                reading = decode(encode_reading(name, now, counters, flags))
+                world.stop.add(replace(reading, time=now))
 
             def before_fork(self):
                 pass
@@ -85,6 +80,18 @@ class World:
         for _ in range(calls):
             self.wait(seconds / calls)
             counters.add_steps(each)
+
+    def evaluate(self, counters, seconds, silently=False):
+        """As the probe reports it, step by step, or else as a meter does, at its two ends."""
+        if silently:
+            counters.begin_evaluation()
+            self.wait(seconds)
+            counters.end_evaluation(seconds)
+            return
+        for _ in range(calls := round(seconds / 0.01)):
+            self.wait(seconds / calls)
+            counters.phase_sec["evaluation"] += seconds / calls
+            counters.add_evaluation_steps(1)
 
     def updates(self, counters, calls, seconds, batch=32):
         for _ in range(calls):
@@ -271,3 +278,102 @@ def test_a_run_ends_at_the_first_check_only_if_it_meets_a_cutoff(bound, reason, 
     assert world.repeat(lambda: dqn_cycle(world, counters)).steps == pytest.approx(1000)
     assert world.stop.cutoff_reason == reason
     assert world.verdict.seconds == pytest.approx(seconds, abs=0.1)
+
+
+@pytest.mark.parametrize("silently", [False, True])
+@pytest.mark.parametrize(("busy_cycles", "seconds"), [(10, 0.02), (100, 1), (300, 3), (5, 4)])
+def test_evaluation_is_left_out_of_the_rate(silently, busy_cycles, seconds):
+    world = World()
+    counters = world.process()
+
+    def period():
+        for _ in range(busy_cycles):
+            dqn_cycle(world, counters)
+        world.evaluate(counters, seconds, silently)
+
+    rates = world.repeat(period)
+    assert (rates.steps, rates.updates) == pytest.approx((1000, 250), rel=1e-3)
+    assert rates.evaluation_share == pytest.approx(seconds / (seconds + busy_cycles / 250), abs=0.1)
+    assert world.now < 60
+
+
+@pytest.mark.parametrize("silently", [False, True])
+@pytest.mark.parametrize("evaluator", ["learner", "third"])
+def test_an_evaluation_for_which_other_processes_wait_is_left_out(evaluator, silently):
+    world = World()
+    processes = {name: world.process(name) for name in ("actor", "learner", "third")}
+
+    def cycle():
+        world.steps(processes["actor"], 10, 0.2, each=50)
+        world.updates(processes["learner"], 10, 0.3)
+        world.evaluate(processes[evaluator], 1, silently)
+
+    rates = world.repeat(cycle)
+    assert (rates.steps, rates.updates) == pytest.approx((1000, 20), rel=0.05)
+
+
+def test_an_evaluation_beside_the_training_takes_nothing_from_its_time():
+    world = World()
+    trainer, evaluator = world.process(), world.process("evaluator")
+
+    def cycle():
+        trainer.add_steps(500)
+        world.evaluate(evaluator, 0.5)
+        trainer.add_update(32)
+
+    rates = world.repeat(cycle)
+    assert (rates.steps, rates.evaluation_share) == pytest.approx((1000, 0))
+
+
+@pytest.mark.parametrize("silently", [False, True])
+def test_a_long_evaluation_is_no_stall_but_an_endless_one_ends(silently):
+    world = World(stall_timeout_sec=1, stall_timeout_grows=False, startup_timeout_sec=20)
+    counters = world.process()
+    world.evaluate(counters, 15, silently)
+    for _ in range(2):
+        dqn_cycle(world, counters)
+        world.evaluate(counters, 15, silently)
+    failure = world.repeat(lambda: world.evaluate(counters, 30, silently))
+    assert (failure.status, world.now) == ("no_progress", pytest.approx(50, abs=0.1))
+    assert "evaluated for 20 s" in failure.reason
+
+
+def test_a_hang_after_an_evaluation_is_still_a_hang():
+    world = World(stall_timeout_sec=1, stall_timeout_grows=False)
+    counters = world.process()
+    dqn_cycle(world, counters)
+    world.evaluate(counters, 3, silently=True)
+    assert world.repeat(lambda: world.wait(1)).status == "timed_out"
+    assert world.now == pytest.approx(4, abs=0.1)
+
+
+@pytest.mark.parametrize(("cycles", "cycle_sec"), [(300, 0.004), (70, 0.004), (2, 0.5), (1, 1)])
+def test_a_job_that_finishes_early_is_measured_on_what_it_did(cycles, cycle_sec):
+    world = World()
+    counters = world.process()
+    for _ in range(cycles):
+        world.steps(counters, 50, cycle_sec / 2)
+        world.updates(counters, 2, cycle_sec / 2)
+    counters.flush()
+    rates = rates_over(world.stop.stream, world.stop.check_at_exit())
+    assert (rates.steps, rates.updates) == pytest.approx((50 / cycle_sec, 2 / cycle_sec), rel=0.02)
+
+
+def test_a_job_that_ends_while_pauses_prolong_its_measurement_is_measured():
+    world = World()
+    counters = world.process()
+    for _ in range(3):
+        for _ in range(330):
+            dqn_cycle(world, counters)
+        world.wait(0.5)
+    assert 700 < rates_over(world.stop.stream, world.stop.check_at_exit()).steps < 1000
+
+
+def test_no_rate_is_taken_across_a_correction_of_the_totals():
+    world = World()
+    counters = world.process()
+    for _ in range(300):
+        dqn_cycle(world, counters)
+    counters.steps -= 1000
+    counters.revise()
+    assert world.repeat(lambda: dqn_cycle(world, counters)).steps == pytest.approx(1000)

@@ -11,5 +11,6 @@ ADAPTER_OF_MODULE = {
     "gymnasium.core": "gymnasium",
     "gymnasium.vector.vector_env": "gymnasium",
     "stable_baselines3.common.vec_env.base_vec_env": "stable_baselines3",
+    "tianshou.env.venvs": "tianshou",
     "torch": "torch",
 }

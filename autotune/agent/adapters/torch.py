@@ -11,11 +11,11 @@ import functools
 import importlib
 import sys
 import threading
-from collections import deque
+from collections import Counter, deque
 from types import FrameType, ModuleType
 from typing import Any
 
-from ..probe import forwards, roles, state
+from ..probe import compiled, forwards, roles, state
 
 # For each kind of layer, the axis of its output that counts samples.
 _SAMPLE_AXIS = {
@@ -35,6 +35,7 @@ _MAX_ROUTES = 4
 _STEADY_PASSES = 300  # more than the minibatches of an epoch, whose last may be short
 _CHECK_EVERY = 17  # a prime, so as not to fall in step with an epoch
 _MAX_FRAMES = 6  # between an optimiser's step and the one that it calls
+_PASSED_MODULES = {"torch._tensor", "torch._dynamo.eval_frame", compiled.__name__, __name__}
 
 CallSite = tuple[int, int]  # the code object and instruction that called backward
 
@@ -75,41 +76,59 @@ _sites: dict[CallSite, _BatchSize] = {}
 
 def attach(torch: ModuleType) -> None:
     backward, base = torch.autograd.backward, torch.optim.Optimizer
-    # What torch.compile traces is replayed without Python, so it cannot be counted.
-    is_tracing = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
 
-    @functools.wraps(backward)
-    def watched_backward(tensors: Any, *arguments: Any, **keywords: Any) -> Any:
-        if not is_tracing() and state.working:
+    def before_backward(tensors: Any) -> None:
+        if state.working:
             try:
                 _note_backward(tensors)
             except Exception as error:
                 state.give_up(error)
-        return backward(tensors, *arguments, **keywords)
 
-    def after_step(optimiser: object, *_: Any) -> None:
-        if not is_tracing() and state.working:
+    def after_step(optimiser: object) -> None:
+        if state.working:
             try:
-                if type(optimiser).__base__ is base or not _is_nested(sys._getframe(1)):
+                if type(optimiser).__base__ is base or not _is_nested():
                     _note_step(id(optimiser))
             except Exception as error:
                 state.give_up(error)
 
-    importlib.import_module("torch.optim.optimizer").register_optimizer_step_post_hook(after_step)
+    # torch.compile ends its graph at these two calls anyway, so leaving it there changes nothing.
+    @functools.wraps(backward)
+    def watched_backward(tensors: Any, *arguments: Any, **keywords: Any) -> Any:
+        if state.compiles:
+            compiled.untraced(before_backward, tensors)
+        else:
+            before_backward(tensors)
+        return backward(tensors, *arguments, **keywords)
+
+    def step_hook(optimiser: object, *_: Any) -> None:
+        if state.compiles:
+            compiled.untraced(after_step, optimiser)
+        else:
+            after_step(optimiser)
+
+    importlib.import_module("torch.optim.optimizer").register_optimizer_step_post_hook(step_hook)
     torch.autograd.backward = watched_backward
     forwards.attach(torch)
+    compiled.attach(torch)
 
 
-def _is_nested(hook_caller: FrameType) -> bool:
+def _is_nested() -> bool:
     """True if a subclass's step called this one. The hooks then run for both."""
-    frame = hook_caller.f_back
+    frame: FrameType | None = _scripts_frame(sys._getframe(3))
+    hook_caller = frame and frame.f_code
     for _ in range(_MAX_FRAMES):
-        if frame is None:
-            break
-        if frame.f_code is hook_caller.f_code:
+        frame = frame and frame.f_back
+        if frame is not None and frame.f_code is hook_caller:
             return True
-        frame = frame.f_back
     return False
+
+
+def _scripts_frame(frame: FrameType) -> FrameType:
+    """Passes over the frames that lie between the probe and the call that it watches."""
+    while frame.f_back and frame.f_globals.get("__name__") in _PASSED_MODULES:
+        frame = frame.f_back
+    return frame
 
 
 def _note_step(optimiser: int) -> None:
@@ -133,9 +152,7 @@ def _note_backward(tensors: Any) -> None:
     loss = tensors[0] if isinstance(tensors, (list, tuple)) and tensors else tensors
     if not hasattr(type(loss), "grad_fn"):
         return
-    caller = sys._getframe(2)
-    while caller.f_back and caller.f_globals.get("__name__") == "torch._tensor":
-        caller = caller.f_back
+    caller = _scripts_frame(sys._getframe(3))
     site = (id(caller.f_code), caller.f_lasti)  # hashing code, or finding its line, is slow
     batches, rows = _sites.get(site) or _sites.setdefault(site, _BatchSize()), _round.rows
     rows[site] = rows.get(site, 0) + batches.rows(loss)
@@ -182,4 +199,15 @@ def _rows(node: Any) -> int:
                 return int(output.shape[axis])
         if shape := getattr(node, _INPUT_SHAPE.get(type(node).__name__, ""), None):
             return int(shape[0])
+        if type(node).__name__ == "CompiledFunctionBackward":
+            return _saved_rows(node)
     return 0
+
+
+def _saved_rows(node: Any) -> int:
+    """A compiled loss hides its layers. Most of what it saves for them has a row per sample."""
+    leaves = (getattr(parent, "variable", None) for parent, _ in node.next_functions)
+    weights = {leaf.untyped_storage().data_ptr() for leaf in leaves if leaf is not None}
+    saved = (x for x in node.saved_tensors if x is not None and x.ndim)
+    rows = Counter(len(x) for x in saved if x.untyped_storage().data_ptr() not in weights)
+    return max(rows, key=rows.__getitem__, default=0)

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import functools
 import multiprocessing.process
-import sys
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from . import forwards, roles, state
+from . import actors, compiled, state
+from .steps import WORKER_FLAG, book_call, book_reset, book_step
 
 _STEPS = ("step", "step_wait", "recv")
 _RESETS = ("reset", "reset_wait", "async_reset")
@@ -54,7 +54,7 @@ def _watch_class(cls: type, is_vector: bool) -> None:
 def _watched(method: Callable[..., Any], name: str) -> Callable[..., Any]:
     # A class of the script is pickled by value for its workers, and this wrapper with it. So it
     # refers only to modules and functions that can be imported there.
-    account = _account_step if name in _STEPS else _account_reset if name in _RESETS else _account
+    account = book_step if name in _STEPS else book_reset if name in _RESETS else book_call
 
     def built(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
         thread = state.thread
@@ -66,6 +66,8 @@ def _watched(method: Callable[..., Any], name: str) -> Callable[..., Any]:
             thread.inside_env, thread.building_vector = before
 
     def called(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        if state.compiles:
+            return compiled.call_env(account, method, self, *arguments, **keywords)
         if state.thread.inside_env:
             return method(self, *arguments, **keywords)
         return _outermost(account, method, self, *arguments, **keywords)
@@ -73,11 +75,15 @@ def _watched(method: Callable[..., Any], name: str) -> Callable[..., Any]:
     # Every wrapper of every env runs one of these at each step. A call without *args and **kwargs
     # is several times cheaper.
     def called_with_one(self: Any, action: Any) -> Any:
+        if state.compiles:
+            return compiled.call_env(account, method, self, action)
         if state.thread.inside_env:
             return method(self, action)
         return _outermost(account, method, self, action)
 
     def called_with_none(self: Any) -> Any:
+        if state.compiles:
+            return compiled.call_env(account, method, self)
         if state.thread.inside_env:
             return method(self)
         return _outermost(account, method, self)
@@ -106,49 +112,10 @@ def _outermost(
         _thread.inside_env = False
     if state.working:
         try:
-            account(arguments[0], result, start)
+            account(arguments[0], keywords, result, start)
         except Exception as error:
             state.give_up(error)
     return result
-
-
-def _account(env: Any, result: Any, start: float, is_step: bool = False) -> roles.Role | None:
-    """Times the call. Returns the env's role, or None if a parent process counts its steps."""
-    role = roles.by_id.get(id(env)) or roles.new_role(env)
-    if role.is_worker:
-        return None
-    phase_sec, last, now = state.counters.phase_sec, _thread.last_event, state.perf_counter()
-    if last is not None:
-        phase_sec["inference"] += start - last
-    phase_sec["env"] += now - start
-    _thread.last_event = now
-    if forwards.watching:
-        if last is not None and is_step:
-            forwards.count_action(start - last)
-        forwards.arm()
-    return role
-
-
-def _account_reset(env: Any, result: Any, start: float) -> None:
-    if role := _account(env, result, start):
-        role.restart()
-
-
-def _account_step(env: Any, result: Any, start: float) -> None:
-    role = _account(env, result, start, True)
-    if role is None or not isinstance(result, tuple) or len(result) < 4:
-        return
-    _thread.has_env = True
-    episodes = role.episodes
-    # RLlib leaves out the rows on which an env only resets.
-    left_out = episodes.just_ended if episodes.just_ended and "ray.rllib" in sys.modules else 0
-    rows, returns = episodes.read(result)
-    steps = rows - left_out
-    if role.trains(steps):
-        if steps:
-            state.counters.add_steps(steps)
-        for episode_return in returns:
-            state.counters.add_episode(episode_return)
 
 
 @functools.cache
@@ -162,7 +129,9 @@ def _flag_env_workers() -> None:
     @functools.wraps(start)
     def flagging_start(self: Any) -> None:
         if _thread.building_vector:
-            setattr(self, roles.WORKER_FLAG, True)
+            setattr(self, WORKER_FLAG, True)
+        else:
+            actors.has_children = True
         start(self)
 
     multiprocessing.process.BaseProcess.start = flagging_start  # type: ignore[method-assign]

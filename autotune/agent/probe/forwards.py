@@ -6,7 +6,6 @@ it. The hook takes itself out when it fires, so that one module call per step pa
 
 from __future__ import annotations
 
-import functools
 from types import ModuleType
 from typing import Any
 
@@ -19,21 +18,15 @@ _handle: Any = None
 
 def attach(torch: ModuleType) -> None:
     global watching, _register
-    if not state.trial.profile or not hasattr(torch, "compile"):
-        return
-    watching, _register = True, torch.nn.modules.module.register_module_forward_pre_hook
-    own_compile = torch.compile
+    if state.trial.profile and hasattr(torch, "compile"):
+        watching, _register = True, torch.nn.modules.module.register_module_forward_pre_hook
 
-    @functools.wraps(own_compile)
-    def compile_unwatched(*arguments: Any, **keywords: Any) -> Any:
-        """Stops watching, since a hook that comes and goes would force endless recompiling."""
-        global watching
-        watching = False
-        state.thread.first_forward = None
-        _disarm()
-        return own_compile(*arguments, **keywords)
 
-    torch.compile = compile_unwatched  # type: ignore[attr-defined]
+def stop() -> None:
+    global watching
+    watching = False
+    state.thread.first_forward = None
+    _disarm()
 
 
 def count_action(seconds: float) -> None:

@@ -1,41 +1,72 @@
-"""Reads what an env's ``step`` returned, without changing it or waiting for a GPU."""
+"""Reads what an env's ``step`` returned, without changing it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
+from . import state
+
 # Up to this many rows, lists are quicker than numpy, whose code the network has pushed out of the
 # CPU's cache since the last step.
 _FEW_ROWS = 32
 _MAX_UNSUMMED = 256
+_MONITORS = {"Monitor", "VecMonitor", "RecordEpisodeStatistics"}
+_MONITOR_PACKAGES = ("gymnasium.", "stable_baselines3.")
+_MAX_WRAPPERS = 50
+
+Ends = Sequence[tuple[int, float]]  # the env and the return of each episode that has ended
 
 
 class Episodes:
     """The episodes under way in one env, or in each row of a vector env."""
 
-    def __init__(self) -> None:
+    def __init__(self, env: Any) -> None:
+        self.envs = 0  # those whose rewards can be read
+        # Tianshou's vector envs, and envpool's in its async mode, step only some envs at a time.
+        is_pool = any(c.__name__ in ("BaseVectorEnv", "EnvPoolMixin") for c in type(env).__mro__)
+        self._pool_size = len(env) if is_pool and hasattr(env, "__len__") else 0
+        # A monitor wrapper reports whole games, from before any clipping or scaling. The ends that
+        # it does not report are lost lives.
+        self._has_monitor = _wraps_monitor(env)
+        self._has_own_ends = self._has_false_ends = False
+        self.restart()
+
+    def restart(self) -> None:
         self.just_ended = 0  # rows that ended on the last step
         self._sums: Any = 0.0
         self._unsummed: list[list[float]] = []  # the rewards of the last steps of a few rows
         self._shape: tuple[int, ...] | None = None  # known once it is seen to be a plain vector
-        # A monitor wrapper reports the real return, from before any clipping or scaling.
-        self._has_monitor = False
 
-    def read(self, result: Any) -> tuple[int, Sequence[float]]:
-        """How many envs took this step, and the returns of the episodes that it ended."""
+    def is_partial_reset(self, keywords: dict[str, Any], result: Any) -> bool:
+        """True if only the envs whose episodes have ended were reset."""
+        options = keywords.get("options")
+        if self.just_ended and isinstance(options, dict):
+            return self.just_ended < self.envs  # gymnasium takes its reset_mask out of the options
+        infos = result[-1] if self._pool_size and isinstance(result, tuple) else None
+        return getattr(infos, "ndim", 0) == 1 and len(infos) < self._pool_size  # type: ignore[arg-type]
+
+    def take_false_ends(self) -> bool:
+        """True once, if a monitor's first report has shown that the ends before it were lives."""
+        found, self._has_false_ends = self._has_false_ends, False
+        return found
+
+    def read(self, result: Any) -> tuple[int, Ends]:
+        """How many envs took this step, and the episodes that it ended."""
         reward, ended = result[1], result[2]
+        if self._pool_size and (ids := self._env_ids(result[-1])) is not None:
+            return len(ids), self._read_some(result, ids)
         shape = getattr(ended, "shape", ())
-        if shape != self._shape:
+        if shape != self._shape or type(shape) is not tuple:  # a tensor's is a subclass
             kind = type(ended).__name__
             if kind in ("bool", "bool_", "int"):
                 return 1, self._read_one(result)
+            if kind == "Tensor" and len(shape) == 1 and (arrays := _as_arrays(result)):
+                return self.read(arrays)
             is_plain = kind == "ndarray" and len(shape) == 1 and ended.dtype == bool
             if not is_plain or type(reward) is not type(ended) or reward.shape != shape:
-                # One flag for each env. A multi-agent env has a dict, and is one env.
-                rows = len(ended) if isinstance(ended, (list, tuple)) or len(shape) else 1
-                return rows, ()
-            self._shape, self._sums, self._unsummed = shape, 0.0, []
+                return _rows(ended), ()
+            self._shape, self._sums, self._unsummed, self.envs = shape, 0.0, [], len(ended)
         rows = len(ended)
         if rows > _FEW_ROWS:
             self._sums = self._sums + reward
@@ -48,27 +79,87 @@ class Episodes:
             so_far = self._sums or [0.0] * rows
             self._sums = list(map(sum, zip(so_far, *self._unsummed)))
             self._unsummed.clear()
-        ends = (ended | result[3] if len(result) == 5 else ended).nonzero()[0].tolist()
-        self.just_ended = len(ends)
-        pairs = [(float(self._sums[row]), _monitored_row(result[-1], row)) for row in ends]
-        for row in ends:
-            self._sums[row] = 0
-        return rows, self._prefer_monitor(pairs)
+        return rows, self._vector_ends(result, range(rows))
 
-    def _read_one(self, result: Any) -> Sequence[float]:
+    def _env_ids(self, infos: Any) -> list[int] | None:
+        if not isinstance(infos, dict):
+            return [int(info["env_id"]) for info in infos]
+        ids = infos.get("env_id")
+        return None if ids is None or len(ids) == self._pool_size else ids.tolist()
+
+    def _read_some(self, result: Any, ids: list[int]) -> Ends:
+        if getattr(result[1], "shape", None) != (len(ids),):  # a reward for each agent
+            return ()
+        self.envs = self._pool_size
+        sums = self._sums = self._sums or [0.0] * self.envs
+        for env, reward in zip(ids, result[1].tolist()):
+            sums[env] += reward
+        return self._vector_ends(result, ids)
+
+    def _vector_ends(self, result: Any, ids: Sequence[int]) -> Ends:
+        ended = result[2] | result[3] if len(result) == 5 else result[2]
+        ends = []
+        for row in ended.nonzero()[0].tolist():
+            env = ids[row]
+            ends.append((env, float(self._sums[env]), _monitored_row(result[-1], row)))
+            self._sums[env] = 0
+        self.just_ended = len(ends)
+        return self._prefer_monitor(ends) if ends else ()
+
+    def _read_one(self, result: Any) -> Ends:
         reward = result[1]
         if getattr(reward, "ndim", 0) or isinstance(reward, (dict, list, tuple, type(None))):
             return ()
+        self.envs = 1
         self._sums += 0.0 if getattr(reward, "is_cuda", False) else float(reward)
         if not (result[2] or (len(result) == 5 and result[3])):
             return ()
         own, self._sums = self._sums, 0.0
-        return self._prefer_monitor([(own, _monitored(result[-1]))])
+        return self._prefer_monitor([(0, own, _monitored(result[-1]))])
 
-    def _prefer_monitor(self, pairs: list[tuple[float, float | None]]) -> list[float]:
-        monitored = [value for _, value in pairs if value is not None]
-        self._has_monitor = self._has_monitor or bool(monitored)
-        return monitored if self._has_monitor else [own for own, _ in pairs]
+    def _prefer_monitor(self, ends: list[tuple[int, float, float | None]]) -> Ends:
+        monitored = [(env, value) for env, _, value in ends if value is not None]
+        if monitored and not self._has_monitor:
+            self._has_monitor, self._has_false_ends = True, self._has_own_ends
+        if self._has_monitor:
+            return monitored
+        self._has_own_ends = True
+        return [(env, own) for env, own, _ in ends]
+
+
+def _rows(ended: Any) -> int:
+    """There is a flag for each env. A multi-agent env has a dict of such flags, by agent."""
+    if isinstance(ended, dict):
+        ended = next(iter(ended.values()), None)
+    return len(ended) if isinstance(ended, (list, tuple)) or _has_rows(ended) else 1
+
+
+def _has_rows(value: Any) -> bool:
+    return bool(getattr(value, "ndim", 0))
+
+
+def _as_arrays(result: Any) -> tuple[Any, ...] | None:
+    """The result with numpy's arrays for torch's tensors. Only a learning run waits for a GPU."""
+    reward, *flags = tensors = result[1:-1]
+    if any(type(tensor) is not type(flags[0]) for tensor in tensors):
+        return None
+    if reward.device.type != "cpu" and (state.trial.speed_trial or state.trial.profile):
+        return None
+    arrays = [reward.detach().cpu().double().numpy(), *(x.cpu().bool().numpy() for x in flags)]
+    return (None, *arrays, result[-1])
+
+
+def _wraps_monitor(env: Any) -> bool:
+    """True if one of its wrappers in this process is a monitor, which reports under "episode"."""
+    for _ in range(_MAX_WRAPPERS):
+        own, kind = getattr(env, "__dict__", {}), type(env)
+        if kind.__name__ in _MONITORS and kind.__module__.startswith(_MONITOR_PACKAGES):
+            return bool(own.get("_stats_key", "episode") == "episode")
+        inner = own.get("envs", own.get("workers"))
+        env = inner[0] if isinstance(inner, list) and inner else own.get("env", own.get("venv"))
+        if env is None:
+            break
+    return False
 
 
 def _monitored(info: Any, row: int = 0) -> float | None:
@@ -79,8 +170,10 @@ def _monitored(info: Any, row: int = 0) -> float | None:
 
 
 def _monitored_row(info: Any, row: int) -> float | None:
-    """Infos are a list in SB3. In gymnasium they are a dict of arrays, or under final_info."""
-    if isinstance(info, (list, tuple)):
+    """Infos are a list in SB3, and an array in Tianshou. In gymnasium they are a dict of arrays,
+    or under final_info.
+    """
+    if isinstance(info, (list, tuple)) or _has_rows(info):
         return _monitored(info[row])
     if not isinstance(info, dict):
         return None

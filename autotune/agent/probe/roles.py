@@ -1,103 +1,241 @@
-"""Tells the envs that train from those that only evaluate, whose steps do not count.
+"""Tells the env steps that train from those that only evaluate.
 
-An env evaluates if a function like ``evaluate_agent`` steps it, or if it is *late*: first stepped
-after learning began, while its thread still has the env that it learned from. If only late envs
-were stepped between two updates, they do train, and their steps are counted after all.
+Steps are grouped into *rollouts*, by the lines of the script that led to them. So one env may serve
+two rollouts, and a rollout may make a new env each time. A rollout trains if its data feeds the
+updates, which shows in two ways: its episodes go on across an update, or it is the only one that
+ran before an update. Until that shows, the names of the functions decide, and then whether learning
+had begun without it. If a guess proves wrong, all that the rollout did is booked again.
 """
 
 from __future__ import annotations
 
-import contextlib
 import functools
+import math
 import multiprocessing
 import os
 import re
 import sys
 import threading
-import weakref
-from types import FrameType
+from collections.abc import Iterator
+from types import CodeType, FrameType
 
-from . import state
-from .returns import Episodes
+from . import actors, state
 
-WORKER_FLAG = "_autotune_env_worker"  # set on a process that a vector env starts
+_EVALUATION_WORDS = ("eval", "evaluate", "evaluation", "evaluator")
+# A whole script may also run inside a function with such a name.
+_TEST_WORDS = ("test", "tests", "testing", "tester", "validate", "validation")
+_TRAINING_WORDS = ("train", "and")
+_CHECKED_STEPS = 300  # at so many of a rollout's first steps, other lines may join it
+_MAX_ROLLOUTS = 1000  # recursion could otherwise make them without end
 
 
-class _Interval(threading.local):
-    """What has happened since this thread's last update."""
+class History:
+    """What one thread has done."""
 
     def __init__(self) -> None:
-        self.has_updated = self.has_counted = False
-        self.late_steps: dict[Role, int] = {}
+        self.rollouts: dict[object, Rollout] = {}  # by their lines
+        self.by_instructions: dict[object, Rollout] = {}  # a cache, since lines are slow to find
+        self.stepped: list[Rollout] = []  # since the last update, the latest last
+        self.latest: Rollout | None = None
+        self.intervals = 0  # counts the updates that came after steps, and the very first
+        self.around_updates: set[CodeType] = set()  # the functions that were running at an update
 
 
-class Role:
+class _Thread(threading.local):
     def __init__(self) -> None:
-        self.is_worker = getattr(multiprocessing.current_process(), WORKER_FLAG, False)
-        self.is_late: bool | None = None
-        self.thread: int | None = None  # the thread in which its steps were counted
-        self.restart()
-
-    def restart(self) -> None:
-        self.episodes = Episodes()
-        self._may_be_evaluating = True
-
-    def trains(self, steps: int) -> bool:
-        # The stack is read at the start of an episode, and for as long as it says "evaluate".
-        if self._may_be_evaluating:
-            self._may_be_evaluating = _called_by_evaluation()
-            if self._may_be_evaluating:
-                return False
-        if self.is_late is None:
-            here = threading.get_ident()
-            has_training_env = any(role.thread == here for role in list(by_id.values()))
-            self.is_late = _interval.has_updated and has_training_env
-            self.thread = None if self.is_late else here
-        if self.is_late:
-            _interval.late_steps[self] = _interval.late_steps.get(self, 0) + steps
-            return False
-        _interval.has_counted = True
-        return True
+        self.history = History()
 
 
-_interval = _Interval()
-by_id: dict[int, Role] = {}  # nothing may be stored on the script's objects
+thread = _Thread()
 
 
-def new_role(env: object) -> Role:
-    role = by_id[id(env)] = Role()
-    with contextlib.suppress(TypeError):
-        weakref.finalize(env, by_id.pop, id(env), None)
-    return role
+class Rollout:
+    """The steps taken from one place in the script, and the evidence for their role."""
+
+    def __init__(self, stack: list[CodeType], env: int) -> None:
+        self.stack = stack  # the innermost function first
+        self.first_env, self.history = env, thread.history
+        self.stated = _stated_role(stack)  # True if the user says that it trains
+        self.trains = True
+        self.goes_on = False  # it trains and was the last to step, so its next step needs no check
+        self.checks_left = _CHECKED_STEPS
+        self.spans_update = self.ran_alone = False
+        self.began_late = self.history.intervals > 0
+        self.steps = self.episodes = 0
+        self.return_sum = self.env_sec = self.inference_sec = 0.0
+
+    @property
+    def is_named(self) -> bool:
+        """True if a function named for evaluation runs it, and does not also run the updates."""
+        own = [code.co_name for code in self.stack if code not in self.history.around_updates]
+        if any(_has_word(name, _EVALUATION_WORDS) for name in own):
+            return True
+        own = [name for name in own if not name.startswith("<")]
+        is_only = all(other is self for other in self.history.rollouts.values())
+        if is_only and _is_main_thread_of_main_process():
+            own = own[:-1]
+        return any(_has_word(name, _TEST_WORDS) for name in own)
+
+    def set_role(self, trains: bool) -> None:
+        trains = trains if self.stated is None else self.stated
+        if trains != self.trains:
+            self.trains, self.goes_on = trains, False
+            if self.steps:
+                self._book_again(1 if trains else -1)
+
+    def add_episode(self, episode_return: float) -> None:
+        if math.isfinite(episode_return):
+            self.episodes += 1
+            self.return_sum += episode_return
+            if self.trains:
+                state.counters.add_episode(episode_return)
+
+    def forget_episodes(self) -> None:
+        if self.trains:
+            state.counters.episodes -= self.episodes
+            state.counters.return_sum -= self.return_sum
+            state.counters.restart_returns()
+        self.episodes, self.return_sum = 0, 0.0
+
+    def _book_again(self, sign: int) -> None:
+        counters = state.counters
+        with counters.lock:
+            counters.steps += sign * self.steps
+            counters.evaluation_steps -= sign * self.steps
+            counters.episodes += sign * self.episodes
+            counters.return_sum += sign * self.return_sum
+            counters.phase_sec["env"] += sign * self.env_sec
+            counters.phase_sec["inference"] += sign * self.inference_sec
+            counters.phase_sec["evaluation"] -= sign * (self.env_sec + self.inference_sec)
+            counters.revise()
+
+
+def find_rollout(caller: FrameType, env: int, is_late: bool, before: Rollout | None) -> Rollout:
+    """The rollout to which a step from this stack belongs.
+
+    ``is_late`` says that the env was first used after learning began. It keeps a test env apart
+    even where the same lines step it. ``before`` began the episodes that the env is playing.
+    """
+    history, frames = thread.history, list(_stack(caller))
+    key = (is_late, *[(id(frame.f_code), frame.f_lasti) for frame in frames])
+    if rollout := history.by_instructions.get(key):
+        return rollout
+    if len(history.by_instructions) > _MAX_ROLLOUTS:
+        history.by_instructions.clear()
+        history.rollouts.clear()
+    lines = (is_late, *[(frame.f_code, frame.f_lineno) for frame in frames])
+    rollout = history.rollouts.get(lines) or _new_rollout(frames, env, before)
+    history.rollouts[lines] = history.by_instructions[key] = rollout
+    if not history.intervals:  # the first rollout's name can now be told from the script's
+        for other in history.rollouts.values():
+            other.set_role(not other.is_named)
+    return rollout
+
+
+def _new_rollout(frames: list[FrameType], env: int, before: Rollout | None) -> Rollout:
+    rollout = Rollout([frame.f_code for frame in frames], env)
+    if before and (before.stated, before.is_named) == (rollout.stated, rollout.is_named):
+        return before  # such as random actions on one line, and the policy's on another
+    is_extra = rollout.began_late and (_has_training_rollout() or actors.are_elsewhere())
+    rollout.set_role(not rollout.is_named and not is_extra)
+    return rollout
+
+
+def note_step(rollout: Rollout, continues_across_update: bool) -> None:
+    """Called at a rollout's first step after an update or after another rollout's steps."""
+    history = rollout.history
+    if continues_across_update:
+        rollout.spans_update = True
+        if not rollout.trains and not rollout.is_named:
+            rollout.set_role(True)
+    if history.latest is not None:
+        history.latest.goes_on = False
+    rollout.checks_left = max(rollout.checks_left - 1, 0)
+    history.latest, rollout.goes_on = rollout, rollout.trains and not rollout.checks_left
+    if rollout in history.stepped:
+        history.stepped.remove(rollout)
+    history.stepped.append(rollout)
+    if rollout.trains:
+        actors.note_training_step()
 
 
 def note_update() -> None:
-    if not _interval.has_counted:
-        for role, steps in _interval.late_steps.items():
-            role.is_late, role.thread = False, threading.get_ident()
-            state.counters.add_steps(steps)
-    _interval.has_updated, _interval.has_counted = True, False
-    _interval.late_steps.clear()
+    """Decides which of the rollouts since the last update have fed this one."""
+    history = thread.history
+    stepped, is_first = history.stepped, not history.intervals
+    if not stepped and not is_first:
+        return
+    history.intervals += 1
+    if len(stepped) == 1 and stepped[0].trains and not is_first:
+        stepped.pop().ran_alone = True
+        return
+    history.around_updates.update(frame.f_code for frame in _stack(sys._getframe()))
+    candidates = [rollout for rollout in stepped if rollout.stated is not False]
+    stepped.clear()
+    if not candidates:
+        return
+    source = max(reversed(candidates), key=_evidence)
+    source.ran_alone = source.ran_alone or len(candidates) == 1
+    if not source.trains and _may_train(source):
+        source.set_role(True)
+    for other in candidates:
+        if other is not source:
+            fills_buffer = is_first and other.first_env == source.first_env
+            feeds = other.spans_update or other.ran_alone or fills_buffer
+            other.set_role(feeds and (not other.is_named or (other.trains and source.is_named)))
 
 
-def _called_by_evaluation() -> bool:
-    frame: FrameType | None = sys._getframe()
+def _evidence(rollout: Rollout) -> tuple[bool, ...]:
+    """Ranks the rollouts before an update. Among equals, the last to run has fed it."""
+    fed_alone = rollout.ran_alone and rollout.trains
+    return (rollout.stated is True, fed_alone, not rollout.is_named, rollout.spans_update)
+
+
+def _may_train(rollout: Rollout) -> bool:
+    """False if the updates may be fed from elsewhere, as are those of a learner that evaluates."""
+    if rollout.spans_update and (rollout.ran_alone or not rollout.is_named):
+        return not (rollout.is_named and rollout.began_late and actors.are_elsewhere())
+    if _has_training_rollout():
+        return not rollout.is_named
+    return not actors.are_elsewhere()
+
+
+def _has_training_rollout() -> bool:
+    return any(rollout.trains for rollout in thread.history.rollouts.values())
+
+
+def _is_main_thread_of_main_process() -> bool:
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    return is_main_thread and multiprocessing.parent_process() is None
+
+
+def _stack(frame: FrameType | None) -> Iterator[FrameType]:
+    """The script's frames, without the probe's own."""
     while frame is not None:
-        if frame.f_globals is not globals() and _names_evaluation(frame.f_code.co_name):
-            return True
+        if frame.f_globals.get("__package__") != __package__:
+            yield frame
         frame = frame.f_back
-    return False
+
+
+def _stated_role(stack: list[CodeType]) -> bool | None:
+    """What ``progress`` says of the innermost function that it names."""
+    for code in stack:
+        names = {code.co_name, getattr(code, "co_qualname", "")}
+        if names.intersection(state.trial.training):
+            return True
+        if names.intersection(state.trial.evaluation):
+            return False
+    return None
 
 
 @functools.lru_cache(maxsize=4096)
-def _names_evaluation(function: str) -> bool:
-    words = set(re.split("_+", function.lower()))
-    return bool(words & {"eval", "evaluate", "evaluation"}) and not words & {"train", "and"}
+def _has_word(function: str, wanted: tuple[str, ...]) -> bool:
+    words = set(re.split("[^a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", function).lower()))
+    return not words.isdisjoint(wanted) and words.isdisjoint(_TRAINING_WORDS)
 
 
 def _reset_after_fork() -> None:
-    by_id.clear()
-    _interval.__init__()  # type: ignore[misc]
+    thread.history = History()
     vars(state.thread).clear()  # back to the defaults of its class
 
 

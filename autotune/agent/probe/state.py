@@ -17,6 +17,7 @@ class ThreadState(threading.local):
     building_vector = False
     last_event: float | None = None  # the end of the last env call or optimiser step
     first_forward: float | None = None  # the first forward pass since then, if they are watched
+    held_sec: tuple[float, float] | None = None  # in and before env calls since the last step
     has_env = False
     cpu_sec: float | None = None  # at the last optimiser step of a thread with no env
 
@@ -25,6 +26,7 @@ thread = ThreadState()
 trial = TrialContext.current()
 counters = Counters(Channel(trial.folder, by_meter=False))
 working = True
+compiles = False  # the script has called torch.compile
 
 
 def join_trial() -> None:
@@ -38,6 +40,10 @@ def close_update() -> None:
     """Account for the time from this thread's last event to an optimiser's step."""
     last, now = thread.last_event, perf_counter()
     thread.last_event = now
+    if held := thread.held_sec:
+        thread.held_sec = None
+        counters.phase_sec["env"] += held[0]
+        counters.phase_sec["inference"] += held[1]
     if not thread.has_env:
         # A learner that others feed spends some of that time waiting, which takes no CPU.
         before, thread.cpu_sec = thread.cpu_sec, thread_time()
@@ -54,9 +60,9 @@ def give_up(error: Exception) -> None:
     global working
     if working:
         working = False
-        report_failure(f"the probe has stopped counting: {error!r}")
+        report_failure(f"the probe has stopped counting: {error!r}", is_fatal=True)
 
 
-def report_failure(message: str) -> None:
+def report_failure(message: str, is_fatal: bool = False) -> None:
     sys.stderr.write(f"[autotune: {message}]\n")
-    Channel(trial.folder).send(AgentFailure(message).encode())
+    Channel(trial.folder).send(AgentFailure(message, is_fatal).encode())

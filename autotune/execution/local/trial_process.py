@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune.agent import protocol
-from autotune.agent.protocol import OUTPUT_FIFO, READINGS_FIFO, STOP_FILE, Reading
+from autotune.agent.protocol import OUTPUT_FIFO, READINGS_FIFO, STOP_FILE, AgentFailure, Reading
 from autotune.execution.job import Job, TrainerCopy
 from autotune.execution.local.failures import explain_exit, explain_stall
 from autotune.execution.local.fifo import Fifo
@@ -20,7 +20,8 @@ from autotune.execution.measuring.speed_stop import SpeedStop
 from autotune.execution.measuring.stop_condition import StopCondition
 from autotune.execution.tasks import LearningTask
 from autotune.invocation import as_written
-from autotune.records import Failure, Span
+from autotune.records import Failure, Span, Status
+from autotune.targets.target import Counting
 
 
 class TrialProcess:
@@ -49,7 +50,7 @@ class TrialProcess:
             job.task, job.counting, job.longest_pause_sec, time.monotonic()
         )
         self.exit_code: int | None = None
-        self._agent_error = ""
+        self._agent_failure: AgentFailure | None = None
 
     def read_output(self) -> int:
         """Logs what the trainer has printed, and returns the number of bytes."""
@@ -67,32 +68,41 @@ class TrialProcess:
         for message in map(protocol.decode, self._readings.read_lines()):
             if isinstance(message, Reading):
                 self.stop.add(message)
-            elif not self._agent_error:
-                self._agent_error = message.error
+            elif self._agent_failure is None or message.is_fatal > self._agent_failure.is_fatal:
+                self._agent_failure = message
+                self.stop.stream.agent_error = message.error
                 self.log.write(f"\n[autotune: counts may be missing: {message.error}]\n".encode())
 
     def check(self, now: float) -> Span | Failure | None:
         """The measured span, or why there will be none, or None if the run must go on."""
         result = self.stop.check(now)
-        if isinstance(result, Failure):
-            return explain_stall(self._with_agent_error(result), self.log.last_lines())
-        return result
+        if failure := self._probe_failure(result):
+            return failure
+        return (
+            explain_stall(result, self.log.last_lines()) if isinstance(result, Failure) else result
+        )
 
     def check_at_exit(self) -> Span | Failure:
         """For when this trainer, or a copy beside it, has ended."""
         if self.exit_code:
             return explain_exit(self.exit_code, self.log.last_lines())
         result = self.stop.check_at_exit()
-        return self._with_agent_error(result) if isinstance(result, Failure) else result
+        return self._probe_failure(result) or result
 
     def ask_to_stop(self) -> None:
         (self._folder / STOP_FILE).touch()
 
-    def _with_agent_error(self, failure: Failure) -> Failure:
-        if not self._agent_error:
-            return failure
-        reason = f"autotune could not count its work ({self._agent_error}); {failure.reason}"
-        return replace(failure, reason=reason)
+    def _probe_failure(self, result: Span | Failure | None) -> Failure | None:
+        """Counts that are missing through autotune's own fault say nothing about the trainer."""
+        failure, by_probe = self._agent_failure, self.stop.counting is Counting.PROBE
+        if failure is None or (failure.is_fatal and not by_probe):  # a meter took the probe's place
+            return None
+        if not failure.is_fatal and not isinstance(result, Failure):
+            return None
+        reason = f"autotune could not count the trainer's work, which may be sound: {failure.error}"
+        if by_probe:
+            reason += ". Set progress to a format or a pattern, or count with an autotune.Meter"
+        return Failure(Status.PROBE_FAILED, reason)
 
 
 def _log_header(copy: TrainerCopy, started: Started) -> str:

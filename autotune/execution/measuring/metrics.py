@@ -8,7 +8,7 @@ from autotune.execution.measuring.stream import Stream
 from autotune.execution.measuring.timeline import timeline
 from autotune.execution.sensors.gpu_sensor import GpuSensor, gpu_metrics
 from autotune.execution.sensors.host_sensor import HostSensor
-from autotune.records import RATE, ProfileMeasurement, Span, SpeedMeasurement
+from autotune.records import RATE, Counts, ProfileMeasurement, Span, SpeedMeasurement
 from autotune.text import significant
 
 
@@ -58,6 +58,29 @@ def with_speed_figures(
         processes=host.most_processes,
         threads=host.most_threads,
         timeline=line,
+        counts=_counts(stream),
+        evaluation_share=round(rates.evaluation_share, 4),
+        probe_error=stream.agent_error,
+    )
+
+
+def _counts(stream: Stream) -> Counts:
+    latest = [source.readings[-1] for source in stream.sources.values()]
+    start, end = stream.stepping.times[0], max(reading.time for reading in latest)
+    source = "meter" if latest[0].by_meter else "probe" if latest[0].phase_sec else "output"
+    ranks = [reading.updates for reading in latest if reading.ranked]  # they update together
+    evaluation_steps = sum(reading.evaluation_steps for reading in latest)
+    paused_sec = round(stream.paused_until(end) - stream.paused_until(start), 3)
+    # A trainer need not tell the meter of its evaluations, so none told is not the same as none.
+    return Counts(
+        source=source,
+        seconds=round(end - start, 3),
+        training_steps=stream.steps,
+        updates=stream.updates - sum(ranks) + max(ranks, default=0) or None,
+        samples=sum(reading.samples for reading in latest) or None,
+        episodes=stream.episodes or None,
+        evaluation_steps=evaluation_steps if source == "probe" else evaluation_steps or None,
+        evaluation_sec=paused_sec if source == "probe" else paused_sec or None,
     )
 
 

@@ -1,4 +1,4 @@
-"""Steady-state rates, taken over whole cycles of collecting and updating."""
+"""Steady-state rates, taken over whole cycles of collecting and updating, without evaluations."""
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
 
-from autotune.agent.counters import TICK_INTERVAL_SEC
+from autotune.agent.counters import EVALUATION, TICK_INTERVAL_SEC
 from autotune.agent.protocol import Reading
-from autotune.execution.measuring.stream import Source, Stream
+from autotune.execution.measuring.stream import Source, Stream, evaluation_sec
 from autotune.records import Span, Timing
 
 MIN_CYCLES = 3
@@ -20,11 +20,15 @@ _NO_PAUSE_SEC = 2 * TICK_INTERVAL_SEC
 _NEGLIGIBLE_PAUSE_SHARE = 0.05
 # A pause that has not come back after this many durations is taken to be a single event.
 _PATIENCE_DURATIONS = 10
+# A trainer that ends by itself is measured on what it did, if it trained for at least this long.
+LEAST_TRAINING_SEC = 0.2
+# The least share of a span that counts as training, since a process may only evaluate in it.
+_LEAST_SHARE = 1e-3
 
 
 @dataclass(frozen=True)
 class Rates:
-    """Per second, over all processes."""
+    """Per second of training, over all processes."""
 
     steps: float
     updates: float
@@ -34,6 +38,7 @@ class Rates:
     learner_phase_share: dict[str, float] | None  # as in SpeedMeasurement
     actors: int
     policy_lag: float | None  # in updates
+    evaluation_share: float  # of the span
 
 
 def first_warm_boundary(stream: Stream, timing: Timing) -> int | None:
@@ -42,7 +47,7 @@ def first_warm_boundary(stream: Stream, timing: Timing) -> int | None:
     if origin is None or stream.warmup_steps_done is None:
         return None
     warm = max(origin + timing.warmup_sec, stream.warmup_steps_done, stream.not_before)
-    index = bisect_left(stream.cycle_boundaries, warm)
+    index = bisect_left(stream.cycle_boundaries, max(warm, stream.revised_at))
     return index if index < len(stream.cycle_boundaries) else None
 
 
@@ -51,23 +56,45 @@ def steady_span(stream: Stream, timing: Timing) -> Span | None:
     first = first_warm_boundary(stream, timing)
     if first is None:
         return None
-    points = stream.cycle_boundaries
-    whole = Span(points[first], points[-1])
-    if whole.seconds < timing.duration_sec or len(points) - first <= MIN_CYCLES:
+    times, points = stream.cycle_starts.times, stream.cycle_starts.training_times
+    whole, seconds = Span(times[first], times[-1]), points[-1] - points[first]
+    # A trainer that does little but evaluate is not watched without end.
+    waited = whole.seconds >= _PATIENCE_DURATIONS * timing.duration_sec
+    least_sec = min(LEAST_TRAINING_SEC, timing.duration_sec) if waited else timing.duration_sec
+    if seconds < least_sec or len(points) - first <= MIN_CYCLES:
         return None
     pause = max(later - earlier for earlier, later in pairwise(points[first:]))
-    if pause <= max(_NO_PAUSE_SEC, _NEGLIGIBLE_PAUSE_SHARE * whole.seconds):
+    if pause <= max(_NO_PAUSE_SEC, _NEGLIGIBLE_PAUSE_SHARE * seconds):
         return whole
     after_pauses = [
-        points[index]
+        index
         for index in range(first, len(points))
         if index == 0 or points[index] - points[index - 1] >= pause / 2
     ]
-    cycles = Span(after_pauses[0], after_pauses[-1])
-    if len(after_pauses) > MIN_CYCLES and cycles.seconds >= timing.duration_sec:
-        return cycles
-    waited = whole.seconds >= _PATIENCE_DURATIONS * timing.duration_sec
-    return whole if waited and whole.seconds >= (MIN_CYCLES + 1) * pause else None
+    start, end = after_pauses[0], after_pauses[-1]
+    if len(after_pauses) > MIN_CYCLES and points[end] - points[start] >= least_sec:
+        return Span(times[start], times[end])
+    return whole if waited and seconds >= (MIN_CYCLES + 1) * pause else None
+
+
+def finished_span(stream: Stream, timing: Timing) -> Span | None:
+    """The steadiest part of a run that ended too soon for a steady span. None if it hardly ran."""
+    times, points = stream.cycle_starts.times, stream.cycle_starts.training_times
+    earliest = bisect_left(times, max(stream.revised_at, stream.warmup_steps_done or 0.0))
+    if len(times) - earliest > 1:
+        # The warm-up is cut short where it would take more than half of the run.
+        middle = bisect_right(points, (points[earliest] + points[-1]) / 2, lo=earliest) - 1
+        warm = first_warm_boundary(stream, timing)
+        for first in (middle if warm is None else min(warm, middle), earliest):
+            if points[-1] - points[first] >= LEAST_TRAINING_SEC:
+                return Span(times[first], times[-1])
+    if stream.stepping.first is None:
+        return None
+    end = max(stream.stepping.times[-1:] + stream.updating.times[-1:])
+    span = Span(max(stream.stepping.first, stream.revised_at), end)
+    paused_sec = stream.paused_until(span.end) - stream.paused_until(span.start)
+    has_steps = stream.stepping.any_between(span.start, span.end)
+    return span if has_steps and span.seconds - paused_sec >= LEAST_TRAINING_SEC else None
 
 
 def rates_over(stream: Stream, span: Span) -> Rates:
@@ -75,9 +102,13 @@ def rates_over(stream: Stream, span: Span) -> Rates:
     steps = samples = own_updates = rank_updates = episodes = return_sum = lagged = lag_sum = 0.0
     phases: Counter[str] = Counter()
     learners: list[dict[str, float]] = []
-    actors = 0
+    actors, paused_share = 0, 0.0
+    has_whole_cycles = span.start in stream.cycle_boundaries
+    evaluators = [s for s in stream.sources.values() if evaluation_sec(s.readings[-1])]
     for source in stream.sources.values():
-        first, last, seconds = _ends(source, span)
+        first, last, own = _ends(source, span, has_whole_cycles)
+        pauses = (_evaluation_within(other, own) for other in evaluators if other.pauses(source))
+        seconds = max(own.seconds - max(pauses, default=0.0), _LEAST_SHARE * own.seconds)
         steps += (last.steps - first.steps) / seconds
         samples += (last.samples - first.samples) / seconds
         episodes += last.episodes - first.episodes
@@ -92,10 +123,12 @@ def rates_over(stream: Stream, span: Span) -> Rates:
         shares = {
             name: (total - first.phase_sec.get(name, 0.0)) / seconds
             for name, total in last.phase_sec.items()
+            if name != EVALUATION
         }
         phases.update(shares)
         if last.steps > first.steps:
             actors += 1
+            paused_share += 1 - seconds / own.seconds
         elif updates:
             learners.append(shares)
     mean_return = return_sum / episodes if episodes else None
@@ -104,17 +137,22 @@ def rates_over(stream: Stream, span: Span) -> Rates:
     if learners:
         learner = {name: fmean(own.get(name, 0.0) for own in learners) for name in phases}
     updates = own_updates + rank_updates
-    return Rates(steps, updates, samples, dict(phases), mean_return, learner, actors, lag)
+    paused = paused_share / max(actors, 1)
+    return Rates(steps, updates, samples, dict(phases), mean_return, learner, actors, lag, paused)
 
 
-def _ends(source: Source, span: Span) -> tuple[Reading, Reading, float]:
+def _evaluation_within(source: Source, span: Span) -> float:
+    return evaluation_sec(source.totals_at(span.end)) - evaluation_sec(source.totals_at(span.start))
+
+
+def _ends(source: Source, span: Span, has_whole_cycles: bool) -> tuple[Reading, Reading, Span]:
     """The two readings between which one process is measured, and the time between them.
 
     Processes report at different moments, so each is cut at its own cycle boundaries. One that
     lived for only part of the span adds what it did within it.
     """
     marks = [reading for reading in source.readings if reading.mark]
-    for points in (marks, source.turn_starts):
+    for points in (marks, source.turn_starts) if has_whole_cycles else ():
         times = [point.time for point in points]
         first, last = bisect_right(times, span.start), bisect_right(times, span.end) - 1
         if first and span.start - times[first - 1] <= _NO_PAUSE_SEC:
@@ -123,10 +161,5 @@ def _ends(source: Source, span: Span) -> tuple[Reading, Reading, float]:
             period = max(later - earlier for earlier, later in pairwise(times[first : last + 1]))
             uncovered = max(times[first] - span.start, span.end - times[last])
             if uncovered <= 1.5 * period + _NO_PAUSE_SEC:
-                return points[first], points[last], times[last] - times[first]
-    return _totals_at(source, span.start), _totals_at(source, span.end), span.seconds
-
-
-def _totals_at(source: Source, time: float) -> Reading:
-    index = bisect_right(source.readings, time, key=lambda reading: reading.time)
-    return source.readings[index - 1] if index else Reading("", time)
+                return points[first], points[last], Span(times[first], times[last])
+    return source.totals_at(span.start), source.totals_at(span.end), span

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from autotune.execution.measuring.rates import MIN_CYCLES, first_warm_boundary, steady_span
+from autotune.execution.measuring.rates import finished_span, first_warm_boundary, steady_span
 from autotune.execution.measuring.stop_condition import StopCondition
 from autotune.execution.measuring.stream import Stream
 from autotune.execution.tasks import ProfileTask, SpeedTask
@@ -42,7 +42,9 @@ class SpeedStop(StopCondition[SpeedTask]):
     def check_at_exit(self) -> Span | Failure:
         stream, timing = self.stream, self._task.timing
         lacks_updates = self._task.expects_updates and not stream.updates
-        if not lacks_updates and (span := steady_span(stream, timing)):
+        if not lacks_updates and (
+            span := steady_span(stream, timing) or finished_span(stream, timing)
+        ):
             return span
         if stream.stepping.first is None or stream.stepping.last is None:
             return self._no_steps()
@@ -50,9 +52,8 @@ class SpeedStop(StopCondition[SpeedTask]):
             reason = f"returned after {stream.steps:,} env steps without an update"
         else:
             reason = (
-                f"returned after {stream.stepping.last - stream.stepping.first:.1f} s, before "
-                f"{timing.warmup_sec + timing.duration_sec:g} s and {MIN_CYCLES} whole cycles "
-                f"could be measured: {_IF_ENDED_EARLY[self._counting]}"
+                f"returned after {stream.stepping.last - stream.stepping.first:.2f} s of env "
+                f"steps, too few to measure: {_IF_ENDED_EARLY[self.counting]}"
             )
         return Failure(Status.NO_PROGRESS, reason)
 
@@ -69,7 +70,8 @@ class SpeedStop(StopCondition[SpeedTask]):
         timing = self._task.timing
         if (first := first_warm_boundary(self.stream, timing)) is None:
             return math.inf
-        return self.stream.cycle_boundaries[first] + min([*self._early_sec, timing.duration_sec])
+        start = self.stream.cycle_starts.training_times[first] + self.stream.paused_sec
+        return start + min([*self._early_sec, timing.duration_sec])
 
     def _span_of(self, duration_sec: float) -> Span | None:
         """The steady span so far, once it is at least this long."""

@@ -14,6 +14,10 @@ from autotune.targets.target import Counting
 # The stall timeout grows to this many of the longest pause seen, since configs of one space differ
 # several-fold in the length of their cycle.
 _STALL_PAUSES = 5
+# An evaluation is no stall. But one that lasts this many stall timeouts, and longer than a start
+# may, is taken to be endless or to be training under a wrong name.
+_EVALUATION_STALLS = 10
+_IF_ONLY_EVALUATING = "If those steps train, name their function in progress.training"
 
 _IF_NO_STEPS = {
     Counting.METER: "call meter.step(n) in its loop",
@@ -32,16 +36,19 @@ class StopCondition(ABC, Generic[TaskType]):
     ) -> None:
         self.stream = Stream(task.timing.warmup_steps)
         self.cutoff_reason = ""  # set if the run was stopped early
-        self._task, self._counting = task, counting
+        self._task, self.counting = task, counting
         self._longest_pause_sec = longest_pause_sec
         self._watching_since = now
 
     def add(self, reading: Reading) -> None:
         """Once a script makes a meter, the probe's readings and its output no longer count."""
-        if reading.by_meter and self._counting is not Counting.METER:
-            self._counting, self.stream = Counting.METER, Stream(self._task.timing.warmup_steps)
-        if reading.by_meter == (self._counting is Counting.METER):
-            self.stream.add(reading)
+        if reading.by_meter and self.counting is not Counting.METER:
+            self.counting, self.stream = Counting.METER, Stream(self._task.timing.warmup_steps)
+        if reading.by_meter == (self.counting is Counting.METER):
+            self._take(reading)
+
+    def _take(self, reading: Reading) -> None:
+        self.stream.add(reading)
 
     def restart_timeouts(self, now: float) -> None:
         """For use after a time in which the tuner itself was not running."""
@@ -63,40 +70,59 @@ class StopCondition(ABC, Generic[TaskType]):
         return math.inf
 
     def _no_steps(self) -> Failure:
-        reason = f"returned without counting an env step: {_IF_NO_STEPS[self._counting]}"
+        if self.stream.last_evaluated(math.inf) is not None:
+            return self._only_evaluated("returned after evaluating")
+        reason = f"returned without counting an env step: {_IF_NO_STEPS[self.counting]}"
         return Failure(Status.NO_PROGRESS, reason)
+
+    def _only_evaluated(self, what: str) -> Failure:
+        advice = f". {_IF_ONLY_EVALUATING}" if self.counting is Counting.PROBE else ""
+        return Failure(Status.NO_PROGRESS, f"{what}, with no training step{advice}")
 
     def _stall(self, now: float, expects_updates: bool | None) -> Failure | None:
         stream, timing = self.stream, self._task.timing
         stepped, updated = stream.stepping.last, stream.updating.last
-        if stepped is None and updated is None:
-            if now - self._watching_since <= timing.startup_timeout_sec:
-                return None
-            reason = f"counted nothing within {timing.startup_timeout_sec:g} s of its start"
-            advice = f"If it was training: {_IF_NO_STEPS[self._counting]}"
-            return Failure(Status.TIMED_OUT, f"{reason} (measure.startup_timeout). {advice}")
-
         limit = timing.stall_timeout_sec
         if timing.stall_timeout_grows:
             pause = max(self._longest_pause_sec, stream.longest_pause_sec)
             limit = max(limit, _STALL_PAUSES * pause)
 
         def idle_sec(*moments: float | None) -> float:
-            return now - max(self._watching_since, *(at for at in moments if at is not None))
+            return now - max([self._watching_since, *(at for at in moments if at is not None)])
+
+        evaluated = stream.last_evaluated(now)
+        if evaluated is not None and idle_sec(evaluated) < min(limit, idle_sec(stepped, updated)):
+            patience_sec = max(_EVALUATION_STALLS * limit, timing.startup_timeout_sec)
+            if idle_sec(stepped, updated) <= patience_sec:
+                return None
+            return self._only_evaluated(f"evaluated for {patience_sec:.3g} s")
+        if stepped is None and updated is None:
+            if idle_sec(evaluated) <= timing.startup_timeout_sec:
+                return None
+            reason = f"counted nothing within {timing.startup_timeout_sec:g} s of its start"
+            advice = f"If it was training: {_IF_NO_STEPS[self.counting]}"
+            return Failure(Status.TIMED_OUT, f"{reason} (measure.startup_timeout). {advice}")
 
         def failure(what: str, status: Status = Status.NO_PROGRESS) -> Failure:
             return Failure(status, f"{what} for {limit:.3g} s (measure.stall_timeout)")
 
-        if idle_sec(stepped, updated) > limit:
+        if idle_sec(stepped, updated, evaluated) > limit:
             return failure("hung: no step and no update", Status.TIMED_OUT)
+
+        def trained_sec(since: float | None, until: float | None) -> float:
+            if since is None or until is None:
+                return 0.0
+            since = max(since, self._watching_since)
+            return until - since - (stream.paused_until(until) - stream.paused_until(since))
+
         # One counter is blamed only if the other kept moving. In a hang they stop moments apart.
         if updated is not None:
             last_step = stream.updating.first if stepped is None else stepped
-            if idle_sec(last_step) - idle_sec(updated) > limit:
+            if trained_sec(last_step, updated) > limit:
                 return failure("made updates but took no env step that was seen")
         awaits_update = updated is not None or expects_updates
         if awaits_update and stream.warmup_steps_done is not None:
-            since = idle_sec(updated, stream.warmup_steps_done)
-            if since - idle_sec(stepped) > limit:
+            since = max(updated or -math.inf, stream.warmup_steps_done)
+            if trained_sec(since, stepped) > limit:
                 return failure("took env steps but made no update")
         return None

@@ -1,10 +1,18 @@
 """Collects the readings of all of a trainer's processes, and finds the cycle boundaries."""
 
 import math
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from bisect import bisect_right
+from dataclasses import dataclass, field, replace
 
+from autotune.agent.counters import EVALUATION, TICK_INTERVAL_SEC
 from autotune.agent.protocol import Reading
+
+# The time between two readings went to evaluation alone if that took this share of it.
+_WHOLLY_EVALUATION = 0.9
+
+
+def evaluation_sec(reading: Reading) -> float:
+    return reading.phase_sec.get(EVALUATION, 0.0)
 
 
 @dataclass
@@ -15,6 +23,18 @@ class Source:
     turn_starts: list[Reading] = field(default_factory=list)
     steps_seen: int = 0  # the stream's totals at this source's last reading
     updates_seen: int = 0
+    others_wait: bool | None = None  # for its evaluations; None until one has shown that
+
+    def totals_at(self, time: float) -> Reading:
+        index = bisect_right(self.readings, time, key=lambda reading: reading.time)
+        return self.readings[index - 1] if index else Reading("", time)
+
+    def pauses(self, other: "Source") -> bool:
+        """True if the other process, which may be this one, stands still while this evaluates."""
+        own, its = self.readings[-1], other.readings[-1]
+        return bool(
+            self.others_wait or (own.ranked and its.ranked) or (other is self and own.steps)
+        )
 
 
 class Moments:
@@ -22,50 +42,74 @@ class Moments:
 
     def __init__(self) -> None:
         self.times: list[float] = []
+        self.training_times: list[float] = []  # on a clock that stops during evaluations
         self.first: float | None = None
         self.last: float | None = None
 
-    def note(self, time: float) -> None:
+    def note(self, time: float, paused_sec: float) -> None:
         # Two processes can read the clock in one order and reach the pipe in the other.
         if self.last is None or time > self.last:
             self.times.append(time)
+            self.training_times.append(time - paused_sec)
             self.first, self.last = self.times[0], time
 
-
-class EpisodeTotals(NamedTuple):
-    """The totals over all processes, at a moment when an episode had just ended."""
-
-    time: float
-    steps: int
-    episodes: int
-    return_sum: float
+    def any_between(self, start: float, end: float) -> bool:
+        return bisect_right(self.times, start) < bisect_right(self.times, end)
 
 
 class Stream:
     def __init__(self, warmup_steps: int = 0) -> None:
         self.sources: dict[str, Source] = {}
-        self.steps = self.updates = 0
+        self.steps = self.updates = self.episodes = 0
         self.stepping, self.updating = Moments(), Moments()  # when each counter moved
         self.warmup_steps_done: float | None = None
         self.longest_pause_sec = 0.0
+        self.paused_sec = 0.0  # for which evaluations have held up the training
         self.polled = False  # some process checks meter.running
         self.not_before = -math.inf  # copies side by side are measured once all are warm
-        self.episode_totals = [EpisodeTotals(-math.inf, 0, 0, 0.0)]
+        self.revised_at = -math.inf  # when the probe last corrected its totals
+        self.agent_error = ""  # why some counts may be missing
         self._warmup_steps = warmup_steps
         self._cycle_starts = Moments()
         self._updaters: set[str] = set()  # since the last cycle start
+        self._evaluated_at: dict[str, float] = {}  # by source; infinite while it is under way
+
+    @property
+    def cycle_starts(self) -> Moments:
+        """When a cycle of collecting and updating began; with no updates, when steps came."""
+        return self._cycle_starts if self.updates else self.stepping
 
     @property
     def cycle_boundaries(self) -> list[float]:
-        """When a cycle of collecting and updating began; with no updates, when steps came."""
-        return self._cycle_starts.times if self.updates else self.stepping.times
+        return self.cycle_starts.times
+
+    def last_evaluated(self, now: float) -> float | None:
+        """The latest time of an evaluation for which the training may be waiting."""
+        waited_for = (
+            min(time, now)
+            for name, time in self._evaluated_at.items()
+            if self.sources[name].others_wait is not False or self.sources[name].readings[-1].steps
+        )
+        return max(waited_for, default=None)
+
+    def paused_until(self, time: float) -> float:
+        """The seconds for which evaluations had held up the training by this time."""
+        evaluators = (self.sources[name] for name in self._evaluated_at)
+        return max(
+            (evaluation_sec(s.totals_at(time)) for s in evaluators if s.pauses(s)), default=0
+        )
 
     def add(self, reading: Reading) -> None:
         source = self.sources.setdefault(reading.source, Source())
         previous = source.readings[-1] if source.readings else Reading(reading.source, 0.0)
         steps, updates = reading.steps - previous.steps, reading.updates - previous.updates
         self.polled = self.polled or reading.polls
+        self.episodes += reading.episodes - previous.episodes
         source.readings.append(reading)
+        if reading.revisions > previous.revisions:
+            self._revise(source)
+        if reading.evaluating or reading.evaluation_steps or evaluation_sec(reading):
+            self._add_evaluation(source, previous)
         after_updates = self.updates > source.updates_seen or not self.updates
         if (steps and after_updates) or (updates and self.steps > source.steps_seen):
             source.turn_starts.append(reading)
@@ -73,28 +117,55 @@ class Stream:
             self._note_move(self.updating, reading.time)
             self.updates += updates
             self._updaters.add(reading.source)
-        if steps:
-            self._add_steps(reading, steps)
-        source.steps_seen, source.updates_seen = self.steps, self.updates
-        if (episodes := reading.episodes - previous.episodes) > 0:
-            last = self.episode_totals[-1]
-            return_sum = last.return_sum + reading.return_sum - previous.return_sum
-            time = max(last.time, reading.time)
-            self.episode_totals.append(
-                EpisodeTotals(time, self.steps, last.episodes + episodes, return_sum)
-            )
-
-    def _add_steps(self, reading: Reading, steps: int) -> None:
-        self._note_move(self.stepping, reading.time)
         self.steps += steps
+        if steps > 0:
+            self._note_steps(reading)
+        source.steps_seen, source.updates_seen = self.steps, self.updates
+
+    def _revise(self, source: Source) -> None:
+        """Takes out of the earlier readings what has proved wrong, so that no total falls."""
+        last = source.readings[-1]
+        source.readings = [
+            replace(
+                reading,
+                steps=min(reading.steps, last.steps),
+                phase_sec={k: min(v, last.phase_sec[k]) for k, v in reading.phase_sec.items()},
+            )
+            for reading in source.readings
+        ]
+        self.revised_at, self.paused_sec = last.time, self.paused_until(last.time)
+
+    def _add_evaluation(self, source: Source, previous: Reading) -> None:
+        reading = source.readings[-1]
+        start, end = previous.time, reading.time
+        gain_sec = evaluation_sec(reading) - evaluation_sec(previous)
+        if reading.evaluating:
+            self._evaluated_at[reading.source] = math.inf
+        elif (
+            previous.evaluating or gain_sec or reading.evaluation_steps > previous.evaluation_steps
+        ):
+            self._evaluated_at[reading.source] = end
+        if end - start >= TICK_INTERVAL_SEC and (
+            (previous.evaluating and reading.evaluating)
+            or gain_sec >= _WHOLLY_EVALUATION * (end - start)
+        ):
+            margin = (1 - _WHOLLY_EVALUATION) * (end - start)
+            counters = (self.stepping, self.updating)
+            went_on = any(moments.any_between(start + margin, end - margin) for moments in counters)
+            source.others_wait = not went_on and source.others_wait is not False
+        if source.pauses(source):
+            self.paused_sec = max(self.paused_sec, evaluation_sec(reading))
+
+    def _note_steps(self, reading: Reading) -> None:
+        self._note_move(self.stepping, reading.time)
         if self.warmup_steps_done is None and self.steps >= self._warmup_steps:
             self.warmup_steps_done = reading.time
         if reading.mark or self._updaters - {reading.source}:
-            self._cycle_starts.note(reading.time)
+            self._cycle_starts.note(reading.time, self.paused_sec)
             self._updaters.clear()
 
     def _note_move(self, counter: Moments, time: float) -> None:
-        since = self.stepping.first if counter.last is None else counter.last
-        if since is not None:
-            self.longest_pause_sec = max(self.longest_pause_sec, time - since)
-        counter.note(time)
+        since = counter.training_times[-1:] or self.stepping.training_times[:1]
+        if since:
+            self.longest_pause_sec = max(self.longest_pause_sec, time - self.paused_sec - since[0])
+        counter.note(time, self.paused_sec)

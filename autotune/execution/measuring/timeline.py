@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from autotune.agent.counters import PHASES
+from autotune.agent.counters import TRAINING_PHASES
 from autotune.agent.protocol import Reading
 from autotune.execution.measuring.stream import Stream
 from autotune.execution.sensors.gpu_sensor import GpuSensor
@@ -22,14 +22,17 @@ _Column = tuple[float, ...]
 
 def timeline(stream: Stream, span: Span, host: HostSensor, gpus: GpuSensor) -> Timeline:
     began, updated = stream.stepping.times[0], stream.updating.first
-    slice_sec = max((span.end - began) / _MAX_SLICES, _MIN_SLICE_SEC)
+    paused_sec = stream.paused_until(span.end) - stream.paused_until(began)
+    slice_sec = max((span.end - began - paused_sec) / _MAX_SLICES, _MIN_SLICE_SEC)
     filling = [at for at in stream.stepping.times if updated is not None and at < updated]
     filled = max(filling, default=began)
     warming = [at for at in stream.cycle_boundaries if filled < at <= span.start]
-    early = [*_thinned(filling, slice_sec), *_thinned(warming, slice_sec)]
+    early = [*_thinned(stream, filling, slice_sec), *_thinned(stream, warming, slice_sec)]
     early = sorted({at for at in (began, *early) if at < span.start})
-    steady = [at for at in stream.cycle_boundaries if span.start <= at <= span.end]
-    cuts = np.array([*early, *_thinned(steady, slice_sec)])
+    inner = [at for at in stream.cycle_boundaries if span.start < at < span.end]
+    steady = [span.start, *inner, span.end]
+    cuts = np.array([*early, *_thinned(stream, steady, slice_sec)])
+    paused = np.array([stream.paused_until(at) for at in cuts])
     (steps,) = _totals(stream, lambda reading: [reading.steps], cuts, digits=1)
     phases = _totals(stream, _phase_seconds, cuts, digits=5)
     acts = _totals(stream, lambda reading: reading.acts, cuts, digits=5)
@@ -39,7 +42,8 @@ def timeline(stream: Stream, span: Span, host: HostSensor, gpus: GpuSensor) -> T
         steady_from=len(early),
         first_update_sec=None if updated is None else round(updated - began, 4),
         cycle_steps=round((steps[-1] - steps[len(early)]) / (len(steady) - 1), 1),
-        phase_sec={name: sec for name, sec in zip(PHASES, phases, strict=True) if sec[-1]},
+        phase_sec={name: sec for name, sec in zip(TRAINING_PHASES, phases, strict=True) if sec[-1]},
+        evaluation_sec=_stored(paused - paused[0], 4) if paused[-1] > paused[0] else (),
         cpu_sec=_stored(host.tree_cpu.at(cuts), 3),
         ram_gib=_stored(host.ram_bytes_at(cuts) / GIB, 5),
         acts=tuple(zip(*acts, strict=True)) if acts[1][-1] else (),
@@ -47,11 +51,13 @@ def timeline(stream: Stream, span: Span, host: HostSensor, gpus: GpuSensor) -> T
     )
 
 
-def _thinned(times: Sequence[float], least_sec: float) -> list[float]:
-    """Keeps the first and last times, and others that are at least ``least_sec`` apart."""
+def _thinned(stream: Stream, times: Sequence[float], least_sec: float) -> list[float]:
+    """Keeps the first and last times, and others with ``least_sec`` of training between them."""
+    trained = {at: at - stream.paused_until(at) for at in times}
     kept = list(times[:1])
     for at in times[1:-1]:
-        if at - kept[-1] >= least_sec and times[-1] - at >= least_sec / 2:
+        before_sec, after_sec = trained[at] - trained[kept[-1]], trained[times[-1]] - trained[at]
+        if before_sec >= least_sec and after_sec >= least_sec / 2:
             kept.append(at)
     return kept + list(times[1:][-1:])
 
@@ -69,7 +75,7 @@ def _totals(
 
 
 def _phase_seconds(reading: Reading) -> list[float]:
-    return [reading.phase_sec.get(name, 0.0) for name in PHASES]
+    return [reading.phase_sec.get(name, 0.0) for name in TRAINING_PHASES]
 
 
 def _gpu_trace(

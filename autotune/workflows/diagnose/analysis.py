@@ -12,6 +12,7 @@ from autotune.workflows.diagnose.findings import gpus, scaling
 from autotune.workflows.diagnose.findings.bottleneck import bottleneck
 from autotune.workflows.diagnose.findings.copies import room_for_copies
 from autotune.workflows.diagnose.findings.memory import memory_growth, ram_growth
+from autotune.workflows.diagnose.findings.probe import probe_failed
 from autotune.workflows.diagnose.findings.scaling import Comparison, HardwareUse
 from autotune.workflows.diagnose.findings.trend import trend
 from autotune.workflows.diagnose.phases import OTHER, phase_split
@@ -35,6 +36,7 @@ def diagnose(
         doubt = "This holds only if learning had begun."
         return (replace(finding, message=f"{finding.message} {doubt}") for finding in findings)
 
+    yield from probe_failed([main, *follow_ups])
     yield from if_training(bottleneck(machine, baseline, "The trainer"))
     yield from trend(main, run_of(variants.LATE_REGIME))
     yield from memory_growth(experiment, main)
@@ -73,7 +75,7 @@ def _compared(
 def _gaps(counting: Counting, main: SpeedMeasurement) -> Iterator[str]:
     """What the main run could not show, and how to measure it."""
     line, shares = main.timeline, phase_split([main])
-    if "updates_per_step" not in main.metrics:
+    if "updates_per_step" not in main.metrics and not main.probe_error:
         how = "give progress a pattern for updates (the probe sees only torch's optimisers)"
         if counting is Counting.METER:
             how = "call meter.update(batch_size) after each"

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from autotune.agent.counters import PHASES
+from autotune.agent.counters import TRAINING_PHASES
 from autotune.records import SpeedMeasurement
 
 OTHER, WAITING = "other", "waiting"
@@ -26,7 +26,7 @@ _OVERLAP = 1.15
 
 @dataclass(frozen=True)
 class PhaseSplit:
-    """Shares of wall time. Each mapping adds up to 1."""
+    """Shares of the time outside evaluations. Each mapping adds up to 1."""
 
     loop: dict[str, float]  # of the one loop that does everything, or else of an actor
     learner: dict[str, float] | None  # where it runs beside the actors
@@ -67,6 +67,13 @@ def phase_split(runs: Sequence[SpeedMeasurement]) -> PhaseSplit | None:
     )
 
 
+def evaluation_share(runs: Sequence[SpeedMeasurement]) -> float:
+    """The share of the measured time for which evaluations held up the training."""
+    measured_sec = sum(run.measured_sec for run in runs)
+    paused_sec = sum(run.evaluation_share * run.measured_sec for run in runs)
+    return paused_sec / measured_sec if paused_sec else 0.0
+
+
 def max_gain(share: float) -> float | None:
     """The speed-up if a phase took no time at all. None where the rest is too small to tell."""
     return 1 / (1 - share) if share < 0.99 else None
@@ -78,7 +85,7 @@ def samples_per_update(metrics: Mapping[str, float]) -> float | None:
 
 
 def _mean(shares: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    timed = [name for name in PHASES if any(name in own for own in shares)]
+    timed = [name for name in TRAINING_PHASES if any(name in own for own in shares)]
     return {name: fmean(own.get(name, 0.0) for own in shares) for name in timed}
 
 

@@ -29,12 +29,16 @@ class Window:
         return self.growth(self.line.sec)
 
     @property
+    def training_sec(self) -> float:
+        return self.growth(self.line.training_sec)
+
+    @property
     def middle_sec(self) -> float:
         return fmean((self.line.sec[self.first], self.line.sec[self.last]))
 
     @property
     def rate(self) -> float:
-        return self.growth(self.line.steps) / self.seconds if self.seconds else 0.0
+        return self.growth(self.line.steps) / self.training_sec if self.training_sec > 0 else 0.0
 
     def slices(self) -> list["Window"]:
         cuts = pairwise(range(self.first, self.last + 1))
@@ -42,7 +46,7 @@ class Window:
 
     def step_sec(self, phase: str | None = None) -> float:
         """What an env step usually costs, in all or in one phase. A rare pause does not count."""
-        column = self.line.sec if phase is None else self.line.phase_sec.get(phase)
+        column = self.line.training_sec if phase is None else self.line.phase_sec.get(phase)
         if column is None:
             return 0.0
         return median(part.growth(column) / part.growth(self.line.steps) for part in self.slices())
@@ -74,5 +78,7 @@ def rates_over_the_same_steps(one: Timeline, other: Timeline) -> tuple[float, fl
     # With little overlap that would be mostly noise, and the whole spans are the better estimate.
     if end - start < min(steady(line).growth(line.steps) for line in lines) / 2:
         return steady(one).rate, steady(other).rate
-    first, second = (np.diff(np.interp([start, end], x.steps, x.sec)).item() for x in lines)
+    first, second = (
+        np.diff(np.interp([start, end], x.steps, x.training_sec)).item() for x in lines
+    )
     return (end - start) / first, (end - start) / second

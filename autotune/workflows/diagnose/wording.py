@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from autotune.agent.counters import EVALUATION
 from autotune.records import Machine, ProfileMeasurement, SpeedMeasurement
 from autotune.text import duration, figure, percent, plural, times
 from autotune.workflows.diagnose import phases
@@ -28,10 +29,11 @@ class PhaseRow:
 
 
 def phase_rows(trial: Trial) -> list[PhaseRow]:
-    """With actors and a learner, a possible gain is given only for the side that limits them."""
-    shares = phases.phase_split(trial.runs)
+    """Shares of all the time. With actors and a learner, only the slower side can give a gain."""
+    shares, evaluation = phases.phase_split(trial.runs), phases.evaluation_share(trial.runs)
+    last = [PhaseRow(EVALUATION, evaluation, phases.max_gain(evaluation))] if evaluation else []
     if shares is None:
-        return []
+        return last and [PhaseRow(OTHER, 1 - evaluation, phases.max_gain(1 - evaluation)), *last]
     sides, waiting_side = {"": shares.loop}, None
     if shares.learner is not None:
         is_timed = len(shares.learner) > 1
@@ -39,18 +41,22 @@ def phase_rows(trial: Trial) -> list[PhaseRow]:
         waiting_side = "actors: " if shares.limiting_phase in LEARNER_PHASES else "learner: "
     rows = []
     for side, own in sides.items():
-        for name, share in own.items():
+        for name, of_training in own.items():
+            share = of_training * (1 - evaluation)
             gain = None if name == WAITING or side == waiting_side else phases.max_gain(share)
             if share >= 0.005 or name not in (OTHER, WAITING):
                 rows.append(PhaseRow(side + name, share, gain))
-    return rows
+    return rows + last
 
 
 def diagnosis_answer(machine: Machine, baseline: Trial, slows_down: bool) -> Answer:
     headline = f"{figure(baseline.rate)} env steps/s"
     if slows_down:
         headline += " and falling"
-    if shares := phases.phase_split(baseline.runs):
+    evaluation = phases.evaluation_share(baseline.runs)
+    if evaluation >= phases.BOUND_SHARE:
+        headline += f" between evaluations, which take {percent(evaluation)} of the time"
+    elif shares := phases.phase_split(baseline.runs):
         if phase := shares.limiting_phase:
             headline += f", limited by {PHASE_NAMES[phase]}"
         else:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from autotune.agent.counters import EVALUATION
 from autotune.records import Machine
 from autotune.text import figure, percent, sentences, times
 from autotune.workflows.diagnose import phases
@@ -12,6 +13,8 @@ from autotune.workflows.trials import Trial
 
 # A GPU with a lower mean utilisation is mostly idle, and the finding explains why.
 _IDLE_GPU_PCT = 30.0
+# From this share on, evaluation makes these figures differ visibly from the table of phases.
+_NOTABLE_SHARE = 0.01
 
 _CODES = {
     "env": "env_bound",
@@ -37,7 +40,10 @@ _MORE_ACTORS = {
 
 def bottleneck(machine: Machine, trial: Trial, subject: str) -> Iterator[Finding]:
     """``subject`` names the trial at the start of a sentence."""
-    shares = phases.phase_split(trial.runs)
+    shares, evaluation = phases.phase_split(trial.runs), phases.evaluation_share(trial.runs)
+    if evaluation >= phases.BOUND_SHARE:
+        yield _evaluation_bound(trial, evaluation, subject)
+        return
     phase = shares.limiting_phase if shares else None
     if shares is None or phase is None or phase == OTHER:
         return
@@ -48,9 +54,28 @@ def bottleneck(machine: Machine, trial: Trial, subject: str) -> Iterator[Finding
         remedy = _MORE_ACTORS.get(phase) or _REMEDIES[phase]
     if phase == "learn" and shares.by_probe and "replay" not in (shares.learner or shares.loop):
         facts += " That includes drawing the batches, which this run could not tell apart."
+    if evaluation >= _NOTABLE_SHARE:
+        facts += f" These figures leave out evaluation, which takes {percent(evaluation)} in all."
     share = {**shares.loop, **(shares.learner or {})}[phase]
     message = sentences(facts, _on_the_gpu(machine, trial, phase), remedy)
     yield Finding(_CODES[phase], message, {"phase": phase, "share_of_time": share})
+
+
+def _evaluation_bound(trial: Trial, share: float, subject: str) -> Finding:
+    overall_rate = trial.rate * (1 - share)
+    facts = (
+        f"{subject} spends {percent(share)} of its time on evaluation. It trains at "
+        f"{figure(trial.rate)} env steps/s between evaluations, and at {figure(overall_rate)} "
+        f"with them. Faster training alone can gain {times(1 / share)} at most."
+    )
+    remedy = "Evaluate less often, on fewer episodes, or on more envs at once."
+    doubt = ""
+    if trial.runs[-1].counts and trial.runs[-1].counts.source == "probe":
+        doubt = "If those steps do train, name their function in progress.training."
+    evidence = {"share_of_time": share, "steps_per_sec_with_evaluation": overall_rate}
+    return Finding(
+        "evaluation_bound", sentences(facts, remedy, doubt), {"phase": EVALUATION, **evidence}
+    )
 
 
 def _in_one_loop(loop: dict[str, float], phase: str, subject: str) -> str:

@@ -71,7 +71,7 @@ def _projected_growth(run: SpeedMeasurement, buffer: ReplayBuffer | None) -> Gro
 
 
 def _growth(line: Timeline, bytes_per_step: float) -> Growth:
-    per_sec = bytes_per_step * steady(line).rate
+    per_sec = bytes_per_step * steady(line).growth(line.steps) / steady(line).seconds
     return Growth(bytes_per_step, per_sec, GIB * line.ram_gib[-1], line.steps[-1])
 
 

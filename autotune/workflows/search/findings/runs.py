@@ -9,6 +9,7 @@ from autotune.text import plural
 from autotune.workflows.diagnose.findings.bottleneck import bottleneck
 from autotune.workflows.diagnose.findings.gpus import bursty_gpu, gpu_memory_reserved, gpu_unused
 from autotune.workflows.diagnose.findings.memory import memory_growth
+from autotune.workflows.diagnose.findings.probe import probe_failed
 from autotune.workflows.diagnose.findings.scaling import gpu_scaling, too_many_threads
 from autotune.workflows.diagnose.findings.trend import trend
 from autotune.workflows.diagnose.windows import quarters
@@ -26,6 +27,7 @@ _TREND_CODES = ("slowing_down", "epsilon_falling")
 def search_findings(result: SearchResult) -> Iterator[Finding]:
     experiment, trials = result.experiment, result.trials
     baseline, best = result.baseline, result.best
+    yield from probe_failed([run for t in trials for run in ([t.failure] if t.failure else t.runs)])
     if baseline is None or not baseline.runs:
         return
     of_baseline = list(_of_trial(experiment, baseline, "baseline"))

@@ -1,0 +1,146 @@
+"""Books an env's outermost calls: their steps, episodes and time, as training or as evaluation."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import multiprocessing
+import os
+import sys
+import weakref
+from typing import Any
+
+from ..episodes import FollowedEnvs, StartOrder
+from . import actors, forwards, roles, state
+from .returns import Ends, Episodes
+
+WORKER_FLAG = "_autotune_env_worker"  # set on a process that a vector env starts
+_thread = state.thread
+_numbers = itertools.count()
+
+
+class _Env:
+    """What is known of one env. Nothing may be stored on the script's own objects."""
+
+    def __init__(self, env: object) -> None:
+        self.number = next(_numbers)  # unlike an id, it is never used again
+        self.is_worker = getattr(multiprocessing.current_process(), WORKER_FLAG, False)
+        self.is_late = roles.thread.history.intervals > 0
+        self.episodes = Episodes(env)
+        self.rollout: roles.Rollout | None = None  # that stepped it last; None after a reset
+        self.interval = -1  # at its last step
+        self.followed: FollowedEnvs | None = None
+        self.order: StartOrder | None = None  # in which its episodes under way have a place
+
+
+_by_id: dict[int, _Env] = {}
+os.register_at_fork(after_in_child=_by_id.clear)
+
+
+def _new_env(env: object) -> _Env:
+    known = _by_id[id(env)] = _Env(env)
+    with contextlib.suppress(TypeError):
+        weakref.finalize(env, _by_id.pop, id(env), None)
+    return known
+
+
+def book_call(env: Any, keywords: dict[str, Any], result: Any, start: float) -> None:
+    """The time of a call that takes no step is held, since the next step shows what it was for."""
+    if (_by_id.get(id(env)) or _new_env(env)).is_worker:
+        return
+    last, now = _thread.last_event, state.perf_counter()
+    env_sec, inference_sec = _thread.held_sec or (0.0, 0.0)
+    gap_sec = 0.0 if last is None else start - last
+    _thread.held_sec, _thread.last_event = (env_sec + now - start, inference_sec + gap_sec), now
+    if forwards.watching:
+        forwards.arm()
+
+
+def book_reset(env: Any, keywords: dict[str, Any], result: Any, start: float) -> None:
+    """The time before a reset is never an evaluation's. It may be waiting, or unseen learning."""
+    known = _by_id.get(id(env)) or _new_env(env)
+    if known.is_worker:
+        return
+    last, latest = _thread.last_event, roles.thread.history.latest
+    if last is not None and (latest is None or latest.trains):
+        state.counters.phase_sec["inference"] += start - last
+    _thread.last_event = start
+    book_call(env, keywords, result, start)
+    if not known.episodes.is_partial_reset(keywords, result):
+        known.rollout = None
+        known.episodes.restart()
+
+
+def book_step(env: Any, keywords: dict[str, Any], result: Any, start: float) -> None:
+    known = _by_id.get(id(env)) or _new_env(env)
+    if known.is_worker or not isinstance(result, tuple) or len(result) < 4:
+        book_call(env, keywords, result, start)
+        return
+    last, now = _thread.last_event, state.perf_counter()
+    env_sec, inference_sec = now - start, 0.0 if last is None else start - last
+    _thread.last_event = now
+    counters, episodes, rollout = state.counters, known.episodes, known.rollout
+    if rollout is None or not rollout.goes_on or known.interval != rollout.history.intervals:
+        takes_over = rollout is not None and rollout is not rollout.history.latest
+        rollout = _rollout_of(known)
+        if takes_over and not rollout.trains:  # as in book_reset
+            inference_sec = 0.0
+    if forwards.watching:
+        if last is not None and rollout.trains:
+            forwards.count_action(inference_sec)
+        forwards.arm()
+    if held := _thread.held_sec:
+        env_sec, inference_sec, _thread.held_sec = env_sec + held[0], inference_sec + held[1], None
+
+    # RLlib leaves out the rows on which an env only resets.
+    left_out = episodes.just_ended if episodes.just_ended and "ray.rllib" in sys.modules else 0
+    rows, ends = episodes.read(result)
+    steps = rows - left_out
+    rollout.steps += steps
+    if ends or known.order is not counters.start_order:
+        _book_episodes(known, rollout, ends)
+    if rollout.trains:
+        rollout.env_sec += env_sec
+        rollout.inference_sec += inference_sec
+        counters.phase_sec["env"] += env_sec
+        counters.phase_sec["inference"] += inference_sec
+        if steps:
+            counters.add_steps(steps)
+        return
+    # Evaluation is no pause in the training if another thread takes the training's steps.
+    if not actors.are_in_other_threads():
+        rollout.env_sec += env_sec
+        rollout.inference_sec += inference_sec
+        counters.phase_sec["evaluation"] += env_sec + inference_sec
+    counters.add_evaluation_steps(steps)
+
+
+def _rollout_of(known: _Env) -> roles.Rollout:
+    """The stack is read after a reset, at a rollout's first steps, and while it evaluates."""
+    rollout = before = known.rollout
+    if rollout is None or not rollout.trains or rollout.checks_left:
+        rollout = known.rollout = roles.find_rollout(
+            sys._getframe(), known.number, known.is_late, before
+        )
+    intervals = rollout.history.intervals
+    roles.note_step(rollout, rollout is before and known.interval + 1 == intervals)
+    known.interval, _thread.has_env = intervals, True
+    return rollout
+
+
+def _book_episodes(known: _Env, rollout: roles.Rollout, ends: Ends) -> None:
+    counters, episodes = state.counters, known.episodes
+    with counters.lock:
+        if episodes.take_false_ends():
+            rollout.forget_episodes()
+        for _, episode_return in ends:
+            rollout.add_episode(episode_return)
+        if not rollout.trains:
+            return
+        if known.followed is None or known.order is not counters.start_order:
+            known.order = counters.start_order
+            known.followed = FollowedEnvs(known.order, episodes.envs)
+        for row, episode_return in ends:
+            known.followed.end(row, episode_return)
+        if ends and episodes.envs == 1:  # its next episode starts with its next step, if any
+            known.followed = known.order = None
