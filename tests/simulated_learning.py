@@ -15,7 +15,11 @@ from autotune.workflows.verify.planner import plan_verification
 
 NEVER = math.inf
 FOLDER = Path("run")
-FAILURES = {"crashes": "the loss is NaN", "fills the disk": "OSError: Disk quota exceeded"}
+FAILURES = {
+    "crashes": (Status.CRASHED, "the loss is NaN"),
+    "fills the disk": (Status.CRASHED, "OSError: Disk quota exceeded"),
+    "is not counted": (Status.PROBE_FAILED, "autotune could not count the trainer's work"),
+}
 
 
 class Learner(OneNode):
@@ -35,7 +39,7 @@ class Learner(OneNode):
         given, goal = self.model(task.config["batch"], task.round), task.goal
         run = task.measurement(Status.OK)
         if given in FAILURES:
-            run = replace(run, status=Status.CRASHED, reason=FAILURES[given])
+            run = task.measurement(*FAILURES[given])
             ending, seconds, level = Ending.FAILED, 3.0, -500
         elif given == "ends":
             ending, seconds, level = Ending.FINISHED, 3.0, -500

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from autotune.records import Config, SpeedMeasurement
 from autotune.text import figure, settings
 
+_LEAST_SHOWN_SHARE = 0.01
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -19,6 +21,8 @@ def speed_line(label: str, run: SpeedMeasurement, config: Config, note: str) -> 
     result = f"{figure(run.rate)} steps/s" if run.ok else run.status.value
     if "gpu_util_pct" in run.metrics:
         result += f", GPU {run.metrics['gpu_util_pct']:.0f}%"
+    if run.evaluation_share >= _LEAST_SHOWN_SHARE:
+        result += f", evaluation {run.evaluation_share:.0%}"
     notes = filter(None, [note, run.disturbance, run.node and f"on {run.node}"])
     line = f"{label + ':':<18} {result:>15}  {settings(config)}".rstrip()
     return line + "".join(f"  ({note})" for note in notes)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from autotune.config.experiment import Experiment
 from autotune.execution.measuring.full_disk import met_full_disk
+from autotune.records import Status
 from autotune.text import duration, figure, plural
 from autotune.workflows.finding import Finding
 from autotune.workflows.search.findings.changed import changed_midway
@@ -12,6 +13,8 @@ from autotune.workflows.verify.verdicts import Verification, has_biased_returns,
 
 def verify_findings(experiment: Experiment, checked: Verification) -> Iterator[Finding]:
     yield from _runs_to_repeat(experiment, checked)
+    if not checked.is_done:
+        yield from _lost_runs(experiment, checked)
     yield from _speed_changed(checked)
     baseline = checked.baseline
     if checked.target is None and checked.pilot:
@@ -82,11 +85,21 @@ def _runs_to_repeat(experiment: Experiment, checked: Verification) -> Iterator[F
             bias = "read the returns of evaluation along with those of training"
         message = f"The learning runs are from an earlier release, which {bias}. {again}"
         yield Finding("returns_biased", message, evidence)
-    latest = {experiment.space.key(run.config): run for run in checked.runs}
-    if not checked.is_done and (lost := list(filter(met_full_disk, latest.values()))):
+
+
+def _lost_runs(experiment: Experiment, checked: Verification) -> Iterator[Finding]:
+    latest = {experiment.space.key(run.config): run for run in checked.runs}.values()
+    if lost := list(filter(met_full_disk, latest)):
         yield Finding(
             "trials_lost",
             f"{plural(len(lost), 'learning run')} met a full disk, which gives no verdict (see "
             f"{lost[-1].log}). Free some space, and run `autotune verify` again.",
             {"trials": len(lost)},
+        )
+    if lost := [run for run in latest if run.status is Status.PROBE_FAILED]:
+        yield Finding(
+            "probe_failed",
+            f"{plural(len(lost), 'learning run')} gave no verdict: {lost[-1].reason}. See "
+            f"{lost[-1].log}.",
+            {"runs": len(lost), "log": lost[-1].log},
         )

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Iterator
 
 from autotune.errors import SpaceError, TrainerError
-from autotune.execution.measuring.full_disk import met_full_disk
 from autotune.execution.planner import Planner, ProgressUpdate, RunState, baseline_error
 from autotune.execution.tasks import LearningTask, NodeCheck, Task
 from autotune.records import SMOOTHING, Config, Ending, Goal, LearningMeasurement
@@ -19,7 +18,13 @@ from autotune.workflows.search.analysis import search_result
 from autotune.workflows.trials import Trial, baseline_works_on, expects_updates
 from autotune.workflows.verify.analysis import with_verification
 from autotune.workflows.verify.finalists import MAX_FURTHER_FINALISTS
-from autotune.workflows.verify.verdicts import PILOT_SHARE, Arm, Verdict, Verification
+from autotune.workflows.verify.verdicts import (
+    PILOT_SHARE,
+    Arm,
+    Verdict,
+    Verification,
+    gives_no_verdict,
+)
 from autotune.workflows.verify.wording import learning_line
 
 SMOOTHED_EPISODES = 20
@@ -65,7 +70,7 @@ class _Verify(Planner[Task, LearningMeasurement]):
     def __init__(self, state: RunState, checked: Verification) -> None:
         self._state, self._experiment, self._checked = state, state.run.experiment, checked
         self._announced: set[int] = set()  # trial numbers
-        self._postponed: list[Config] = []  # they met a full disk, and wait for another invocation
+        self._postponed: list[Config] = []  # a run gave no verdict, and waits for the next verify
         self._labels: dict[str, str] = {}  # of the running tasks, by node
         # A crash on a node that cannot run the trainer at all must not become a verdict.
         remote = filter(None, state.nodes)
@@ -122,7 +127,7 @@ class _Verify(Planner[Task, LearningMeasurement]):
         still_counts = measurement in (checked.pilot, *checked.baseline.runs.values())
         if self._experiment.space.is_baseline(task.config) and not (measurement.ok or still_counts):
             raise baseline_error(measurement, run.folder)
-        if met_full_disk(measurement):
+        if gives_no_verdict(measurement):
             self._postponed.append(task.config)
         if checked.target is not None and not task.round:
             self._state.listener.notice(f"The target is a return of {figure(checked.target)}.")

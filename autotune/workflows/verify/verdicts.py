@@ -8,7 +8,7 @@ from statistics import median
 
 from autotune.config.experiment import Experiment
 from autotune.execution.measuring.full_disk import met_full_disk
-from autotune.records import SMOOTHING, Ending, LearningMeasurement, LearningResult
+from autotune.records import SMOOTHING, Ending, LearningMeasurement, LearningResult, Status
 from autotune.stats.time_ratio import UNKNOWN_RATIO, Time, TimeRatio, time_ratio
 from autotune.workflows.trials import Trial
 
@@ -151,7 +151,7 @@ def compare_learning(
     for run in runs:
         is_readable = run.learning.goal.pattern == pattern
         has_returns = is_readable and run.learning.ending is not Ending.NO_RETURNS
-        if has_returns if run.ok else not met_full_disk(run):
+        if has_returns if run.ok else not gives_no_verdict(run):
             by_config.setdefault(space.key(run.config), []).append(run)
     current_ids = set(map(id, current))
 
@@ -184,6 +184,11 @@ def compare_learning(
     arms = [arm(trial, needed_sec) for trial in finalists]
     unjudged = Verification(settings.seeds, limit_sec, target, pilot, reference, arms, runs)
     return replace(unjudged, arms=[_judged(arm, unjudged) for arm in arms])
+
+
+def gives_no_verdict(run: LearningMeasurement) -> bool:
+    """True for a run that failed through no fault of its config."""
+    return met_full_disk(run) or run.status is Status.PROBE_FAILED
 
 
 def has_biased_returns(experiment: Experiment, run: LearningMeasurement) -> bool:

@@ -126,6 +126,16 @@ def test_a_trial_is_lost_whatever_its_failure(tmp_path, status):
     assert "trials_lost" in told(outcome)
 
 
+def test_a_line_of_progress_shows_the_evaluation_that_its_rate_leaves_out(tmp_path):
+    class Evaluating(Simulator):
+        def measure(self, task):
+            return replace(super().measure(task), evaluation_share=0.4)
+
+    listener = Recorder()
+    simulate(tmp_path, line(), Evaluating(by_x), listener=listener)
+    assert "100 steps/s, evaluation 40%" in listener.lines[0]
+
+
 @pytest.mark.parametrize("from_round", [0, 2])
 def test_a_config_that_met_a_full_disk_is_tried_once_in_each_later_search(tmp_path, from_round):
     def full(task):

@@ -257,11 +257,14 @@ def test_the_further_candidates_are_bounded():
     assert "Other fast trials were not checked" in outcome.answer.detail
 
 
-def test_a_full_disk_gives_no_verdict_and_the_run_is_made_again():
-    outcome, backend = verify(by_batch(b32=10, b64=5, b128="fills the disk"))
+@pytest.mark.parametrize(
+    ("failure", "code"), [("fills the disk", "trials_lost"), ("is not counted", "probe_failed")]
+)
+def test_a_failure_that_is_not_the_configs_gives_no_verdict_and_is_run_again(failure, code):
+    outcome, backend = verify(by_batch(b32=10, b64=5, b128=failure))
     assert verdicts(outcome) == {128: "not_checked", 64: "as_good", 32: "as_good"}
     assert [task.config["batch"] for task in backend.tasks].count(128) == 1
-    assert "trials_lost" in [finding.code for finding in outcome.findings]
+    assert code in [finding.code for finding in outcome.findings]
     outcome, backend = verify(by_batch(b32=10, b64=5, b128=2))
     assert (outcome.best.config["batch"], len(backend.tasks)) == (128, 5)
 

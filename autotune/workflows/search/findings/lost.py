@@ -12,6 +12,7 @@ _WHAT_HAPPENED = {
     Status.CRASHED: "crashed",
     Status.OUT_OF_MEMORY: "ran out of memory",
     Status.TIMED_OUT: "timed out",
+    Status.PROBE_FAILED: "could not be counted by autotune",
 }
 
 
