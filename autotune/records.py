@@ -17,6 +17,7 @@ Config = dict[str, Any]
 
 GIB = 2**30
 RATE = "env_steps_per_sec"
+TIME, STEPS_TO_TARGET = "time_to_target_sec", "steps_to_target"
 TRAINING_RATIOS = ("updates_per_step", "samples_per_step")
 GPU_METRICS = ("gpu_util_pct", "gpu_util_peak_pct", "gpu_memory_gib", "gpu_joules_per_kstep")
 METRICS = (RATE, *TRAINING_RATIOS, *GPU_METRICS, "cpu_cores", "ram_gib", "policy_lag")
@@ -50,6 +51,9 @@ class Stage(StrEnum):
     CONFIRM = "confirm"
     VERIFY = "verify"
     DIAGNOSE = "diagnose"
+    # In a search for the time to a target: the runs that choose, and those on unseen seeds.
+    TUNE = "tune"
+    TEST = "test"
 
 
 class Ending(StrEnum):
@@ -228,6 +232,11 @@ class Goal:
     returns_within_sec: float | None = None  # give up if no episode has ended by then
     pattern: str | None = None  # the regular expression that reads returns from the output
     smoothing: int = 1  # the rule that smoothed the return; see SMOOTHING
+    # Pairs of seconds and a smoothed return. A run that has not reached it by then is stopped.
+    milestones: tuple[tuple[float, float], ...] = ()
+    # It goes on for this multiple of its time to the target, within the limit. None is no bound.
+    past_target: float | None = 1.0
+    speed_only: bool = False  # it ends as soon as its speed is known
 
 
 @dataclass(frozen=True)
@@ -245,6 +254,7 @@ class LearningResult:
     startup_sec: float | None = None
     curve: tuple[tuple[float, int, float], ...] = ()  # seconds, env steps, smoothed return
     noise: float = 0.0  # the standard error of a smoothed return
+    trained_sec: float | None = None  # in all, if it went on past the target
 
 
 @dataclass(frozen=True)
@@ -326,3 +336,6 @@ class LearningMeasurement(Measurement):
     """A run that trained towards a target return."""
 
     learning: LearningResult
+    # These two are only for a search for the time to a target.
+    speed: SpeedMeasurement | None = None  # the run's steady state, if it had one
+    spent_sec: float = 0.0  # of the budget, as the run began

@@ -116,7 +116,7 @@ def load_space(
             name = code.id.name.rpartition(".")[2].rpartition(":")[2]
         code = _with_variables(code, request)
     folder = Path("results", (file.stem if file else name).strip("<>()"))
-    overrides_verify = _FOR_VERIFY & set(map(folded_key, overrides))
+    overrides_verify = _FOR_VERIFY & set(map(folded_key, overrides)) and not request.seeks_target
     file_name = file.name if file and not overrides_verify else None
     return LoadedSpace(request, code, folder, file_name, source)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from autotune.config.request import Direction, Request
-from autotune.records import GPU_METRICS, RATE, Machine
+from autotune.records import GPU_METRICS, RATE, TIME, Machine
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Objective:
 
 
 def primary_objective(request: Request) -> Objective:
-    """Every search is for speed. The file's ``objectives`` are the axes of the Pareto front."""
+    """What speed trials are ranked by. The file's ``objectives`` are the axes of the front."""
     return Objective(RATE, "max", "steps/s")
 
 
@@ -35,10 +35,16 @@ def front_objectives(
 ) -> dict[str, Direction]:
     """With no GPU, speed and cores replace the GPU metrics, and that is added to ``notices``."""
     asked = request.objectives or {RATE: "max", "gpu_util_pct": "max"}
+    if request.seeks_target:
+        asked = {TIME: "min", **asked}
+        if len(asked) == 1:
+            asked |= {"gpu_util_pct": "max"} if machine.gpus else {"cpu_cores": "min"}
     objectives = {name: way for name, way in asked.items() if name not in GPU_METRICS}
     if machine.gpus or objectives == asked:
         return asked
     replacements: dict[str, Direction] = {RATE: "max", "cpu_cores": "min"}
+    if request.seeks_target:
+        del replacements[RATE]
     for name, way in replacements.items():
         if len(objectives) < len(asked):
             objectives.setdefault(name, way)

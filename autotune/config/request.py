@@ -22,7 +22,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from autotune.config import command_keys, values
 from autotune.errors import ConfigError, errors_under, shown
-from autotune.records import METRICS, TRAINING_RATIOS, Machine, Timing
+from autotune.records import METRICS, TIME, TRAINING_RATIOS, Machine, Timing
 
 MAX_NAMES = 100  # knobs, derived values and rules, each
 
@@ -30,6 +30,7 @@ Direction = Literal["max", "min"]
 DIRECTIONS = {
     spelling: stem for stem in ("max", "min") for spelling in (stem, f"{stem}imize", f"{stem}imise")
 }
+_AUTO = ("auto", "none")
 _DEFAULT_GUARD = {"samples_per_step": {"min": 0.9, "max": 2}, "updates_per_step": {"min": 0.25}}
 
 
@@ -63,6 +64,13 @@ _any_sec = _checked(values.seconds, lambda s: s >= 0, "0 or more")
 _Seconds = Annotated[float | None, _or_none(_positive_sec, PositiveFloat | values.Duration)]
 _Warmup = Annotated[float | None, _or_none(_any_sec, NonNegativeFloat | values.Duration)]
 _Number = Annotated[float | None, _or_none(values.number, float)]
+_TargetReturn = Annotated[
+    float | None,
+    BeforeValidator(
+        lambda value: None if str(value).strip().lower() in _AUTO else values.number(value),
+        float | Literal["auto", "none"] | None,
+    ),
+]
 # The lambda hides plain_value's second parameter, which pydantic would fill.
 _Value = Annotated[Any, BeforeValidator(lambda value: values.plain_value(value))]
 _Named = BeforeValidator(values.named)
@@ -96,7 +104,8 @@ class Budget(Section):
     trials: Annotated[int | None, _or_none(_whole(1), PositiveInt)] = 30
     """Distinct configs to try, with the baseline, over all resumed runs. null lifts it."""
     time: _Seconds = None
-    """Time for one invocation, such as 10m. A share of it is kept for confirmation."""
+    """Time for one invocation, such as 10m. A share of it is kept for confirmation. In a search
+    for the time to a target, it is the whole budget over all invocations, by default 10m."""
 
 
 class Measure(Section):
@@ -127,8 +136,8 @@ class Measure(Section):
 
 
 class Verify(Section):
-    target_return: _Number = None
-    """The mean return that a run must reach. By default a pilot run of the baseline sets it."""
+    target_return: _TargetReturn = None
+    """The mean return that a run must reach. With auto, the default, a pilot run sets it."""
     seeds: Annotated[PositiveInt, BeforeValidator(_whole(1))] = 5
     """The runs of the baseline and of each finalist."""
     time: _Seconds = 300
@@ -165,27 +174,24 @@ def _by_metric(data: Any) -> dict[str, Any]:
 
 def _objectives(data: Any) -> dict[str, str] | None:
     directions = {}
-    for metric, word in _by_metric(data).items():
+    for metric, word in values.known_keys(data, (*METRICS, TIME), "a metric").items():
         if str(word).lower() not in DIRECTIONS:
             raise ConfigError(f"must be max or min, not {shown(word)}.", metric)
         directions[metric] = DIRECTIONS[str(word).lower()]
+    if directions.get(TIME) == "max":
+        raise ConfigError("can only be min.", TIME)
     return directions or None
-
-
-def _switch(value: Any) -> Any:
-    """Reads on, off, yes and no as booleans."""
-    return values.UNQUOTED_BOOLEANS.get(value.lower(), value) if isinstance(value, str) else value
 
 
 def _guard(data: Any) -> dict[str, Any]:
     """A bound that the file leaves out keeps its default, so none is lifted by accident."""
-    data = _switch(data)
+    data = values.switch(data)
     if isinstance(data, bool):
         data = dict.fromkeys(TRAINING_RATIOS, data)
     given = values.known_keys(data, TRAINING_RATIOS, "a training ratio")
     guard: dict[str, Any] = {}
     for ratio, default in _DEFAULT_GUARD.items():
-        bounds = _switch(given.get(ratio, True))
+        bounds = values.switch(given.get(ratio, True))
         if bounds is None or isinstance(bounds, bool):
             guard[ratio] = default if bounds else {}
             continue
@@ -262,7 +268,7 @@ class Request(Section):
     """A file of which each trial gets a patched copy, named by {config_file} in the command."""
     progress: Annotated[Progress, BeforeValidator(_progress)] = {}  # type: ignore[assignment]
     """How a command's steps are counted: from inside the script by default, or from its output."""
-    isolate: Annotated[bool | None, BeforeValidator(_switch)] = None
+    isolate: Annotated[bool | None, BeforeValidator(values.switch)] = None
     """Whether a trial's writes are kept out of this folder. By default true for a command, and
     false for a trainer."""
     fixed: Annotated[dict[str, _Value], _Named] = {}
@@ -277,7 +283,8 @@ class Request(Section):
     """Conditions, such as batch_size >= num_envs. A config that breaks one is never run."""
     objectives: Annotated[dict[str, Direction] | None, BeforeValidator(_objectives)] = None
     """The axes of the Pareto front. By default env_steps_per_sec and gpu_util_pct, both max; with
-    no GPU, cpu_cores: min takes the place of the second."""
+    no GPU, cpu_cores: min takes the place of the second. With time_to_target_sec: min, the search
+    is for the least time to verify.target_return."""
     limits: Annotated[dict[str, Bounds], BeforeValidator(_by_metric)] = {}
     """A min or a max on any metric. A trial outside one is not feasible."""
     guard: Annotated[dict[str, Bounds], BeforeValidator(_guard)] = {}
@@ -289,6 +296,27 @@ class Request(Section):
     """How long each trial is measured, and waited for."""
     verify: Verify = {}  # type: ignore[assignment]
     """The learning check, which `autotune verify` runs."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fold_keys(cls, data: Any) -> dict[str, Any]:
+        """A search for the time to a target measures learning itself, so it needs no guard.
+
+        If it is given a time, it tries as many configs as fit.
+        """
+        keys = values.known_keys(data, cls.model_fields)
+        with errors_under("objectives"):
+            if TIME not in (_objectives(keys.get("objectives")) or ()):
+                return keys
+        with errors_under("budget"):
+            budget = values.known_keys(keys.get("budget"), Budget.model_fields)
+        budget = {"trials": None, **budget} if budget.get("time") else budget
+        return {"guard": False, **keys, "budget": budget}
+
+    @property
+    def seeks_target(self) -> bool:
+        """True if the search is for the time to a target return, rather than for speed."""
+        return TIME in (self.objectives or ())
 
     @property
     def isolates(self) -> bool:

@@ -21,7 +21,7 @@ from autotune.config.values import (
     VARIABLE_NAME,
     any_case,
 )
-from autotune.records import METRICS, TRAINING_RATIOS
+from autotune.records import METRICS, TIME, TRAINING_RATIOS
 from autotune.settings import TUNER_KNOBS, Setting, SettingsTable
 from autotune.targets import KNOWN_TRAINERS
 from autotune.text import text
@@ -39,12 +39,14 @@ _DESCRIPTIONS = {
     "cpu_cores": "The cores that the trial's processes keep busy.",
     "ram_gib": "Peak memory of the trial's processes, in GiB.",
     "policy_lag": "The mean age, in updates, of the policy that played a batch.",
+    TIME: "Seconds of training until the smoothed return reaches verify.target_return.",
     "num_gpus": "Applied by the tuner: sets CUDA_VISIBLE_DEVICES to this many GPUs.",
     "num_threads": "Applied by the tuner: the threads of torch, OpenMP, MKL and OpenBLAS.",
     "min": "The first value of a range.",
     "max": "The end of a range, which is included.",
     "step": "Added to get the next value.",
     "factor": "Each value is this times the last.",
+    "log": "Makes the range continuous, on a logarithmic scale.",
     "value": "The only value, which may be a mapping or a list.",
     **dict.fromkeys(LIST_KEYS, "A list of values."),
     **{alias: f"The same as {name}." for alias, name in RANGE_ALIASES.items()},
@@ -128,7 +130,7 @@ def _file_model() -> Any:
         "progress": Progress | FormatName,
         "space": dict[str, _knob()],  # type: ignore[misc]
         "rules": list[str | float | bool] | str | None,
-        "objectives": _model("Objectives", dict.fromkeys(METRICS, _one_of(DIRECTIONS))),
+        "objectives": _model("Objectives", dict.fromkeys((*METRICS, TIME), _one_of(DIRECTIONS))),
         "limits": _model("Limits", dict.fromkeys(METRICS, limit)),
         "guard": _model("Guard", dict.fromkeys(TRAINING_RATIOS, Bounds | switch)) | switch,
     }
@@ -140,6 +142,7 @@ def _knob() -> Any:
         **dict.fromkeys(("min", "max", *RANGE_ALIASES), float),
         "step": Annotated[float, Field(gt=0)],
         "factor": Annotated[float, Field(gt=1)],
+        "log": bool | _one_of(UNQUOTED_BOOLEANS),
         **dict.fromkeys((*LIST_KEYS, "value"), Any),
     }
     list_or_range = {

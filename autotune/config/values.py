@@ -12,6 +12,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from autotune.config.continuous import continuous_values
 from autotune.config.unquoted import Unquoted, number_as_key, read_unquoted
 from autotune.config.yaml_reader import MAX_DEPTH
 from autotune.errors import ConfigError, errors_under, shown, suggest
@@ -30,7 +31,7 @@ _MEANT_AS_NUMBERS = re.compile(
 )
 LIST_KEYS = ("values", "choices", "grid_search")
 RANGE_ALIASES = {"low": "min", "high": "max"}
-_KNOB_KEYS = ("min", "max", "step", "factor", *RANGE_ALIASES, *LIST_KEYS, "value")
+_KNOB_KEYS = ("min", "max", "step", "factor", "log", *RANGE_ALIASES, *LIST_KEYS, "value")
 
 
 def any_case(pattern: str) -> str:
@@ -173,6 +174,11 @@ def seconds(value: Any) -> float:
         raise ConfigError(f"must be a duration ({example}), not {shown(value)}.") from None
 
 
+def switch(value: Any) -> Any:
+    """Reads on, off, yes and no as booleans."""
+    return UNQUOTED_BOOLEANS.get(value.lower(), value) if isinstance(value, str) else value
+
+
 def knob_values(spec: Any) -> list[Any]:
     """A knob's distinct values: in rising order if all are numbers, else as written."""
     if spec is None:
@@ -238,16 +244,19 @@ def _from_mapping(spec: Mapping[str, Any]) -> list[Any]:
         given = keys[listed[0]]
         return [plain_value(given)] if listed == ["value"] else knob_values(given)
     bounds: dict[str, Decimal] = {}
+    log = switch(keys.pop("log", False))
+    if not isinstance(log, bool):
+        raise ConfigError(f"must be true or false, not {shown(log)}.", "log")
     for key, value in keys.items():
         name = RANGE_ALIASES.get(key, key)
         if name in bounds:
             raise ConfigError(f"gives its {name} twice. Keep one.", key)
         with errors_under(key):
             bounds[name] = Decimal(str(number(value)))
-    return _range(bounds)
+    return _range(bounds, log)
 
 
-def _range(bounds: dict[str, Decimal]) -> list[Any]:
+def _range(bounds: dict[str, Decimal], log: bool) -> list[Any]:
     """Computed in decimal, so that steps of 0.1 arrive at exactly 0.3 and include the maximum."""
     if "min" not in bounds or "max" not in bounds:
         raise ConfigError("needs both min and max, or a list of values.")
@@ -263,8 +272,14 @@ def _range(bounds: dict[str, Decimal]) -> list[Any]:
             "needs a factor above 1 and a min above 0, or it would never reach its max."
         )
     whole = low == low.to_integral_value() and high == high.to_integral_value()
-    if step is None and factor is None and (not whole or "." in f"{low}{high}"):
-        raise ConfigError("is a range of fractions, so it needs a step or a factor.")
+    if log and (step is not None or factor is not None):
+        raise ConfigError("has log, which is continuous, and also a step or a factor. Keep one.")
+    has_fractions = not whole or "." in f"{low}{high}"
+    if step is None and factor is None and (log or has_fractions):
+        values = continuous_values(low, high, log)
+        if len(values) > MAX_KNOB_VALUES:
+            raise _too_many()
+        return [float(value) if has_fractions else round(value) for value in values]
     values = [low]
     while (following := values[-1] * factor if factor else values[-1] + (step or 1)) <= high:
         values.append(following)

@@ -93,9 +93,10 @@ class LearningTask(Task):
     """Trains a config for real, until its goal is met or its time is up."""
 
     goal: Goal
+    stage: Stage = Stage.VERIFY
+    spent_sec: float = 0.0  # as in LearningMeasurement
 
     def measurement(self, status: Status, reason: str = "") -> LearningMeasurement:
         nothing = LearningResult(self.goal, Ending.FAILED, seconds=0.0, steps=0, episodes=0)
-        return LearningMeasurement(
-            self.config, Stage.VERIFY, self.round, self.seed, status, reason, learning=nothing
-        )
+        facts = self.config, self.stage, self.round, self.seed, status, reason
+        return LearningMeasurement(*facts, learning=nothing, spent_sec=self.spent_sec)

@@ -22,6 +22,8 @@ _TYPES: dict[Stage, type[Measurement]] = {
     Stage.CONFIRM: SpeedMeasurement,
     Stage.DIAGNOSE: ProfileMeasurement,
     Stage.VERIFY: LearningMeasurement,
+    Stage.TUNE: LearningMeasurement,
+    Stage.TEST: LearningMeasurement,
 }
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
@@ -50,7 +52,8 @@ def _dump(measurement: Measurement) -> Any:
 
 def _is_plausible(run: Measurement) -> bool:
     if isinstance(run, LearningMeasurement):
-        return not run.ok or 0 < run.learning.seconds < math.inf
+        has_time = not run.ok or 0 < run.learning.seconds < math.inf
+        return has_time and (run.speed is None or _is_plausible(run.speed))
     assert isinstance(run, SpeedMeasurement)
     if line := run.timeline:
         columns = [line.steps, line.cpu_sec, line.ram_gib, line.acts, line.evaluation_sec]

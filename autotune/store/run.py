@@ -12,7 +12,14 @@ from pydantic import Field, TypeAdapter, ValidationError
 from autotune.config.experiment import Experiment
 from autotune.config.request import Request
 from autotune.errors import ConfigError, ResumeError
-from autotune.records import LearningMeasurement, Machine, Measurement, SpeedMeasurement, TrainerId
+from autotune.records import (
+    LearningMeasurement,
+    Machine,
+    Measurement,
+    SpeedMeasurement,
+    Stage,
+    TrainerId,
+)
 from autotune.store import codec
 from autotune.store.workdir import find_workdir
 from autotune.targets.loaded_files import changed_files
@@ -75,7 +82,17 @@ class Run:
 
     @property
     def learning_runs(self) -> list[LearningMeasurement]:
-        return [m for m in self.measurements if isinstance(m, LearningMeasurement)]
+        """Those that verify made."""
+        return self._learning_runs(Stage.VERIFY)
+
+    @property
+    def target_runs(self) -> list[LearningMeasurement]:
+        """The learning runs of a search for the time to a target."""
+        return self._learning_runs(Stage.TUNE, Stage.TEST)
+
+    def _learning_runs(self, *stages: Stage) -> list[LearningMeasurement]:
+        runs = (m for m in self.measurements if isinstance(m, LearningMeasurement))
+        return [run for run in runs if run.stage in stages]
 
     @property
     def loaded_files(self) -> dict[str, str]:

@@ -177,7 +177,6 @@ WRONG = [
     (OWN + "rules: ['[x]']", 5, "true or false"),
     (OWN + "derived: {y: '1e999'}", 5, "too large"),
     (OWN + "fixed: {lr: 0,5}", 5, "fixed.lr has a comma before 5"),
-    (OWN.replace("[1, 2]", "{min: 0.0, max: 1.0}"), 4, "needs a step"),
     (OWN + "fixed: {rates: {0: 1.0, 1000: 0.1}}", 5, "use a list of pairs"),
     (OWN + "fixed: {total: 10M}", 5, "would reach the trainer as text"),
     (OWN + "fixed: {total: 1,000,000}", 5, "Write 1000000"),

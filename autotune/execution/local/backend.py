@@ -65,8 +65,10 @@ class LocalBackend(Backend):
     def measure(self, job: Job) -> Measurement:
         """Raises OutOfTime at the task's deadline."""
         launcher = self._launcher
-        # Exploration may fork. A run whose figures are quoted starts a fresh process.
-        is_exploring = job.task.measurement(Status.OK).stage is Stage.EXPLORE
+        # Exploration may fork, and a run whose speed is quoted starts a fresh process. A search for
+        # the time to a target forks all its runs, since their clocks leave out the start.
+        stage = job.task.measurement(Status.OK).stage
+        is_exploring = stage in (Stage.EXPLORE, Stage.TUNE, Stage.TEST)
         if not is_exploring:
             launcher.close_fork_servers()
         first = self._run(job, try_fork=is_exploring)

@@ -16,7 +16,7 @@ from autotune.execution.local.launcher import Launcher
 from autotune.execution.local.trial_process import TrialProcess
 from autotune.execution.measuring.learning_stop import LearningStop
 from autotune.execution.measuring.metrics import speed_metrics, with_speed_figures
-from autotune.execution.measuring.rates import first_warm_boundary
+from autotune.execution.measuring.rates import finished_span, first_warm_boundary, rates_over
 from autotune.execution.measuring.stream import Stream
 from autotune.execution.sensors import host
 from autotune.execution.sensors.gpu_sensor import GpuSensor
@@ -30,6 +30,7 @@ from autotune.records import (
     Measurement,
     Span,
     SpeedMeasurement,
+    Stage,
     Status,
 )
 from autotune.targets.target import Counting
@@ -183,6 +184,8 @@ class Supervisor:
         if isinstance(measurement, SpeedMeasurement):
             streams = [copy.stop.stream for copy in self._copies]
             measurement = with_speed_figures(measurement, streams, spans, self._host, self._gpus)
+        elif isinstance(measurement, LearningMeasurement) and measurement.stage is not Stage.VERIFY:
+            measurement = replace(measurement, speed=self._steady_state(measurement))
         foreign_cores = self._host.foreign_cpu.rate(spans[0])
         return replace(
             measurement,
@@ -190,6 +193,16 @@ class Supervisor:
             foreign_cores=None if foreign_cores is None else round(foreign_cores, 2),
             disturbance=self._disturbance(foreign_cores or 0.0),
         )
+
+    def _steady_state(self, run: LearningMeasurement) -> SpeedMeasurement | None:
+        stream = self._copies[0].stop.stream
+        span = finished_span(stream, self._task.timing)
+        if span is None or not rates_over(stream, span).steps > 0:
+            return None
+        empty = SpeedMeasurement(
+            {}, Stage.EXPLORE, 0, run.seed, Status.OK, measured_sec=round(span.seconds, 3)
+        )
+        return with_speed_figures(empty, [stream], [span], self._host, self._gpus)
 
     def _disturbance(self, foreign_cores: float) -> str:
         cpus = len(host.allowed_cpus())

@@ -76,21 +76,24 @@ class TrialProcess:
     def check(self, now: float) -> Span | Failure | None:
         """The measured span, or why there will be none, or None if the run must go on."""
         result = self.stop.check(now)
-        if failure := self._probe_failure(result):
-            return failure
-        return (
-            explain_stall(result, self.log.last_lines()) if isinstance(result, Failure) else result
-        )
+        return self._probe_failure(None) if result is None else self._explained(result)
 
     def check_at_exit(self) -> Span | Failure:
         """For when this trainer, or a copy beside it, has ended."""
         if self.exit_code:
             return explain_exit(self.exit_code, self.log.last_lines())
         result = self.stop.check_at_exit()
-        return self._probe_failure(result) or result
+        return self._explained(result)
 
     def ask_to_stop(self) -> None:
         (self._folder / STOP_FILE).touch()
+
+    def _explained(self, result: Span | Failure) -> Span | Failure:
+        if failure := self._probe_failure(result):
+            return failure
+        return (
+            explain_stall(result, self.log.last_lines()) if isinstance(result, Failure) else result
+        )
 
     def _probe_failure(self, result: Span | Failure | None) -> Failure | None:
         """Counts that are missing through autotune's own fault say nothing about the trainer."""

@@ -12,6 +12,9 @@ from autotune.targets.target import Counting
 
 # The stored curve gets a point whenever the run's length has grown by this factor.
 _CURVE_STRIDE = 1.02
+# A run for speed alone only guides a model, so it gets this share of a speed trial's time.
+_SPEED_SHARE = 0.3
+_LEAST_SEC = 0.001
 
 
 class LearningStop(StopCondition[LearningTask]):
@@ -25,13 +28,13 @@ class LearningStop(StopCondition[LearningTask]):
         self._reached: Point | None = None
 
     def _take(self, reading: Reading) -> None:
-        """Smooths the returns up to the first point at which the target is met."""
         super()._take(reading)
         if self._returns.stream is not self.stream:  # a meter has taken the probe's place
             self._returns, self._reached = SmoothedReturn(self.stream, self._goal.episodes), None
         target = self._goal.target_return
-        point = None if self._reached else self._returns.add(reading)
-        if point and target is not None and point.mean >= target:
+        ends_there = self._reached and self._goal.past_target == 1
+        point = None if ends_there else self._returns.add(reading)
+        if point and not self._reached and target is not None and point.mean >= target:
             self._reached = point
 
     def check(self, now: float) -> Span | Failure | None:
@@ -40,11 +43,14 @@ class LearningStop(StopCondition[LearningTask]):
         if began is None:
             return self._stall(now, expects_updates=False)
         if self._reached:
-            return self._ended(Ending.REACHED, began)
+            due_sec = (goal.past_target or math.inf) * max(self._reached.time - began, _LEAST_SEC)
+            if goal.past_target == 1 or now - began >= min(due_sec, goal.limit_sec):
+                return self._ended(Ending.REACHED, began)
+            return self._stall(now, expects_updates=False)
         silent = not self.stream.episodes
         if silent and now - began >= (goal.returns_within_sec or math.inf):
             return self._ended(Ending.NO_RETURNS, began)
-        if now - began >= goal.limit_sec:
+        if now - began >= goal.limit_sec or self._is_behind(now - began) or self._has_speed(now):
             return self._ended(Ending.TIME_UP, began)
         return self._stall(now, expects_updates=False)  # filling a buffer may take very long
 
@@ -61,21 +67,39 @@ class LearningStop(StopCondition[LearningTask]):
         stream, began = self.stream, self.stream.stepping.first
         if began is None:
             return LearningResult(self._goal, self._ending, 0.0, 0, 0)
-        last = self._reached or stream
+        last, trained_sec = self._reached or stream, round(max(self._end - began, _LEAST_SEC), 3)
+        seconds, went_on = trained_sec, False
+        if self._reached and self._ending is Ending.REACHED:
+            seconds = round(max(self._reached.time - began, _LEAST_SEC), 3)
+            went_on = self._goal.past_target != 1
         return LearningResult(
             goal=self._goal,
             ending=self._ending,
-            seconds=round(max(self._end - began, 0.001), 3),
+            seconds=seconds,
             steps=last.steps,
             episodes=last.episodes,
             startup_sec=round(began - self._start, 3),
             curve=self._curve(began),
             noise=self._returns.noise(),
+            trained_sec=trained_sec if went_on else None,
         )
+
+    def _is_behind(self, seconds: float) -> bool:
+        due = [level for by_sec, level in self._goal.milestones if seconds >= by_sec]
+        return bool(due) and not any(point.mean >= max(due) for point in self._returns.points)
+
+    def _has_speed(self, now: float) -> bool:
+        """True once a run for speed alone has made a whole cycle of collecting and updating."""
+        first_update = self.stream.updating.first
+        if not self._goal.speed_only or first_update is None or not self.stream.cycle_boundaries:
+            return False
+        timing = self._task.timing
+        return now - first_update >= _SPEED_SHARE * (timing.warmup_sec + timing.duration_sec)
 
     def _ended(self, ending: Ending, began: float) -> Span:
         self._ending = ending
-        self._end = max(self._reached.time, began) if self._reached else self._end
+        if self._reached and self._goal.past_target == 1:
+            self._end = max(self._reached.time, began)
         return Span(began, self._end)
 
     def _curve(self, began: float) -> tuple[tuple[float, int, float], ...]:
