@@ -13,6 +13,7 @@ parser.add_argument("--n-envs", type=int, default=1)
 parser.add_argument("--batch-size", type=int, default=64)
 parser.add_argument("--train-freq", type=int, default=256, help="in steps of all envs at once")
 parser.add_argument("--gradient-steps", type=int, default=128)
+parser.add_argument("--learning-rate", type=float, default=2.3e-3)
 parser.add_argument("--skip-exploration", choices=["true", "false"], default="false")
 parser.add_argument("--steps", type=int, default=50_000)
 parser.add_argument("--seed", type=int, default=0)
@@ -21,7 +22,7 @@ args = parser.parse_args()
 model = DQN(
     "MlpPolicy",
     make_vec_env(args.env, n_envs=args.n_envs, seed=args.seed),
-    learning_rate=2.3e-3,
+    learning_rate=args.learning_rate,
     batch_size=args.batch_size,
     buffer_size=100_000,
     learning_starts=1000,

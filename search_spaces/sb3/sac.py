@@ -15,6 +15,8 @@ if __name__ == "__main__":  # SubprocVecEnv's workers import this file
     parser.add_argument("--vec-env", choices=VEC_ENVS, default="dummy")
     parser.add_argument("--batch-size", type=int, default=256)
     parser.add_argument("--gradient-steps", type=int, default=1)
+    parser.add_argument("--train-freq", type=int, default=1, help="in steps of all envs at once")
+    parser.add_argument("--learning-rate", type=float, default=1e-3)
     parser.add_argument("--steps", type=int, default=20_000)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
@@ -22,8 +24,9 @@ if __name__ == "__main__":  # SubprocVecEnv's workers import this file
     model = SAC(
         "MlpPolicy",
         make_vec_env(args.env, args.n_envs, args.seed, vec_env_cls=VEC_ENVS[args.vec_env]),
-        learning_rate=1e-3,
+        learning_rate=args.learning_rate,
         batch_size=args.batch_size,
+        train_freq=args.train_freq,
         gradient_steps=args.gradient_steps,
         seed=args.seed,
     )

@@ -1,0 +1,20 @@
+# The least time to a return of 100 on LunarLander, for Stable-Baselines3's PPO. The baseline is the RL Zoo's.
+# The env needs `pip install Box2D pygame-ce`.
+command: >-
+  python ppo.py --env LunarLander-v3 --gamma 0.999 --gae-lambda 0.98 --ent-coef 0.01
+  --n-envs {n_envs} --n-steps {n_steps} --batch-size {batch_size} --n-epochs {n_epochs}
+  --learning-rate {learning_rate} --seed {seed}
+fixed: {num_threads: 1}
+
+space:
+  n_envs: {min: 1, max: 64, factor: 2}
+  n_steps: {min: 16, max: 2048, factor: 2}
+  batch_size: {min: 32, max: 1024, factor: 2}
+  n_epochs: [1, 2, 4, 6, 10, 20]
+  learning_rate: {min: 1e-4, max: 1e-2, log: true}
+rules: [batch_size <= n_envs * n_steps, n_envs * n_steps <= 16384]
+
+baseline: {n_envs: 16, n_steps: 1024, batch_size: 64, n_epochs: 4, learning_rate: 3e-4}
+objectives: {time_to_target_sec: min}
+verify: {target_return: 100, time: 10m}
+budget: {time: 20m}
