@@ -26,6 +26,7 @@ def search(
     out: str | os.PathLike[str] | None = None,
     seed: int | None = None,
     ray: str | None = None,
+    jobs: int = 1,
     **keys: Any,
 ) -> Result:
     """Search, confirm and write the report. Called again, it resumes, or returns at once.
@@ -39,6 +40,7 @@ def search(
         out: the run folder. By default ``results/`` and the file's stem or the trainer's name.
         seed: for the sampler and the trials. By default the folder's own, or 0.
         ray: the address of a Ray cluster, or ``"auto"``, to run the trials on its nodes.
+        jobs: how many learning runs may go side by side on this machine. Speed trials never do.
         **keys: the keys of a space file. With a file, they take the place of its own.
 
     Raises:
@@ -52,18 +54,18 @@ def search(
         file, keys = None, {**keys, "trainer": trainer}
     loaded = load_space(file, keys)
     folder = loaded.default_folder if out is None else user_path(out)
-    run, outcome = run_search(loaded, folder, _LogListener(), seed, ray)
+    run, outcome = run_search(loaded, folder, _LogListener(), seed, ray, jobs=jobs)
     if callable(trainer):
         _functions[run.folder.resolve()] = trainer
     return _logged(run, outcome)
 
 
-def verify(folder: str | os.PathLike[str], *, ray: str | None = None) -> Result:
+def verify(folder: str | os.PathLike[str], *, ray: str | None = None, jobs: int = 1) -> Result:
     """Train the baseline and the finalists of a search for real, and compare their learning.
 
     The settings are those of the search's ``verify`` key. Called again, it resumes, or returns at
     once. For a function that cannot be imported, call ``search`` in the same process first.
-    ``ray`` is as in ``search``.
+    ``ray`` and ``jobs`` are as in ``search``.
 
     Raises:
         SpaceError: the trainer cannot be found, or its output has no pattern for returns.
@@ -72,7 +74,7 @@ def verify(folder: str | os.PathLike[str], *, ray: str | None = None) -> Result:
     """
     path = user_path(folder)
     function = _functions.get(path.resolve())
-    return _logged(*run_verify(path, _LogListener(), ray, function))
+    return _logged(*run_verify(path, _LogListener(), ray, function, jobs))
 
 
 def load(folder: str | os.PathLike[str]) -> Result:

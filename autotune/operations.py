@@ -16,11 +16,13 @@ from autotune.config.experiment import Experiment, target_of
 from autotune.config.load import LoadedSpace
 from autotune.config.reload import reload_space
 from autotune.errors import AutotuneError, ResumeError, SpaceError
-from autotune.execution.backend import Backend
+from autotune.execution.backend import Backend, is_slot
 from autotune.execution.executor import Executor, has_work
 from autotune.execution.local.backend import LocalBackend
 from autotune.execution.planner import Listener, Planner, RunState, Workflow
 from autotune.execution.ray.connection import connected
+from autotune.execution.slots.backend import SlotBackend
+from autotune.execution.slots.layout import check_jobs
 from autotune.records import Preflight
 from autotune.report.outputs import write_outputs
 from autotune.store.journal import Journal, open_journal
@@ -42,18 +44,27 @@ def run_search(
     seed: int | None = None,
     ray: str | None = None,
     verify: bool = False,
+    jobs: int = 1,
 ) -> tuple[Run, Outcome]:
     if seed is not None and not (isinstance(seed, int) and 0 <= seed <= _MAX_SEED):
         raise SpaceError(f"seed must be a whole number from 0 to {_MAX_SEED}, not {seed!r}.")
+    check_jobs(jobs, on_cluster=ray is not None)
     if verify:
         refuse_unreadable_returns(target_of(loaded.request))
+    elif jobs > 1 and not loaded.request.seeks_target:
+        listener.notice(
+            "--jobs has no effect here: speed is measured one trial at a time, on the whole "
+            "machine. It applies to learning runs, as in `autotune verify`."
+        )
+        jobs = 1
 
     def workflow(state: RunState) -> Iterator[Planner[Any, Any]]:
-        yield from plan_search(state)
+        yield from _on_whole_machine(plan_search, state)
         if verify:
             yield from plan_verification(state)
 
-    return _Operation(workflow, loaded, folder, listener, seed, shows_space_notices=True).run(ray)
+    operation = _Operation(workflow, loaded, folder, listener, seed, shows_space_notices=True)
+    return operation.run(ray, jobs)
 
 
 def run_verify(
@@ -61,8 +72,10 @@ def run_verify(
     listener: Listener,
     ray: str | None = None,
     function: Callable[..., object] | None = None,
+    jobs: int = 1,
 ) -> tuple[Run, Outcome]:
     """``function`` is the trainer, for a folder that cannot name it."""
+    check_jobs(jobs, on_cluster=ray is not None)
     run = read_run(folder)
     header = run.header
     if header.is_diagnosis:
@@ -73,7 +86,7 @@ def run_verify(
         header.request, run.workdir, header.space_file, header.import_name, function
     )
     refuse_unreadable_returns(target_of(loaded.request))
-    return _Operation(plan_verification, loaded, folder, listener).run(ray)
+    return _Operation(plan_verification, loaded, folder, listener).run(ray, jobs)
 
 
 def run_diagnosis(
@@ -100,11 +113,22 @@ def stored_notices(run: Run) -> Iterator[str]:
         yield f"Skipping {plural(run.unreadable_lines, 'torn or damaged line')} in it."
 
 
+def _on_whole_machine(workflow: Workflow, state: RunState) -> Iterator[Planner[Any, Any]]:
+    """Hides the slots from a workflow that measures speed."""
+    slots = list(filter(is_slot, state.nodes))
+    if slots:
+        state.nodes = [""]
+    yield from workflow(state)
+    if slots:
+        state.nodes = slots
+
+
 @contextlib.contextmanager
-def open_backend(ray: str | None) -> Iterator[Backend]:
+def open_backend(ray: str | None, jobs: int = 1) -> Iterator[Backend]:
     with contextlib.ExitStack() as stack:
         if ray is None:
-            yield stack.enter_context(contextlib.closing(LocalBackend()))
+            local = LocalBackend() if jobs == 1 else SlotBackend(jobs)
+            yield stack.enter_context(contextlib.closing(local))
             return
         stack.enter_context(connected(ray))
         from autotune.execution.ray.backend import RayBackend  # this import needs Ray
@@ -122,7 +146,7 @@ class _Operation:
     is_diagnosis: bool = False
     shows_space_notices: bool = False
 
-    def run(self, ray: str | None) -> tuple[Run, Outcome]:
+    def run(self, ray: str | None, jobs: int = 1) -> tuple[Run, Outcome]:
         if TRIAL_VARIABLE in os.environ:
             raise AutotuneError(
                 "autotune was called inside a trial, and would start trials without end. "
@@ -132,7 +156,7 @@ class _Operation:
         stored = read_run(self.folder) if (self.folder / RUN_FILE).exists() else None
         if ray is not None and stored and (finished := self._if_finished(stored)):
             return finished, rebuild_outputs(finished)
-        with open_backend(ray) as backend:
+        with open_backend(ray, jobs) as backend:
             experiment = self._prepare(backend, stored)
             with self._open_journal(experiment) as journal:
                 self._execute(backend, journal, experiment)

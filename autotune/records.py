@@ -276,7 +276,7 @@ class Measurement:
     disturbance: str = ""  # what else was using the machine, if it was enough to matter
     started_at: str = ""
     log: str = ""
-    node: str = ""  # empty unless it ran on a cluster
+    node: str = ""  # a cluster's node, or a slot under --jobs; otherwise empty
     files: FileUse | None = None  # None if they were not watched
 
     @property
@@ -336,6 +336,8 @@ class LearningMeasurement(Measurement):
     """A run that trained towards a target return."""
 
     learning: LearningResult
+    slot_cores: int | None = None  # its cores under --jobs; None if it had the whole machine
+    runs_beside: float = 0.0  # the mean number of other runs that went on meanwhile
     # These two are only for a search for the time to a target.
     speed: SpeedMeasurement | None = None  # the run's steady state, if it had one
     spent_sec: float = 0.0  # of the budget, as the run began

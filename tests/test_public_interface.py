@@ -21,8 +21,8 @@ from autotune.workflows.finding import SEVERITY_OF_CODE
 
 NAMES = "AutotuneError Meter Result ResumeError SpaceError TrainerError load search verify"
 SIGNATURES = {
-    "autotune:search": lambda trainer=None, *, out=None, seed=None, ray=None, **keys: ...,
-    "autotune:verify": lambda folder, *, ray=None: ...,
+    "autotune:search": lambda trainer=None, *, out=None, seed=None, ray=None, jobs=1, **keys: ...,
+    "autotune:verify": lambda folder, *, ray=None, jobs=1: ...,
     "autotune:load": lambda folder: ...,
     "autotune:Meter": lambda steps=None, seed=0: ...,
     "autotune:Meter.step": lambda self, steps=1: ...,
@@ -38,9 +38,9 @@ SIGNATURES = {
 # The number of arguments that each needs, and its flags.
 COMMANDS = {
     "": (0, "--version --install-completion --show-completion"),
-    "search": (1, "--out --trials --time --seed --verify --ray"),
+    "search": (1, "--out --trials --time --seed --verify --ray --jobs"),
     "diagnose": (1, "--time --out --copies"),
-    "verify": (1, "--ray"),
+    "verify": (1, "--ray --jobs"),
     "check": (1, ""),
     "report": (1, "--storage"),
     "run": (1, "--pick --steps"),
@@ -89,7 +89,8 @@ FINDING_CODES = """env_bound inference_bound replay_bound learner_bound learning
     over_limit measure_next no_effect at_edge_of_space training_not_measured unfinished
     all_trials_failed budget_spent_elsewhere baseline_did_not_learn target_too_low
     seed_not_passed baseline_changed evaluation_bound files_overwritten limit_not_measured
-    probe_failed reads_checkpoint returns_biased trials_lost writes_outside_project"""
+    probe_failed reads_checkpoint returns_biased trials_lost writes_outside_project
+    slowed_by_jobs"""
 FORMAT_NAMES = "auto tqdm sb3 rllib acme sample_factory rsl_rl rl_games"
 
 

@@ -36,6 +36,10 @@ RayAddress = Annotated[
     str | None,
     Option(metavar="ADDRESS", help="Run on the nodes of this Ray cluster: host:port, or auto."),
 ]
+Jobs = Annotated[
+    int,
+    Option(metavar="N", min=1, help="Learning runs side by side, each on its own cores and GPUs."),
+]
 
 
 def main() -> None:
@@ -90,6 +94,7 @@ def search(
         bool, Option("--verify", help="Then check that the finalists still learn.")
     ] = False,
     ray: RayAddress = None,
+    jobs: Jobs = 1,
 ) -> None:
     """Search, confirm the finalists and write the report. Run again, it resumes."""
     with _exit_status():
@@ -102,7 +107,8 @@ def search(
         from autotune.cli.progress import watch
         from autotune.operations import run_search
 
-        _end(watch(partial(run_search, loaded, folder, seed=seed, ray=ray, verify=verify), folder))
+        work = partial(run_search, loaded, folder, seed=seed, ray=ray, verify=verify, jobs=jobs)
+        _end(watch(work, folder))
 
 
 @app.command()
@@ -134,13 +140,13 @@ def diagnose(
 
 
 @app.command("verify")
-def verify_learning(folder: RunFolder, ray: RayAddress = None) -> None:
+def verify_learning(folder: RunFolder, ray: RayAddress = None, jobs: Jobs = 1) -> None:
     """Train the baseline and the finalists for real, and compare their time to a target return."""
     with _exit_status():
         from autotune.cli.progress import watch
         from autotune.operations import run_verify
 
-        _end(watch(partial(run_verify, folder, ray=ray), folder))
+        _end(watch(partial(run_verify, folder, ray=ray, jobs=jobs), folder))
 
 
 @app.command()

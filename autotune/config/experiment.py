@@ -17,7 +17,7 @@ from autotune.targets.output_formats import output_format
 from autotune.targets.placeholders import InvocationTemplate
 from autotune.targets.target import Target
 
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 def target_of(request: Request) -> Target:
@@ -81,7 +81,7 @@ class Experiment:
         if (gpus := self.gpus(config)) is not None:
             environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
         if threads := values.get("num_threads"):
-            environ |= dict.fromkeys(_THREAD_VARIABLES, str(threads))
+            environ |= dict.fromkeys(THREAD_VARIABLES, str(threads))
         return replace(filled, environ=environ | filled.environ)
 
     def preflight(self, run_user_code: bool = True) -> tuple[Preflight | None, list[str]]:

@@ -1,4 +1,4 @@
-"""The interface of whatever runs jobs: this machine, or the nodes of a cluster."""
+"""The interface of whatever runs jobs: this machine, slots of it, or the nodes of a cluster."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -8,9 +8,33 @@ from pathlib import Path
 from autotune.execution.job import Job
 from autotune.records import Machine, Measurement, Preflight, TrainerCode
 
+_SLOT = "slot "
+
+
+def slot_name(index: int) -> str:
+    return f"{_SLOT}{index + 1}"
+
+
+def is_slot(node: str) -> bool:
+    """True for a part of this machine, as ``--jobs`` makes them. All slots are alike."""
+    return node.startswith(_SLOT)
+
+
+def is_remote(node: str) -> bool:
+    """True for a node of a cluster."""
+    return bool(node) and not is_slot(node)
+
 
 class OutOfTime(Exception):
     """A task's deadline came before its end."""
+
+
+class NeedsMoreCores(Exception):
+    """A job that has a share of the machine was stopped, since its threads waited for cores."""
+
+    def __init__(self, cores: float) -> None:
+        super().__init__(cores)
+        self.cores = cores  # that it could have kept busy
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,8 @@ class Job:
     # Of the earlier runs: the digests of the files that they loaded, and the writes that were kept.
     loaded_files: dict[str, str] = field(default_factory=dict)
     kept_bytes: int = 0
+    gpus_seen: int = 0  # the most that this config used when its speed was measured
+    ram_share_bytes: int | None = None  # None unless it shares the machine with other jobs
 
 
 def make_job(task: Task, journal: Journal) -> Job:
@@ -57,6 +59,7 @@ def make_job(task: Task, journal: Journal) -> Job:
         invocation = replace(invocation, environ=invocation.environ | environ)
         copies.append(TrainerCopy(values, invocation, seed, log))
     pauses = [m.longest_pause_sec for m in journal.run.measurements if m.ok]
+    alike = (m for m in journal.run.speed_runs if m.config == task.config)
     return Job(
         task=task,
         copies=tuple(copies),
@@ -70,4 +73,5 @@ def make_job(task: Task, journal: Journal) -> Job:
         isolates=experiment.request.isolates,
         loaded_files=journal.run.loaded_files,
         kept_bytes=sum(m.files.kept_bytes for m in journal.run.measurements if m.files),
+        gpus_seen=max((len(m.gpus) for m in alike), default=0),
     )

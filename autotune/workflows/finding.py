@@ -44,6 +44,7 @@ SEVERITY_OF_CODE = {
     "returns_biased": Severity.PROBLEM,
     "room_for_copies": Severity.INFO,
     "seed_not_passed": Severity.PROBLEM,
+    "slowed_by_jobs": Severity.PROBLEM,
     "slowing_down": Severity.PROBLEM,
     "target_too_low": Severity.PROBLEM,
     "too_many_threads": Severity.PROBLEM,

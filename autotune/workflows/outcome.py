@@ -14,6 +14,7 @@ from autotune.workflows.search.findings.progress import progress_findings
 from autotune.workflows.search.findings.runs import search_findings
 from autotune.workflows.search.picks import TO_TARGET
 from autotune.workflows.search.wording import search_answer
+from autotune.workflows.side_by_side import slowed_by_jobs
 from autotune.workflows.trials import Trial, build_trials
 from autotune.workflows.verify.analysis import with_verification
 from autotune.workflows.verify.findings import verify_findings
@@ -64,6 +65,7 @@ class Outcome(SearchResult):
 def assess(run: Run) -> Outcome:
     experiment = run.experiment
     of_files, load = list(file_findings(run)), list(busy_machine(experiment, run.measurements))
+    load += slowed_by_jobs(run)
     if run.header.is_diagnosis:
         runs = [m for m in run.measurements if isinstance(m, ProfileMeasurement)]
         trials = build_trials(experiment, [m for m in runs if not m.variant][-1:])

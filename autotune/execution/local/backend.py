@@ -29,9 +29,12 @@ from autotune.targets.loaded_files import changed_files, is_command
 class LocalBackend(Backend):
     """Its one node has no name. A job runs while ``finish`` waits for it."""
 
-    def __init__(self, spare_ram_share: float = 0.0) -> None:
-        """``spare_ram_share`` raises the share of the machine's RAM that trials must leave free."""
-        self._spare_ram_share = spare_ram_share
+    def __init__(self, spare_ram_share: float = 0.0, tuner_pid: int | None = None) -> None:
+        """``spare_ram_share`` raises the share of the machine's RAM that trials must leave free.
+
+        ``tuner_pid`` is as in ``Reaper``.
+        """
+        self._spare_ram_share, self._tuner_pid = spare_ram_share, tuner_pid
         self._stack = contextlib.ExitStack()
         self._numbers = count()
         self._fork_has_worked = False
@@ -63,7 +66,7 @@ class LocalBackend(Backend):
             return "", stop
 
     def measure(self, job: Job) -> Measurement:
-        """Raises OutOfTime at the task's deadline."""
+        """Raises OutOfTime at the task's deadline. A job in a slot may raise NeedsMoreCores."""
         launcher = self._launcher
         # Exploration may fork, and a run whose speed is quoted starts a fresh process. A search for
         # the time to a target forks all its runs, since their clocks leave out the start.
@@ -84,7 +87,7 @@ class LocalBackend(Backend):
 
     @cached_property
     def _launcher(self) -> Launcher:
-        reaper = self._stack.enter_context(contextlib.closing(Reaper()))
+        reaper = self._stack.enter_context(contextlib.closing(Reaper(self._tuner_pid)))
         files = RunFiles(self._code, self._run_folder, reaper.scratch, self.notify)
         launcher = Launcher(reaper, self._code, files)
         self._stack.callback(launcher.close_fork_servers)

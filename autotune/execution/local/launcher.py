@@ -23,6 +23,7 @@ from autotune.execution.local.isolation.private_copy import in_copy
 from autotune.execution.local.reaper import Reaper, import_path
 from autotune.execution.local.run_files import RunFiles
 from autotune.execution.local.trackers import trackers_off
+from autotune.execution.sensors.host import allowed_cpus
 from autotune.execution.tasks import ProfileTask
 from autotune.invocation import Invocation
 from autotune.records import TrainerCode
@@ -169,11 +170,11 @@ class Launcher:
     def _server_for(
         self, invocation: Invocation, trial: LaunchSpec, view: FileView, timeout_sec: float
     ) -> _ForkServer | None:
-        # Libraries read thread counts at import, so each count needs its own server. They read the
-        # list of GPUs later, when CUDA starts.
+        # Libraries read thread counts and their cores at import, so each choice of those needs its
+        # own server. They read the list of GPUs later, when CUDA starts.
         environ = {k: v for k, v in invocation.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
         interpreter, script = invocation.argv[:1], trial.argv[:1]
-        key = json.dumps([environ, interpreter, script])
+        key = json.dumps([environ, interpreter, script, sorted(allowed_cpus())])
         if key in self._servers:
             self._servers[key] = self._servers.pop(key)
             return self._servers[key]

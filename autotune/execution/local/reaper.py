@@ -25,12 +25,14 @@ class ReaperLost(AutotuneError):
 
 
 class Reaper:
-    def __init__(self) -> None:
+    def __init__(self, tuner_pid: int | None = None) -> None:
+        """``tuner_pid`` is for a process that works for the tuner, and is to be paused with it."""
+        pids = str(os.getpid()), str(tuner_pid or os.getpid())
         self._connection, theirs = Pipe()
         with theirs:
             module, descriptor = "autotune.execution.local.reaper_process", theirs.fileno()
             self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", module, str(descriptor), str(os.getpid())],
+                [sys.executable, "-P", "-m", module, str(descriptor), *pids],
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(import_path())},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,

@@ -37,7 +37,8 @@ class _Reaper:
         self._leaving = False
         self._paused: set[psutil.Process] = set()
 
-    def serve(self, tuner: Connection, tuner_pid: int) -> None:
+    def serve(self, tuner: Connection, parent_pid: int, tuner_pid: int) -> None:
+        """The parent holds the connection. It is the tuner itself, or the process of a slot."""
         woken, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -48,14 +49,14 @@ class _Reaper:
         scratch = tempfile.mkdtemp(prefix="autotune-", dir=None if is_short else "/tmp")
         try:
             tuner.send(("ready", scratch))
-            watched = psutil.Process(tuner_pid)
-            while not self._leaving and os.getppid() == tuner_pid:
+            watched, parent = psutil.Process(tuner_pid), psutil.Process(parent_pid)
+            while not self._leaving and os.getppid() == parent_pid:
                 ready = wait([tuner, woken], _PARENT_POLL_SEC)
                 if woken in ready:
                     os.read(woken, 4096)
                 if tuner in ready:
                     tuner.send(("started", self._start(**tuner.recv())))
-                if self._follow_suspension(watched):
+                if self._follow_suspension(watched, parent):
                     tuner.send(("suspended", None))
                 for exited in self._reap():
                     tuner.send(("exited", exited))
@@ -66,7 +67,7 @@ class _Reaper:
             end_processes(self._descendants)
             remove_tree(scratch)
 
-    def _follow_suspension(self, tuner: psutil.Process) -> bool:
+    def _follow_suspension(self, tuner: psutil.Process, parent: psutil.Process) -> bool:
         """Pauses the trials while the tuner is stopped. True if it has just paused them.
 
         They have sessions of their own, so the terminal's Ctrl-Z does not reach them.
@@ -75,7 +76,8 @@ class _Reaper:
             self._resume()
             return False
         was_paused = bool(self._paused)
-        for process in set(psutil.Process().children(recursive=True)) - self._paused:
+        below = psutil.Process().children(recursive=True)
+        for process in {parent, *below} - {tuner, *self._paused}:
             with contextlib.suppress(psutil.Error):
                 process.suspend()
                 self._paused.add(process)
@@ -134,4 +136,4 @@ if __name__ == "__main__":
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crashing space must not fill the disk
-    _Reaper().serve(Connection(int(sys.argv[1])), int(sys.argv[2]))
+    _Reaper().serve(Connection(int(sys.argv[1])), int(sys.argv[2]), int(sys.argv[3]))

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from autotune.agent.worker import STACK_DUMP_SIGNAL
-from autotune.execution.backend import OutOfTime
+from autotune.execution.backend import NeedsMoreCores, OutOfTime
 from autotune.execution.job import Job
 from autotune.execution.local.launcher import Launcher
 from autotune.execution.local.trial_process import TrialProcess
@@ -19,6 +19,7 @@ from autotune.execution.measuring.metrics import speed_metrics, with_speed_figur
 from autotune.execution.measuring.rates import finished_span, first_warm_boundary, rates_over
 from autotune.execution.measuring.stream import Stream
 from autotune.execution.sensors import host
+from autotune.execution.sensors.core_demand import CoreDemand
 from autotune.execution.sensors.gpu_sensor import GpuSensor
 from autotune.execution.sensors.host_sensor import HostSensor
 from autotune.execution.sensors.nvml import NvmlGpu
@@ -45,6 +46,8 @@ _LAST_POLL_SEC = 0.004
 _RETURN_GRACE_SEC = 1.0
 # A poll that took this long means that the tuner or the whole machine was held up.
 _SUSPENDED_SEC = 5.0
+# A run that has trained for longer is not started again on more cores.
+_RESTART_WITHIN_SEC = 120.0
 
 
 class Suspended(Exception):
@@ -58,6 +61,7 @@ class Supervisor:
         self._job, self._task, self._launcher = job, job.task, launcher
         self._reaper, self._spare_ram_share = launcher.reaper, spare_ram_share
         self._gpus = GpuSensor(gpus, job.gpus)
+        self._demand = None if job.ram_share_bytes is None else CoreDemand(self._reaper)
         self._suspensions_before = self._reaper.suspensions
         self._copies: list[TrialProcess] = []
         self._was_suspended = self._all_are_warm = self._has_read_pss = False
@@ -74,7 +78,7 @@ class Supervisor:
                 measurement = self._measure()
             except BaseException as error:
                 self._reaper.end_trial()
-                if isinstance(error, OutOfTime | Suspended):
+                if isinstance(error, OutOfTime | Suspended | NeedsMoreCores):
                     self._gpus.await_release()
                 raise
         self._gpus.await_release()
@@ -82,7 +86,8 @@ class Supervisor:
 
     def _measure(self) -> Measurement:
         fork_server, stop = self._copies[0].started.fork_server, self._copies[0].stop
-        self._host = HostSensor(self._reaper, fork_server, self._spare_ram_share)
+        shares = self._spare_ram_share, self._job.ram_share_bytes
+        self._host = HostSensor(self._reaper, fork_server, *shares)
         start, started_at = time.monotonic(), datetime.now(UTC).isoformat(timespec="seconds")
         result = self._watch()
         if isinstance(result, Failure):
@@ -128,6 +133,7 @@ class Supervisor:
                 return [result for result in results if isinstance(result, Span)]
             if self._task.deadline is not None and now > self._task.deadline:
                 raise OutOfTime
+            self._check_cores(now)
             self._read_pss_in_warm_up(now)
             self._host.sample(force=is_warm != was_warm)
             self._gpus.sample(self._host.pids, force=is_warm != was_warm)
@@ -136,6 +142,13 @@ class Supervisor:
     def _metrics(self, stream: Stream, span: Span) -> dict[str, float]:
         self._host.sample(force=True)
         return speed_metrics(stream, span, self._host, self._gpus)
+
+    def _check_cores(self, now: float) -> None:
+        """Raises NeedsMoreCores if the job's share of the machine holds its training back."""
+        began = self._copies[0].stop.stream.stepping.first
+        is_early = began is not None and now < began + _RESTART_WITHIN_SEC
+        if self._demand and is_early and (cores := self._demand.unmet()):
+            raise NeedsMoreCores(cores)
 
     def _read_pss_in_warm_up(self, now: float) -> None:
         """Reads PSS while its cost does not matter. That often saves reading it at the end."""

@@ -1,5 +1,6 @@
 """The host's cores and memory, as far as this process may use them."""
 
+import contextlib
 import math
 import os
 import platform
@@ -11,6 +12,7 @@ import psutil
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
+CPU_ROOT = Path("/sys/devices/system/cpu")
 
 # The files of cgroup v2, then of v1: the limit, the use, and the cache that can be dropped.
 _MEMORY_FILES = (
@@ -32,6 +34,16 @@ def allowed_cpus() -> set[int]:
     return set(range(os.cpu_count() or 1))
 
 
+def physical_cores() -> list[list[int]]:
+    """The allowed CPUs, grouped by the core whose hyperthreads they are, socket by socket."""
+    cores: dict[tuple[str, str], list[int]] = {}
+    for cpu in sorted(allowed_cpus()):
+        topology = CPU_ROOT / f"cpu{cpu}" / "topology"
+        siblings = _read(topology / "thread_siblings_list") or str(cpu)
+        cores.setdefault((_read(topology / "physical_package_id"), siblings), []).append(cpu)
+    return [cores[key] for key in sorted(cores, key=lambda key: key[0])]
+
+
 def usable_cores() -> int:
     """The cores in the affinity mask, or fewer under a cgroup quota."""
     cores = len(allowed_cpus())
@@ -50,6 +62,14 @@ def busy_cpu_sec() -> float:
     # Some containers number their cores afresh, so that the mask no longer fits the list.
     mine = [per_cpu[cpu] for cpu in allowed_cpus() if cpu < len(per_cpu)] or per_cpu
     return sum(times.user + times.nice + times.system for times in mine)
+
+
+def waited_sec(pid: int) -> float:
+    """A running total of the time that the process's threads have waited for a core."""
+    stats = (_read(path).split() for path in Path(f"/proc/{pid}/task").glob("*/schedstat"))
+    with contextlib.suppress(OSError):  # the process has ended
+        return sum(int(words[1]) for words in stats if words) / 1e9
+    return 0.0
 
 
 def total_ram_bytes() -> int:

@@ -34,9 +34,14 @@ class ProcessTree(Protocol):
 
 class HostSensor:
     def __init__(
-        self, tree: ProcessTree, fork_server: psutil.Process | None, spare_share: float = 0.0
+        self,
+        tree: ProcessTree,
+        fork_server: psutil.Process | None,
+        spare_share: float = 0.0,
+        ram_share_bytes: int | None = None,
     ) -> None:
-        self._tree = tree
+        """``ram_share_bytes`` is the trial's part of the free RAM, if others run beside it."""
+        self._tree, self._ram_share_bytes = tree, ram_share_bytes
         # A fork shares its libraries' pages with the fork server, which holds part of their PSS.
         self._sharing = [fork_server] if fork_server else []
         self._processes: list[psutil.Process] = []
@@ -80,7 +85,8 @@ class HostSensor:
         if available - fall_per_sec * _LOOKAHEAD_SEC > self._reserve_bytes:
             return None
         self._read_cpu(force=True)
-        if self._rss_bytes < (self._available_at_start - available) / 2:
+        # Beside other trials, the fall in free RAM does not show whose fault it is.
+        if self._rss_bytes < (self._ram_share_bytes or self._available_at_start - available) / 2:
             return None
         taken_gib = min(self._rss_bytes, self._available_at_start - available) / GIB
         left = f"{available / GIB:.1f} GiB left on the machine"

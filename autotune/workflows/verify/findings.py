@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from autotune.config.experiment import Experiment
+from autotune.execution.backend import is_slot
 from autotune.execution.measuring.full_disk import met_full_disk
 from autotune.records import Status
 from autotune.text import duration, figure, plural
@@ -64,7 +65,10 @@ def verify_findings(experiment: Experiment, checked: Verification) -> Iterator[F
 def _speed_changed(checked: Verification) -> Iterator[Finding]:
     """A verification may be resumed, or given more seeds, long after it began."""
     runs = (run for run in checked.baseline.runs.values() if run.ok and run.learning.steps)
-    rates = [(run.node, run.learning.steps / run.learning.seconds) for run in runs]
+    rates = [
+        ("" if is_slot(run.node) else run.node, run.learning.steps / run.learning.seconds)
+        for run in runs
+    ]
     advice = (
         "These are learning runs, so the times to the target mix both speeds. For times that can "
         "be compared, search and verify with a new --out."

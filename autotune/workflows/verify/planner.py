@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from autotune.errors import SpaceError, TrainerError
+from autotune.execution.backend import is_remote, is_slot
 from autotune.execution.planner import Planner, ProgressUpdate, RunState, baseline_error
 from autotune.execution.tasks import LearningTask, NodeCheck, Task
 from autotune.records import SMOOTHING, Config, Ending, Goal, LearningMeasurement
@@ -73,7 +74,7 @@ class _Verify(Planner[Task, LearningMeasurement]):
         self._postponed: list[Config] = []  # a run gave no verdict, and waits for the next verify
         self._labels: dict[str, str] = {}  # of the running tasks, by node
         # A crash on a node that cannot run the trainer at all must not become a verdict.
-        remote = filter(None, state.nodes)
+        remote = filter(is_remote, state.nodes)
         self._unchecked_nodes = {node for node in remote if not baseline_works_on(state.run, node)}
 
     def next_task(self, node: str) -> Task | None:
@@ -160,28 +161,33 @@ class _Verify(Planner[Task, LearningMeasurement]):
         startup_sec = max(starts, default=0.0)
         runs = sum(checked.seeds - len(arm.runs) for arm in arms)
         pilot_sec = PILOT_SHARE * checked.limit_sec + startup_sec if checked.target is None else 0
-        seeds_per_node = math.ceil(checked.seeds / len(self._state.nodes))
+        # Slots do not lower the bound, since a run may need all of them.
+        seeds_per_node = math.ceil(checked.seeds / max(sum(map(is_remote, self._state.nodes)), 1))
         return pilot_sec + min(runs, seeds_per_node * len(arms)) * (checked.limit_sec + startup_sec)
 
     def _next_run(self, node: str) -> tuple[Trial, int, float] | None:
         """The trial, the number of its seed (0 for the pilot), and the time that it may take.
 
         A seed stays on one node, so that a slow node slows the baseline and the finalists alike.
+        Slots are all alike, so several may work on one seed.
         """
         checked = self._checked
         here = [run for run in checked.runs if run.node == node]
         arms, repeat = self._open_arms(), _to_repeat(here)
-        taken = {t.round for t in self._state.running.values() if isinstance(t, LearningTask)}
+        running = [t for t in self._state.running.values() if isinstance(t, LearningTask)]
         if checked.target is None and checked.pilot in (None, repeat):
-            return None if taken else (checked.baseline.trial, 0, PILOT_SHARE * checked.limit_sec)
+            return None if running else (checked.baseline.trial, 0, PILOT_SHARE * checked.limit_sec)
         if checked.is_futile:
             return None
         patience_sec = min(_PATIENCE * checked.baseline.slowest_sec, checked.limit_sec)
+        taken = set() if is_slot(node) else {task.round for task in running}
         free = [round_ for round_ in range(1, checked.seeds + 1) if round_ not in taken]
         own = here[-1].round if here and node else None
         for round_ in sorted(free, key=lambda round_: round_ != own):
             shift = (round_ - 1) % len(checked.all_arms)
             for arm in checked.all_arms[shift:] + checked.all_arms[:shift]:
+                if any((t.config, t.round) == (arm.trial.config, round_) for t in running):
+                    continue
                 is_due = round_ not in arm.runs and any(arm is other for other in arms)
                 if is_due or (repeat and arm.runs.get(round_) is repeat):
                     limit_sec = checked.limit_sec if arm.trial.is_baseline else patience_sec
