@@ -37,7 +37,8 @@ class Result:
     def speedup(self) -> float | None:
         """The speed-up of ``best`` over the baseline in confirmation runs.
 
-        None if ``best`` is unconfirmed, or is the baseline, or if there is none.
+        None if ``best`` is unconfirmed, or is the baseline, or if there is none. Also None if
+        verify has scaled its learning rate, since the speed of that config was not measured.
         """
         trial = self._outcome.best
         return trial.speedup.ratio if trial and trial.speedup and not trial.is_baseline else None

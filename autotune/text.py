@@ -42,7 +42,7 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}es" if noun.endswith("s") else f"{count:,} {noun}s"
 
 
-def trial_list(numbers: Sequence[int]) -> str:
+def trial_list(numbers: Sequence[int | str]) -> str:
     """As in "trial 3" and "trials 3, 5"."""
     return f"{'trial' if len(numbers) == 1 else 'trials'} {', '.join(map(str, numbers))}"
 

@@ -69,10 +69,13 @@ COLUMNS = {
     "trials.csv": TRIAL_COLUMNS,
     "pareto.csv": TRIAL_COLUMNS,
     "verify.csv": """trial seed role status ending reached target_return time_to_target_sec
-        steps_to_target seconds env_steps last_return startup_sec reason log""",
+        steps_to_target seconds env_steps last_return startup_sec reason log
+        learning_rate_factor""",
 }
-PICK_KEYS = "trial config environ command metrics speedup speedup_interval learning"
+PICK_KEYS = """trial config environ command metrics speedup speedup_interval learning
+    learning_rate_factor"""
 RUN_KEYS = "trial seeds reached time_to_target_sec steps_to_target reason"
+FINALIST_KEYS = f"{RUN_KEYS} learning learning_rate_factor time_ratio time_ratio_interval"
 # By their place in summary.json. A number is an index into a list.
 SUMMARY_KEYS = {
     (): "format baseline best_pick picks findings phases verify",
@@ -81,7 +84,7 @@ SUMMARY_KEYS = {
     ("picks", "fastest"): PICK_KEYS,
     ("verify",): "target_return baseline finalists",
     ("verify", "baseline"): RUN_KEYS,
-    ("verify", "finalists", 0): f"{RUN_KEYS} learning time_ratio time_ratio_interval",
+    ("verify", "finalists", 0): FINALIST_KEYS,
 }
 FINDING_CODES = """env_bound inference_bound replay_bound learner_bound learning_started
     epsilon_falling slowing_down memory_growth too_many_threads extra_gpus_wasted cpu_faster

@@ -39,11 +39,15 @@ class Condition:
 
 
 class Formulas:
-    """A *point* gives a value to each knob that the formula at hand depends on."""
+    """A *point* gives a value to each knob that the formula at hand depends on.
+
+    It may also replace a fixed value.
+    """
 
     def __init__(self, request: Request, constants: Config, settings: SettingsTable) -> None:
         self._constants = {spelled(name): value for name, value in constants.items()}
         self.knob_names = {spelled(name): name for name in request.space}
+        self._point_names = self.knob_names | {spelled(name): name for name in request.fixed}
         texts = {**settings.ratios, **request.derived}
         for name in texts:  # a derived value takes the place of a setting's default
             self._constants.pop(spelled(name), None)
@@ -123,8 +127,8 @@ class Formulas:
         """Keeps the last point's derived values, since each condition asks for them in turn."""
         last, scope = self._last
         if last.keys() != point.keys() or any(last[name] is not point[name] for name in last):
-            knobs = {alias: point[name] for alias, name in self.knob_names.items() if name in point}
-            scope = self._constants | knobs
+            own = {alias: point[name] for alias, name in self._point_names.items() if name in point}
+            scope = self._constants | own
             self._last = dict(point), scope
         return scope
 

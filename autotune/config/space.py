@@ -85,6 +85,14 @@ class Space:
         derived = {name: self._derive(name, point) for name in self._formulas.derived}
         return {**{name: point[name] for name in self.knobs}, **derived}
 
+    def with_values(self, config: Config, values: Config) -> Config:
+        """The config with other values for some knobs, fixed values or settings."""
+        return {**config, **values, **self.config(config | values)}
+
+    def value_in(self, config: Config, name: str) -> Any:
+        """The config's value, or else the fixed one, or else the trainer's default."""
+        return {**self._defaults, **self.fixed, **config}.get(name)
+
     def _key(self, config: Config) -> str:
         """Equal for configs that give the trainer the same work."""
         return identity(
@@ -92,7 +100,7 @@ class Space:
                 name: value
                 for name, value in config.items()
                 if name not in TRAINING_RATIOS or name in self.knobs
-                if name not in self._defaults or value != self._defaults[name]
+                if name not in self._defaults or value != self._defaults[name] or name in self.fixed
             }
         )
 

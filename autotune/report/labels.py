@@ -33,26 +33,27 @@ def metric_labels(names: Iterable[str], trials: Sequence[Trial]) -> dict[str, st
 
 def named_trials(outcome: Outcome) -> list[tuple[list[str], Trial]]:
     """The baseline and the picks, each trial once, with all of its names."""
-    names: dict[int, list[str]] = {}
+    named: dict[str, tuple[list[str], Trial]] = {}
     if outcome.baseline and outcome.baseline.runs:
-        names[outcome.baseline.number] = [BASELINE]
+        named[outcome.baseline.label] = [BASELINE], outcome.baseline
     for name, trial in outcome.picks.items():
-        names.setdefault(trial.number, []).append(name)
-    return [(labels, outcome.trials[number]) for number, labels in names.items()]
+        named.setdefault(trial.label, ([], trial))[0].append(name)
+    return list(named.values())
 
 
 def recommended_changes(outcome: Outcome) -> dict[str, tuple[str, str]]:
     """The values that the answer recommends changing, as (from, to)."""
     space = outcome.experiment.space
     changes = space.changes(outcome.best.config) if outcome.best else {}
-    return {name: (text(space.baseline.get(name)), text(new)) for name, new in changes.items()}
+    before = {name: space.value_in(space.baseline, name) for name in changes}
+    return {name: (text(before[name]), text(new)) for name, new in changes.items()}
 
 
 def speedup_cell(trial: Trial) -> str:
     if trial.is_baseline:
         return ""
     if (speedup := trial.speedup) is None:
-        return "unconfirmed"
+        return "not measured" if trial.rate_factor else "unconfirmed"
     return f"{times(speedup.ratio)} ({figure(speedup.low)} to {figure(speedup.high)})"
 
 

@@ -87,6 +87,7 @@ def _pick(outcome: Outcome, trial: Trial, command: RunCommand) -> dict[str, Any]
     speedup = trial.speedup
     return {
         "trial": trial.number,
+        "learning_rate_factor": trial.rate_factor,
         "config": outcome.experiment.space.shared_values(trial.config),
         **_how_to_run(command),
         "metrics": rounded(trial.metrics),
@@ -120,7 +121,8 @@ def _finalist(arm: Arm) -> dict[str, Any]:
     values = (arm.ratio.estimate[1], *arm.ratio.interval)
     ratio, *interval = (round(value, 4) if value < math.inf else None for value in values)
     ratios = {"time_ratio": ratio, "time_ratio_interval": interval}
-    return {"learning": arm.verdict.value, **_arm(arm), **ratios}
+    scaling = {"learning_rate_factor": arm.trial.rate_factor}
+    return {"learning": arm.verdict.value, **_arm(arm), **scaling, **ratios}
 
 
 def _how_to_run(command: RunCommand | None) -> dict[str, Any]:

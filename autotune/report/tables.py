@@ -53,17 +53,22 @@ def verify_csv(outcome: Outcome) -> str | None:
     checked, space = outcome.verification, outcome.experiment.space
     if checked is None or not checked.runs:
         return None
-    numbers = {space.key(trial.config): trial.number for trial in outcome.trials}
+    known = (*outcome.trials, *(arm.trial for arm in checked.arms))
+    trials = {space.key(trial.config): trial for trial in known}
     roles = {id(checked.pilot): "pilot"}
     for arm in checked.all_arms:
         role = "baseline" if arm.trial.is_baseline else "finalist"
         roles |= {id(run): role for run in arm.runs.values()}
-    rows = []
+    knobs, rows = knob_names(outcome), []
+    scaled = list(dict.fromkeys(n for run in checked.runs for n in run.config if n not in knobs))
     for run in checked.runs:
-        params = {f"params_{name}": value for name, value in run.config.items()}
+        values = run.config | {name: space.value_in(run.config, name) for name in scaled}
+        params = {f"params_{name}": value for name, value in values.items()}
+        trial = trials.get(space.key(run.config))
         cells = _learning_cells(run, roles.get(id(run), "superseded"))
-        rows.append({"trial": numbers.get(space.key(run.config)), **params, **cells})
-    return to_csv(["trial", *_param_columns(outcome), *cells], rows)
+        cells["learning_rate_factor"] = trial and trial.rate_factor
+        rows.append({"trial": trial and trial.number, **params, **cells})
+    return to_csv(["trial", *(f"params_{name}" for name in (*knobs, *scaled)), *cells], rows)
 
 
 def _learning_cells(run: LearningMeasurement, role: str) -> Row:

@@ -84,7 +84,7 @@ def _verification(checked: Verification) -> Iterator[RenderableType]:
     yield _table(("", *verify_wording.COLUMNS), rows)
     for arm in checked.arms:
         if arm.verdict is Verdict.WORSE:
-            yield plain(f"Trial {arm.trial.number} is {verify_wording.verdict_words(arm, checked)}")
+            yield plain(f"Trial {arm.trial.label} is {verify_wording.verdict_words(arm, checked)}")
 
 
 def _table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
@@ -111,7 +111,7 @@ def _picks_table(outcome: Outcome) -> Table:
         figures = [figure(trial.metrics.get(name)) for name in metrics]
         if evaluates:
             figures.insert(1, labels.evaluation_cell(trial))
-        cells = (", ".join(names), str(trial.number), labels.speedup_cell(trial), *figures)
+        cells = (", ".join(names), trial.label, labels.speedup_cell(trial), *figures)
         table.add_row(*cells, style="bold" if outcome.best_pick in names else "")
     return table
 

@@ -29,6 +29,8 @@ _ENDED_TOO_SOON = re.compile(r"returned after ([\d.]+) s, before ([\d.]+) s")
 
 @dataclass(frozen=True)
 class Trial:
+    """With a ``rate_factor``, it is a copy of trial ``number`` that has no speed measurements."""
+
     number: int
     config: Config
     is_baseline: bool
@@ -47,6 +49,7 @@ class Trial:
     deserves_retry: bool = False  # its failure was not the config's fault
     constraints: tuple[Constraint, ...] = ()
     speedup: Speedup | None = None
+    rate_factor: float | None = None  # by which verify has scaled the baseline's learning rate
 
     @property
     def rate(self) -> float:
@@ -62,8 +65,13 @@ class Trial:
         return self.objective.score(self.explored_metrics)
 
     @property
+    def label(self) -> str:
+        """Tells a trial from its scaled copies, as in "3" and "3 (2x lr)"."""
+        return f"{self.number} ({self.rate_factor:g}x lr)" if self.rate_factor else str(self.number)
+
+    @property
     def name(self) -> str:
-        return "baseline" if self.is_baseline else f"trial {self.number}"
+        return "baseline" if self.is_baseline else f"trial {self.label}"
 
     @property
     def status(self) -> Status:

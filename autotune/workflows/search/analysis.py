@@ -15,6 +15,16 @@ _SAME_RATIO = 0.01
 
 
 @dataclass(frozen=True)
+class TimeToTarget:
+    """Bounds on a checked config's time to the target, as a multiple of the baseline's."""
+
+    trial: Trial  # that was measured for speed; the config may have had its learning rate scaled
+    low: float
+    high: float
+    is_worse: bool
+
+
+@dataclass(frozen=True)
 class SearchResult:
     experiment: Experiment
     trials: list[Trial]
@@ -23,6 +33,8 @@ class SearchResult:
     best_pick: str | None
     # How many learning runs were made before the baseline's speed last changed.
     stale_learning_runs: int = field(default=0, kw_only=True)
+    # Of the baseline and the finalists, once verify has compared them all.
+    times_to_target: tuple[TimeToTarget, ...] = field(default=(), kw_only=True)
 
     @property
     def baseline(self) -> Trial | None:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from autotune.config.space import Space
 from autotune.records import LearningMeasurement
-from autotune.workflows.search.analysis import SearchResult
+from autotune.workflows.search.analysis import SearchResult, TimeToTarget
 from autotune.workflows.search.picks import TO_TARGET, best_pick
 from autotune.workflows.trials import Trial
 from autotune.workflows.verify import verdicts
@@ -13,6 +14,7 @@ from autotune.workflows.verify.finalists import (
     finalists_to_verify,
     further_finalists,
 )
+from autotune.workflows.verify.scaling import scaled_copies
 from autotune.workflows.verify.verdicts import (
     Verdict,
     Verification,
@@ -38,6 +40,15 @@ def with_verification(
     if uses_outdated and not current:
         current = list(runs)
 
+    # A release that wrote format 1 scaled no rates, and its result stands until verify runs again.
+    is_earlier = bool(runs) and all(run.learning.goal.smoothing == 1 for run in runs)
+
+    def with_copies(finalists: Sequence[Trial]) -> list[Trial]:
+        if is_earlier and uses_outdated:
+            return list(finalists)
+        copies = [c for t in finalists for c in scaled_copies(experiment, trials, baseline, t)]
+        return _each_once(space, [*finalists, *copies])
+
     def compare(finalists: Sequence[Trial]) -> Verification:
         return compare_learning(experiment, baseline, finalists, runs, current)
 
@@ -45,22 +56,44 @@ def with_verification(
     if best and best is not baseline:
         chosen = finalists_to_verify(space, trials, baseline, best)
     most = len(chosen) + MAX_FURTHER_FINALISTS
-    while len(chosen) < most and compare(chosen).rules_out_all:
-        if not (further := further_finalists(trials, baseline, chosen)):
+    while compare(to_check := with_copies(chosen)).rules_out_all and len(chosen) < most:
+        if not (further := further_finalists(trials, baseline, to_check)):
             break
         chosen += further
     # A trial keeps its verdict even if further searching has brought other finalists.
-    trained = {space.key(run.config) for run in runs}
-    trained -= {space.key(trial.config) for trial in (baseline, *chosen)}
-    former = compare([t for t in trials if t.feasible and space.key(t.config) in trained]).arms
-    chosen += [arm.trial for arm in former if arm.runs and arm.verdict is not Verdict.NOT_CHECKED]
-    checked = replace(compare(chosen), is_stale=0 < result.stale_learning_runs == len(runs))
+    trained = {space.key(run.config) for run in runs} - {space.baseline_key}
+    former = compare(
+        with_copies([t for t in trials if t.feasible and space.key(t.config) in trained])
+    )
+    to_check += [a.trial for a in former.arms if a.runs and a.verdict is not Verdict.NOT_CHECKED]
+    checked = compare(_each_once(space, to_check))
+    checked = replace(checked, is_stale=0 < result.stale_learning_runs == len(runs))
 
     picks = dict(result.picks)
     if checked.arms and (soonest := verdicts.fastest_to_target(checked)):
         picks[TO_TARGET] = soonest
-    barred = {arm.trial.number for arm in checked.arms if checked.looks_worse(arm)}
+    unscaled = [arm for arm in checked.arms if not arm.trial.rate_factor]
+    barred = {arm.trial.number for arm in unscaled if checked.looks_worse(arm)}
     if barred:  # speed has been seen to mislead here, so no unchecked trial is recommended
-        judged = {arm.trial.number for arm in checked.arms if arm.verdict != Verdict.NOT_CHECKED}
+        judged = {arm.trial.number for arm in unscaled if arm.verdict != Verdict.NOT_CHECKED}
         barred |= {trial.number for trial in trials} - judged
-    return replace(result, picks=picks, best_pick=best_pick(picks, baseline, barred)), checked
+    name, times = best_pick(picks, baseline, barred), _times_to_target(trials, checked)
+    return replace(result, picks=picks, best_pick=name, times_to_target=times), checked
+
+
+def _each_once(space: Space, trials: Sequence[Trial]) -> list[Trial]:
+    """Finalists that differ only in their learning rate have the same scaled copies."""
+    by_config: dict[str, Trial] = {}
+    for trial in trials:
+        by_config.setdefault(space.key(trial.config), trial)
+    return list(by_config.values())
+
+
+def _times_to_target(trials: Sequence[Trial], checked: Verification) -> tuple[TimeToTarget, ...]:
+    if not checked.arms or not checked.is_done or checked.is_futile:
+        return ()
+    finalists = (
+        TimeToTarget(trials[arm.trial.number], *arm.ratio.estimate, checked.looks_worse(arm))
+        for arm in checked.arms
+    )
+    return TimeToTarget(checked.baseline.trial, 1.0, 1.0, is_worse=False), *finalists

@@ -60,6 +60,7 @@ def further_finalists(
     One is the fastest that is left. What harms learning often grows with the speed, so the other
     lies halfway, on a log scale, between the slowest candidate and the slowest that was worse.
     """
+    worse = [trial for trial in worse if not trial.rate_factor]
     least_rate = _ALIKE * baseline.rate if baseline.feasible else 0.0
     candidates = _faster(trials, least_rate, worse)
     if len(candidates) <= 2:

@@ -14,7 +14,7 @@ from autotune.execution.tasks import LearningTask, NodeCheck, Task
 from autotune.records import SMOOTHING, Config, Ending, Goal, LearningMeasurement
 from autotune.store.run import Run
 from autotune.targets.target import Counting, Target
-from autotune.text import duration, figure, plural, trial_list
+from autotune.text import duration, figure, plural
 from autotune.workflows.search.analysis import search_result
 from autotune.workflows.trials import Trial, baseline_works_on, expects_updates
 from autotune.workflows.verify.analysis import with_verification
@@ -26,7 +26,7 @@ from autotune.workflows.verify.verdicts import (
     Verification,
     gives_no_verdict,
 )
-from autotune.workflows.verify.wording import learning_line
+from autotune.workflows.verify.wording import finalist_list, learning_line
 
 SMOOTHED_EPISODES = 20
 # Seeds lie this far from the search's and from each other, as vector envs take consecutive ones.
@@ -70,7 +70,7 @@ def _verification(run: Run) -> Verification | None:
 class _Verify(Planner[Task, LearningMeasurement]):
     def __init__(self, state: RunState, checked: Verification) -> None:
         self._state, self._experiment, self._checked = state, state.run.experiment, checked
-        self._announced: set[int] = set()  # trial numbers
+        self._announced: set[str] = set()  # the labels of trials
         self._postponed: list[Config] = []  # a run gave no verdict, and waits for the next verify
         self._labels: dict[str, str] = {}  # of the running tasks, by node
         # A crash on a node that cannot run the trainer at all must not become a verdict.
@@ -97,11 +97,12 @@ class _Verify(Planner[Task, LearningMeasurement]):
         label = f"seed {round_} of {checked.seeds}, {trial.name}"
         self._labels[node] = label if round_ else "pilot, baseline"
         fresh_seed = (run.header.seed + _SEED_STRIDE * (round_ + 1)) % _SEEDS
+        scaled = f"-lr-{trial.rate_factor:g}x" if trial.rate_factor else ""
         return LearningTask(
             config=trial.config,
             seed=next((m.seed for m in checked.runs if m.round == round_), fresh_seed),
             timing=timing,
-            log_name=f"verify-trial-{trial.number}",
+            log_name=f"verify-trial-{trial.number}{scaled}",
             round=round_,
             node=node,
             goal=self._goal(limit_sec),
@@ -135,23 +136,29 @@ class _Verify(Planner[Task, LearningMeasurement]):
 
     def _announce(self) -> None:
         checked, notice = self._checked, self._state.listener.notice
-        numbers = [arm.trial.number for arm in checked.arms]
-        is_first, new = not self._announced, [n for n in numbers if n not in self._announced]
-        self._announced.update(new)
+        is_first = not self._announced
+        new = [arm.trial for arm in checked.arms if arm.trial.label not in self._announced]
+        self._announced.update(trial.label for trial in new)
         if not is_first:
             if new:
                 notice(
                     f"Every finalist so far learned worse, so the check goes on to "
-                    f"{trial_list(new)}. This takes at most {duration(self._longest_sec())} more."
+                    f"{finalist_list(new)}. This takes at most "
+                    f"{duration(self._longest_sec())} more."
                 )
             return
         notice(
-            f"Checking the learning of {trial_list(numbers)} "
+            f"Checking the learning of {finalist_list(new)} "
             f"against the baseline, on {plural(checked.seeds, 'seed')}. This takes at most "
             f"{duration(self._longest_sec())}, and once more the time of any run that has to be "
             "repeated. Runs stop at the target, so it usually takes far less. If every finalist "
             f"learns worse, up to {MAX_FURTHER_FINALISTS} more are checked, two at a time."
         )
+        if any(trial.rate_factor for trial in new):
+            notice(
+                "A finalist with larger or fewer updates is also tried with a higher learning "
+                "rate: 2x lr stands for twice the baseline's."
+            )
         if not self._experiment.passes_seed:
             notice("The runs' own seeds may not reach the trainer: see {seed} in the space file.")
 

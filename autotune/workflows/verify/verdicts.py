@@ -132,7 +132,7 @@ class Verification:
         return low > 1 or (high >= 1 and len(arm.reached) < len(self.baseline.reached))
 
     def arm(self, trial: Trial) -> Arm | None:
-        return next((arm for arm in self.arms if arm.trial.number == trial.number), None)
+        return next((arm for arm in self.arms if arm.trial.label == trial.label), None)
 
 
 def compare_learning(

@@ -1,6 +1,7 @@
 """Verify's result in words. A few seeds prove little, and the words must not claim more."""
 
 import math
+from collections.abc import Sequence
 
 from autotune.records import Ending, LearningMeasurement
 from autotune.text import duration, figure, percent, times, trial_list
@@ -30,8 +31,8 @@ def verify_answer(result: SearchResult, checked: Verification) -> Answer | None:
 
 def _learning_answer(result: SearchResult, checked: Verification) -> Answer | None:
     if result.best_pick == TO_TARGET:
-        return _sooner(checked, result.picks[TO_TARGET])
-    worse = [arm for arm in checked.arms if checked.looks_worse(arm)]
+        return _sooner(result, checked)
+    worse = [arm for arm in checked.arms if checked.looks_worse(arm) and not arm.trial.rate_factor]
     if result.best_pick not in (None, BASELINE) or not worse:
         return None
     names = trial_list([arm.trial.number for arm in worse])
@@ -40,6 +41,8 @@ def _learning_answer(result: SearchResult, checked: Verification) -> Answer | No
         return Answer("Not finished", detail)
     how = "learned" if all(arm.verdict is Verdict.WORSE for arm in worse) else "seemed to learn"
     detail = f"{names.capitalize()} passed the search, but {how} worse than the baseline."
+    if any(arm.trial.rate_factor for arm in checked.arms):
+        detail += " None is known to reach the target sooner with its learning rate scaled."
     if further_finalists(result.trials, checked.baseline.trial, [a.trial for a in checked.arms]):
         detail += (
             " Other fast trials were not checked. To reach them, remove the values that did harm "
@@ -48,7 +51,8 @@ def _learning_answer(result: SearchResult, checked: Verification) -> Answer | No
     return Answer("Keep what you have" if result.best else "Nothing to recommend", detail)
 
 
-def _sooner(checked: Verification, best: Trial) -> Answer:
+def _sooner(result: SearchResult, checked: Verification) -> Answer:
+    best = result.picks[TO_TARGET]
     arm = checked.arm(best)
     assert arm
     low, high = arm.ratio.estimate
@@ -65,13 +69,32 @@ def _sooner(checked: Verification, best: Trial) -> Answer:
             f"{figure(own)} s in the median, against {figure(theirs)} s; the factor is the median "
             "over all pairs of runs."
         )
-    if speedup := best.speedup:
+    if best.rate_factor:
+        detail.append(_scaling_words(best.rate_factor, result.trials[best.number]))
+    elif speedup := best.speedup:
         detail.append(
             f"Its env steps/s are {times(speedup.ratio)} the baseline's {interval_words(speedup)}."
         )
     if not checked.baseline.trial.feasible:
         detail.append(breach_words(checked.baseline.trial))
     return Answer(headline, " ".join(detail))
+
+
+def _scaling_words(factor: float, unscaled: Trial) -> str:
+    words = (
+        f"It is {unscaled.name} with {factor:g} times the baseline's learning rate. Its speed was "
+        "not measured separately"
+    )
+    if (speedup := unscaled.speedup) is None:
+        return f"{words}."
+    return (
+        f"{words}; {unscaled.name} itself has {times(speedup.ratio)} the baseline's env steps/s "
+        f"{interval_words(speedup)}."
+    )
+
+
+def finalist_list(trials: Sequence[Trial]) -> str:
+    return trial_list([trial.label for trial in trials])
 
 
 def learning_note(checked: Verification | None, trial: Trial | None) -> str:

@@ -1,6 +1,7 @@
 """The finding about the phase that limits a trainer, if one does."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from enum import StrEnum
 
 from autotune.agent.counters import EVALUATION
 from autotune.records import Machine
@@ -22,24 +23,59 @@ _CODES = {
     "replay": "replay_bound",
     "learn": "learner_bound",
 }
-_REMEDIES = {
-    "env": "Step more envs at once, in processes or in a native vector env, or make the env "
-    "cheaper. A faster GPU would not help.",
-    "inference": "Step more envs at once, so that one pass of the network serves many steps.",
-    "replay": "Sample ahead in threads (replay_threads), keep the data in preallocated arrays, or "
-    "draw fewer and larger batches.",
-    "learn": "Make fewer and larger updates on the same samples per env step, and check with "
-    "verify that it still learns.",
+
+
+class Change(StrEnum):
+    """A remedy that verify may have tried."""
+
+    MORE_ENVS = "a higher count of envs or actors"
+    LARGER_UPDATES = "larger batches or rarer updates"
+    REPLAY_THREADS = "more replay threads"
+
+
+# The alternatives for each phase, with the change that each one makes.
+_Remedies = tuple[tuple[str, Change | None], ...]
+_CHEAPER_ENV = "make the env cheaper", None
+_REMEDIES: dict[str, _Remedies] = {
+    "env": (
+        ("step more envs at once, in processes or in a native vector env", Change.MORE_ENVS),
+        _CHEAPER_ENV,
+    ),
+    "inference": (
+        (
+            "step more envs at once, so that one pass of the network serves many steps",
+            Change.MORE_ENVS,
+        ),
+    ),
+    "replay": (
+        ("sample ahead in threads (replay_threads)", Change.REPLAY_THREADS),
+        ("keep the data in preallocated arrays", None),
+        ("draw fewer and larger batches", Change.LARGER_UPDATES),
+    ),
+    "learn": (
+        (
+            "make fewer and larger updates on the same samples per env step, and check with "
+            "verify that it still learns",
+            Change.LARGER_UPDATES,
+        ),
+    ),
 }
-_MORE_ACTORS = {
-    "env": "Add actors while there are free cores, or make the env cheaper.",
-    "inference": "Give each actor more envs, so that one pass of the network serves many steps, "
-    "or add actors.",
+_MORE_ACTORS: dict[str, _Remedies] = {
+    "env": (("add actors while there are free cores", Change.MORE_ENVS), _CHEAPER_ENV),
+    "inference": (
+        (
+            "give each actor more envs, so that one pass of the network serves many steps",
+            Change.MORE_ENVS,
+        ),
+        ("add actors", Change.MORE_ENVS),
+    ),
 }
 
 
-def bottleneck(machine: Machine, trial: Trial, subject: str) -> Iterator[Finding]:
-    """``subject`` names the trial at the start of a sentence."""
+def bottleneck(
+    machine: Machine, trial: Trial, subject: str, refuted: Container[Change] = ()
+) -> Iterator[Finding]:
+    """``subject`` names the trial at the start of a sentence. No ``refuted`` change is advised."""
     shares, evaluation = phases.phase_split(trial.runs), phases.evaluation_share(trial.runs)
     if evaluation >= phases.BOUND_SHARE:
         yield _evaluation_bound(trial, evaluation, subject)
@@ -48,10 +84,15 @@ def bottleneck(machine: Machine, trial: Trial, subject: str) -> Iterator[Finding
     if shares is None or phase is None or phase == OTHER:
         return
     if shares.learner is None:
-        facts, remedy = _in_one_loop(shares.loop, phase, subject), _REMEDIES[phase]
+        facts, remedy = (
+            _in_one_loop(shares.loop, phase, subject),
+            _advice(_REMEDIES[phase], refuted),
+        )
+        if phase == "env":
+            remedy += " A faster GPU would not help."
     else:
         facts = _side_by_side(shares.loop, shares.learner, phase, subject)
-        remedy = _MORE_ACTORS.get(phase) or _REMEDIES[phase]
+        remedy = _advice(_MORE_ACTORS.get(phase) or _REMEDIES[phase], refuted)
     if phase == "learn" and shares.by_probe and "replay" not in (shares.learner or shares.loop):
         facts += " That includes drawing the batches, which this run could not tell apart."
     if evaluation >= _NOTABLE_SHARE:
@@ -59,6 +100,17 @@ def bottleneck(machine: Machine, trial: Trial, subject: str) -> Iterator[Finding
     share = {**shares.loop, **(shares.learner or {})}[phase]
     message = sentences(facts, _on_the_gpu(machine, trial, phase), remedy)
     yield Finding(_CODES[phase], message, {"phase": phase, "share_of_time": share})
+
+
+def _advice(remedies: _Remedies, refuted: Container[Change]) -> str:
+    tried = dict.fromkeys(change for _, change in remedies if change and change in refuted)
+    parts = []
+    if tried:
+        parts.append(f"In verify, the target came no sooner with {', nor with '.join(tried)}.")
+    if left := [words for words, change in remedies if change not in tried]:
+        listed = ", or ".join(filter(None, [", ".join(left[:-1]), left[-1]]))
+        parts.append(f"{listed[0].upper()}{listed[1:]}.")
+    return sentences(*parts)
 
 
 def _evaluation_bound(trial: Trial, share: float, subject: str) -> Finding:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from autotune.config.experiment import Experiment
 from autotune.records import SpeedMeasurement
 from autotune.text import plural
-from autotune.workflows.diagnose.findings.bottleneck import bottleneck
+from autotune.workflows.diagnose.findings.bottleneck import Change, bottleneck
 from autotune.workflows.diagnose.findings.gpus import bursty_gpu, gpu_memory_reserved, gpu_unused
 from autotune.workflows.diagnose.findings.memory import memory_growth
 from autotune.workflows.diagnose.findings.probe import probe_failed
@@ -18,6 +18,7 @@ from autotune.workflows.noise import noisy_runs
 from autotune.workflows.search.analysis import SearchResult
 from autotune.workflows.search.findings.comparisons import among_trials
 from autotune.workflows.search.findings.knobs import at_edge_of_space, no_effect
+from autotune.workflows.search.findings.refuted import refuted_changes, refutes_edge, refutes_fewer
 from autotune.workflows.trials import Trial
 
 # The other findings about a run's trend concern parts of the run that a search does not quote.
@@ -30,35 +31,44 @@ def search_findings(result: SearchResult) -> Iterator[Finding]:
     yield from probe_failed([run for t in trials for run in ([t.failure] if t.failure else t.runs)])
     if baseline is None or not baseline.runs:
         return
-    of_baseline = list(_of_trial(experiment, baseline, "baseline"))
+    name = "recommended config"
+    if best and best.rate_factor:  # only the trial that it was copied from has speed measurements
+        best, name = trials[best.number], "unscaled config"
+    of_baseline = list(_of_trial(result, baseline, "baseline"))
     yield from of_baseline
     if best and best is not baseline:
         told = {finding.code for finding in of_baseline} - {"memory_growth"}
-        own = _of_trial(experiment, best, "recommended config")
+        own = _of_trial(result, best, name)
         yield from (finding for finding in own if finding.code not in told)
-    yield from among_trials(experiment.space, trials, baseline, "num_threads", too_many_threads)
-    yield from among_trials(experiment.space, trials, baseline, "num_gpus", gpu_scaling)
+    for knob, find in (("num_threads", too_many_threads), ("num_gpus", gpu_scaling)):
+        if not refutes_fewer(result, baseline, knob):
+            yield from among_trials(experiment.space, trials, baseline, knob, find)
     yield from no_effect(experiment.space, trials)
     if (fastest := result.picks.get("fastest")) and fastest.confirmed:
-        yield from at_edge_of_space(experiment, trials, fastest)
+        for finding in at_edge_of_space(experiment, trials, fastest):
+            if not refutes_edge(result, fastest, str(finding.evidence["knob"])):
+                yield finding
     yield from noisy_runs(trials)
     if best:
         yield from _growth_unseen(experiment, best)
 
 
-def _of_trial(experiment: Experiment, trial: Trial, name: str) -> Iterator[Finding]:
+def _of_trial(result: SearchResult, trial: Trial, name: str) -> Iterator[Finding]:
     """What more than half of the trial's runs show, with the figures of the latest."""
-    yield from bottleneck(experiment.machine, trial, f"The {name}")
-    for found in in_most([_of_run(experiment, run) for run in trial.runs]):
+    experiment, refuted = result.experiment, refuted_changes(result, trial)
+    yield from bottleneck(experiment.machine, trial, f"The {name}", refuted)
+    for found in in_most([_of_run(experiment, run, refuted) for run in trial.runs]):
         basis = f"In {len(found)} of the {name}'s {plural(len(trial.runs), 'run')}."
         yield replace(found[-1], message=f"{basis} {found[-1].message}")
 
 
-def _of_run(experiment: Experiment, run: SpeedMeasurement) -> Iterator[Finding]:
+def _of_run(
+    experiment: Experiment, run: SpeedMeasurement, refuted: set[Change]
+) -> Iterator[Finding]:
     yield from (finding for finding in trend(run) if finding.code in _TREND_CODES)
     yield from memory_growth(experiment, run)
     yield from gpu_unused(experiment, run)
-    yield from bursty_gpu(run)
+    yield from bursty_gpu(run, suggests_more_envs=Change.MORE_ENVS not in refuted)
     yield from gpu_memory_reserved(experiment.machine, run)
 
 
