@@ -20,8 +20,10 @@ slow-test: $(DEV)
 cluster-test: $(DEV)
 	$(BIN)/python tests/elsewhere.py $(BIN)/python -m pytest tests/cluster $(PYTEST_ARGS)
 
-integration-test: $(DEV) $(VENV)/.integration .venv-rllib/.installed .venv-old/.installed
+integration-test: $(DEV) $(VENV)/.integration .venv-rllib/.installed .venv-old/.installed \
+		.venv-trainers/.installed
 	RLLIB_PYTHON=$(CURDIR)/.venv-rllib/bin/python OLD_PYTHON=$(CURDIR)/.venv-old/bin/python \
+		TRAINERS_PYTHON=$(CURDIR)/.venv-trainers/bin/python \
 		$(BIN)/python -m pytest tests/integration $(PYTEST_ARGS)
 
 lint: $(DEV)
@@ -54,6 +56,11 @@ $(VENV)/.integration: $(DEV)
 .venv-rllib/.installed: tests/integration/requirements-rllib.txt
 	$(PYTHON) -m venv .venv-rllib
 	.venv-rllib/bin/python -m pip install --quiet -r $<
+	touch $@
+
+.venv-trainers/.installed: tests/integration/requirements-trainers.txt
+	$(PYTHON) -m venv .venv-trainers
+	.venv-trainers/bin/python -m pip install --quiet -r $<
 	touch $@
 
 .venv-lowest/.installed: pyproject.toml .ci/lowest-pins .ci/lowest-env

@@ -20,7 +20,9 @@ from autotune.execution.local.fifo import Fifo
 STARTUP = Path(autotune.agent.__file__).parent / "startup"
 _TIMEOUT_SEC = 240
 # A script calls `tell` with what it knows itself, which comes back as `Totals.told`.
-_TELL = "import json\ndef tell(value): print('\\ntold', json.dumps(value), flush=True)\n"
+_TELL = (
+    "import json\ndef tell(value): print('\\ntold', json.dumps(value, default=int), flush=True)\n"
+)
 _FORK_FOR_EACH_LINE = """
 import multiprocessing, sys
 for line in sys.stdin:

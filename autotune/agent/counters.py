@@ -86,21 +86,21 @@ class Counters:
         with self.lock:
             self.evaluating_threads.add(get_ident())
             if not self._published_evaluating:
-                self.flush()
+                self._publish(self.clock(), False)
 
     def end_evaluation(self, seconds: float) -> None:
         with self.lock:
             self.evaluating_threads.discard(get_ident())
             self.phase_sec[EVALUATION] += seconds
             if seconds >= TICK_INTERVAL_SEC or self.clock() >= self._next_tick:
-                self.flush()
+                self._publish(self.clock(), False)
 
     def revise(self) -> None:
         """Says that the totals have been corrected, so that no rate is taken across this moment."""
         with self.lock:
             self.revisions += 1
             self.restart_returns()
-            self.flush()
+            self._publish(self.clock(), False)
 
     def restart_returns(self) -> None:
         self.start_order = StartOrder()
@@ -141,8 +141,13 @@ class Counters:
         return self.unknown_envs.smoothing(self.episodes, self.return_sum)
 
     def flush(self) -> None:
+        """What is still unpublished was counted before the next tick, and is dated no later.
+
+        So the time that a finished trainer takes to save and exit is not taken for training.
+        """
         with self.lock:
-            self._publish(self.clock(), False)
+            now = self.clock()
+            self._publish(min(now, self._next_tick) if self.steps else now, False)
 
     def _publish(self, now: float, mark: bool) -> None:
         self._next_tick = now + TICK_INTERVAL_SEC

@@ -163,7 +163,10 @@ class UnknownEnvs:
         may_be_rollouts = updates >= self.reports / 2
         earlier, later = returns[:half], returns[half:]
         fits_size = is_late or self._size <= _SMALL_REPORT or _falls(later, earlier)
-        reports_envs = self._size > 1 and fits_size and not may_be_rollouts
+        # Envs that start together never end their episodes one by one at even intervals.
+        gaps = [end - start for start, end in zip([0, *ends], ends)]
+        is_even = len(ends) == len(returns) and max(gaps) < 2 * min(gaps)
+        reports_envs = self._size > 1 and fits_size and not may_be_rollouts and not is_even
         self._has_many = is_wave or reports_envs or _falls(earlier, later)
         if not self._has_many:
             return

@@ -354,6 +354,7 @@ def test_a_job_that_finishes_early_is_measured_on_what_it_did(cycles, cycle_sec)
     for _ in range(cycles):
         world.steps(counters, 50, cycle_sec / 2)
         world.updates(counters, 2, cycle_sec / 2)
+    world.wait(3)  # it saves its model
     counters.flush()
     rates = rates_over(world.stop.stream, world.stop.check_at_exit())
     assert (rates.steps, rates.updates) == pytest.approx((50 / cycle_sec, 2 / cycle_sec), rel=0.02)

@@ -124,6 +124,18 @@ def test_one_env_that_reports_whole_rollouts_is_not_taken_for_many(rollout):
     assert (result.ending, result.episodes < 30) == (Ending.REACHED, True)
 
 
+def test_episodes_that_end_at_even_intervals_are_smoothed_as_those_of_one_env():
+    run = Run(0, target=10.5)
+    meter = run.meter("main")
+    for episode in range(1, 30):
+        for _ in range(10):
+            run.now += 1
+            meter.step(64)
+        meter.episode(episode)
+    run.stop.check_at_exit()
+    assert run.stop.result().episodes == 20
+
+
 def test_an_episode_that_never_ends_does_not_hold_the_others_back_for_good():
     lengths = iter([10**9, *[5] * 10**4])
     result = Run(0, target=5).play("envs known", 4, lambda rng: next(lengths), 1, 6)

@@ -82,6 +82,7 @@ def test_evaluation_does_not_count(run, algorithm):
     totals = run(training(algorithm, callback="evaluation(name)"))
     assert "Eval num_timesteps" in totals.output
     assert_counts_agree(totals)
+    assert totals.evaluation_steps > 0
 
 
 def test_returns_are_from_before_normalisation(run):
@@ -94,6 +95,18 @@ def test_the_callback_counts_as_the_library_does(run, algorithm):
     totals = run(imports, training(algorithm, callback="MeterCallback(Meter())"))
     assert all(reading.by_meter for reading in totals.readings)
     assert_counts_agree(totals)
+
+
+def test_the_callback_reports_an_eval_callback_as_evaluation(run):
+    totals = run(
+        "from autotune import Meter; from autotune.sb3 import MeterCallback",
+        "evaluator = evaluation('CartPole-v1')",
+        training("PPO", callback="[evaluator, MeterCallback(Meter())]"),
+        "print('evaluated', evaluator.eval_env.envs[0].get_total_steps(), 'steps')",
+    )
+    assert_counts_agree(totals)
+    assert f"evaluated {totals.evaluation_steps} steps" in totals.output
+    assert totals.phase_sec["evaluation"] > 0
 
 
 def test_the_callback_ends_a_real_run_at_the_meters_limit():

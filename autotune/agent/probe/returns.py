@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -152,14 +153,22 @@ def _as_arrays(result: Any) -> tuple[Any, ...] | None:
 def _wraps_monitor(env: Any) -> bool:
     """True if one of its wrappers in this process is a monitor, which reports under "episode"."""
     for _ in range(_MAX_WRAPPERS):
-        own, kind = getattr(env, "__dict__", {}), type(env)
+        kind = type(env)
         if kind.__name__ in _MONITORS and kind.__module__.startswith(_MONITOR_PACKAGES):
-            return bool(own.get("_stats_key", "episode") == "episode")
-        inner = own.get("envs", own.get("workers"))
-        env = inner[0] if isinstance(inner, list) and inner else own.get("env", own.get("venv"))
+            return _own_attribute(env, "_stats_key") in (None, "episode")
+        env = _own_attribute(env, "envs", "workers", "env", "venv")
+        env = env[0] if isinstance(env, list) and env else env
         if env is None:
             break
     return False
+
+
+def _own_attribute(owner: Any, *names: str) -> Any:
+    """Passes over ``__getattr__``, which wrappers forward. ``vars`` would slow the env for good."""
+    for name in names:
+        with contextlib.suppress(Exception):
+            return object.__getattribute__(owner, name)
+    return None
 
 
 def _monitored(info: Any, row: int = 0) -> float | None:

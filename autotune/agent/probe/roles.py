@@ -165,8 +165,11 @@ def note_update() -> None:
     stepped, is_first = history.stepped, not history.intervals
     if not stepped and not is_first:
         return
+    is_plain = len(stepped) == 1 and stepped[0].trains and not is_first
+    if is_plain and stepped[0].ran_alone and stepped[0].spans_update:
+        return  # nothing is left to learn, so the interval goes on and its steps need no check
     history.intervals += 1
-    if len(stepped) == 1 and stepped[0].trains and not is_first:
+    if is_plain:
         stepped.pop().ran_alone = True
         return
     history.around_updates.update(frame.f_code for frame in _stack(sys._getframe()))

@@ -100,7 +100,11 @@ class TrialProcess:
         failure, by_probe = self._agent_failure, self.stop.counting is Counting.PROBE
         if failure is None or (failure.is_fatal and not by_probe):  # a meter took the probe's place
             return None
-        if not failure.is_fatal and not isinstance(result, Failure):
+        # If only a part of the probe failed, steps that came and then ceased are a real hang.
+        lacks_counts = isinstance(result, Failure) and not (
+            result.status is Status.TIMED_OUT and self.stop.stream.steps
+        )
+        if not failure.is_fatal and not lacks_counts:
             return None
         reason = f"autotune could not count the trainer's work, which may be sound: {failure.error}"
         if by_probe:

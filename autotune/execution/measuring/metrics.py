@@ -66,7 +66,7 @@ def with_speed_figures(
 
 def _counts(stream: Stream) -> Counts:
     latest = [source.readings[-1] for source in stream.sources.values()]
-    start, end = stream.stepping.times[0], max(reading.time for reading in latest)
+    start, end = stream.stepping.times[0], stream.last_time
     source = "meter" if latest[0].by_meter else "probe" if latest[0].phase_sec else "output"
     ranks = [reading.updates for reading in latest if reading.ranked]  # they update together
     evaluation_steps = sum(reading.evaluation_steps for reading in latest)

@@ -38,7 +38,7 @@ class Rates:
     learner_phase_share: dict[str, float] | None  # as in SpeedMeasurement
     actors: int
     policy_lag: float | None  # in updates
-    evaluation_share: float  # of the span
+    evaluation_share: float  # of the time from the span's start
 
 
 def first_warm_boundary(stream: Stream, timing: Timing) -> int | None:
@@ -102,7 +102,7 @@ def rates_over(stream: Stream, span: Span) -> Rates:
     steps = samples = own_updates = rank_updates = episodes = return_sum = lagged = lag_sum = 0.0
     phases: Counter[str] = Counter()
     learners: list[dict[str, float]] = []
-    actors, paused_share = 0, 0.0
+    actors = 0
     has_whole_cycles = span.start in stream.cycle_boundaries
     evaluators = [s for s in stream.sources.values() if evaluation_sec(s.readings[-1])]
     for source in stream.sources.values():
@@ -128,7 +128,6 @@ def rates_over(stream: Stream, span: Span) -> Rates:
         phases.update(shares)
         if last.steps > first.steps:
             actors += 1
-            paused_share += 1 - seconds / own.seconds
         elif updates:
             learners.append(shares)
     mean_return = return_sum / episodes if episodes else None
@@ -137,8 +136,15 @@ def rates_over(stream: Stream, span: Span) -> Rates:
     if learners:
         learner = {name: fmean(own.get(name, 0.0) for own in learners) for name in phases}
     updates = own_updates + rank_updates
-    paused = paused_share / max(actors, 1)
+    paused = _evaluation_share(stream, span.start)
     return Rates(steps, updates, samples, dict(phases), mean_return, learner, actors, lag, paused)
+
+
+def _evaluation_share(stream: Stream, start: float) -> float:
+    """Up to the latest reading, since a span ends before any evaluation that is under way."""
+    end = stream.last_time
+    share = (stream.paused_until(end) - stream.paused_until(start)) / (end - start)
+    return min(max(share, 0.0), 1 - _LEAST_SHARE)
 
 
 def _evaluation_within(source: Source, span: Span) -> float:

@@ -35,7 +35,10 @@ class SpeedStop(StopCondition[SpeedTask]):
 
     def check(self, now: float) -> Span | Failure | None:
         task, began = self._task, self.stream.stepping.first
-        too_soon = isinstance(task, ProfileTask) and began and now - began < task.watch_sec
+        watch_sec = task.watch_sec if isinstance(task, ProfileTask) else 0.0
+        if self.stream.last_evaluated(now) == now:  # a meter gives its time only at its end
+            watch_sec *= 2
+        too_soon = began and now - began < watch_sec
         span = None if too_soon else self._span_of(task.timing.duration_sec)
         return span or self._stall(now, task.expects_updates)
 

@@ -83,6 +83,10 @@ class Stream:
     def cycle_boundaries(self) -> list[float]:
         return self.cycle_starts.times
 
+    @property
+    def last_time(self) -> float:
+        return max(source.readings[-1].time for source in self.sources.values())
+
     def last_evaluated(self, now: float) -> float | None:
         """The latest time of an evaluation for which the training may be waiting."""
         waited_for = (

@@ -201,3 +201,18 @@ def test_copies_that_run_out_of_memory_end_the_count():
 def test_thin_evidence_gives_advice_and_no_guess():
     assert "--time" in found(run(seconds=3))["measure_next"]
     assert "meter.phase" in found(run(phase_share={}))["measure_next"]
+
+
+def test_evaluation_that_takes_most_of_the_time_is_named_in_place_of_a_phase():
+    findings = found(run(lambda at: {"env": 225}, evaluation_share=0.8))
+    assert list(findings) == ["evaluation_bound"]
+    assert "80% of its time on evaluation" in findings["evaluation_bound"]
+    assert "3,333 env steps/s between evaluations, and at 667 with" in findings["evaluation_bound"]
+
+
+def test_the_time_of_evaluations_is_no_trend_and_no_noise():
+    steady = run()
+    paused = tuple(at * at / 10 for at in steady.timeline.sec)
+    sec = tuple(map(sum, zip(steady.timeline.sec, paused, strict=True)))
+    line = replace(steady.timeline, sec=sec, evaluation_sec=paused)
+    assert found(replace(steady, timeline=line)) == {}

@@ -1,0 +1,124 @@
+"""The counts and rates of a diagnosis, against RL Zoo's and Tianshou's own."""
+
+import json
+from pathlib import Path
+
+import probed
+import pytest
+from elsewhere import interpreter
+from support import cli
+
+OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "OMP_NUM_THREADS": "1"}
+
+# The stock trainer, with timers around its own methods.
+ZOO = """
+    import sys, time
+    from rl_zoo3.exp_manager import ExperimentManager
+    from rl_zoo3.train import train
+    from stable_baselines3.common import callbacks
+
+    own = {"evaluation_steps": 0, "evaluation_sec": 0.0}
+    evaluate, learn = callbacks.evaluate_policy, ExperimentManager.learn
+
+    def timed_evaluation(*arguments, **keywords):
+        start = time.monotonic()
+        returns, lengths = evaluate(*arguments, **keywords)
+        own["evaluation_sec"] += time.monotonic() - start
+        own["evaluation_steps"] += int(sum(lengths))
+        return returns, lengths
+
+    def timed_learning(manager, model):
+        start = time.monotonic()
+        learn(manager, model)
+        own["seconds"], own["training_steps"] = time.monotonic() - start, model.num_timesteps
+        rollout = getattr(model, "n_steps", 0) * model.n_envs
+        batches = rollout // model.batch_size if hasattr(model, "n_epochs") else 1
+        own["updates"] = model._n_updates * batches
+        own["samples"], own["episodes"] = own["updates"] * model.batch_size, model._episode_num
+        tell(own)
+
+    callbacks.evaluate_policy, ExperimentManager.learn = timed_evaluation, timed_learning
+    train()
+"""
+TIANSHOU = """
+    import sys
+    import gymnasium as gym
+    import tianshou as ts
+    from tianshou.algorithm import DQN
+    from tianshou.algorithm.modelfree.dqn import DiscreteQLearningPolicy
+    from tianshou.algorithm.optim import AdamOptimizerFactory
+    from tianshou.trainer import OffPolicyTrainerParams
+    from tianshou.utils.net.common import Net
+
+    def envs(count):
+        return getattr(ts.env, sys.argv[1])([lambda: gym.make("CartPole-v1")] * count)
+
+    def main():
+        net = Net(state_shape=4, action_shape=2, hidden_sizes=[64, 64])
+        actions = gym.spaces.Discrete(2)
+        policy = DiscreteQLearningPolicy(model=net, action_space=actions, eps_training=0.1)
+        optimiser = AdamOptimizerFactory(lr=1e-3)
+        algorithm = DQN(policy=policy, optim=optimiser, target_update_freq=100)
+        buffer = ts.data.VectorReplayBuffer(20_000, 4)
+        training = ts.data.Collector(algorithm, envs(4), buffer, exploration_noise=True)
+        testing = ts.data.Collector(algorithm, envs(3))
+        parameters = OffPolicyTrainerParams(
+            training_collector=training,
+            test_collector=testing,
+            max_epochs=4,
+            epoch_num_steps=1000,
+            collection_step_num_env_steps=8,
+            test_step_num_episodes=10,
+            batch_size=64,
+            update_step_num_gradient_steps_per_sample=1 / 8,
+            show_progress=False,
+        )
+        result = algorithm.run_training(parameters)
+        tell({
+            "training_steps": training.collect_step,
+            "evaluation_steps": testing.collect_step,
+            "episodes": training.collect_episode,
+            "updates": result.update_step,
+            "samples": 64 * result.update_step,
+            "evaluation_sec": testing.collect_time,
+        })
+
+    if __name__ == "__main__":
+        main()
+"""
+
+
+def diagnosed(source, *arguments):
+    """The summary of a job that ends by itself, and what the trainer counted."""
+    python = str(Path(interpreter("TRAINERS_PYTHON", "rl_zoo3 and tianshou")).absolute())
+    Path("project").mkdir()
+    command = [python, probed.script(source, name="project/script.py"), *arguments]
+    done = cli("diagnose", "--time", "10m", "--out", "out", "--", *command, environ=OFFLINE)
+    assert done.returncode == 0, done.stderr
+    (log,) = Path("out/logs").glob("*baseline*")
+    own = json.loads(log.read_text().rsplit("\ntold ", 1)[1].splitlines()[0])
+    return json.loads(Path("out/summary.json").read_text()), own
+
+
+def assert_agree(counts, own, *names):
+    assert min(own[name] for name in names) > 0
+    assert {name: counts[name] for name in names} == {name: own[name] for name in names}
+
+
+@pytest.mark.parametrize(("algorithm", "steps"), [("ppo", 15_000), ("dqn", 4_000)])
+def test_rl_zoo_is_counted_as_it_counts(algorithm, steps):
+    arguments = f"--algo {algorithm} --env CartPole-v1 -n {steps} --eval-freq {steps // 4} --seed 1"
+    summary, own = diagnosed(ZOO, *arguments.split(), "--device", "cpu")
+    counts = summary["counts"]
+    assert_agree(counts, own, "training_steps", "evaluation_steps", "updates", "samples")
+    assert counts["evaluation_sec"] == pytest.approx(own["evaluation_sec"], rel=0.02, abs=0.05)
+    assert counts["seconds"] == pytest.approx(own["seconds"], rel=0.02, abs=0.1)
+    assert summary["phases"]["evaluation"] > 0
+
+
+@pytest.mark.parametrize("envs", ["DummyVectorEnv", "SubprocVectorEnv"])
+def test_tianshou_is_counted_as_it_counts(envs):
+    summary, own = diagnosed(TIANSHOU, envs)
+    names = ("training_steps", "evaluation_steps", "episodes", "updates", "samples")
+    assert_agree(summary["counts"], own, *names)
+    assert summary["baseline"]["metrics"]["samples_per_step"] == pytest.approx(8, rel=0.02)
