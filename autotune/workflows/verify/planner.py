@@ -19,6 +19,7 @@ from autotune.workflows.search.analysis import search_result
 from autotune.workflows.trials import Trial, baseline_works_on, expects_updates
 from autotune.workflows.verify.analysis import with_verification
 from autotune.workflows.verify.finalists import MAX_FURTHER_FINALISTS
+from autotune.workflows.verify.scaling import without_known_rate
 from autotune.workflows.verify.verdicts import (
     PILOT_SHARE,
     Arm,
@@ -26,7 +27,7 @@ from autotune.workflows.verify.verdicts import (
     Verification,
     gives_no_verdict,
 )
-from autotune.workflows.verify.wording import finalist_list, learning_line
+from autotune.workflows.verify.wording import finalist_list, learning_line, scaling_notices
 
 SMOOTHED_EPISODES = 20
 # Seeds lie this far from the search's and from each other, as vector envs take consecutive ones.
@@ -146,6 +147,7 @@ class _Verify(Planner[Task, LearningMeasurement]):
                     f"{finalist_list(new)}. This takes at most "
                     f"{duration(self._longest_sec())} more."
                 )
+                self._announce_rates(new)
             return
         notice(
             f"Checking the learning of {finalist_list(new)} "
@@ -154,13 +156,14 @@ class _Verify(Planner[Task, LearningMeasurement]):
             "repeated. Runs stop at the target, so it usually takes far less. If every finalist "
             f"learns worse, up to {MAX_FURTHER_FINALISTS} more are checked, two at a time."
         )
-        if any(trial.rate_factor for trial in new):
-            notice(
-                "A finalist with larger or fewer updates is also tried with a higher learning "
-                "rate: 2x lr stands for twice the baseline's."
-            )
+        self._announce_rates(new)
         if not self._experiment.passes_seed:
             notice("The runs' own seeds may not reach the trainer: see {seed} in the space file.")
+
+    def _announce_rates(self, finalists: list[Trial]) -> None:
+        unscalable = without_known_rate(self._experiment, self._checked.baseline.trial, finalists)
+        for notice in scaling_notices(finalists, unscalable):
+            self._state.listener.notice(notice)
 
     def _longest_sec(self) -> float:
         checked, arms = self._checked, self._open_arms()

@@ -26,10 +26,7 @@ def scaled_copies(
     finalist has already is left out. If the search has measured a copy, that trial stands for it.
     """
     space, rates = experiment.space, _learning_rates(experiment)
-    # The growth is rounded to a power of the root of 2, so that further speed measurements leave
-    # the scaled configs, and with them their stored runs, as they are.
-    growth = 2 ** (round(2 * math.log2(update_growth(space, finalist, baseline))) / 2)
-    higher = [round(f, 1) for f in (math.sqrt(growth), growth) if f >= _LEAST_RATE_FACTOR]
+    higher = _higher_factors(space, baseline, finalist)
     for factor in [1.0, *higher] if higher else []:
         scaled = {name: significant(rate * factor) for name, rate in rates.items()}
         if not any(_differ(space.value_in(finalist.config, n), scaled[n]) for n in scaled):
@@ -41,6 +38,24 @@ def scaled_copies(
             yield _unmeasured_copy(finalist, config, factor)
         elif measured.feasible and not measured.is_baseline:
             yield measured
+
+
+def without_known_rate(
+    experiment: Experiment, baseline: Trial, finalists: Sequence[Trial]
+) -> list[Trial]:
+    """The finalists that would be scaled, if the space file gave the trainer a learning rate."""
+    space = experiment.space
+    names = [*space.knobs, *space.fixed, *experiment.request.derived]
+    if learning_rate_names([*names, *experiment.target.settings.defaults]):
+        return []
+    return [trial for trial in finalists if _higher_factors(space, baseline, trial)]
+
+
+def _higher_factors(space: Space, baseline: Trial, finalist: Trial) -> list[float]:
+    # The growth is rounded to a power of the root of 2, so that further speed measurements leave
+    # the scaled configs, and with them their stored runs, as they are.
+    growth = 2 ** (round(2 * math.log2(update_growth(space, finalist, baseline))) / 2)
+    return [round(f, 1) for f in (math.sqrt(growth), growth) if f >= _LEAST_RATE_FACTOR]
 
 
 def _learning_rates(experiment: Experiment) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """Verify's result in words. A few seeds prove little, and the words must not claim more."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from autotune.records import Ending, LearningMeasurement
 from autotune.text import duration, figure, percent, times, trial_list
@@ -94,7 +94,25 @@ def _scaling_words(factor: float, unscaled: Trial) -> str:
 
 
 def finalist_list(trials: Sequence[Trial]) -> str:
-    return trial_list([trial.label for trial in trials])
+    """Names a trial once, whatever the number of its scaled copies."""
+    return trial_list(list(dict.fromkeys(trial.number for trial in trials)))
+
+
+def scaling_notices(finalists: Sequence[Trial], unscalable: Sequence[Trial]) -> Iterator[str]:
+    copies = [trial for trial in finalists if trial.rate_factor]
+    for number in dict.fromkeys(trial.number for trial in copies):
+        own = [trial for trial in copies if trial.number == number]
+        factors = " and ".join(f"{trial.rate_factor:g}" for trial in own)
+        yield (
+            f"Trial {number} makes larger or fewer updates, so it is also tried with {factors} "
+            f'times the baseline\'s learning rate, shown as "{own[-1].name}".'
+        )
+    if unscalable:
+        yield (
+            f"The larger or fewer updates of {finalist_list(unscalable)} may need a higher "
+            "learning rate. To have that tried too, pass the trainer its rate as a fixed value "
+            "named lr, and search with a new --out."
+        )
 
 
 def learning_note(checked: Verification | None, trial: Trial | None) -> str:

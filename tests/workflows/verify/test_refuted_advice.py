@@ -71,6 +71,7 @@ def test_a_range_is_not_widened_if_a_value_inside_it_was_sooner():
     before, after = advice("size", {1: 10, 2: 4, 4: 6}, "learn")
     assert ("at_edge_of_space" in before, "at_edge_of_space" in after) == (True, False)
     assert LARGER in after["learner_bound"]  # larger updates than the baseline's did help
+    assert ["check with verify" in f["learner_bound"] for f in (before, after)] == [True, False]
 
 
 @pytest.mark.parametrize(("seconds", "stays"), [(NEVER, False), (10, True)])

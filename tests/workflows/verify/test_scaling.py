@@ -71,6 +71,8 @@ def test_a_scaled_config_is_recommended_in_every_output_with_no_speed_of_its_own
     outcome = rebuild_outputs(run)
     assert verdicts(outcome) == {"1": "worse", "1 (2x lr)": "as_good", "1 (4x lr)": "worse"}
     assert "at most 60 min" in backend.listener.notices[0]  # 4 configs on 3 seeds, of 300 s each
+    assert "learning of trial 1 against" in backend.listener.notices[0]
+    assert "with 2 and 4 times the baseline's learning rate" in backend.listener.notices[1]
 
     config, facts, result = {"batch": 128, "lr": 0.002}, summary(FOLDER), autotune.load(FOLDER)
     pick = facts["picks"][facts["best_pick"]]
@@ -140,6 +142,21 @@ def test_the_factors_follow_the_measured_updates(updates, samples, factors):
 def test_which_rates_are_scaled(keys, expected):
     outcome, _ = verify(toy_experiment(**TWO, **keys), lambda _: 10)
     assert copies(outcome) == [{"batch": 128, **rates} for rates in expected]
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_told"),
+    [
+        ({}, True),
+        ({"fixed": {"lr": 0.1}}, False),
+        ({"derived": {"lr": "batch / 320"}}, False),
+        ({"space": {"batch": [32, 36]}}, False),
+    ],
+)
+def test_a_larger_batch_with_no_known_rate_is_told_how_to_pass_one(keys, is_told):
+    _, backend = verify(toy_experiment(**TWO | keys), lambda _: 10)
+    assert backend.tasks
+    assert any("a fixed value named lr" in notice for notice in backend.listener.notices) == is_told
 
 
 def test_a_knob_is_scaled_from_the_baselines_value_and_no_config_is_run_twice():

@@ -53,11 +53,7 @@ _REMEDIES: dict[str, _Remedies] = {
         ("draw fewer and larger batches", Change.LARGER_UPDATES),
     ),
     "learn": (
-        (
-            "make fewer and larger updates on the same samples per env step, and check with "
-            "verify that it still learns",
-            Change.LARGER_UPDATES,
-        ),
+        ("make fewer and larger updates on the same samples per env step", Change.LARGER_UPDATES),
     ),
 }
 _MORE_ACTORS: dict[str, _Remedies] = {
@@ -73,9 +69,16 @@ _MORE_ACTORS: dict[str, _Remedies] = {
 
 
 def bottleneck(
-    machine: Machine, trial: Trial, subject: str, refuted: Container[Change] = ()
+    machine: Machine,
+    trial: Trial,
+    subject: str,
+    refuted: Container[Change] = (),
+    tried: Container[Change] = (),
 ) -> Iterator[Finding]:
-    """``subject`` names the trial at the start of a sentence. No ``refuted`` change is advised."""
+    """``subject`` names the trial at the start of a sentence.
+
+    Of the changes that verify has ``tried``, the ``refuted`` ones are not advised.
+    """
     shares, evaluation = phases.phase_split(trial.runs), phases.evaluation_share(trial.runs)
     if evaluation >= phases.BOUND_SHARE:
         yield _evaluation_bound(trial, evaluation, subject)
@@ -93,6 +96,8 @@ def bottleneck(
     else:
         facts = _side_by_side(shares.loop, shares.learner, phase, subject)
         remedy = _advice(_MORE_ACTORS.get(phase) or _REMEDIES[phase], refuted)
+    if phase == "learn" and Change.LARGER_UPDATES not in tried:
+        remedy = f"{remedy.removesuffix('.')}, and check with verify that it still learns."
     if phase == "learn" and shares.by_probe and "replay" not in (shares.learner or shares.loop):
         facts += " That includes drawing the batches, which this run could not tell apart."
     if evaluation >= _NOTABLE_SHARE:

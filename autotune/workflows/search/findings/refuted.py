@@ -24,6 +24,13 @@ _NOT_TRAINING = re.compile("eval|test|learner|loader", re.IGNORECASE)
 
 def refuted_changes(result: SearchResult, trial: Trial) -> set[Change]:
     """The changes to this trial that verify has tried in vain."""
+    own = [time for time in result.times_to_target if time.trial.number == trial.number]
+    tried = tried_changes(result, trial)
+    return {change for change, times in tried.items() if own and _no_sooner(times, own)}
+
+
+def tried_changes(result: SearchResult, trial: Trial) -> dict[Change, list[TimeToTarget]]:
+    """The changes to this trial that verify has tried, with the configs that make each."""
     space = result.experiment.space
     env_counts = [
         n for n in trial.config if _ENV_COUNT.fullmatch(n) and not _NOT_TRAINING.search(n)
@@ -34,12 +41,8 @@ def refuted_changes(result: SearchResult, trial: Trial) -> set[Change]:
         Change.REPLAY_THREADS: lambda other: _has_more(other, trial, ["replay_threads"]),
     }
     times = result.times_to_target
-    own = [time for time in times if time.trial.number == trial.number]
-    return {
-        change
-        for change, is_made in makes.items()
-        if own and _no_sooner([time for time in times if is_made(time.trial)], own)
-    }
+    tried = {change: [t for t in times if is_made(t.trial)] for change, is_made in makes.items()}
+    return {change: own for change, own in tried.items() if own}
 
 
 def refutes_edge(result: SearchResult, fastest: Trial, knob: str) -> bool:

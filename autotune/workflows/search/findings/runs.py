@@ -18,7 +18,12 @@ from autotune.workflows.noise import noisy_runs
 from autotune.workflows.search.analysis import SearchResult
 from autotune.workflows.search.findings.comparisons import among_trials
 from autotune.workflows.search.findings.knobs import at_edge_of_space, no_effect
-from autotune.workflows.search.findings.refuted import refuted_changes, refutes_edge, refutes_fewer
+from autotune.workflows.search.findings.refuted import (
+    refuted_changes,
+    refutes_edge,
+    refutes_fewer,
+    tried_changes,
+)
 from autotune.workflows.trials import Trial
 
 # The other findings about a run's trend concern parts of the run that a search does not quote.
@@ -56,7 +61,9 @@ def search_findings(result: SearchResult) -> Iterator[Finding]:
 def _of_trial(result: SearchResult, trial: Trial, name: str) -> Iterator[Finding]:
     """What more than half of the trial's runs show, with the figures of the latest."""
     experiment, refuted = result.experiment, refuted_changes(result, trial)
-    yield from bottleneck(experiment.machine, trial, f"The {name}", refuted)
+    yield from bottleneck(
+        experiment.machine, trial, f"The {name}", refuted, tried_changes(result, trial)
+    )
     for found in in_most([_of_run(experiment, run, refuted) for run in trial.runs]):
         basis = f"In {len(found)} of the {name}'s {plural(len(trial.runs), 'run')}."
         yield replace(found[-1], message=f"{basis} {found[-1].message}")
