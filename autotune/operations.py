@@ -5,6 +5,7 @@ The library and the command line both call these functions.
 
 import contextlib
 import os
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -32,6 +33,7 @@ from autotune.workflows.diagnose.planner import plan_diagnosis
 from autotune.workflows.file_findings import FileNotices
 from autotune.workflows.outcome import Outcome, assess
 from autotune.workflows.search.planner import plan_search
+from autotune.workflows.target.planner import plan_target_search
 from autotune.workflows.verify.planner import plan_verification, refuse_unreadable_returns
 
 _MAX_SEED = 2**31 - 1
@@ -49,16 +51,22 @@ def run_search(
     if seed is not None and not (isinstance(seed, int) and 0 <= seed <= _MAX_SEED):
         raise SpaceError(f"seed must be a whole number from 0 to {_MAX_SEED}, not {seed!r}.")
     check_jobs(jobs, on_cluster=ray is not None)
-    if verify:
+    if verify or loaded.request.seeks_target:
         refuse_unreadable_returns(target_of(loaded.request))
-    elif jobs > 1 and not loaded.request.seeks_target:
+    elif jobs > 1:
         listener.notice(
             "--jobs has no effect here: speed is measured one trial at a time, on the whole "
             "machine. It applies to learning runs, as in `autotune verify`."
         )
         jobs = 1
 
+    began = time.monotonic()
+
     def workflow(state: RunState) -> Iterator[Planner[Any, Any]]:
+        if loaded.request.seeks_target:  # its own test leaves nothing for verify to do
+            state.setup_sec = time.monotonic() - began
+            yield from plan_target_search(state)
+            return
         yield from _on_whole_machine(plan_search, state)
         if verify:
             yield from plan_verification(state)
@@ -80,6 +88,11 @@ def run_verify(
     header = run.header
     if header.is_diagnosis:
         raise ResumeError(f"{folder} holds a diagnosis. Give the folder of a search.")
+    if run.experiment.request.seeks_target:
+        raise ResumeError(
+            f"{folder} holds a search for the time to a target, which tests its own answer. To go "
+            "on with it, run that search again, with a larger --time if it has finished."
+        )
     if not any(measurement.ok for measurement in run.measurements):
         raise ResumeError(f"{folder} has no measurement to verify. Run the search first.")
     loaded = reload_space(

@@ -18,6 +18,7 @@ Config = dict[str, Any]
 GIB = 2**30
 RATE = "env_steps_per_sec"
 TIME, STEPS_TO_TARGET = "time_to_target_sec", "steps_to_target"
+TARGET_METRICS = (TIME, STEPS_TO_TARGET)
 TRAINING_RATIOS = ("updates_per_step", "samples_per_step")
 GPU_METRICS = ("gpu_util_pct", "gpu_util_peak_pct", "gpu_memory_gib", "gpu_joules_per_kstep")
 METRICS = (RATE, *TRAINING_RATIOS, *GPU_METRICS, "cpu_cores", "ram_gib", "policy_lag")
@@ -236,6 +237,7 @@ class Goal:
     milestones: tuple[tuple[float, float], ...] = ()
     # It goes on for this multiple of its time to the target, within the limit. None is no bound.
     past_target: float | None = 1.0
+    past_target_limit_sec: float | None = None  # nor does it go on past the target beyond this
     speed_only: bool = False  # it ends as soon as its speed is known
 
 
@@ -255,6 +257,7 @@ class LearningResult:
     curve: tuple[tuple[float, int, float], ...] = ()  # seconds, env steps, smoothed return
     noise: float = 0.0  # the standard error of a smoothed return
     trained_sec: float | None = None  # in all, if it went on past the target
+    cycle_sec: float | None = None  # of collecting and updating; None unless one was completed
 
 
 @dataclass(frozen=True)
@@ -338,6 +341,7 @@ class LearningMeasurement(Measurement):
     learning: LearningResult
     slot_cores: int | None = None  # its cores under --jobs; None if it had the whole machine
     runs_beside: float = 0.0  # the mean number of other runs that went on meanwhile
-    # These two are only for a search for the time to a target.
+    # These are only for a search for the time to a target.
     speed: SpeedMeasurement | None = None  # the run's steady state, if it had one
     spent_sec: float = 0.0  # of the budget, as the run began
+    nodes: int = 1  # how many runs could go on at once

@@ -37,6 +37,7 @@ class Result:
     def speedup(self) -> float | None:
         """The speed-up of ``best`` over the baseline in confirmation runs.
 
+        In a search for the time to a target, it says how many times sooner ``best`` gets there.
         None if ``best`` is unconfirmed, or is the baseline, or if there is none. Also None if
         verify has scaled its learning rate, since the speed of that config was not measured.
         """
@@ -73,4 +74,4 @@ class Result:
         import pandas as pd
 
         frame = pd.DataFrame(rows, columns=tables.columns(self._outcome))
-        return frame.astype(dict.fromkeys(tables.METRIC_COLUMNS, float))
+        return frame.astype(dict.fromkeys(tables.metric_columns(self._outcome), float))

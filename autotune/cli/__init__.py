@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option, Typer
 
@@ -81,11 +81,16 @@ def search(
     out: Annotated[
         str | None, Option(metavar="DIR", help="The run folder. By default results/<SPACE's stem>.")
     ] = None,
+    target_return: Annotated[
+        str | None,
+        Option(metavar="R|auto", help="Search for the least time to this return, not for speed."),
+    ] = None,
     trials: Annotated[
         int | None, Option(metavar="N", help="Configs to try, with the baseline and earlier runs.")
     ] = None,
     time: Annotated[
-        str | None, Option(metavar="T", help="Time for this invocation: 90s, 10m, 1h.")
+        str | None,
+        Option(metavar="T", help="90s, 10m, 1h: for this invocation, or in all with a target."),
     ] = None,
     seed: Annotated[
         int | None, Option(metavar="N", help="Seed of the sampler and the trials.")
@@ -98,10 +103,13 @@ def search(
 ) -> None:
     """Search, confirm the finalists and write the report. Run again, it resumes."""
     with _exit_status():
-        from autotune.config.load import load_space, user_path
+        from autotune.config.load import TO_TARGET, load_space, user_path
 
         budget = {k: v for k, v in (("trials", trials), ("time", time)) if v is not None}
-        loaded = load_space(space, {"budget": budget} if budget else {})
+        keys: dict[str, Any] = {"budget": budget} if budget else {}
+        if target_return is not None:
+            keys |= {"objectives": TO_TARGET, "verify": {"target_return": target_return}}
+        loaded = load_space(space, keys)
         folder = loaded.default_folder if out is None else user_path(out)
 
         from autotune.cli.progress import watch

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from autotune.config.load import load_space
-from autotune.config.request import Bounds
+from autotune.config.request import DEFAULT_TARGET_BUDGET_SEC, Bounds
 from autotune.execution.local.preflight import run_preflight_check
 from autotune.execution.sensors.machine import describe_machine
 from autotune.invocation import Invocation
@@ -40,9 +40,19 @@ def check_space(file: Path) -> str:
         f"Objectives: {', '.join(objectives)}",
         f"Guard, as multiples of the baseline's: {_bounds(request.guard)}",
         f"Limits: {_bounds(request.limits)}",
-        f"Budget: {' or '.join(allowed) or 'the whole space'}; each trial is measured for "
-        f"{timing.duration_sec:g} s after a warm-up of {timing.warmup_sec:g} s",
     ]
+    if request.seeks_target:
+        goal = request.verify.target_return
+        configs = f", and at most {plural(budget.trials, 'trial')}" if budget.trials else ""
+        lines += [
+            f"Target return: {'set by a pilot run' if goal is None else literal(goal)}",
+            f"Budget: {budget.time or DEFAULT_TARGET_BUDGET_SEC:g} s for all stages{configs}",
+        ]
+    else:
+        lines.append(
+            f"Budget: {' or '.join(allowed) or 'the whole space'}; each trial is measured for "
+            f"{timing.duration_sec:g} s after a warm-up of {timing.warmup_sec:g} s"
+        )
     if request.isolates:
         lines.append(f"Isolation: on, so what trials write in {loaded.code.workdir} is kept apart")
     else:

@@ -21,7 +21,6 @@ from autotune.store.run import Run
 from autotune.targets import find_trainer
 from autotune.text import plural
 from autotune.workflows.outcome import assess
-from autotune.workflows.verify.wording import learning_note
 
 RUNS_FOLDER = "runs"
 
@@ -59,7 +58,7 @@ def become_trainer(run: Run, pick: str | None, steps: int | None) -> NoReturn:
     shown = invocation.shell_line() if invocation.argv else json.dumps(as_written(given))
     show_on_stderr(f"Running {name}: {shown}")
     if name in outcome.picks:
-        show_on_stderr(learning_note(outcome.verification, outcome.picks[name]))
+        show_on_stderr(outcome.learning_note(outcome.picks[name]))
     os.chdir(run.workdir)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that
         signal.signal(number, signal.SIG_DFL)

@@ -18,7 +18,7 @@ from autotune.config.secret_keys import secrets_of, without_secrets
 from autotune.config.values import folded_key, known_keys
 from autotune.config.yaml_reader import Document, read_document
 from autotune.errors import ConfigError, KeyPath, SpaceError, errors_under, shown, suggest
-from autotune.records import Machine, TrainerCode
+from autotune.records import TIME, Machine, TrainerCode
 from autotune.targets import KNOWN_TRAINERS, find_trainer
 
 SUFFIXES = (".yaml", ".yml", ".json")
@@ -26,6 +26,8 @@ SUFFIXES = (".yaml", ".yml", ".json")
 # An override of one of these sections changes the settings that it names, and keeps the others.
 _MERGED = ("budget", "measure", "verify")
 _FOR_VERIFY = {"verify", "progress"}
+# As an override, this keeps the further objectives of a file that already has this one.
+TO_TARGET = {TIME: "min"}
 MAX_CONFIG_BYTES = 128 * 1024
 
 
@@ -210,6 +212,8 @@ def _merge(data: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
             given = set(map(folded_key, value))
             kept = {name: own for name, own in keys[key].items() if folded_key(name) not in given}
             value = {**kept, **value}
+        elif value is TO_TARGET and isinstance(keys.get(key), Mapping):
+            value = keys[key] if TIME in map(folded_key, keys[key]) else value
         keys[key] = value
     return keys
 

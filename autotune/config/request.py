@@ -24,6 +24,7 @@ from autotune.config import command_keys, values
 from autotune.errors import ConfigError, errors_under, shown
 from autotune.records import METRICS, TIME, TRAINING_RATIOS, Machine, Timing
 
+DEFAULT_TARGET_BUDGET_SEC = 600.0  # of a search for the time to a target
 MAX_NAMES = 100  # knobs, derived values and rules, each
 
 Direction = Literal["max", "min"]

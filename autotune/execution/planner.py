@@ -43,6 +43,7 @@ class RunState:
     listener: Listener
     nodes: list[str]
     clock: Callable[[], float] = time.monotonic
+    setup_sec: float = 0.0  # what this invocation had taken before it could start a run
     running: dict[str, Task] = field(default_factory=dict)  # by node
     lost: list[Task] = field(default_factory=list)  # tasks whose node died under them
 

@@ -94,9 +94,12 @@ class LearningTask(Task):
 
     goal: Goal
     stage: Stage = Stage.VERIFY
-    spent_sec: float = 0.0  # as in LearningMeasurement
+    spent_sec: float = 0.0  # as in LearningMeasurement, like the next
+    nodes: int = 1
 
     def measurement(self, status: Status, reason: str = "") -> LearningMeasurement:
         nothing = LearningResult(self.goal, Ending.FAILED, seconds=0.0, steps=0, episodes=0)
         facts = self.config, self.stage, self.round, self.seed, status, reason
-        return LearningMeasurement(*facts, learning=nothing, spent_sec=self.spent_sec)
+        return LearningMeasurement(
+            *facts, learning=nothing, spent_sec=self.spent_sec, nodes=self.nodes
+        )

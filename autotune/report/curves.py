@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from autotune.records import Ending, LearningMeasurement, Timeline
+from autotune.records import Ending, LearningMeasurement, Stage, Timeline
 from autotune.report.plots import Figure, axis
 from autotune.workflows.diagnose.windows import Window
+from autotune.workflows.target.analysis import TargetResult
 from autotune.workflows.trials import Trial
 from autotune.workflows.verify.verdicts import Verification
 
@@ -13,17 +14,44 @@ _GUIDE = {"color": "#94a3b8", "width": 1, "dash": "dash"}
 _PANEL_HEIGHT = 130
 
 
+_Groups = list[tuple[str, list[LearningMeasurement]]]  # the runs under each name of a legend
+
+
 def learning_figures(checked: Verification) -> dict[str, Figure]:
-    return {
-        "learning-time": _learning_figure(checked, 0, "seconds of training"),
-        "learning-steps": _learning_figure(checked, 1, "env steps"),
-    }
-
-
-def _learning_figure(checked: Verification, column: int, title: str) -> Figure:
     groups = [(arm.trial.name, list(arm.runs.values())) for arm in checked.all_arms]
     if checked.pilot and not checked.baseline.runs:
         groups = [("baseline's pilot", [checked.pilot])]
+    return {
+        "learning-time": _learning_figure(groups, checked.target),
+        "learning-steps": _learning_figure(groups, checked.target, 1, "env steps"),
+    }
+
+
+def tuning_figures(result: TargetResult) -> dict[str, Figure]:
+    history, finalist = result.history, result.finalist
+    tuning: _Groups = [("baseline's pilot", history.pilots)]
+    past, others = [*tuning], []
+    trials = [trial for trial in result.search.trials if not trial.is_baseline]
+    for trial in sorted(trials, key=lambda trial: not finalist or trial is not finalist.trial):
+        runs = [m for m in history.training_runs(trial.config) if m.stage is Stage.TUNE]
+        short = [run for run in runs if run.learning.goal.past_target == 1]
+        if finalist and trial is finalist.trial:
+            tuning.append((trial.name, short))
+        else:
+            others += short
+        if long := history.long_runs(trial.config):
+            past.append((trial.name, long))
+    figure = _learning_figure([*tuning, ("other trials", others)], history.target)
+    for trace in figure["data"]:
+        if trace["name"] == "other trials":
+            trace["line"] = {"color": _GUIDE["color"], "width": 1}
+    figure["data"].reverse()  # so that the many others do not cover the two
+    return {"learning-tuning": figure, "learning-past": _learning_figure(past, history.target)}
+
+
+def _learning_figure(
+    groups: _Groups, target: float | None, column: int = 0, title: str = "seconds of training"
+) -> Figure:
     data = []
     for index, (name, runs) in enumerate(groups):
         drawn = [run for run in runs if run.learning.curve]
@@ -32,8 +60,8 @@ def _learning_figure(checked: Verification, column: int, title: str) -> Figure:
             data.append({**_curve(run, column, name, color), "showlegend": run is drawn[0]})
     y_axis = {**axis("smoothed return"), "rangemode": "normal"}
     layout: Figure = {"xaxis": axis(title), "yaxis": y_axis, "height": 380, "showlegend": True}
-    if checked.target is not None:
-        across = {"xref": "paper", "x0": 0, "x1": 1, "y0": checked.target, "y1": checked.target}
+    if target is not None:
+        across = {"xref": "paper", "x0": 0, "x1": 1, "y0": target, "y1": target}
         layout["shapes"] = [{"type": "line", "line": _GUIDE, **across}]
     return {"data": data, "layout": layout}
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import jinja2
 
-from autotune.records import METRICS
-from autotune.report import curves, labels, plots
+from autotune.records import METRICS, TARGET_METRICS
+from autotune.report import curves, effects, labels, plots
 from autotune.report.run_commands import RunCommand
 from autotune.report.tables import knob_names
 from autotune.text import figure, printable, settings, text
@@ -35,10 +35,11 @@ _TEMPLATES.globals.update(labels=labels, diagnose=diagnose_wording, verify=verif
 def report_html(outcome: Outcome, commands: dict[str, RunCommand], title: str) -> str:
     from plotly.offline import get_plotlyjs  # slow to import, and a notebook does not need it
 
-    effects = plots.knob_effects(outcome)
-    figures = {f"effect-{index}": effect.figure for index, effect in enumerate(effects)}
+    by_knob = effects.knob_effects(outcome)
+    figures = {f"effect-{index}": effect.figure for index, effect in enumerate(by_knob)}
     if checked := outcome.started_verification:
         figures |= curves.learning_figures(checked)
+        figures |= curves.tuning_figures(outcome.target) if outcome.target else {}
     timed = list({t.number: t for t in (outcome.baseline, outcome.best) if t and t.runs}.values())
     if timeline := curves.timeline_figure(timed):
         figures["timeline"] = timeline
@@ -52,8 +53,8 @@ def report_html(outcome: Outcome, commands: dict[str, RunCommand], title: str) -
         timed=timed,
         named=labels.named_trials(outcome),
         knobs=knob_names(outcome),
-        metrics=labels.metric_labels(METRICS, outcome.trials),
-        effects=effects,
+        metrics=labels.metric_labels((*TARGET_METRICS, *METRICS), outcome.trials),
+        effects=by_knob,
         figures={"pareto": plots.pareto_figure(outcome), **figures},
         hovers=[plots.hover_text(trial) for trial in outcome.trials],
         plotly_js=get_plotlyjs(),

@@ -1,8 +1,9 @@
 """The labels and table cells that the terminal, the page and the notebook share."""
 
+import math
 from collections.abc import Iterable, Sequence
 
-from autotune.records import RATE
+from autotune.records import RATE, STEPS_TO_TARGET, TIME
 from autotune.report.counts import counts
 from autotune.text import duration, figure, percent, plural, text, times
 from autotune.workflows.diagnose.phases import evaluation_share
@@ -11,6 +12,8 @@ from autotune.workflows.search.picks import BASELINE
 from autotune.workflows.trials import Trial
 
 METRIC_LABELS = {
+    TIME: "seconds to target",
+    STEPS_TO_TARGET: "env steps to target",
     RATE: "env steps/s",
     "updates_per_step": "updates/step",
     "samples_per_step": "samples/step",
@@ -22,7 +25,7 @@ METRIC_LABELS = {
     "ram_gib": "RAM GiB",
     "policy_lag": "policy lag",
 }
-PICK_METRICS = (RATE, "gpu_util_pct", "cpu_cores", "ram_gib", "policy_lag")  # for a short table
+PICK_METRICS = (TIME, RATE, "gpu_util_pct", "cpu_cores", "ram_gib", "policy_lag")  # a short table
 _SOURCES = {"probe": "by the probe", "meter": "by the meter", "output": "from the output"}
 
 
@@ -54,7 +57,8 @@ def speedup_cell(trial: Trial) -> str:
         return ""
     if (speedup := trial.speedup) is None:
         return "not measured" if trial.rate_factor else "unconfirmed"
-    return f"{times(speedup.ratio)} ({figure(speedup.low)} to {figure(speedup.high)})"
+    most = f"to {figure(speedup.high)}" if speedup.high < math.inf else "or more"
+    return f"{times(speedup.ratio)} ({figure(speedup.low)} {most})"
 
 
 def state_cell(trial: Trial) -> str:

@@ -7,6 +7,7 @@ import optuna
 
 from autotune.errors import AutotuneError, SpaceError
 from autotune.quiet_optuna import quietly
+from autotune.records import SpeedMeasurement
 from autotune.report.optuna_study import MEASURED, to_study
 from autotune.store.run import Run
 from autotune.workflows.outcome import Outcome
@@ -20,7 +21,7 @@ def store_study(run: Run, outcome: Outcome, url: str) -> str:
         raise SpaceError(f"--storage is not a URL. {_EXAMPLE}")
     if re.fullmatch(r"sqlite[+\w]*://(/(:memory:)?)?(\?.*)?", url):
         raise SpaceError(f"--storage names no file, so nothing would be kept. {_EXAMPLE}")
-    if not run.speed_runs:
+    if not outcome.trials:
         raise AutotuneError("Nothing has been measured yet, so there is no study to export.")
     study, name = to_study(outcome), _name(run)
     try:
@@ -35,8 +36,9 @@ def store_study(run: Run, outcome: Outcome, url: str) -> str:
 
 def _name(run: Run) -> str:
     """The first measurement tells apart searches whose folders have the same name."""
-    first = run.speed_runs[0]
-    marks = (run.header.trainer.name, first.started_at, first.wall_sec, first.metrics)
+    first = run.measurements[0]
+    figures = first.metrics if isinstance(first, SpeedMeasurement) else first.seed
+    marks = (run.header.trainer.name, first.started_at, first.wall_sec, figures)
     return f"{run.folder.resolve().name}-{hashlib.sha256(repr(marks).encode()).hexdigest()[:8]}"
 
 

@@ -1,11 +1,9 @@
-"""The figures of a search's trials, as the plain data that plotly.js takes."""
+"""The Pareto figure and the parts that others share, as the plain data that plotly.js takes."""
 
 import html
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from autotune.config.values import identity, in_order
 from autotune.records import RATE
 from autotune.report.labels import METRIC_LABELS, metric_labels, named_trials
 from autotune.text import figure, text
@@ -14,19 +12,12 @@ from autotune.workflows.trials import Trial
 
 Figure = dict[str, Any]
 
-_FRONT = {"color": "#2563eb", "size": 8}
-_FEASIBLE = {"color": "#94a3b8", "size": 8}
-_STOPPED = {**_FEASIBLE, "symbol": "circle-open"}
-_INFEASIBLE = {"color": "#dc2626", "size": 7, "symbol": "x", "opacity": 0.6}
+FRONT = {"color": "#2563eb", "size": 8}
+FEASIBLE = {"color": "#94a3b8", "size": 8}
+_STOPPED = {**FEASIBLE, "symbol": "circle-open"}
+INFEASIBLE = {"color": "#dc2626", "size": 7, "symbol": "x", "opacity": 0.6}
 _PICK = {"color": "#059669", "symbol": "star", "size": 15}
 _BASELINE = {"color": "#b45309", "symbol": "diamond", "size": 15}
-
-
-@dataclass(frozen=True)
-class Effect:
-    knob: str
-    caption: str
-    figure: Figure
 
 
 def pareto_figure(outcome: Outcome) -> Figure:
@@ -39,16 +30,16 @@ def pareto_figure(outcome: Outcome) -> Figure:
 
     def trace(name: str, trials: Sequence[Trial], **style: Any) -> Figure:
         x, y = ([value(trial, name) for trial in trials] for name in axes)
-        return {"name": name, "x": x, "y": y, **_points(trials), **style}
+        return {"name": name, "x": x, "y": y, **points(trials), **style}
 
     on_front = [trial for trial in measured if trial.number in outcome.front]
     on_front.sort(key=lambda trial: trial.metrics.get(axes[0], 0.0))
     rest = [trial for trial in measured if trial.number not in outcome.front]
     traces = [
-        trace("Not feasible", [t for t in rest if not t.feasible], marker=_INFEASIBLE),
+        trace("Not feasible", [t for t in rest if not t.feasible], marker=INFEASIBLE),
         trace("Stopped early", [t for t in rest if t.feasible and t.why_stopped], marker=_STOPPED),
-        trace("Feasible", [t for t in rest if t.eligible], marker=_FEASIBLE),
-        trace("Pareto front", on_front, marker=_FRONT, mode="lines+markers", line={"width": 1}),
+        trace("Feasible", [t for t in rest if t.eligible], marker=FEASIBLE),
+        trace("Pareto front", on_front, marker=FRONT, mode="lines+markers", line={"width": 1}),
     ]
     notes = []
     for index, (names, trial) in enumerate(named_trials(outcome)):
@@ -66,52 +57,7 @@ def pareto_figure(outcome: Outcome) -> Figure:
     return {"data": [item for item in traces if item["x"]], "layout": layout}
 
 
-def knob_effects(outcome: Outcome) -> list[Effect]:
-    """For each knob that was varied, the fastest feasible trial at each of its values."""
-    measured = [trial for trial in outcome.trials if trial.runs and not trial.exclusion]
-    effects = (_effect(knob, measured) for knob in outcome.experiment.space.knobs)
-    return [effect for effect in effects if effect]
-
-
-def _effect(knob: str, trials: Sequence[Trial]) -> Effect | None:
-    values = in_order([trial.config[knob] for trial in trials])
-    if len(values) < 2:
-        return None
-    place = {identity(value): index for index, value in enumerate(values)}
-
-    def trace(chosen: Sequence[Trial], **style: Any) -> Figure:
-        x = [place[identity(trial.config[knob])] for trial in chosen]
-        return {"x": x, "y": [trial.rate for trial in chosen], **_points(chosen), **style}
-
-    feasible = sorted((t for t in trials if t.feasible), key=lambda trial: trial.rate)
-    top = {place[identity(trial.config[knob])]: trial for trial in feasible}
-    tops = [top[index] for index in sorted(top)]
-    caption = "Feasible at one value at most."
-    if len(tops) > 1:
-        worst, *_, best = sorted(tops, key=lambda trial: trial.rate)
-        caption = "; ".join(
-            f"{figure(trial.rate)} at {text(trial.config[knob])}"
-            + (" (stopped early)" if trial.why_stopped else "")
-            for trial in (best, worst)
-        )
-    stride = len(values) // 10 + 1
-    x_axis = {
-        "tickvals": list(range(0, len(values), stride)),
-        "ticktext": [_escape(text(value)[:16]) for value in values[::stride]],
-        "range": [-0.5, len(values) - 0.5],
-        "zeroline": False,
-        "showgrid": False,
-    }
-    data = [
-        trace([trial for trial in trials if not trial.feasible], marker=_INFEASIBLE),
-        trace(feasible, marker=_FEASIBLE),
-        trace(tops, marker=_FRONT, mode="lines+markers"),
-    ]
-    layout = {"xaxis": x_axis, "yaxis": axis(""), "height": 210, "showlegend": False}
-    return Effect(knob, caption, {"data": data, "layout": layout})
-
-
-def _points(trials: Sequence[Trial]) -> Figure:
+def points(trials: Sequence[Trial]) -> Figure:
     """The page looks the hover text up by number, so that it is not stored once per plot."""
     numbers = [trial.number for trial in trials]
     return {"type": "scatter", "mode": "markers", "customdata": numbers, "cliponaxis": False}
@@ -123,10 +69,10 @@ def hover_text(trial: Trial) -> str:
     lines += [f"{label}: {figure(trial.metrics[name])}" for name, label in labels.items()]
     lines += [trial.note] if trial.note else []
     title = f"<b>Trial {trial.number}{', confirmed' if trial.confirmed else ''}</b>"
-    return "<br>".join([title, *(_escape(line[:100]) for line in lines)])
+    return "<br>".join([title, *(escape(line[:100]) for line in lines)])
 
 
-def _escape(words: str) -> str:
+def escape(words: str) -> str:
     """plotly.js reads tags, links among them, in any label."""
     return html.escape(words, quote=False)
 

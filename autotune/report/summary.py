@@ -20,9 +20,9 @@ from autotune.workflows.diagnose.wording import phase_rows
 from autotune.workflows.finding import Finding
 from autotune.workflows.outcome import Outcome
 from autotune.workflows.search.picks import BASELINE
+from autotune.workflows.target.analysis import TargetResult
 from autotune.workflows.trials import Trial
 from autotune.workflows.verify.verdicts import Arm
-from autotune.workflows.verify.wording import learning_note
 
 SUMMARY_FORMAT = 1
 
@@ -44,6 +44,7 @@ def summary(outcome: Outcome, commands: dict[str, RunCommand]) -> dict[str, Any]
         "phases": {row.name: round(row.share, 4) for row in phases},
         "counts": counts(outcome),
         "verify": _verify(outcome),
+        "time_to_target": _time_to_target(outcome.target) if outcome.target else None,
     }
 
 
@@ -60,7 +61,7 @@ def recommended_yaml(outcome: Outcome, commands: dict[str, RunCommand]) -> str:
         "picks": facts["picks"],
         "baseline": facts["baseline"],
     }
-    note = learning_note(outcome.verification, best)
+    note = outcome.learning_note(best)
     comment = printable(f"{answer.headline}. {answer.detail} {note}")
     output = io.StringIO()
     output.writelines(f"# {line}\n" for line in textwrap.wrap(" ".join(comment.split()), 98))
@@ -92,7 +93,7 @@ def _pick(outcome: Outcome, trial: Trial, command: RunCommand) -> dict[str, Any]
         **_how_to_run(command),
         "metrics": rounded(trial.metrics),
         "speedup": round(speedup.ratio, 4) if speedup else None,
-        "speedup_interval": [round(speedup.low, 4), round(speedup.high, 4)] if speedup else None,
+        "speedup_interval": [_finite(speedup.low), _finite(speedup.high)] if speedup else None,
         "learning": outcome.verdict(trial).value,
     }
 
@@ -117,12 +118,31 @@ def _arm(arm: Arm) -> dict[str, Any]:
 
 
 def _finalist(arm: Arm) -> dict[str, Any]:
-    """JSON has no infinity, so what is unbounded is null."""
-    values = (arm.ratio.estimate[1], *arm.ratio.interval)
-    ratio, *interval = (round(value, 4) if value < math.inf else None for value in values)
+    ratio, *interval = map(_finite, (arm.ratio.estimate[1], *arm.ratio.interval))
     ratios = {"time_ratio": ratio, "time_ratio_interval": interval}
     scaling = {"learning_rate_factor": arm.trial.rate_factor}
     return {"learning": arm.verdict.value, **_arm(arm), **scaling, **ratios}
+
+
+def _time_to_target(result: TargetResult) -> dict[str, Any]:
+    past = result.past_target
+    return {
+        "budget_sec": result.history.budget_sec,
+        "spent_sec": round(result.history.spent_sec, 3),
+        "saved_sec": result.saved_sec and round(result.saved_sec, 3),
+        "payback_runs": result.payback_runs,
+        "past_target": past
+        and {
+            "seconds": round(past.seconds, 3),
+            "return": significant(past.own_return),
+            "baseline_return": significant(past.baseline_return),
+        },
+    }
+
+
+def _finite(value: float) -> float | None:
+    """JSON has no infinity, so what is unbounded is null."""
+    return round(value, 4) if value < math.inf else None
 
 
 def _how_to_run(command: RunCommand | None) -> dict[str, Any]:

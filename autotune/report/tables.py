@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from autotune.records import METRICS, RATE, Ending, LearningMeasurement
+from autotune.records import METRICS, RATE, TARGET_METRICS, TIME, Ending, LearningMeasurement, Stage
 from autotune.text import significant, text
 from autotune.workflows.outcome import Outcome
 
@@ -23,7 +23,11 @@ def knob_names(outcome: Outcome) -> list[str]:
 
 
 def columns(outcome: Outcome) -> list[str]:
-    return ["trial", *_param_columns(outcome), *_STATE_COLUMNS, *METRIC_COLUMNS]
+    return ["trial", *_param_columns(outcome), *_STATE_COLUMNS, *metric_columns(outcome)]
+
+
+def metric_columns(outcome: Outcome) -> tuple[str, ...]:
+    return (*METRIC_COLUMNS, *TARGET_METRICS) if outcome.target else METRIC_COLUMNS
 
 
 def trial_rows(outcome: Outcome) -> list[Row]:
@@ -44,8 +48,9 @@ def trial_rows(outcome: Outcome) -> list[Row]:
 
 
 def pareto_rows(outcome: Outcome) -> list[Row]:
-    """The rows of the trials on the front, the fastest first."""
-    return sorted((row for row in trial_rows(outcome) if row["pareto"]), key=lambda row: -row[RATE])
+    """The rows of the trials on the front, the fastest or the soonest first."""
+    rows = [row for row in trial_rows(outcome) if row["pareto"]]
+    return sorted(rows, key=lambda row: row[TIME] if outcome.target else -row[RATE])
 
 
 def verify_csv(outcome: Outcome) -> str | None:
@@ -65,10 +70,20 @@ def verify_csv(outcome: Outcome) -> str | None:
         values = run.config | {name: space.value_in(run.config, name) for name in scaled}
         params = {f"params_{name}": value for name, value in values.items()}
         trial = trials.get(space.key(run.config))
-        cells = _learning_cells(run, roles.get(id(run), "superseded"))
+        cells = _learning_cells(run, roles.get(id(run)) or _other_role(outcome, run))
         cells["learning_rate_factor"] = trial and trial.rate_factor
         rows.append({"trial": trial and trial.number, **params, **cells})
     return to_csv(["trial", *(f"params_{name}" for name in (*knobs, *scaled)), *cells], rows)
+
+
+def _other_role(outcome: Outcome, run: LearningMeasurement) -> str:
+    """The role of a run that is in no comparison with the baseline."""
+    goal = run.learning.goal
+    if outcome.target is None or run.stage is not Stage.TUNE:
+        return "superseded"
+    if any(run is pilot for pilot in outcome.target.history.pilots):
+        return "pilot"
+    return "speed" if goal.speed_only else "past_target" if goal.past_target is None else "tuning"
 
 
 def _learning_cells(run: LearningMeasurement, role: str) -> Row:
@@ -97,7 +112,8 @@ def _param_columns(outcome: Outcome) -> list[str]:
 
 
 def rounded(metrics: dict[str, float]) -> dict[str, float]:
-    return {name: significant(metrics[name]) for name in METRIC_COLUMNS if name in metrics}
+    names = (*METRIC_COLUMNS, *TARGET_METRICS)
+    return {name: significant(metrics[name]) for name in names if name in metrics}
 
 
 def to_csv(header: Sequence[str], rows: Sequence[Row]) -> str:

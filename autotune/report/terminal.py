@@ -50,10 +50,11 @@ def result_view(run: Run, outcome: Outcome) -> RenderableType:
         parts.append(plain(counted))
     parts += notes
     if (checked := outcome.started_verification) and checked.target is not None:
-        parts += _verification(checked)
-    if best := outcome.best:
+        in_words = [plain(verify_wording.target_words(checked))]
+        parts += in_words if outcome.target else _verification(checked)
+    if (best := outcome.best) and (note := outcome.learning_note(best)):
         style = "" if outcome.verdict(best) is Verdict.AS_GOOD else "yellow"
-        parts.append(plain(verify_wording.learning_note(outcome.verification, best), style))
+        parts.append(plain(note, style))
     parts.append(report_line)
     parts.append(_whole(f"Config: {run.folder / 'recommended.yaml'}"))
     if outcome.best_pick:

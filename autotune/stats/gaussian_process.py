@@ -14,13 +14,22 @@ from scipy.spatial.distance import cdist
 
 from autotune.stats.intervals import Floats
 
-# Medians of the priors, for coordinates from 0 to 1 and values that are logs or shares: a knob's
-# inverse squared length scale, the variance of its slope, and the variance of the remainder.
-_CURVATURE, _SLOPE, _REMAINDER = 0.5, 0.05, 0.3
-_PRIOR_WIDTH = 1.5  # the deviation of their logs
-_LOG_BOUNDS = (-7, 5)  # around those medians, which keeps the covariance positive definite
+_LOG_BOUNDS = (-7, 5)  # around the priors' medians, which keeps the covariance positive definite
 _JITTER = 1e-6
 _FIT = {"maxiter": 15, "ftol": 1e-3}  # a finer fit proposes no better
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Medians of the weights, for coordinates from 0 to 1 and values that are logs or shares."""
+
+    curvature: float = 0.5  # a knob's inverse squared length scale
+    slope: float = 0.05  # the variance of a knob's slope
+    remainder: float = 0.3  # the variance of what the slopes leave
+    width: float = 1.5  # the deviation of the weights' logs
+
+
+_USUAL_PRIOR = Prior()
 
 
 @dataclass(frozen=True)
@@ -28,12 +37,23 @@ class GaussianProcess:
     points: Floats
     values: Floats
     weights: Floats  # curvatures and slopes by coordinate, then the remainder and the noise
+    variances: Floats  # of each value, besides the noise
 
     @classmethod
-    def fit(cls, points: Floats, values: Floats, noise: float) -> Self:
+    def fit(
+        cls,
+        points: Floats,
+        values: Floats,
+        noise: float,
+        prior: Prior = _USUAL_PRIOR,
+        variances: Floats | None = None,
+    ) -> Self:
         """Finds the most probable weights. ``noise`` is a first guess at a value's deviation."""
         count, width = points.shape
-        prior = np.log([*[_CURVATURE] * width, *[_SLOPE] * width, _REMAINDER, noise**2])
+        medians = np.log(
+            [*[prior.curvature] * width, *[prior.slope] * width, prior.remainder, noise**2]
+        )
+        extra = np.zeros(count) if variances is None else variances
         columns, centred = points.T[:, :, None], values - values.mean()
         squares = ((columns - columns.swapaxes(1, 2)) ** 2).reshape(width, -1)
         products = ((2 * columns - 1) * (2 * columns.swapaxes(1, 2) - 1)).reshape(width, -1)
@@ -41,10 +61,10 @@ class GaussianProcess:
 
         def negative_log_posterior(logs: Floats) -> tuple[float, Floats]:
             """Returns the value and its gradient."""
-            weights, offsets = np.exp(logs), (logs - prior) / _PRIOR_WIDTH
+            weights, offsets = np.exp(logs), (logs - medians) / prior.width
             smooth, smooth_slope = _matern(weights[:width] @ squares)
             covariance = 1 + weights[-2] * smooth + weights[width:-2] @ products
-            covariance = covariance.reshape(count, count) + (weights[-1] + _JITTER) * identity
+            covariance = covariance.reshape(count, count) + np.diag(weights[-1] + _JITTER + extra)
             factor = cholesky(covariance, lower=True, check_finite=False)
             inverse = cho_solve((factor, True), identity, check_finite=False)
             alpha = inverse @ centred
@@ -55,24 +75,31 @@ class GaussianProcess:
                 [by_curvature, products @ flat, [flat @ smooth, residual.trace()]]
             )
             value = (centred @ alpha + offsets @ offsets) / 2 + np.log(factor.diagonal()).sum()
-            return value, by_weight * weights / 2 + offsets / _PRIOR_WIDTH
+            return value, by_weight * weights / 2 + offsets / prior.width
 
-        bounds = prior[:, None] + _LOG_BOUNDS
+        bounds = medians[:, None] + _LOG_BOUNDS
         found = minimize(
-            negative_log_posterior, prior, jac=True, method="L-BFGS-B", bounds=bounds, options=_FIT
+            negative_log_posterior,
+            medians,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=bounds,
+            options=_FIT,
         )
-        return cls(points, values, np.exp(found.x))
+        return cls(points, values, np.exp(found.x), extra)
 
     def with_points(self, points: Floats, values: Floats) -> Self:
         """The model as if these values had been measured too, with the same weights."""
         more = np.vstack([self.points, points])
-        return replace(self, points=more, values=np.concatenate([self.values, values]))
+        variances = np.concatenate([self.variances, np.zeros(len(values))])
+        values = np.concatenate([self.values, values])
+        return replace(self, points=more, values=values, variances=variances)
 
     def predict(self, points: Floats) -> tuple[Floats, Floats]:
         """The mean and the deviation of the true value at each point."""
         width, level = points.shape[1], self.values.mean()
         identity = np.eye(len(self.points))
-        own = self._covariance(self.points) + (self.weights[-1] + _JITTER) * identity
+        own = self._covariance(self.points) + np.diag(self.weights[-1] + _JITTER + self.variances)
         across = self._covariance(points)
         gains = across @ cho_solve((cholesky(own, lower=True), True), identity)
         before = 1 + self.weights[-2] + (2 * points - 1) ** 2 @ self.weights[width:-2]

@@ -18,6 +18,7 @@ SEVERITY_OF_CODE = {
     "baseline_changed": Severity.PROBLEM,
     "baseline_did_not_learn": Severity.PROBLEM,
     "budget_spent_elsewhere": Severity.PROBLEM,
+    "budget_too_small": Severity.PROBLEM,
     "bursty_gpu": Severity.PROBLEM,
     "busy_machine": Severity.PROBLEM,
     "cpu_faster": Severity.PROBLEM,
@@ -51,6 +52,7 @@ SEVERITY_OF_CODE = {
     "training_not_measured": Severity.PROBLEM,
     "trials_lost": Severity.PROBLEM,
     "unfinished": Severity.PROBLEM,
+    "worse_past_target": Severity.INFO,
     "writes_outside_project": Severity.PROBLEM,
 }
 
@@ -84,7 +86,7 @@ class Finding:
     def is_shown_first(self) -> bool:
         """True if it casts doubt on every figure of the result."""
         return self.code in (
-            *("baseline_changed", "limit_not_measured", "reads_checkpoint"),
+            *("baseline_changed", "budget_too_small", "limit_not_measured", "reads_checkpoint"),
             *("returns_biased", "training_not_measured"),
         )
 

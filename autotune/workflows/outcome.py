@@ -15,11 +15,14 @@ from autotune.workflows.search.findings.runs import search_findings
 from autotune.workflows.search.picks import TO_TARGET
 from autotune.workflows.search.wording import search_answer
 from autotune.workflows.side_by_side import slowed_by_jobs
+from autotune.workflows.target.analysis import TargetResult, target_result
+from autotune.workflows.target.findings import target_findings
+from autotune.workflows.target.wording import past_target_note, target_answer
 from autotune.workflows.trials import Trial, build_trials
 from autotune.workflows.verify.analysis import with_verification
 from autotune.workflows.verify.findings import verify_findings
 from autotune.workflows.verify.verdicts import Verdict, Verification
-from autotune.workflows.verify.wording import verify_answer
+from autotune.workflows.verify.wording import learning_note, verify_answer
 from autotune.workflows.wording import Answer
 
 
@@ -30,6 +33,7 @@ class Outcome(SearchResult):
     findings: list[Finding]
     verification: Verification | None = None
     follow_ups: list[ProfileMeasurement] | None = None  # None unless it is a diagnosis
+    target: TargetResult | None = None  # None unless it is a search for the time to a target
 
     @property
     def is_diagnosis(self) -> bool:
@@ -48,6 +52,12 @@ class Outcome(SearchResult):
         arm = checked.arm(trial) if checked else None
         return arm.verdict if arm else Verdict.NOT_CHECKED
 
+    def learning_note(self, trial: Trial | None) -> str:
+        """What is known of how the trial learns, beyond what the answer says."""
+        if self.target is None:
+            return learning_note(self.verification, trial)
+        return past_target_note(self.target) if trial and not trial.is_baseline else ""
+
     @property
     def answer(self) -> Answer:
         nothing = "Nothing to diagnose" if self.is_diagnosis else "Nothing to recommend"
@@ -58,6 +68,8 @@ class Outcome(SearchResult):
         codes = {finding.code for finding in self.findings}
         if self.is_diagnosis:
             return diagnosis_answer(self.experiment.machine, self.baseline, "slowing_down" in codes)
+        if self.target:
+            return target_answer(self.target)
         verified = self.verification and verify_answer(self, self.verification)
         return verified or search_answer(self, self.baseline, "unfinished" in codes)
 
@@ -73,6 +85,12 @@ def assess(run: Run) -> Outcome:
         found = [f for t in trials if t.runs for f in diagnose(experiment, t, follow_ups)]
         found += of_files + load
         return Outcome(experiment, trials, set(), {}, None, found, follow_ups=follow_ups)
+    if experiment.request.seeks_target:
+        target = target_result(run)
+        found = [*target_findings(target), *of_files, *load]
+        return Outcome(
+            **vars(target.search), findings=found, verification=target.test, target=target
+        )
     result, checked = with_verification(search_result(run), run.learning_runs)
     found = [*progress_findings(experiment, result.trials), *of_files]
     if checked and checked.runs:

@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import replace
+from itertools import pairwise
+from statistics import median
 
 from autotune.agent.protocol import Reading
 from autotune.execution.measuring.smoothed_return import Point, SmoothedReturn
@@ -44,7 +46,8 @@ class LearningStop(StopCondition[LearningTask]):
             return self._stall(now, expects_updates=False)
         if self._reached:
             due_sec = (goal.past_target or math.inf) * max(self._reached.time - began, _LEAST_SEC)
-            if goal.past_target == 1 or now - began >= min(due_sec, goal.limit_sec):
+            due_sec = min(due_sec, goal.limit_sec, goal.past_target_limit_sec or math.inf)
+            if goal.past_target == 1 or now - began >= due_sec:
                 return self._ended(Ending.REACHED, began)
             return self._stall(now, expects_updates=False)
         silent = not self.stream.episodes
@@ -82,7 +85,16 @@ class LearningStop(StopCondition[LearningTask]):
             curve=self._curve(began),
             noise=self._returns.noise(),
             trained_sec=trained_sec if went_on else None,
+            cycle_sec=self._cycle_sec(),
         )
+
+    def _cycle_sec(self) -> float | None:
+        """The first cycle counts only if it is the only one, since it may fill a replay buffer."""
+        stream = self.stream
+        if not (stream.updates and (starts := stream.cycle_starts.training_times)):
+            return None
+        starts = starts if len(starts) > 1 else [stream.stepping.training_times[0], *starts]
+        return round(median(later - earlier for earlier, later in pairwise(starts)), 4)
 
     def _is_behind(self, seconds: float) -> bool:
         due = [level for by_sec, level in self._goal.milestones if seconds >= by_sec]

@@ -1,6 +1,5 @@
 """autotune's Optuna sampler, which takes the candidate with the highest expected improvement."""
 
-import math
 import random
 from collections.abc import Sequence
 from typing import Any
@@ -11,11 +10,11 @@ from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial, TrialState
 from scipy.special import log_ndtr
 
-from autotune.config.values import identity, is_number
 from autotune.records import Config
 from autotune.stats.gaussian_process import GaussianProcess
 from autotune.stats.intervals import Floats, expected_excess
 from autotune.stats.pareto import front
+from autotune.workflows.coordinates import coordinates
 from autotune.workflows.search.study import Parameters
 
 # The model does better than chance once the baseline and this many random trials are known.
@@ -57,34 +56,13 @@ class CandidateSampler(optuna.samplers.BaseSampler):
         if finished <= _RANDOM_TRIALS or len(self._candidates) == 1:
             return self._parameters.of(self._rng.choice(self._candidates))
         known = [self._parameters.point(t.params) for t in trials]
-        points = _coordinates(self._parameters.values, known, self._candidates)
+        points = coordinates(self._parameters.values, known, self._candidates)
         acquisition = _Acquisition(points[: len(known)], points[len(known) :], trials)
         scores = acquisition.log_scores(self._rng)
         return self._parameters.of(self._candidates[int(np.argmax(scores))])
 
     def sample_independent(self, *_: Any, **__: Any) -> Any:
         raise AssertionError("every parameter is sampled together with the others")
-
-
-def _coordinates(
-    knobs: dict[str, list[Any]], known: Sequence[Config], candidates: Sequence[Config]
-) -> Floats:
-    """A row from 0 to 1 for each config. Sizes are on a log scale, and choices are one-hot."""
-    columns: list[Any] = []
-    for name, values in knobs.items():
-        own = [config[name] for config in (*known, *candidates)]
-        if len(values) == 1:
-            continue
-        if not all(map(is_number, values)):
-            names = np.array([identity(value) for value in own])
-            tried = sorted(set(names[: len(known)]))
-            columns += [names == choice for choice in (tried if len(values) > 2 else tried[:1])]
-        elif values[0] > 0:
-            width = math.log(values[-1] / values[0])
-            columns.append(np.log(np.array(own, float) / values[0]) / width)
-        else:
-            columns.append(np.searchsorted(values, own) / (len(values) - 1))
-    return np.asarray(np.clip(np.array(columns, float).T, 0, 1))
 
 
 class _Acquisition:

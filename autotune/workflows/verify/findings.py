@@ -48,12 +48,20 @@ def verify_findings(experiment: Experiment, checked: Verification) -> Iterator[F
             {"target_return": checked.target, "missed_seeds": missed, "best_return": best},
         )
     elif checked.target_is_trivial:
-        yield Finding(
-            "target_too_low",
-            f"The baseline met a return of {figure(checked.target)} with its very first episodes, "
-            "so reaching it shows no learning. Raise verify.target_return, or leave it out.",
-            {"target_return": checked.target},
-        )
+        yield target_too_low(checked.target)
+    yield from seed_not_passed(experiment)
+
+
+def target_too_low(target: float | None) -> Finding:
+    return Finding(
+        "target_too_low",
+        f"The baseline met a return of {figure(target)} with its very first episodes, "
+        "so reaching it shows no learning. Raise verify.target_return, or leave it out.",
+        {"target_return": target},
+    )
+
+
+def seed_not_passed(experiment: Experiment) -> Iterator[Finding]:
     if not experiment.passes_seed:
         yield Finding(
             "seed_not_passed",

@@ -38,7 +38,7 @@ _PATIENCE = 2.0
 # If no episode has ever been seen to end, one must do so within this share of verify.time.
 _SILENCE_SHARE = 0.1
 
-_HOW_TO_REPORT = {
+HOW_TO_REPORT = {
     Counting.METER: "Call meter.episode(episode_return) as each episode ends. That changes the "
     "trainer, so search again with a new --out.",
     Counting.PROBE: "The probe takes them from gymnasium's episodes, if their rewards and end "
@@ -52,7 +52,7 @@ def refuse_unreadable_returns(target: Target) -> None:
     if target.output_format and not target.output_format.returns:
         raise SpaceError(
             "Learning cannot be checked: progress reads no episode returns. "
-            f"{_HOW_TO_REPORT[Counting.OUTPUT]}"
+            f"{HOW_TO_REPORT[Counting.OUTPUT]}"
         )
 
 
@@ -123,7 +123,7 @@ class _Verify(Planner[Task, LearningMeasurement]):
             raise TrainerError(
                 "Learning cannot be checked: the trainer reported no episode return in the "
                 f"search, or in {duration(learning.seconds)} of training. "
-                f"{_HOW_TO_REPORT[self._experiment.target.counting]} "
+                f"{HOW_TO_REPORT[self._experiment.target.counting]} "
                 "If its episodes take longer than that, raise verify.time."
             )
         # A baseline that fails after showing some learning still counts, as a miss.

@@ -166,7 +166,7 @@ def target_words(checked: Verification) -> str:
     mean = f"a mean over {episodes} episodes or more"
     basis = mean if episodes > 1 else "as the trainer prints it"
     words = f"The target is a return of {figure(checked.target)} ({basis})"
-    if checked.pilot:
+    if checked.pilot and checked.pilot.learning.goal.target_return is None:
         pilot = checked.pilot.learning
         start, best = verdicts.return_range(pilot)
         words += (

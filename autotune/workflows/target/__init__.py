@@ -1,0 +1,1 @@
+"""The search for the least time to a target return."""

@@ -1,0 +1,224 @@
+"""The stored runs of a search for the time to a target, sorted by what each was for."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import fmean, median
+
+from autotune.config.request import DEFAULT_TARGET_BUDGET_SEC
+from autotune.execution.measuring.full_disk import met_full_disk
+from autotune.records import (
+    RATE,
+    Config,
+    Ending,
+    LearningMeasurement,
+    SpeedMeasurement,
+    Stage,
+    Status,
+)
+from autotune.store.run import Run
+from autotune.text import duration, figure
+from autotune.workflows.constraints import Constraint
+from autotune.workflows.target.curves import (
+    UsualCurve,
+    best_return,
+    late_return,
+    time_to,
+    trained_sec,
+)
+from autotune.workflows.trials import Trial, build_trials
+from autotune.workflows.verify.verdicts import derived_target
+
+PAST_TARGET = "past_target"  # the name of the constraint
+# Past the target, a config may fall short of the baseline by this share of what that has learned.
+_SHORTFALL = 0.15
+_WARM_START_SEC = 1.0
+
+
+@dataclass(frozen=True)
+class PastTarget:
+    """The returns of a config and of the baseline, after training for the same time."""
+
+    seconds: float
+    own_return: float
+    baseline_return: float
+    holds: bool
+
+
+class History:
+    def __init__(self, run: Run) -> None:
+        self.run, self.experiment, self.space = run, run.experiment, run.experiment.space
+        self.budget_sec = self.experiment.request.budget.time or DEFAULT_TARGET_BUDGET_SEC
+        stored, patterns = run.target_runs, self.experiment.target.output_format
+        self.last_round = max((m.round for m in stored), default=0)
+        self.nodes = stored[-1].nodes if stored else 1
+        self.runs = [
+            m
+            for m in stored
+            if m.learning.goal.pattern == (patterns.returns if patterns else None)
+            if m.learning.ending is not Ending.NO_RETURNS and not met_full_disk(m)
+        ]
+        self._by_config: dict[str, list[LearningMeasurement]] = {}
+        for own in self.runs:
+            self._by_config.setdefault(self.space.key(own.config), []).append(own)
+        # A baseline that crashes after some learning has still shown its curve.
+        self.pilots = [
+            m
+            for m in self.runs_of(self.space.baseline)
+            if m.stage is Stage.TUNE and m.learning.goal.past_target != 1
+            if m.ok or m.learning.curve
+        ]
+        self.target = self.experiment.request.verify.target_return
+        self.is_automatic = self.target is None
+        if self.is_automatic:
+            targets = (derived_target(m.learning) for m in self.pilots)
+            self.target = next((own for own in targets if own is not None), None)
+        # Each target has the whole budget, though the runs for another still count as evidence.
+        goals = {self.target, None} if self.is_automatic else {self.target}
+        charged = [m for m in stored if m.learning.goal.target_return in goals]
+        self.spent_sec = max((m.spent_sec + m.wall_sec for m in charged), default=0.0)
+
+    def runs_of(self, config: Config) -> list[LearningMeasurement]:
+        return self._by_config.get(self.space.key(config), [])
+
+    def time_of(self, run: LearningMeasurement) -> float | None:
+        return None if self.target is None else time_to(self.target, run.learning)
+
+    @property
+    def pilot(self) -> LearningMeasurement | None:
+        """The baseline's longest run, which gives the scale of all the others."""
+        return max(self.pilots, key=lambda m: trained_sec(m.learning), default=None)
+
+    @cached_property
+    def usual(self) -> UsualCurve:
+        assert self.target is not None
+        return UsualCurve(self.target, [m.learning for m in self.runs if self._may_choose(m)])
+
+    @cached_property
+    def baseline_sec(self) -> float:
+        """The baseline's time to the target as far as the pilot shows it, perhaps extrapolated."""
+        assert self.pilot
+        return math.exp(self.usual.estimate(self.pilot.learning).log_sec)
+
+    @cached_property
+    def startup_sec(self) -> float:
+        """What a run takes besides its training. The first is cold, and later ones are forks."""
+        first, *later = [m.wall_sec - trained_sec(m.learning) for m in self.runs if m.ok] or [0.0]
+        return median(later[-5:]) if later else min(first, _WARM_START_SEC)
+
+    @cached_property
+    def tests(self) -> list[LearningMeasurement]:
+        """The latest finalist's runs on unseen seeds. Earlier finalists' have since been used."""
+        tests: list[LearningMeasurement] = []
+        has_tuned = False
+        for run in self.runs:
+            if run.stage is Stage.TUNE:
+                has_tuned = True
+            elif self._is_test(run) and not self.space.is_baseline(run.config):
+                is_same = tests and not has_tuned and tests[-1].config == run.config
+                tests = [*tests, run] if is_same else [run]
+                has_tuned = False
+        return tests
+
+    @cached_property
+    def baseline_tests(self) -> list[LearningMeasurement]:
+        """No choice is ever made by these, so they serve for any finalist."""
+        return list(filter(self._is_test, self.runs_of(self.space.baseline)))
+
+    @cached_property
+    def last_tuning(self) -> LearningMeasurement | None:
+        return next((m for m in reversed(self.runs) if m.stage is Stage.TUNE), None)
+
+    def training_runs(self, config: Config) -> list[LearningMeasurement]:
+        """The runs by which a config's time to the target may be judged while choosing."""
+        return [m for m in self.runs_of(config) if self._may_choose(m)]
+
+    def tuned_sec(self, config: Config) -> float:
+        """By its tuning runs alone, so that the size of its test does not depend on the test."""
+        runs = [m for m in self.training_runs(config) if m.stage is Stage.TUNE]
+        return math.exp(median(self.usual.estimate(m.learning).log_sec for m in runs))
+
+    def long_runs(self, config: Config) -> list[LearningMeasurement]:
+        return [m for m in self.runs_of(config) if m.ok and m.learning.goal.past_target is None]
+
+    def past_target(self, config: Config) -> PastTarget | None:
+        """None until the config has been trained on past the target."""
+        runs = [m.learning for m in self.long_runs(config)]
+        if not runs or self.pilot is None or self.target is None or self.space.is_baseline(config):
+            return None
+        seconds = min(max(run.goal.limit_sec for run in runs), trained_sec(self.pilot.learning))
+        start = self.usual.start
+        levels = [late_return(run, seconds) for run in (self.pilot.learning, *runs)]
+        theirs, *own = (start if level is None else level for level in levels)
+        ends = [start if (level := late_return(run)) is None else level for run in runs]
+        # It must keep the target too, unless the baseline has reached that and lost it again.
+        has_lost = (self.time_of(self.pilot) or math.inf) < seconds and theirs < self.target
+        kept = theirs if has_lost else self.target
+        slack = max(_SHORTFALL * (max(theirs, kept) - start), 2 * self.pilot.learning.noise)
+        holds = fmean(own) >= theirs - slack and fmean(ends) >= kept - slack
+        return PastTarget(seconds, min(fmean(own), fmean(ends)), theirs, holds)
+
+    @cached_property
+    def trials(self) -> list[Trial]:
+        """A trial's ``runs`` are the steady states of its learning runs."""
+        as_speed = [self._as_speed_run(m) for m in self.runs]
+        return [self._with_past_target(t) for t in build_trials(self.experiment, as_speed)]
+
+    def trial_of(self, config: Config) -> Trial:
+        return next(t for t in self.trials if self.space.key(t.config) == self.space.key(config))
+
+    def was_revised_since(self, run: LearningMeasurement) -> bool:
+        """True if the request, such as its budget, has been edited since that run."""
+        index = next(n for n, own in enumerate(self.run.measurements) if own is run)
+        return self.run.header.history[-1].first_measurement > index
+
+    def _is_test(self, run: LearningMeasurement) -> bool:
+        return run.stage is Stage.TEST and run.learning.goal.target_return == self.target
+
+    def _may_choose(self, run: LearningMeasurement) -> bool:
+        if run.learning.goal.speed_only or not (run.ok or run.learning.curve):
+            return False
+        is_baseline = self.space.is_baseline(run.config)
+        return run.stage is Stage.TUNE or not is_baseline
+
+    def _as_speed_run(self, run: LearningMeasurement) -> SpeedMeasurement:
+        learning, status, reason = run.learning, run.status, run.reason
+        whole = {RATE: max(learning.steps, 1) / max(learning.seconds, 0.001)}
+        speed = run.speed or SpeedMeasurement({}, Stage.EXPLORE, 0, 0, status, metrics=whole)
+        own = self.runs_of(run.config)
+        if self.space.is_baseline(run.config):
+            status = Status.OK if learning.curve else status
+        elif run.ok and not any(map(self.time_of, own)):
+            status, reason = Status.STOPPED_EARLY, _how_far(own)
+        return replace(
+            speed,
+            config=run.config,
+            seed=run.seed,
+            status=status,
+            reason=reason,
+            repeat=run.round,
+            wall_sec=run.wall_sec,
+            started_at=run.started_at,
+            log=run.log,
+            node=run.node,
+        )
+
+    def _with_past_target(self, trial: Trial) -> Trial:
+        past = self.past_target(trial.config)
+        if past is None or past.holds:
+            return trial
+        reason = (
+            f"trained on, it had a return of {figure(past.own_return)}, where the baseline had "
+            f"{figure(past.baseline_return)} after {duration(past.seconds)}"
+        )
+        return replace(trial, constraints=(*trial.constraints, Constraint(PAST_TARGET, 1, reason)))
+
+
+def _how_far(runs: Sequence[LearningMeasurement]) -> str:
+    trained = [m.learning for m in runs if not m.learning.goal.speed_only]
+    if not trained:
+        return "only its speed was measured"
+    longest = max(trained, key=trained_sec)
+    level = "too few episodes" if (best := best_return(longest)) is None else f"{figure(best)}"
+    return f"short of the target after {duration(trained_sec(longest))}, at {level}"

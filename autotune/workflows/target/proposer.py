@@ -1,0 +1,126 @@
+"""Chooses the config of the next tuning run, by what the model predicts."""
+
+import math
+import random
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from autotune.config.values import is_number
+from autotune.records import Config
+from autotune.stats.intervals import expected_excess
+from autotune.workflows.target.history import History
+from autotune.workflows.target.model import TimeModel
+
+# Candidates lie around this many of the best configs. A few come from anywhere in the space.
+_CENTRES, _NEARBY, _ANYWHERE = 3, 300, 40
+# A candidate moves each knob with this chance, by about this share of the knob's values.
+_MOVE_CHANCE, _STRIDE = 0.6, 0.25
+# With only some dozens of runs, it pays to trust the model's mean more than its doubts suggest.
+_DOUBT_SHARE = 0.7
+# A leader is run at least this often before it is chosen, and no config more often than this.
+_LEAST_RUNS, _MOST_RUNS = 2, 5
+
+
+class Proposer:
+    def __init__(self, history: History, running: Sequence[Config]) -> None:
+        self._history, self._space, self._running = history, history.space, running
+        self._rng = random.Random(f"{history.run.header.seed}:{history.last_round}:{len(running)}")
+        self._model = TimeModel(history, running)
+        self._known = [trial for trial in history.trials if trial.feasible or trial.is_baseline]
+        self._of_known = self._model.predict([trial.config for trial in self._known])
+        # The rows of the configs that have reached the target, the best first. Of two that are
+        # predicted alike, the better known one is the safer.
+        cautious = self._of_known.log_sec + self._of_known.deviation / 2 - self._of_known.log_chance
+        self._ranked = [
+            int(row)
+            for row in np.argsort(cautious)
+            if self._known[row].eligible and not self._known[row].is_baseline
+        ]
+
+        # Without the baseline. They are ranked by the model's mean, and never by one run.
+        self.ranked = [self._known[row].config for row in self._ranked]
+        self.leader = self.ranked[0] if self.ranked else None
+
+    @cached_property
+    def best_sec(self) -> float:
+        """The predicted time of the leader, or of the baseline if that is sooner and feasible."""
+        rows = [n for n, trial in enumerate(self._known) if trial.is_baseline and trial.feasible]
+        logs = self._of_known.log_sec[rows + self._ranked[:1]]
+        return math.exp(min(logs)) if len(logs) else self._history.baseline_sec
+
+    def predicted_sec(self, config: Config) -> float:
+        return math.exp(self._model.predict([config]).log_sec[0])
+
+    def for_speed(self) -> Config | None:
+        """A new config that looks promising, and whose speed is not yet known well."""
+        candidates = [own for own in self._candidates(True) if not self._history.runs_of(own)]
+        if not candidates:
+            return None
+        predicted = self._model.predict(candidates)
+        hope = predicted.log_sec - 2 * predicted.speed_deviation - predicted.log_chance
+        return candidates[int(np.argmin(hope + self._model.risk(candidates)))]
+
+    def for_training(self, may_be_new: bool, cap_sec: float) -> Config | None:
+        """The untrained config with the highest expected improvement for each second it takes."""
+        if not (candidates := self._candidates(may_be_new)):
+            return None
+        predicted = self._model.predict(candidates)
+        deviation = _DOUBT_SHARE * np.hypot(predicted.deviation, predicted.speed_deviation / 2)
+        log_sec = predicted.log_sec + self._model.risk(candidates)
+        gain = expected_excess(math.log(self.best_sec) - log_sec, deviation)
+        cost_sec = np.minimum(np.exp(predicted.log_sec), cap_sec) + self._history.startup_sec
+        scores = np.log(gain + 1e-300) + 2 * predicted.log_chance - np.log(cost_sec)
+        return candidates[int(np.argmax(scores))]
+
+    def for_repeat(self) -> Config | None:
+        """A config that may still be the best. None once further seeds would decide nothing."""
+        if not self._ranked:
+            return None
+        log_sec, first = self._of_known.log_sec, self._ranked[0]
+        hope = log_sec - self._of_known.deviation - self._of_known.log_chance
+        runs = {row: self._run_count(self._known[row].config) for row in self._ranked}
+        if runs[first] < _LEAST_RUNS:
+            return self._known[first].config
+        rivals = [row for row in self._ranked[1:] if hope[row] < log_sec[first]]
+        open_rows = [row for row in (first, *rivals) if runs[row] < _MOST_RUNS] if rivals else []
+        row = min(open_rows, key=lambda row: hope[row] + 0.05 * runs[row], default=None)
+        return None if row is None else self._known[row].config
+
+    def _run_count(self, config: Config) -> int:
+        return len(self._history.training_runs(config)) + self._running.count(config)
+
+    def _candidates(self, may_be_new: bool) -> list[Config]:
+        """Valid configs that have not been trained, are not running and are not ruled out."""
+        space, history = self._space, self._history
+        measured = [trial.config for trial in self._known if not self._run_count(trial.config)]
+        points: list[Config] = []
+        if may_be_new and space.grid.found <= _NEARBY:
+            points = list(space.grid.points())
+        elif may_be_new:
+            order = np.argsort(self._of_known.log_sec - self._of_known.log_chance)
+            centres = [self._known[row].config for row in order[:_CENTRES]]
+            nearby = (self._moved(centres[n % len(centres)]) for n in range(_NEARBY))
+            points = [point for point in nearby if space.why_invalid(point) is None]
+            points += space.grid.sample(self._rng, _ANYWHERE)
+        configs = {space.key(own): own for own in map(space.config, points)}.values()
+        new = [own for own in configs if not history.runs_of(own) and own not in self._running]
+        return new + measured
+
+    def _moved(self, centre: Config) -> Config:
+        point = {}
+        for name, values in self._space.knobs.items():
+            own, moves = centre[name], self._rng.random() < _MOVE_CHANCE
+            if not self._is_ordered[name]:
+                keeps = own in values and not (moves and self._rng.random() < _MOVE_CHANCE)
+                point[name] = own if keeps else self._rng.choice(values)
+                continue
+            place = bisect_left(values, own) + moves * self._rng.gauss(0, _STRIDE * len(values))
+            point[name] = values[min(max(round(place), 0), len(values) - 1)]
+        return point
+
+    @cached_property
+    def _is_ordered(self) -> dict[str, bool]:
+        return {name: all(map(is_number, values)) for name, values in self._space.knobs.items()}

@@ -1,0 +1,262 @@
+"""Chooses the next run: the pilot, a tuning run, a run past the target, or one of the test.
+
+The next run follows from the stored and the running ones alone, so resuming is no special case.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from statistics import median
+from typing import TYPE_CHECKING
+
+from autotune.records import TRAINING_RATIOS, Config, Ending, Stage
+from autotune.workflows.target.budget import PILOT_PAST_TARGET, Budget
+from autotune.workflows.target.curves import best_return, trained_sec
+from autotune.workflows.target.history import History
+
+if TYPE_CHECKING:
+    from autotune.workflows.target.proposer import Proposer
+
+# All shares are of the budget. The pilot that sets the target gets the first share, and the second
+# if it has learned nothing.
+_AUTOMATIC_PILOT_SHARES = (1 / 12, 1 / 4)
+PILOT_SHARE = 1 / 3  # at most, for a target that is given
+# The search goes on after a pilot that missed the target, if it came this far towards it.
+_LEAST_PROGRESS = 0.6
+_SPEED_SHARE, _REPEAT_SHARE = 0.07, 0.1
+# A tuning run is stopped at this many times the best time. It is stopped sooner if it has not come
+# as far as usual for these pairs of a multiple of the best time and a share of its own.
+_CAP, _MILESTONES = 1.8, ((0.9, 0.4), (1.3, 0.65))
+# A new config is also stopped at this many times the time that was predicted for it.
+_PREDICTION_CAP = 2.5
+_SMALL_SPACE = 12
+
+
+class Purpose(Enum):
+    PILOT = "pilot"
+    SPEED = "speed"
+    TUNE = "tune"
+    PAST_TARGET = "past the target"
+    TEST = "test"
+
+
+@dataclass(frozen=True)
+class Planned:
+    purpose: Purpose
+    config: Config
+    limit_sec: float
+    past_target: float | None = 1.0  # as in Goal, like the next two
+    past_target_limit_sec: float | None = None
+    milestones: tuple[tuple[float, float], ...] = ()
+
+    @property
+    def stage(self) -> Stage:
+        return Stage.TEST if self.purpose is Purpose.TEST else Stage.TUNE
+
+
+def can_go_on(history: History) -> bool:
+    """True if the pilot has shown a target that takes learning, and that is within reach."""
+    pilot, target = history.pilot, history.target
+    if pilot is None or target is None or is_target_trivial(history):
+        return False
+    has_ended = pilot.learning.ending is Ending.FINISHED  # more time would not help it
+    return (
+        has_ended
+        or history.usual.share_at(best_return(pilot.learning)) >= _LEAST_PROGRESS
+        or (history.time_of(pilot) is not None)
+    )
+
+
+def is_target_trivial(history: History) -> bool:
+    """True if the baseline's very first smoothed return met it."""
+    curve = history.pilot.learning.curve if history.pilot else ()
+    return bool(curve) and history.target is not None and curve[0][2] >= history.target
+
+
+class Schedule:
+    def __init__(self, history: History, running: Sequence[Planned] = (), nodes: int = 1) -> None:
+        self._history, self._running, self._nodes = history, running, nodes
+        self._budget, self._baseline = Budget(history, nodes), history.space.baseline
+
+    def next_run(self) -> Planned | None:
+        history = self._history
+        if not can_go_on(history):
+            return None if self._running else self._pilot()
+        if finalist := self._finalist():
+            return self._test(finalist)
+        if any(own.purpose is Purpose.PAST_TARGET for own in self._running):
+            return self._baseline_test()
+        if planned := self._second_long_run() or self._tuning():
+            return planned
+        if any(own.stage is Stage.TUNE for own in self._running):
+            return self._baseline_test() if self._proposer.leader else None
+        return self._after_tuning()
+
+    def _after_tuning(self) -> Planned | None:
+        """Tests the best config that is known to hold up past the target, or finds one."""
+        leader, ranked = self._proposer.leader, self._proposer.ranked
+        checked = next(filter(self._history.past_target, ranked), None)
+        if leader is None or leader is checked:
+            return self._test(leader) if leader else None
+        has_time = checked is None or self._spare_sec(leader) > -2 * self._budget.slack_sec
+        if has_time and (planned := self._long_run(leader)):
+            return planned
+        return self._test(checked) if checked else None
+
+    @cached_property
+    def _proposer(self) -> "Proposer":
+        from autotune.workflows.target.proposer import Proposer  # a finished search needs no model
+
+        tuning = [own.config for own in self._running if own.stage is Stage.TUNE]
+        return Proposer(self._history, tuning)
+
+    def _pilot(self) -> Planned | None:
+        history = self._history
+        shares = _AUTOMATIC_PILOT_SHARES if history.is_automatic else (PILOT_SHARE,)
+        tried_sec = trained_sec(history.pilot.learning) if history.pilot else 0.0
+        has_ended = any(m.learning.ending is Ending.FINISHED for m in history.pilots)
+        longer = [
+            own for share in shares if (own := share * self._budget.total_sec) > 1.2 * tried_sec
+        ]
+        if (
+            has_ended
+            or is_target_trivial(history)
+            or not longer
+            or longer[0] > self._budget.left_sec
+        ):
+            return None
+        long_sec = self._budget.longest_run_sec
+        return Planned(Purpose.PILOT, self._baseline, longer[0], PILOT_PAST_TARGET, long_sec)
+
+    def _finalist(self) -> Config | None:
+        """The config whose test is under way or done. None while tuning goes on."""
+        history, last = self._history, self._history.last_tuning
+        for own in self._running:
+            if own.stage is Stage.TEST and own.config != self._baseline:
+                return own.config
+        assert last
+        if not (history.tests and history.tests[-1].round > last.round):
+            return None
+        test = history.tests[-1]
+        has_more_time = self._spare_sec(test.config) > 2 * _REPEAT_SHARE * self._budget.total_sec
+        if history.was_revised_since(test) and has_more_time:
+            return None
+        return test.config if history.trial_of(test.config).feasible else None
+
+    def _tuning(self) -> Planned | None:
+        history, proposer = self._history, self._proposer
+        leader, spare_sec = proposer.leader, self._spare_sec(proposer.leader)
+        if spare_sec < min(proposer.best_sec, self._budget.slack_sec) + history.startup_sec:
+            return None
+        trials = history.experiment.request.budget.trials or math.inf
+        started = {history.space.key(own.config) for own in (*history.runs, *self._running)}
+        if self._wants_speed(len(started), trials) and (config := proposer.for_speed()):
+            return Planned(Purpose.SPEED, config, self._speed_limit_sec)
+        if leader and self._wants_early_long_run(leader, spare_sec):
+            return self._long_run(leader)
+        cap_sec = min(_CAP * proposer.best_sec, spare_sec + 2 * self._budget.slack_sec)
+        is_late = spare_sec < _REPEAT_SHARE * self._budget.total_sec / self._nodes
+        if is_late and (config := proposer.for_repeat()):
+            return Planned(Purpose.TUNE, config, cap_sec)
+        if config := proposer.for_training(len(started) < trials, cap_sec):
+            due = [(own * proposer.best_sec, history.usual.level_at(at)) for own, at in _MILESTONES]
+            milestones = tuple((round(sec, 3), level) for sec, level in due if level is not None)
+            cap_sec = min(cap_sec, _PREDICTION_CAP * proposer.predicted_sec(config))
+            return Planned(Purpose.TUNE, config, cap_sec, milestones=milestones)
+        config = proposer.for_repeat()
+        return Planned(Purpose.TUNE, config, cap_sec) if config else None
+
+    def _wants_speed(self, started: int, trials: float) -> bool:
+        """The first runs only measure speed, where that takes far less time than learning does."""
+        history = self._history
+        brief = [m.wall_sec for m in history.runs if m.learning.goal.speed_only]
+        count = len(brief) + sum(own.purpose is Purpose.SPEED for own in self._running)
+        knobs = sum(len(values) > 1 for values in history.space.knobs.values())
+        cost_sec = median(brief[-2:]) if brief else self._speed_limit_sec / 2
+        return (
+            history.space.grid.found > _SMALL_SPACE
+            and count < 2 * knobs
+            and started < trials / 3
+            and sum(brief) < _SPEED_SHARE * self._budget.total_sec * self._nodes
+            and (count < 2 or cost_sec < self._proposer.best_sec / 2)
+            and self._speed_limit_sec < history.baseline_sec
+        )
+
+    @cached_property
+    def _speed_limit_sec(self) -> float:
+        """Enough for a config that is half as fast as the baseline to make a round of updates."""
+        pilot, timing = self._history.pilot, self._history.experiment.timing
+        assert pilot
+        line = pilot.speed.timeline if pilot.speed else None
+        if not (pilot.speed and TRAINING_RATIOS[0] in pilot.speed.metrics):
+            return timing.duration_sec
+        first_sec = (line.first_update_sec or 0.0) if line else 0.0
+        return 2 * (first_sec + pilot.longest_pause_sec) + timing.duration_sec
+
+    def _wants_early_long_run(self, leader: Config, spare_sec: float) -> bool:
+        """If the soonest configs collapse later, that must show while there is time for others."""
+        history = self._history
+        checks = [own for t in history.trials if (own := history.past_target(t.config))]
+        long_sec = self._budget.long_run_sec(history.tuned_sec(leader)) or math.inf
+        return (
+            history.past_target(leader) is None
+            and not any(past.holds for past in checks)
+            and not any(own.config == leader for own in self._running)
+            and history.spent_sec > spare_sec * (1 + len(checks))
+            and spare_sec > 3 * long_sec
+            and long_sec < 0.07 * self._budget.total_sec * self._nodes
+        )
+
+    def _second_long_run(self) -> Planned | None:
+        """Returns waver, so one bad seed rules a config out only if there is no time for more."""
+        history, last = self._history, self._history.last_tuning
+        assert last
+        past, runs = history.past_target(last.config), history.long_runs(last.config)
+        if past is None or past.holds or runs != [last]:
+            return None
+        # Even a perfect second run could not make up for a collapse.
+        start = history.usual.start
+        is_close = past.own_return - start > (past.baseline_return - start) / 2
+        has_time = self._spare_sec(last.config) > -2 * self._budget.slack_sec
+        return self._long_run(last.config) if is_close and has_time else None
+
+    def _long_run(self, config: Config) -> Planned | None:
+        seconds = self._budget.long_run_sec(self._history.tuned_sec(config))
+        return Planned(Purpose.PAST_TARGET, config, seconds, None) if seconds else None
+
+    def _spare_sec(self, leader: Config | None) -> float:
+        """The time that is left for tuning, if this config is then to be tested."""
+        if leader is None:
+            return self._budget.spare_sec(None, is_checked=False)
+        is_checked = self._history.past_target(leader) is not None
+        return self._budget.spare_sec(self._history.tuned_sec(leader), is_checked)
+
+    def _test(self, finalist: Config) -> Planned | None:
+        """The two take turns, so that a change in the machine's speed touches both."""
+        history, budget, last = self._history, self._budget, self._history.last_tuning
+        assert last
+        done = [m for m in history.tests if m.round > last.round and m.config == finalist]
+        own = len(done) + sum(run.config == finalist for run in self._running)
+        own_sec = history.tuned_sec(finalist)
+        seeds = budget.finalist_seeds(own_sec)
+        if done:
+            own_sec = median(trained_sec(m.learning) for m in done)
+        theirs = self._baseline_tests_begun
+        if own >= seeds or (own and theirs / budget.baseline_seeds < own / seeds):
+            owed_sec = max(seeds - own, 0) * (own_sec + history.startup_sec) / self._nodes
+            if planned := self._baseline_test(owed_sec, own_sec):
+                return planned
+        limit_sec = budget.finalist_limit_sec(own_sec) if own < seeds else None
+        return Planned(Purpose.TEST, finalist, limit_sec) if limit_sec else None
+
+    @property
+    def _baseline_tests_begun(self) -> int:
+        running = sum(own.config == self._baseline for own in self._running)
+        return len(self._history.baseline_tests) + running
+
+    def _baseline_test(self, owed_sec: float = 0.0, least_sec: float = 0.0) -> Planned | None:
+        to_go = self._budget.baseline_seeds - self._baseline_tests_begun
+        limit_sec = self._budget.baseline_limit_sec(to_go, owed_sec) if to_go > 0 else 0.0
+        return Planned(Purpose.TEST, self._baseline, limit_sec) if limit_sec > least_sec else None
