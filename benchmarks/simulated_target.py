@@ -52,15 +52,15 @@ def simulated_ppo(seed: int) -> Model:
         envs, steps, batch, epochs, lr = (config[name] for name in SPACE)
         rollout = envs * steps
         updates = epochs * max(rollout / batch, 1)
-        cycle_sec = rollout * (env_sec + act_sec / envs + epochs * 2e-6) + updates * update_sec
+        learn_sec = rollout * epochs * 4e-6 + updates * update_sec
+        cycle_sec = rollout * (env_sec + act_sec / envs) + learn_sec
         stride = lr * updates / math.sqrt(1 + 64 / batch)
         progress = stride / (stride + clip) * rollout / (rollout + data)
         progress /= 1 + (horizon / steps) ** 2
         progress /= 1 + (lr / stable) ** 3 * (128 / batch) + (stride / clip / 15) ** 2
         seconds = 5 / progress * cycle_sec
-        return Behaviour(
-            seconds, rollout / cycle_sec, updates / rollout, epochs, "rises", cycle_sec
-        )
+        times = {"cycle_sec": cycle_sec, "learn_share": learn_sec / cycle_sec}
+        return Behaviour(seconds, rollout / cycle_sec, updates / rollout, epochs, **times)
 
     return behaviour
 

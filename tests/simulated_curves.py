@@ -23,6 +23,7 @@ class Behaviour(NamedTuple):
     later: str = "rises"  # or "collapses" or "levels off", once it is past the target
     cycle_sec: float = 0.1
     cpu_cores: float = 1.0
+    learn_share: float = 0.0
 
 
 def level(share, later):
@@ -55,7 +56,8 @@ class CurveLearner(OneNode):
         metrics = metrics if learning.cycle_sec else {}
         metrics |= {RATE: given.rate * rng.lognormvariate(0, self.noise / 5)}
         metrics |= {"cpu_cores": given.cpu_cores}
-        speed = SpeedMeasurement({}, Stage.EXPLORE, 0, task.seed, Status.OK, metrics=metrics)
+        seen = {"metrics": metrics, "phase_share": {"learn": given.learn_share}}
+        speed = SpeedMeasurement({}, Stage.EXPLORE, 0, task.seed, Status.OK, **seen)
         wall_sec = self.startup_sec + (learning.trained_sec or learning.seconds)
         self.now += wall_sec
         facts = {"wall_sec": wall_sec, "longest_pause_sec": given.cycle_sec}

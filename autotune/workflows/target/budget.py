@@ -11,7 +11,8 @@ _PLANNED_SHARE = 0.97
 _BASELINE_TEST_SHARE, _FINALIST_TEST_SHARE, _MOST_TEST_SHARE = 0.18, 0.15, 0.45
 # Until a config is worth testing, tuning goes on down to this share.
 _LEAST_RESERVE_SHARE = 0.25
-_WORTH_TESTING = 0.8  # of the baseline's time
+# These are multiples of the baseline's time.
+_WORTH_TESTING, _PROVABLE_SHARE, _AMPLE_BUDGET = 0.8, 0.55, 25
 
 # The pilot, and so each run past the target, lasts this many times the baseline's time to it, as
 # far as this share allows.
@@ -38,6 +39,13 @@ class Budget:
         self.left_sec = _PLANNED_SHARE * self.total_sec - history.spent_sec
         self.slack_sec = (1 - _PLANNED_SHARE) * self.total_sec
         self.longest_run_sec = round(_LONG_RUN_SHARE * self.total_sec, 3)
+
+    @property
+    def provable_sec(self) -> float:
+        """The longest time worth finding. A small budget affords too few seeds for a small gain."""
+        baseline_sec = self._history.baseline_sec
+        share = self.total_sec * self._nodes / (_AMPLE_BUDGET * baseline_sec)
+        return baseline_sec * max(share, _PROVABLE_SHARE)
 
     def spare_sec(self, own_sec: float | None, is_checked: bool) -> float:
         """What is left for tuning. ``is_checked`` says that the leader has run past the target."""

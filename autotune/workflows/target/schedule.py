@@ -15,6 +15,7 @@ from autotune.records import TRAINING_RATIOS, Config, Ending, Stage
 from autotune.workflows.target.budget import PILOT_PAST_TARGET, Budget
 from autotune.workflows.target.curves import best_return, trained_sec
 from autotune.workflows.target.history import History
+from autotune.workflows.target.screening import next_screening
 
 if TYPE_CHECKING:
     from autotune.workflows.target.proposer import Proposer
@@ -152,16 +153,19 @@ class Schedule:
             return None
         trials = history.experiment.request.budget.trials or math.inf
         started = {history.space.key(own.config) for own in (*history.runs, *self._running)}
-        if self._wants_speed(len(started), trials) and (config := proposer.for_speed()):
-            return Planned(Purpose.SPEED, config, self._speed_limit_sec)
+        if self._wants_speed(len(started), trials):
+            running = [own.config for own in self._running]
+            if config := next_screening(history, running) or proposer.for_speed():
+                return Planned(Purpose.SPEED, config, self._speed_limit_sec)
         if leader and self._wants_early_long_run(leader, spare_sec):
             return self._long_run(leader)
-        cap_sec = min(_CAP * proposer.best_sec, spare_sec + 2 * self._budget.slack_sec)
+        aim_sec = min(proposer.best_sec, self._budget.provable_sec)
+        cap_sec = min(_CAP * aim_sec, spare_sec + 2 * self._budget.slack_sec)
         is_late = spare_sec < _REPEAT_SHARE * self._budget.total_sec / self._nodes
         if is_late and (config := proposer.for_repeat()):
             return Planned(Purpose.TUNE, config, cap_sec)
         if config := proposer.for_training(len(started) < trials, cap_sec):
-            due = [(own * proposer.best_sec, history.usual.level_at(at)) for own, at in _MILESTONES]
+            due = [(own * aim_sec, history.usual.level_at(at)) for own, at in _MILESTONES]
             milestones = tuple((round(sec, 3), level) for sec, level in due if level is not None)
             cap_sec = min(cap_sec, _PREDICTION_CAP * proposer.predicted_sec(config))
             return Planned(Purpose.TUNE, config, cap_sec, milestones=milestones)
@@ -177,7 +181,7 @@ class Schedule:
         cost_sec = median(brief[-2:]) if brief else self._speed_limit_sec / 2
         return (
             history.space.grid.found > _SMALL_SPACE
-            and count < 2 * knobs
+            and count <= knobs
             and started < trials / 3
             and sum(brief) < _SPEED_SHARE * self._budget.total_sec * self._nodes
             and (count < 2 or cost_sec < self._proposer.best_sec / 2)

@@ -1,0 +1,104 @@
+"""Predicts what a second of a config's run would show: its speed and its training per env step.
+
+The time of an env step is that of collecting it, plus its updates times the time of one. Each part
+depends on few knobs and in a simple way, so a run for each knob is enough to begin with.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from autotune.records import RATE, TRAINING_RATIOS, Config, LearningMeasurement, SpeedMeasurement
+from autotune.stats.gaussian_process import GaussianProcess, Prior
+from autotune.stats.intervals import Floats
+from autotune.workflows.target.history import History
+
+_UPDATES, _SAMPLES = TRAINING_RATIOS
+_CYCLE, _COLLECT, _UPDATE = "cycle_steps", "collect_sec", "update_sec"
+_TIME_PRIOR, _TIME_NOISE = Prior(curvature=0.5, slope=0.2, remainder=0.05), 0.08
+# Ratios and cycles are mostly products of knobs, and so linear in their logs.
+_RATIO_PRIOR, _RATIO_NOISE = Prior(curvature=0.5, slope=1.0, remainder=0.02), 0.05
+_LEAST_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class Changes:
+    """The log of each config's value over the baseline's. It is 0 where that is not known."""
+
+    speed: Floats
+    updates: Floats  # per env step, like the next
+    samples: Floats
+    cycle_steps: Floats
+    speed_deviation: Floats
+
+
+class SpeedModel:
+    def __init__(self, history: History, points: Callable[[Sequence[Config]], Floats]) -> None:
+        self._space, self._points = history.space, points
+        runs = [(m.config, m) for m in history.run.speed_runs if m.ok]
+        runs += [(trial.config, run) for trial in history.trials for run in trial.runs]
+        # A run that ended before its first update shows nothing.
+        runs = [(config, run) for config, run in runs if run.metrics.get(_UPDATES)] or runs
+        seen = [(config, run.metrics | _parts(run)) for config, run in runs]
+        self._has_parts = all(_COLLECT in values for _, values in seen)
+        if history.pilot and history.pilot.learning.cycle_sec:
+            seen += [(m.config, {_CYCLE: _cycle_steps(m)}) for m in history.runs if m.ok]
+        times = (_COLLECT, _UPDATE) if self._has_parts else (RATE,)
+        fits = {name: self._fit(name, seen) for name in (*times, *TRAINING_RATIOS, _CYCLE)}
+        self._models = {name: model for name, model in fits.items() if model}
+        self.known_ratios = self._models.keys() & set(TRAINING_RATIOS)
+
+    def changes(self, configs: Sequence[Config]) -> Changes:
+        points, zeros = self._points([self._space.baseline, *configs]), np.zeros(len(configs) + 1)
+        predicted = {name: model.predict(points) for name, model in self._models.items()}
+        updates, samples, cycle = (
+            predicted.get(name, (zeros, zeros))[0] for name in (*TRAINING_RATIOS, _CYCLE)
+        )
+        if self._has_parts:
+            (collect, collect_doubt), (update, doubt) = predicted[_COLLECT], predicted[_UPDATE]
+            speed = -np.logaddexp(collect, updates + update)
+            share, doubt = np.exp(collect + speed), np.hypot(doubt, predicted[_UPDATES][1])
+            deviation = np.hypot(share * collect_doubt, (1 - share) * doubt)
+        else:
+            speed, deviation = predicted[RATE]
+        speed, updates, samples, cycle = (x[1:] - x[0] for x in (speed, updates, samples, cycle))
+        return Changes(speed, updates, samples, cycle, deviation[1:])
+
+    def _fit(
+        self, name: str, seen: Sequence[tuple[Config, dict[str, float]]]
+    ) -> GaussianProcess | None:
+        space = self._space
+        logs: dict[str, tuple[Config, list[float]]] = {}
+        for stored, values in seen:
+            config = space.with_new_knobs(stored)
+            if space.exclusion(config):
+                continue
+            if value := values.get(name) or space.declared_ratios(config).get(name):
+                logs.setdefault(space.key(config), (config, []))[1].append(math.log(value))
+        if not logs:
+            return None
+        points = self._points([config for config, _ in logs.values()])
+        means = np.array([fmean(own) for _, own in logs.values()])
+        if name in (RATE, _COLLECT, _UPDATE):
+            return GaussianProcess.fit(points, means, _TIME_NOISE, _TIME_PRIOR)
+        return GaussianProcess.fit(points, means, _RATIO_NOISE, _RATIO_PRIOR)
+
+
+def _parts(run: SpeedMeasurement) -> dict[str, float]:
+    """The seconds of collecting an env step and of an update, where one process takes turns."""
+    share = run.phase_share.get("learn", 0.0) + run.phase_share.get("replay", 0.0)
+    if not (share and run.metrics.get(_UPDATES)) or run.learner_phase_share:
+        return {}
+    share = min(max(share, _LEAST_SHARE), 1 - _LEAST_SHARE)
+    return {_COLLECT: (1 - share) / run.rate, _UPDATE: share / run.rate / run.metrics[_UPDATES]}
+
+
+def _cycle_steps(run: LearningMeasurement) -> float:
+    """A run that ended within its first cycle is taken to have been halfway through it."""
+    learning = run.learning
+    if not learning.cycle_sec:
+        return 2 * learning.steps
+    return learning.cycle_sec * (run.speed.rate if run.speed else learning.steps / learning.seconds)
