@@ -22,7 +22,9 @@ def installed_libraries() -> list[str]:
         with contextlib.suppress(AttributeError):
             # This bypasses __getattr__, through which a lazy module would import or warn.
             spec = object.__getattribute__(module, "__spec__")
-            if spec.name == name and spec.origin.startswith(installed):
+            # A .pth file or PYTHONPATH may add the packages of another environment.
+            is_installed = spec.origin.startswith(installed) or "/site-packages/" in spec.origin
+            if spec.name == name and is_installed:
                 libraries.append(name)
     return libraries
 
