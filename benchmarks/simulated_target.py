@@ -29,15 +29,15 @@ from autotune.workflows.target.planner import plan_target_search
 
 SPACE = {
     "envs": [1, 2, 4, 8, 16, 32, 64],
-    "steps": [8, 16, 32, 64, 128, 256, 512, 1024, 2048],
+    "n_steps": [8, 16, 32, 64, 128, 256, 512, 1024, 2048],
     "batch": [32, 64, 128, 256, 512, 1024],
     "epochs": [1, 2, 4, 6, 10, 20],
     "lr": {"min": 1e-4, "max": 1e-2, "log": True},
 }
 BASELINES = (
-    {"envs": 1, "steps": 2048, "batch": 64, "epochs": 10, "lr": 3e-4},
-    {"envs": 4, "steps": 128, "batch": 128, "epochs": 4, "lr": 2.5e-4},
-    {"envs": 8, "steps": 64, "batch": 256, "epochs": 4, "lr": 1e-3},
+    {"envs": 1, "n_steps": 2048, "batch": 64, "epochs": 10, "lr": 3e-4},
+    {"envs": 4, "n_steps": 128, "batch": 128, "epochs": 4, "lr": 2.5e-4},
+    {"envs": 8, "n_steps": 64, "batch": 256, "epochs": 4, "lr": 1e-3},
 )
 Model = Callable[[Config], Behaviour]
 

@@ -38,7 +38,7 @@ SIGNATURES = {
 # The number of arguments that each needs, and its flags.
 COMMANDS = {
     "": (0, "--version --install-completion --show-completion"),
-    "search": (1, "--out --trials --time --seed --verify --ray --jobs"),
+    "search": (1, "--out --target-return --trials --time --seed --verify --ray --jobs"),
     "diagnose": (1, "--time --out --copies"),
     "verify": (1, "--ray --jobs"),
     "check": (1, ""),
@@ -54,14 +54,14 @@ KEYS = {
         objectives limits guard budget measure verify isolate trial_args""",
     "config_file": "path set",
     "progress": "format steps updates returns scale evaluation training",
-    "objectives": METRICS,
+    "objectives": f"{METRICS} time_to_target_sec",
     "limits": METRICS,
     "guard": RATIOS,
     "budget": "trials time",
     "measure": "warmup warmup_steps duration startup_timeout stall_timeout",
     "verify": "target_return seeds time",
     "bounds": "min max",
-    "knob": "min max step factor low high values choices grid_search value",
+    "knob": "min max step factor log low high values choices grid_search value",
 }
 TRIAL_COLUMNS = f"""trial status feasible pareto confirmed runs reason env_steps_per_sec_low
     env_steps_per_sec_high {METRICS}"""
@@ -93,7 +93,7 @@ FINDING_CODES = """env_bound inference_bound replay_bound learner_bound learning
     all_trials_failed budget_spent_elsewhere baseline_did_not_learn target_too_low
     seed_not_passed baseline_changed evaluation_bound files_overwritten limit_not_measured
     probe_failed reads_checkpoint returns_biased trials_lost writes_outside_project
-    slowed_by_jobs"""
+    slowed_by_jobs budget_too_small worse_past_target"""
 FORMAT_NAMES = "auto tqdm sb3 rllib acme sample_factory rsl_rl rl_games"
 
 

@@ -192,3 +192,14 @@ def test_an_address_that_is_no_cluster_is_refused(project, monkeypatch):
     done = cli("search", "space.yaml", "--ray", address)
     assert (done.returncode, "Connection refused" in done.stderr) == (2, True)
     assert not Path("results").exists()
+
+
+def test_a_search_for_the_time_to_a_target_uses_every_node(cluster):
+    def train(config, meter):
+        learns(config, meter)
+
+    keys = {"space": {"rate": [100, 200, 2000]}, "baseline": {"rate": 200}, "measure": QUICK}
+    keys |= {"objectives": {"time_to_target_sec": "min"}, "verify": {"target_return": -40}}
+    result = autotune.search(train, **keys, budget={"time": 120}, out="mine", ray=cluster.address)
+    assert result.best == {"rate": 2000}
+    assert {run.node for run in read_run(Path("mine")).target_runs} == {"a", "b"}

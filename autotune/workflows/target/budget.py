@@ -8,7 +8,7 @@ from autotune.workflows.target.history import History
 
 # All shares are of the budget. What is not planned is left for writing the report.
 _PLANNED_SHARE = 0.97
-_BASELINE_TEST_SHARE, _FINALIST_TEST_SHARE, _MOST_TEST_SHARE = 0.18, 0.15, 0.45
+_BASELINE_TEST_SHARE, _FINALIST_TEST_SHARE, _MOST_TEST_SHARE = 0.15, 0.13, 0.38
 # Until a config is worth testing, tuning goes on down to this share.
 _LEAST_RESERVE_SHARE = 0.25
 # These are multiples of the baseline's time.
@@ -16,18 +16,18 @@ _WORTH_TESTING, _PROVABLE_SHARE, _AMPLE_BUDGET = 0.8, 0.55, 25
 
 # The pilot, and so each run past the target, lasts this many times the baseline's time to it, as
 # far as this share allows.
-PILOT_PAST_TARGET, _LONG_RUN_SHARE = 2.0, 0.11
+PILOT_PAST_TARGET, _LONG_RUN_SHARE = 2.0, 0.1
 # Only a pilot that went on for this many times its time can show that another config levels off.
 _TELLING_PILOT = 1.25
 # The least length of a run past the target, and a length that can show a collapse, in multiples of
 # the config's own time to the target.
-_LEAST_PAST_TARGET, _COLLAPSE_PAST_TARGET = 1.5, 4.0
+_LEAST_PAST_TARGET, _COLLAPSE_PAST_TARGET = 1.5, 3.0
 
 # With 3 runs of each, the weakest proof that there is has a chance of 5% by luck.
 _LEAST_SEEDS = 3
 # Where whole runs of the baseline cost too much, each gets at least this many times the finalist's
 # time. That can prove the finalist sooner, though not by how much.
-_LEAST_LEAD = 2.5
+_LEAST_LEAD = 2.0
 _LUCK = 1.15  # a leader's runs so far were partly lucky, so its next take this many times as long
 
 
@@ -114,7 +114,7 @@ class Budget:
     def _wanted_seeds(self, own_sec: float) -> int:
         each_sec = own_sec + self._history.startup_sec
         affordable = int(_FINALIST_TEST_SHARE * self.total_sec * self._nodes / each_sec)
-        return min(self._most_seeds, max(affordable, _LEAST_SEEDS + 2))
+        return min(self._most_seeds, max(affordable, _LEAST_SEEDS + 1))
 
     def _test_sec(self, own_sec: float, seeds: int, baseline_seeds: int) -> float:
         history = self._history

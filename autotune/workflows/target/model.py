@@ -5,6 +5,7 @@ the training per env step are known precisely from a second of any run. From the
 rate comes a first guess, and the noisy learning runs have to correct only that.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -31,6 +32,11 @@ _RATE_POWER, _RATE_BEND = 0.35, 0.12
 # many cycles, half of its env steps are taken to grow with the length of a cycle.
 _FEW_CYCLES = 25
 _SHORT_CYCLE_BEND = 0.08  # a far shorter cycle than the baseline's has too little data
+# Advantages need some steps of each env. With only this many, the env steps double.
+_SHORT_ROLLOUT = 11
+_ROLLOUT_NAME = re.compile(
+    r"(.*[.-])?((n|num)[_-]steps([_-]per[_-]env)?|(rollout|unroll|horizon)([_-]len(gth)?)?)", re.I
+)
 # A config as far from any that has reached the target as a knob's whole range is this much riskier.
 _RISK = 0.15
 
@@ -131,6 +137,12 @@ class TimeModel:
             share = _FEW_CYCLES / (_FEW_CYCLES + self._history.baseline_sec / cycle_sec)
             guess += np.log(1 - share + share * np.exp(changes.cycle_steps))
             guess += _SHORT_CYCLE_BEND * np.minimum(changes.cycle_steps, 0) ** 2
+        for name in filter(_ROLLOUT_NAME.fullmatch, baseline):
+            lengths = [config[name] for config in (baseline, *configs)]
+            # A small n_steps is more likely that of n-step returns.
+            if all(is_number(own) and own > 0 for own in lengths) and lengths[0] > _SHORT_ROLLOUT:
+                logs = np.log1p((_SHORT_ROLLOUT / np.array(lengths, float)) ** 2)
+                guess += logs[1:] - logs[0]
         if (rate := self._learning_rate_change(configs)) is not None:
             batch = samples - updates if len(known) == len(TRAINING_RATIOS) else 0.0
             guess += -_RATE_POWER * rate + _RATE_BEND * (rate - batch / 2) ** 2

@@ -2,6 +2,7 @@
 
 import math
 import re
+from statistics import median
 
 from autotune.records import Ending, LearningMeasurement
 from autotune.text import duration, figure, percent, plural, sentences, settings, times
@@ -168,6 +169,9 @@ def _test_words(result: TargetResult, arm: Arm) -> str:
     if (speedup := arm.trial.speedup) and speedup.low:
         most = f"to {times(speedup.high)}" if speedup.high < math.inf else "or more"
         words += f" The 90% interval of the speed-up is {times(speedup.low)} {most}."
+    pilot_sec = result.history.time_of(result.history.pilot) if result.history.pilot else None
+    if pilot_sec and result.test.baseline.median_of("seconds") is None:
+        words += f" The baseline's pilot run, which is no part of that, took {duration(pilot_sec)}."
     return words
 
 
@@ -176,7 +180,10 @@ def _median_words(arm: Arm) -> str:
     if seconds := arm.median_of("seconds"):
         missed = f", of which {len(arm.missed)} did not get there in time" if arm.missed else ""
         return f"{duration(seconds)} (the median of {seeds}{missed})"
-    return f"longer than it was given on {len(arm.missed)} of {seeds}" if arm.runs else "no run"
+    if not arm.runs:
+        return "no run"
+    least_sec = median(run.seconds for run in arm.learnings)
+    return f"over {duration(least_sec)} (it was stopped short on {len(arm.missed)} of {seeds})"
 
 
 def past_target_note(result: TargetResult) -> str:

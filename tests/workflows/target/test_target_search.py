@@ -1,0 +1,188 @@
+"""The search for the time to a target, on simulated learning curves."""
+
+import math
+from pathlib import Path
+
+import pytest
+from simulated_curves import TARGET, Behaviour, CurveLearner
+from simulation import Recorder, SimulatedCluster, simulate
+from support import toy_experiment
+
+from autotune.errors import TrainerError
+from autotune.records import Stage
+from autotune.store.run import read_run
+from autotune.workflows.outcome import assess
+from autotune.workflows.target.planner import plan_target_search
+
+SECONDS = {"a": 10.0, "b": 6.0, "c": 2.0, "d": 30.0}
+
+
+def by_kind(**changes):
+    return lambda config: changes.get(config["kind"], Behaviour(SECONDS[config["kind"]]))
+
+
+def search(backend, budget=300, target=TARGET, folder="run", listener=None, seed=0, **keys):
+    keys = {"space": {"kind": list(SECONDS)}, "baseline": {"kind": "a"}, **keys}
+    experiment = toy_experiment(
+        objectives={"time_to_target_sec": "min"},
+        verify={"target_return": target},
+        budget={"time": budget},
+        **keys,
+    )
+    backend = CurveLearner(backend) if callable(backend) else backend
+    return simulate(folder, experiment, backend, seed, listener, plan_target_search)
+
+
+def codes(outcome):
+    return {finding.code for finding in outcome.findings}
+
+
+def test_the_soonest_config_is_recommended_with_its_payback():
+    outcome = search(by_kind())
+    assert (outcome.best_pick, outcome.best.config) == ("fastest_to_target", {"kind": "c"})
+    assert outcome.answer.headline == "5.00x sooner to a return of 100"
+    assert outcome.target.payback_runs == math.ceil(outcome.target.history.spent_sec / (10 - 2))
+    assert not codes(outcome)
+
+
+def test_the_quoted_speedup_comes_only_from_seeds_that_chose_nothing():
+    class LuckyInTuning(CurveLearner):
+        def measure(self, task):
+            self.model = by_kind(c=Behaviour(0.5 if task.stage is Stage.TUNE else 4.0))
+            return super().measure(task)
+
+    backend = LuckyInTuning(None)
+    outcome = search(backend)
+    assert outcome.best.speedup.ratio == pytest.approx(10 / 4)
+    assert outcome.best.metrics["time_to_target_sec"] == 4
+    assert len({task.seed for task in backend.tasks}) == len(backend.tasks)
+
+
+@pytest.mark.parametrize("later", ["collapses", "levels off"])
+def test_a_config_that_is_worse_past_the_target_gives_way_to_the_next(later):
+    outcome = search(by_kind(c=Behaviour(2.0, later=later)), budget=400)
+    assert outcome.best.config == {"kind": "b"}
+    assert "worse_past_target" in codes(outcome)
+    past = outcome.target.past_target
+    assert past.own_return > past.baseline_return > 1.5 * TARGET
+
+
+def test_a_plateau_that_the_baseline_shares_rules_nothing_out():
+    outcome = search(lambda config: Behaviour(SECONDS[config["kind"]], later="levels off"))
+    assert outcome.best.config == {"kind": "c"}
+
+
+def test_knobs_that_do_nothing_leave_the_baseline():
+    outcome = search(lambda config: Behaviour(10.0))
+    assert (outcome.best_pick, outcome.answer.headline) == ("baseline", "Keep what you have")
+
+
+@pytest.mark.slow
+def test_noise_alone_is_seldom_taken_for_a_gain():
+    backends = (CurveLearner(lambda config: Behaviour(10.0), 0.4, seed) for seed in range(60))
+    picks = [search(own, folder=f"run{own.seed}", seed=own.seed).best_pick for own in backends]
+    assert picks.count("fastest_to_target") <= 3
+
+
+def test_a_crash_is_reported_and_the_search_goes_on():
+    outcome = search(by_kind(c="the loss is NaN"))
+    assert outcome.best.config == {"kind": "b"}
+    assert "trials_lost" in codes(outcome)
+
+
+def test_a_baseline_that_crashes_ends_the_search():
+    with pytest.raises(TrainerError, match="the loss is NaN"):
+        search(by_kind(a="the loss is NaN"))
+
+
+def test_only_a_guard_or_a_limit_that_the_user_wrote_applies():
+    model = by_kind(c=Behaviour(2.0, updates_per_step=0.001, cpu_cores=3))
+    assert search(model).best.config == {"kind": "c"}
+    guard, limits = {"updates_per_step": {"min": 0.5}}, {"cpu_cores": {"max": 2}}
+    assert search(model, folder="guarded", guard=guard).best.config == {"kind": "b"}
+    assert search(model, folder="limited", limits=limits).best.config == {"kind": "b"}
+
+
+def test_a_slow_config_is_capped_and_is_no_failure():
+    outcome = search(by_kind())
+    slow = next(trial for trial in outcome.trials if trial.config == {"kind": "d"})
+    assert (slow.status, slow.failure) == ("stopped_early", None)
+    assert "time_to_target_sec" not in slow.metrics
+    assert all(run.learning.seconds < 20 for run in outcome.target.history.runs_of(slow.config))
+
+
+def peaked(config):
+    """Its best learning rate is 0.003, ten times the baseline's."""
+    return Behaviour(2 * math.exp(0.35 * math.log(config["lr"] / 3e-3) ** 2))
+
+
+CONTINUOUS = {"space": {"lr": {"min": 1e-4, "max": 0.1, "log": True}}, "baseline": {"lr": 3e-4}}
+
+
+@pytest.mark.parametrize("budget", [130, 300])
+def test_a_continuous_knob_is_tuned_within_the_budget(budget):
+    backend = CurveLearner(peaked, noise=0.15)
+    outcome = search(backend, budget, **CONTINUOUS)
+    assert 1e-3 < outcome.best.config["lr"] < 9e-3
+    assert 0.6 * budget < backend.now < 1.1 * budget
+
+
+def test_an_automatic_target_rises_with_the_budget():
+    listener = Recorder()
+    small = search(by_kind(), 100, "auto", "small", listener)
+    large = search(by_kind(), 220, "auto", "large")
+    assert 0 < small.verification.target < large.verification.target
+    assert small.best.config == large.best.config == {"kind": "c"}
+    assert "covers the first" in listener.notices[1]
+    assert "covers the first" in small.answer.detail
+
+
+def test_a_budget_that_is_too_small_is_named_early_with_one_that_would_do():
+    backend = CurveLearner(by_kind(a=Behaviour(600.0)))
+    outcome = search(backend, budget=300)
+    assert backend.now < 110
+    (finding,) = outcome.findings
+    assert finding.code == "budget_too_small"
+    assert 10 * 600 < finding.evidence["needed_sec"] < 40 * 600
+
+
+def test_a_target_that_needs_no_learning_is_refused():
+    outcome = search(by_kind(), target=-5)
+    assert (codes(outcome), outcome.best_pick) == ({"target_too_low"}, "baseline")
+
+
+def test_a_search_resumes_from_any_point_as_if_it_had_not_stopped():
+    whole = CurveLearner(by_kind(), noise=0.2)
+    expected = search(whole, folder="whole")
+    for count in range(len(whole.tasks)):
+        with pytest.raises(KeyboardInterrupt):
+            search(CurveLearner(by_kind(), noise=0.2, stop_after=min(count, 1)))
+        so_far = assess(read_run(Path("run")))
+        assert so_far.best_pick in (None, "baseline")
+        assert so_far.answer.headline in ("Not finished", "Nothing to recommend yet")
+    assert search(CurveLearner(by_kind(), noise=0.2)).answer == expected.answer
+    again = CurveLearner(by_kind())
+    assert search(again).answer == expected.answer
+    assert not again.tasks
+
+
+def test_a_raised_budget_tunes_on_and_tests_on_new_seeds():
+    first = search(CurveLearner(peaked, noise=0.15), 130, **CONTINUOUS)
+    more = CurveLearner(peaked, noise=0.15)
+    second = search(more, 260, **CONTINUOUS)
+    assert more.now < 1.1 * 260 - first.target.history.spent_sec
+    assert Stage.TUNE in {task.stage for task in more.tasks}
+    assert second.target.winner.runs.keys().isdisjoint(first.target.winner.runs)
+
+
+def test_another_target_in_the_same_folder_gets_the_whole_budget():
+    search(by_kind(), budget=150)
+    outcome = search(by_kind(), budget=150, target=120)
+    assert outcome.answer.headline.endswith("sooner to a return of 120")
+
+
+def test_several_nodes_share_the_runs():
+    cluster = SimulatedCluster(CurveLearner(by_kind()), ["x", "y", "z"])
+    outcome = search(cluster)
+    assert outcome.best.config == {"kind": "c"}
+    assert {run.node for run in outcome.target.history.runs} == {"x", "y", "z"}
