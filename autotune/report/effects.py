@@ -27,7 +27,7 @@ class Effect:
 class _Scale:
     """The x axis of a knob, on which its values lie evenly."""
 
-    def __init__(self, knob: str, values: Sequence[Any]) -> None:
+    def __init__(self, knob: str, values: list[Any]) -> None:
         self._knob, self.values = knob, in_order(values)
         self._places = {identity(value): index for index, value in enumerate(self.values)}
 

@@ -19,6 +19,6 @@ def predicted_times(history: History, centre: Config) -> dict[str, list[tuple[An
         for name, values in space.knobs.items():
             points = {identity(value): own | {name: value} for value in (*values, own[name])}
             valid = [point for point in points.values() if space.why_invalid(point) is None]
-            logs = model.predict(list(map(space.config, valid))).log_sec if valid else []
+            logs = list(model.predict(list(map(space.config, valid))).log_sec) if valid else []
             by_knob[name] = [(p[name], math.exp(log)) for p, log in zip(valid, logs, strict=True)]
     return by_knob

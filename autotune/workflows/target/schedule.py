@@ -152,9 +152,9 @@ class Schedule:
         if spare_sec < min(proposer.best_sec, self._budget.slack_sec) + history.startup_sec:
             return None
         trials = history.experiment.request.budget.trials or math.inf
-        started = {history.space.key(own.config) for own in (*history.runs, *self._running)}
+        running = [own.config for own in self._running]
+        started = set(map(history.space.key, [*(own.config for own in history.runs), *running]))
         if self._wants_speed(len(started), trials):
-            running = [own.config for own in self._running]
             if config := next_screening(history, running) or proposer.for_speed():
                 return Planned(Purpose.SPEED, config, self._speed_limit_sec)
         if leader and self._wants_early_long_run(leader, spare_sec):

@@ -119,7 +119,7 @@ def peaked(config):
 CONTINUOUS = {"space": {"lr": {"min": 1e-4, "max": 0.1, "log": True}}, "baseline": {"lr": 3e-4}}
 
 
-@pytest.mark.parametrize("budget", [130, 300])
+@pytest.mark.parametrize("budget", [130, pytest.param(300, marks=pytest.mark.slow)])
 def test_a_continuous_knob_is_tuned_within_the_budget(budget):
     backend = CurveLearner(peaked, noise=0.15)
     outcome = search(backend, budget, **CONTINUOUS)
@@ -166,6 +166,7 @@ def test_a_search_resumes_from_any_point_as_if_it_had_not_stopped():
     assert not again.tasks
 
 
+@pytest.mark.slow
 def test_a_raised_budget_tunes_on_and_tests_on_new_seeds():
     first = search(CurveLearner(peaked, noise=0.15), 130, **CONTINUOUS)
     more = CurveLearner(peaked, noise=0.15)
