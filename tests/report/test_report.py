@@ -77,7 +77,9 @@ def test_the_summary_has_the_documented_shape(outcome):
         "picks",
         "findings",
         "phases",
+        "counts",
         "verify",
+        "time_to_target",
     ]
     pick = facts["picks"][facts["best_pick"]]
     low, high = pick["speedup_interval"]

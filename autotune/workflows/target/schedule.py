@@ -154,9 +154,9 @@ class Schedule:
         trials = history.experiment.request.budget.trials or math.inf
         running = [own.config for own in self._running]
         started = set(map(history.space.key, [*(own.config for own in history.runs), *running]))
-        if self._wants_speed(len(started), trials):
-            if config := next_screening(history, running) or proposer.for_speed():
-                return Planned(Purpose.SPEED, config, self._speed_limit_sec)
+        wants_speed = self._wants_speed(len(started), trials)
+        if wants_speed and (config := next_screening(history, running) or proposer.for_speed()):
+            return Planned(Purpose.SPEED, config, self._speed_limit_sec)
         if leader and self._wants_early_long_run(leader, spare_sec):
             return self._long_run(leader)
         aim_sec = min(proposer.best_sec, self._budget.provable_sec)
