@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune.agent.protocol import TRIAL_VARIABLE
-from autotune.config.experiment import Experiment, target_of
+from autotune.config.experiment import Experiment
 from autotune.config.load import LoadedSpace
 from autotune.config.reload import reload_space
 from autotune.errors import AutotuneError, ResumeError, SpaceError
@@ -34,7 +34,8 @@ from autotune.workflows.file_findings import FileNotices
 from autotune.workflows.outcome import Outcome, assess
 from autotune.workflows.search.planner import plan_search
 from autotune.workflows.target.planner import plan_target_search
-from autotune.workflows.verify.planner import plan_verification, refuse_unreadable_returns
+from autotune.workflows.verify.planner import plan_verification
+from autotune.workflows.verify.unreadable import refuse_unreadable_returns
 
 _MAX_SEED = 2**31 - 1
 
@@ -52,7 +53,7 @@ def run_search(
         raise SpaceError(f"seed must be a whole number from 0 to {_MAX_SEED}, not {seed!r}.")
     check_jobs(jobs, on_cluster=ray is not None)
     if verify or loaded.request.seeks_target:
-        refuse_unreadable_returns(target_of(loaded.request))
+        refuse_unreadable_returns(loaded.request)
     elif jobs > 1:
         listener.notice(
             "--jobs has no effect here: speed is measured one trial at a time, on the whole "
@@ -98,7 +99,7 @@ def run_verify(
     loaded = reload_space(
         header.request, run.workdir, header.space_file, header.import_name, function
     )
-    refuse_unreadable_returns(target_of(loaded.request))
+    refuse_unreadable_returns(loaded.request)
     return _Operation(plan_verification, loaded, folder, listener).run(ray, jobs)
 
 

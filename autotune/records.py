@@ -9,11 +9,12 @@ from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from operator import sub
-from typing import Any
+from typing import Any, Literal
 
 from autotune.file_use import FileUse
 
 Config = dict[str, Any]
+Returns = Literal["training", "evaluation"]  # the episodes whose return a target is for
 
 GIB = 2**30
 RATE = "env_steps_per_sec"
@@ -239,6 +240,9 @@ class Goal:
     past_target: float | None = 1.0
     past_target_limit_sec: float | None = None  # nor does it go on past the target beyond this
     speed_only: bool = False  # it ends as soon as its speed is known
+    # With "evaluation", the mean of the latest evaluation takes the smoothed return's place, and
+    # the result counts the episodes of evaluations.
+    returns: Returns = "training"
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ class MeterCallback(BaseCallback):
     """Reports steps, updates and episodes to ``meter``, and ends ``learn`` when it says so.
 
     Pass it as ``model.learn(total_timesteps, callback=MeterCallback(meter))``. The time of an
-    ``EvalCallback`` in the same list of callbacks is reported as evaluation.
+    ``EvalCallback`` in the same list of callbacks is reported as evaluation, with its returns.
     """
 
     def __init__(self, meter: Meter) -> None:
@@ -69,15 +69,21 @@ def _with_children(callback: object) -> Iterator[BaseCallback]:
 def _time_as_evaluation(callback: Any, meter: Meter) -> None:
     """Wraps two methods on this instance alone, until the training ends."""
     kind = type(callback)
+    latest: dict[str, Any] = {}  # the local variables of evaluate_policy
 
     def on_step() -> Any:
         if callback.eval_freq <= 0 or callback.n_calls % callback.eval_freq:
             return kind._on_step(callback)
         with meter.phase("evaluation"):
-            return kind._on_step(callback)
+            goes_on = kind._on_step(callback)
+            for episode_return in latest.get("episode_rewards", ()):
+                meter.episode(episode_return)
+            latest.clear()
+            return goes_on
 
-    def after_env_step(*arguments: Any) -> None:
+    def after_env_step(locals_: dict[str, Any], globals_: dict[str, Any]) -> None:
         meter.step(1)
-        kind._log_success_callback(callback, *arguments)
+        latest.update(locals_)
+        kind._log_success_callback(callback, locals_, globals_)
 
     callback._on_step, callback._log_success_callback = on_step, after_env_step

@@ -48,9 +48,9 @@ def measuring(backend, folder=Path("out"), **keys):
     with open_journal(folder, experiment, loaded.code, 0) as journal, contextlib.closing(backend):
         node, numbers = backend.nodes()[0], count()
 
-        def run(config, **changes):
+        def run(config, kind=SpeedTask, **changes):
             config, name = {**experiment.space.baseline, **config}, f"run-{next(numbers)}"
-            task = SpeedTask(config=config, seed=7, timing=experiment.timing, log_name=name)
+            task = kind(config=config, seed=7, timing=experiment.timing, log_name=name)
             backend.start(make_job(replace(task, node=node, **changes), journal))
             ended_on, end = backend.finish()
             assert ended_on == node

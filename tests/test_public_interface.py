@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 import pytest
 import typer
 import yaml
-from support import FORMAT_1, experiment_of, rows, summary
+from support import FORMAT_1, cli, experiment_of, rows, summary, write_space
 
 import autotune
 from autotune.cli import app
@@ -59,7 +59,7 @@ KEYS = {
     "guard": RATIOS,
     "budget": "trials time",
     "measure": "warmup warmup_steps duration startup_timeout stall_timeout",
-    "verify": "target_return seeds time",
+    "verify": "target_return returns seeds time",
     "bounds": "min max",
     "knob": "min max step factor log low high values choices grid_search value",
 }
@@ -78,14 +78,15 @@ RUN_KEYS = "trial seeds reached time_to_target_sec steps_to_target reason"
 FINALIST_KEYS = f"{RUN_KEYS} learning learning_rate_factor time_ratio time_ratio_interval"
 # By their place in summary.json. A number is an index into a list.
 SUMMARY_KEYS = {
-    (): "format baseline best_pick picks findings phases verify",
+    (): "format baseline best_pick picks findings phases counts verify",
     ("baseline",): "config environ command metrics",
     ("picks",): "fastest efficient fastest_to_target",
     ("picks", "fastest"): PICK_KEYS,
-    ("verify",): "target_return baseline finalists",
+    ("verify",): "returns target_return baseline finalists",
     ("verify", "baseline"): RUN_KEYS,
     ("verify", "finalists", 0): FINALIST_KEYS,
 }
+COUNTED = "training_steps evaluation_steps updates samples episodes"
 FINDING_CODES = """env_bound inference_bound replay_bound learner_bound learning_started
     epsilon_falling slowing_down memory_growth too_many_threads extra_gpus_wasted cpu_faster
     gpu_unused bursty_gpu gpu_memory_reserved room_for_copies no_room_for_copies noisy busy_machine
@@ -106,7 +107,8 @@ def test_names():
     assert not missing("best environ speedup trials pareto study", dir(autotune.Result))
     assert not missing("running seed speed_trial", dir(autotune.Meter()))
     assert not missing(
-        "ok stopped_early crashed out_of_memory timed_out no_progress", map(str, Status)
+        "ok stopped_early crashed out_of_memory timed_out no_progress probe_failed",
+        map(str, Status),
     )
     for error in (autotune.SpaceError, autotune.TrainerError, autotune.ResumeError):
         assert issubclass(error, autotune.AutotuneError)
@@ -167,6 +169,15 @@ def test_keys_of_the_summary_and_of_the_recommendation():
     assert not missing(
         "code message severity evidence location", summary(rebuilt("diagnosis"))["findings"][0]
     )
+
+
+@pytest.mark.slow
+def test_keys_of_the_counts():
+    done = cli("diagnose", "--time", "1s", "--out", "out", write_space("."))
+    assert done.returncode == 0, done.stderr
+    counts = summary("out")["counts"]
+    assert not missing(f"{COUNTED} seconds evaluation_sec runs sources", counts)
+    assert not missing(COUNTED, counts["sources"])
 
 
 def test_finding_codes():

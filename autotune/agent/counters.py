@@ -13,6 +13,7 @@ from threading import get_ident
 from typing import Protocol
 
 from .episodes import StartOrder, UnknownEnvs
+from .evaluations import Evaluations
 
 EVALUATION = "evaluation"
 TRAINING_PHASES = ("env", "inference", "replay", "learn")
@@ -54,6 +55,7 @@ class Counters:
         self.steps = self.updates = self.samples = self.episodes = 0
         self.return_sum = 0.0
         self.evaluation_steps = 0
+        self.evaluations = Evaluations()
         self.evaluating_threads: set[int] = set()  # those inside meter.phase("evaluation")
         self.revisions = 0  # how often the probe has moved work between training and evaluation
         self.start_order, self.unknown_envs = StartOrder(), UnknownEnvs()
@@ -92,7 +94,14 @@ class Counters:
         with self.lock:
             self.evaluating_threads.discard(get_ident())
             self.phase_sec[EVALUATION] += seconds
-            if seconds >= TICK_INTERVAL_SEC or self.clock() >= self._next_tick:
+            has_mean = self.evaluations.finish()
+            if has_mean or seconds >= TICK_INTERVAL_SEC or self.clock() >= self._next_tick:
+                self._publish(self.clock(), False)
+
+    def finish_evaluation(self) -> None:
+        """Publishes the mean return of this thread's evaluation, if it had one under way."""
+        with self.lock:
+            if self.evaluations.finish():
                 self._publish(self.clock(), False)
 
     def revise(self) -> None:
@@ -165,6 +174,8 @@ class Counters:
 def _flush(reference: weakref.ref[Counters]) -> None:
     counters = reference()
     if counters is not None:
+        with counters.lock:
+            counters.evaluations.finish()  # a script may end with one
         counters.flush()
 
 

@@ -69,10 +69,12 @@ class Meter:
         self._counters.add_update(count)
 
     def episode(self, episode_return: float) -> None:
-        """Count a finished episode."""
+        """Count a finished episode. Inside ``phase("evaluation")`` it is that evaluation's."""
         value, counters = float(episode_return), self._counters
-        if math.isfinite(value) and not _is_evaluating(counters):
-            with counters.lock:
+        with counters.lock:
+            if _is_evaluating(counters):
+                counters.evaluations.add(value)
+            elif math.isfinite(value):
                 counters.add_episode(value)
                 counters.unknown_envs.add(value, counters.steps, counters.updates)
 
@@ -129,6 +131,9 @@ class _Evaluation:
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         counters = self._counters
+        if kind is not None:
+            with counters.lock:
+                counters.evaluations.discard()
         # If another thread went on taking steps, the evaluation cost the training no time.
         was_pause = counters.steps == self._steps
         counters.end_evaluation(counters.clock() - self._start if was_pause else 0.0)

@@ -103,6 +103,9 @@ class Reading:
     # The episodes that a smoothed return may use: the number of their series, their count, the sum
     # of their returns, and how many must be averaged. It is empty if only the totals are known.
     smoothing: Sequence[float] = ()
+    # The latest whole evaluation: its number, from 1, its episodes, their mean return, and the
+    # standard error of that mean.
+    evaluation: Sequence[float] = ()
 
 
 @dataclass(frozen=True)
@@ -123,7 +126,7 @@ _READING = (
     + ",".join(f'"{name}":%.6f' for name in PHASES)
     + '},"episodes":%d,"return_sum":%.12e,"mark":%d,"ranked":%d,"polls":%d,"by_meter":%d,'
     + '"acts":[%d,%d,%.6f],"lags":[%d,%.12e],"evaluation_steps":%d,"evaluating":%d,'
-    + '"revisions":%d,"smoothing":[%d,%d,%.12e,%d]}\n'
+    + '"revisions":%d,"smoothing":[%d,%d,%.12e,%d],"evaluation":[%d,%d,%.7g,%.4g]}\n'
 )
 
 
@@ -142,6 +145,7 @@ def encode_reading(
         *(counters.episodes, return_sum, *flags, *counters.acts, *counters.lags),
         *(counters.evaluation_steps, bool(counters.evaluating_threads), counters.revisions),
         *(series, episodes, smoothed_sum if math.isfinite(smoothed_sum) else 0.0, window),
+        *counters.evaluations.latest,
     )
     return line.encode()
 

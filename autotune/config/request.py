@@ -6,7 +6,7 @@ models, so editors show each key's docstring.
 
 import re
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     BaseModel,
@@ -22,7 +22,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from autotune.config import command_keys, values
 from autotune.errors import ConfigError, errors_under, shown
-from autotune.records import METRICS, TIME, TRAINING_RATIOS, Machine, Timing
+from autotune.records import METRICS, TIME, TRAINING_RATIOS, Machine, Returns, Timing
 
 DEFAULT_TARGET_BUDGET_SEC = 600.0  # of a search for the time to a target
 MAX_NAMES = 100  # knobs, derived values and rules, each
@@ -136,6 +136,12 @@ class Measure(Section):
         )
 
 
+def _returns(value: Any) -> str:
+    if (word := str(value).strip().lower()) not in get_args(Returns):
+        raise ConfigError(f"must be training or evaluation, not {shown(value)}.")
+    return word
+
+
 class Verify(Section):
     target_return: _TargetReturn = None
     """The mean return that a run must reach. With auto, the default, a pilot run sets it."""
@@ -143,6 +149,8 @@ class Verify(Section):
     """The runs of the baseline and of each finalist."""
     time: _Seconds = 300
     """Time allowed for each run."""
+    returns: Annotated[Returns, BeforeValidator(_returns)] = "training"
+    """Whose return the target is: that of training episodes, or the latest evaluation's mean."""
 
 
 def _trainer(value: Any) -> str | None:

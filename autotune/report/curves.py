@@ -58,7 +58,9 @@ def _learning_figure(
         color = _COLORS[index % len(_COLORS)]
         for run in drawn:
             data.append({**_curve(run, column, name, color), "showlegend": run is drawn[0]})
-    y_axis = {**axis("smoothed return"), "rangemode": "normal"}
+    kinds = {run.learning.goal.returns for _, runs in groups for run in runs}
+    kind = "evaluation" if "evaluation" in kinds else "smoothed"
+    y_axis = {**axis(f"{kind} return"), "rangemode": "normal"}
     layout: Figure = {"xaxis": axis(title), "yaxis": y_axis, "height": 380, "showlegend": True}
     if target is not None:
         across = {"xref": "paper", "x0": 0, "x1": 1, "y0": target, "y1": target}

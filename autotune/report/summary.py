@@ -103,7 +103,8 @@ def _verify(outcome: Outcome) -> dict[str, Any] | None:
     if checked is None:
         return None
     baseline, finalists = _arm(checked.baseline), list(map(_finalist, checked.arms))
-    return {"target_return": checked.target, "baseline": baseline, "finalists": finalists}
+    target = {"target_return": checked.target, "returns": outcome.experiment.request.verify.returns}
+    return {**target, "baseline": baseline, "finalists": finalists}
 
 
 def _arm(arm: Arm) -> dict[str, Any]:

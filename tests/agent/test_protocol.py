@@ -29,10 +29,11 @@ def test_every_field_of_a_reading_arrives():
     counters.return_sum, counters.acts, counters.lags = -5.5, [6, 7, 8.5], [9, 10.5]
     counters.phase_sec["learn"] = 0.25
     counters.evaluation_steps, counters.evaluating_threads, counters.revisions = 11, {1}, 12
+    counters.evaluations.latest = 13, 14, -15.5, 0.5
     assert decode(encode_reading("a", 1.5, counters, (True, True, True, False))) == Reading(
         *("a", 1.5, 1, 2, 3, counters.phase_sec, 4, -5.5),
         *(True, True, True, False, [6, 7, 8.5], [9, 10.5]),
-        *(11, True, 12, [0, 4, -5.5, 1]),
+        *(11, True, 12, [0, 4, -5.5, 1], [13, 14, -15.5, 0.5]),
     )
 
 

@@ -164,6 +164,17 @@ def test_evaluation_is_counted_apart(run, name):
     assert totals.readings[-1].revisions <= 4
 
 
+def test_a_training_rollout_named_evaluate_counts_with_a_new_env_each_time(run):
+    totals = run("""
+        def evaluate():
+            play(Five(), 10)
+        for _ in range(4):
+            evaluate()
+            learn(net, optimiser)
+    """)
+    assert (totals.steps, totals.evaluation_steps) == (40, 0)
+
+
 def test_steps_in_a_function_named_for_evaluation_do_not_count(run):
     totals = run("""
         def evaluate_agent(env):

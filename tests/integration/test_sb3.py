@@ -1,9 +1,19 @@
 """The probe, the output format and the callback, against Stable-Baselines3's own counts."""
 
+import re
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
 import probed
 import pytest
+from backend_contract import measuring
 
+from autotune.execution.local.backend import LocalBackend
 from autotune.execution.measuring.output_reader import OutputReader
+from autotune.execution.tasks import LearningTask
+from autotune.records import Goal
 from autotune.targets.output_formats import FORMATS
 
 PREAMBLE = """
@@ -107,6 +117,50 @@ def test_the_callback_reports_an_eval_callback_as_evaluation(run):
     assert_counts_agree(totals)
     assert f"evaluated {totals.evaluation_steps} steps" in totals.output
     assert totals.phase_sec["evaluation"] > 0
+
+
+@pytest.mark.parametrize("meter", ["", "MeterCallback(Meter())"], ids=["probe", "callback"])
+@pytest.mark.parametrize("envs", [1, 3])
+def test_the_means_of_evaluations_are_the_eval_callbacks_own(run, meter, envs):
+    totals = run(
+        f"""
+        from autotune import Meter; from autotune.sb3 import MeterCallback
+        eval_env = make_vec_env("CartPole-v1", {envs})
+        evaluator = EvalCallback(eval_env, n_eval_episodes=6, eval_freq=60, deterministic=False)
+        evaluator.log_path = {str(Path("evaluations").absolute())!r}
+        """,
+        training("PPO", callback=f"[evaluator, {meter}]"),
+    )
+    means = {reading.evaluation[0]: reading.evaluation[2] for reading in totals.readings}
+    own = np.load("evaluations.npz")["results"].mean(axis=1)
+    assert [means[number] for number in (1, 2, 3)] == pytest.approx(list(own))
+
+
+EVALUATED = """
+    import sys
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.callbacks import EvalCallback
+    from stable_baselines3.common.env_util import make_vec_env
+
+    epochs, seed = map(int, sys.argv[1:])
+    model = PPO("MlpPolicy", "CartPole-v1", n_steps=128, n_epochs=epochs, seed=seed, device="cpu")
+    evaluator = EvalCallback(make_vec_env("CartPole-v1", seed=seed), eval_freq=512)
+    model.learn(100_000, callback=evaluator)
+"""
+
+
+def test_a_learning_run_ends_at_the_first_evaluation_that_meets_the_target():
+    command = [sys.executable, probed.script(EVALUATED), "{epochs}", "{seed}"]
+    space = {"space": {"epochs": [10]}, "baseline": {"epochs": 10}}
+    goal = Goal(target_return=150, limit_sec=120, episodes=20, returns="evaluation")
+    keys = {"command": command, "environ": {"OMP_NUM_THREADS": "1"}, **space}
+    with measuring(LocalBackend(), **keys) as measure:
+        run = measure({}, kind=partial(LearningTask, goal=goal))
+    log = Path("out", run.log).read_text()
+    printed = re.findall(r"Eval num_timesteps=(\d+), episode_reward=(\S+)", log)
+    steps, mean = next(found for found in printed if float(found[1]) >= 150)
+    assert (run.learning.ending, run.learning.steps) == ("reached", int(steps))
+    assert run.learning.curve[-1][2] == pytest.approx(float(mean))
 
 
 def test_the_callback_ends_a_real_run_at_the_meters_limit():

@@ -31,6 +31,7 @@ class Episodes:
         # it does not report are lost lives.
         self._has_monitor = _wraps_monitor(env)
         self._has_own_ends = self._has_false_ends = False
+        self.steps_some = False  # it has been seen to choose the rows that take a step
         self.restart()
 
     def restart(self) -> None:
@@ -91,7 +92,7 @@ class Episodes:
     def _read_some(self, result: Any, ids: list[int]) -> Ends:
         if getattr(result[1], "shape", None) != (len(ids),):  # a reward for each agent
             return ()
-        self.envs = self._pool_size
+        self.envs, self.steps_some = self._pool_size, True
         sums = self._sums = self._sums or [0.0] * self.envs
         for env, reward in zip(ids, result[1].tolist()):
             sums[env] += reward

@@ -33,7 +33,7 @@ class History:
     """What one thread has done."""
 
     def __init__(self) -> None:
-        self.rollouts: dict[object, Rollout] = {}  # by their lines
+        self.rollouts: dict[tuple[object, ...], Rollout] = {}  # by their lines
         self.by_instructions: dict[object, Rollout] = {}  # a cache, since lines are slow to find
         self.stepped: list[Rollout] = []  # since the last update, the latest last
         self.latest: Rollout | None = None
@@ -95,6 +95,8 @@ class Rollout:
             state.counters.episodes -= self.episodes
             state.counters.return_sum -= self.return_sum
             state.counters.restart_returns()
+        else:
+            state.counters.evaluations.discard(self)
         self.episodes, self.return_sum = 0, 0.0
 
     def _book_again(self, sign: int) -> None:
@@ -107,6 +109,8 @@ class Rollout:
             counters.phase_sec["env"] += sign * self.env_sec
             counters.phase_sec["inference"] += sign * self.inference_sec
             counters.phase_sec["evaluation"] -= sign * (self.env_sec + self.inference_sec)
+            if self.trains:
+                counters.evaluations.discard(self)
             counters.revise()
 
 
@@ -148,6 +152,7 @@ def note_step(rollout: Rollout, continues_across_update: bool) -> None:
         rollout.spans_update = True
         if not rollout.trains and not rollout.is_named:
             rollout.set_role(True)
+    is_change = history.latest is not rollout
     if history.latest is not None:
         history.latest.goes_on = False
     rollout.checks_left = max(rollout.checks_left - 1, 0)
@@ -157,6 +162,8 @@ def note_step(rollout: Rollout, continues_across_update: bool) -> None:
     history.stepped.append(rollout)
     if rollout.trains:
         actors.note_training_step()
+        if is_change:
+            state.counters.finish_evaluation()
 
 
 def note_update() -> None:
@@ -172,6 +179,17 @@ def note_update() -> None:
     if is_plain:
         stepped.pop().ran_alone = True
         return
+    _assign_roles(history, is_first)
+    state.counters.finish_evaluation()
+
+
+def evaluates_apart() -> bool:
+    """True if the training is in other threads or processes, so that it ends no evaluation here."""
+    return not thread.history.intervals and not _has_training_rollout() and actors.are_elsewhere()
+
+
+def _assign_roles(history: History, is_first: bool) -> None:
+    stepped = history.stepped
     history.around_updates.update(frame.f_code for frame in _stack(sys._getframe()))
     candidates = [rollout for rollout in stepped if rollout.stated is not False]
     stepped.clear()
@@ -199,8 +217,15 @@ def _may_train(rollout: Rollout) -> bool:
     if rollout.spans_update and (rollout.ran_alone or not rollout.is_named):
         return not (rollout.is_named and rollout.began_late and actors.are_elsewhere())
     if _has_training_rollout():
-        return not rollout.is_named
+        return not rollout.is_named or (rollout.ran_alone and _replaces_training_env(rollout))
     return not actors.are_elsewhere()
+
+
+def _replaces_training_env(rollout: Rollout) -> bool:
+    """True if the same lines trained with an earlier env, as where each rollout makes a new one."""
+    rollouts = thread.history.rollouts
+    earlier = (rollouts.get((False, *key[1:])) for key, own in rollouts.items() if own is rollout)
+    return any(other and other.trains for other in earlier)
 
 
 def _has_training_rollout() -> bool:

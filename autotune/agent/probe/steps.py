@@ -15,6 +15,8 @@ from . import actors, forwards, roles, state
 from .returns import Ends, Episodes
 
 WORKER_FLAG = "_autotune_env_worker"  # set on a process that a vector env starts
+# A thread or process that only evaluates shows no end of an evaluation, so this many make one.
+_EPISODES_APART = 10
 _thread = state.thread
 _numbers = itertools.count()
 
@@ -136,6 +138,7 @@ def _book_episodes(known: _Env, rollout: roles.Rollout, ends: Ends) -> None:
         for _, episode_return in ends:
             rollout.add_episode(episode_return)
         if not rollout.trains:
+            _book_evaluation(known, rollout, ends)
             return
         if known.followed is None or known.order is not counters.start_order:
             known.order = counters.start_order
@@ -144,3 +147,13 @@ def _book_episodes(known: _Env, rollout: roles.Rollout, ends: Ends) -> None:
             known.followed.end(row, episode_return)
         if ends and episodes.envs == 1:  # its next episode starts with its next step, if any
             known.followed = known.order = None
+
+
+def _book_evaluation(known: _Env, rollout: roles.Rollout, ends: Ends) -> None:
+    evaluations = state.counters.evaluations
+    for row, episode_return in ends:
+        # A pool stops the rows that have played their share, so all of its episodes count.
+        own_row = 0 if known.episodes.steps_some else row
+        evaluations.add(episode_return, rollout, known.number, own_row)
+    if ends and evaluations.episodes_so_far >= _EPISODES_APART and roles.evaluates_apart():
+        state.counters.finish_evaluation()

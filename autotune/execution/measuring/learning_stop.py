@@ -6,6 +6,7 @@ from itertools import pairwise
 from statistics import median
 
 from autotune.agent.protocol import Reading
+from autotune.execution.measuring.evaluation_return import EvaluationReturn
 from autotune.execution.measuring.smoothed_return import Point, SmoothedReturn
 from autotune.execution.measuring.stop_condition import StopCondition
 from autotune.execution.tasks import LearningTask
@@ -26,13 +27,18 @@ class LearningStop(StopCondition[LearningTask]):
         super().__init__(task, counting, longest_pause_sec, now)
         self._goal, self._start = replace(task.goal, smoothing=SMOOTHING), now
         self._ending, self._end = Ending.FAILED, now
-        self._returns = SmoothedReturn(self.stream, self._goal.episodes)
+        self._returns = self._new_returns()
         self._reached: Point | None = None
+
+    def _new_returns(self) -> SmoothedReturn | EvaluationReturn:
+        if self._goal.returns == "evaluation":
+            return EvaluationReturn(self.stream)
+        return SmoothedReturn(self.stream, self._goal.episodes)
 
     def _take(self, reading: Reading) -> None:
         super()._take(reading)
         if self._returns.stream is not self.stream:  # a meter has taken the probe's place
-            self._returns, self._reached = SmoothedReturn(self.stream, self._goal.episodes), None
+            self._returns, self._reached = self._new_returns(), None
         target = self._goal.target_return
         ends_there = self._reached and self._goal.past_target == 1
         point = None if ends_there else self._returns.add(reading)
@@ -50,7 +56,7 @@ class LearningStop(StopCondition[LearningTask]):
             if goal.past_target == 1 or now - began >= due_sec:
                 return self._ended(Ending.REACHED, began)
             return self._stall(now, expects_updates=False)
-        silent = not self.stream.episodes
+        silent = not self._returns.episodes
         if silent and now - began >= (goal.returns_within_sec or math.inf):
             return self._ended(Ending.NO_RETURNS, began)
         if now - began >= goal.limit_sec or self._is_behind(now - began) or self._has_speed(now):
@@ -63,7 +69,7 @@ class LearningStop(StopCondition[LearningTask]):
             return self._no_steps()
         if self._reached:
             return self._ended(Ending.REACHED, began)
-        silent = self._goal.returns_within_sec and not self.stream.episodes
+        silent = self._goal.returns_within_sec and not self._returns.episodes
         return self._ended(Ending.NO_RETURNS if silent else Ending.FINISHED, began)
 
     def result(self) -> LearningResult:
@@ -80,7 +86,7 @@ class LearningStop(StopCondition[LearningTask]):
             ending=self._ending,
             seconds=seconds,
             steps=last.steps,
-            episodes=last.episodes,
+            episodes=(self._reached or self._returns).episodes,
             startup_sec=round(began - self._start, 3),
             curve=self._curve(began),
             noise=self._returns.noise(),

@@ -52,6 +52,10 @@ class SmoothedReturn:
         self._processes: dict[str, _Process] = {}
         self._restart()
 
+    @property
+    def episodes(self) -> int:
+        return self.stream.episodes
+
     def _restart(self) -> None:
         self.points: list[Point] = []
         self._window = self._least_episodes

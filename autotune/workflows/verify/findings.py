@@ -24,8 +24,9 @@ def verify_findings(experiment: Experiment, checked: Verification) -> Iterator[F
         seen = f"only {ended} ended, and {pilot.goal.episodes} are averaged"
         if pilot.curve:
             start, top = return_range(pilot)
+            kind = "evaluation" if pilot.goal.returns == "evaluation" else "smoothed"
             seen = (
-                f"its smoothed return started at {figure(start)} and never passed "
+                f"its {kind} return started at {figure(start)} and never passed "
                 f"{figure(top)}, which is within its noise"
             )
         yield Finding(

@@ -7,19 +7,19 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
-from autotune.errors import SpaceError, TrainerError
 from autotune.execution.backend import is_remote, is_slot
 from autotune.execution.planner import Planner, ProgressUpdate, RunState, baseline_error
 from autotune.execution.tasks import LearningTask, NodeCheck, Task
 from autotune.records import SMOOTHING, Config, Ending, Goal, LearningMeasurement
 from autotune.store.run import Run
-from autotune.targets.target import Counting, Target
 from autotune.text import duration, figure, plural
 from autotune.workflows.search.analysis import search_result
 from autotune.workflows.trials import Trial, baseline_works_on, expects_updates
 from autotune.workflows.verify.analysis import with_verification
 from autotune.workflows.verify.finalists import MAX_FURTHER_FINALISTS
 from autotune.workflows.verify.scaling import without_known_rate
+from autotune.workflows.verify.unreadable import HOW_TO_REPORT as HOW_TO_REPORT
+from autotune.workflows.verify.unreadable import no_returns_error
 from autotune.workflows.verify.verdicts import (
     PILOT_SHARE,
     Arm,
@@ -37,23 +37,6 @@ _SEEDS = 2**31
 _PATIENCE = 2.0
 # If no episode has ever been seen to end, one must do so within this share of verify.time.
 _SILENCE_SHARE = 0.1
-
-HOW_TO_REPORT = {
-    Counting.METER: "Call meter.episode(episode_return) as each episode ends. That changes the "
-    "trainer, so search again with a new --out.",
-    Counting.PROBE: "The probe takes them from gymnasium's episodes, if their rewards and end "
-    "flags are numbers or numpy arrays. Otherwise print them, and set progress: "
-    "{steps: 'a pattern', returns: 'a pattern'}.",
-    Counting.OUTPUT: "Add a pattern to progress in the space file, as in returns: 'return=(\\S+)'.",
-}
-
-
-def refuse_unreadable_returns(target: Target) -> None:
-    if target.output_format and not target.output_format.returns:
-        raise SpaceError(
-            "Learning cannot be checked: progress reads no episode returns. "
-            f"{HOW_TO_REPORT[Counting.OUTPUT]}"
-        )
 
 
 def plan_verification(state: RunState) -> Iterator["_Verify"]:
@@ -106,7 +89,7 @@ class _Verify(Planner[Task, LearningMeasurement]):
             log_name=f"verify-trial-{trial.number}{scaled}",
             round=round_,
             node=node,
-            goal=self._goal(limit_sec),
+            goal=self._goal(trial, limit_sec),
         )
 
     def progress(self, task: Task) -> ProgressUpdate:
@@ -120,12 +103,7 @@ class _Verify(Planner[Task, LearningMeasurement]):
         run, learning = self._state.run, measurement.learning
         checked = self._checked = _verification(run) or self._checked
         if learning.ending is Ending.NO_RETURNS:
-            raise TrainerError(
-                "Learning cannot be checked: the trainer reported no episode return in the "
-                f"search, or in {duration(learning.seconds)} of training. "
-                f"{HOW_TO_REPORT[self._experiment.target.counting]} "
-                "If its episodes take longer than that, raise verify.time."
-            )
+            raise no_returns_error(self._experiment.target.counting, learning)
         # A baseline that fails after showing some learning still counts, as a miss.
         still_counts = measurement in (checked.pilot, *checked.baseline.runs.values())
         if self._experiment.space.is_baseline(task.config) and not (measurement.ok or still_counts):
@@ -204,18 +182,28 @@ class _Verify(Planner[Task, LearningMeasurement]):
                     return arm.trial, round_, limit_sec
         return None
 
-    def _goal(self, limit_sec: float) -> Goal:
-        run, patterns = self._state.run, self._experiment.target.output_format
-        has_returns = any(m.learning.episodes for m in run.learning_runs)
-        has_returns = has_returns or any(m.mean_return is not None for m in run.speed_runs)
+    def _goal(self, trial: Trial, limit_sec: float) -> Goal:
+        patterns = self._experiment.target.output_format
         return Goal(
             target_return=self._checked.target,
             limit_sec=limit_sec,
             episodes=1 if patterns and patterns.returns_are_means else SMOOTHED_EPISODES,
-            returns_within_sec=None if has_returns else _SILENCE_SHARE * self._checked.limit_sec,
+            returns_within_sec=self._returns_within_sec(trial, limit_sec),
             pattern=patterns.returns if patterns else None,
             smoothing=SMOOTHING,
+            returns=self._experiment.request.verify.returns,
         )
+
+    def _returns_within_sec(self, trial: Trial, limit_sec: float) -> float | None:
+        run, returns = self._state.run, self._experiment.request.verify.returns
+        learnings = (m.learning for m in run.learning_runs)
+        if any(learning.episodes and learning.goal.returns == returns for learning in learnings):
+            return None
+        if returns == "evaluation":  # they may be far apart, and further in a finalist
+            return limit_sec if trial.is_baseline else None
+        if any(m.mean_return is not None for m in run.speed_runs):
+            return None
+        return _SILENCE_SHARE * self._checked.limit_sec
 
     def _open_arms(self) -> list[Arm]:
         """The arms whose further runs can change a verdict."""

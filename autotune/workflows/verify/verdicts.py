@@ -8,7 +8,7 @@ from statistics import median
 
 from autotune.config.experiment import Experiment
 from autotune.execution.measuring.full_disk import met_full_disk
-from autotune.records import SMOOTHING, Ending, LearningMeasurement, LearningResult, Status
+from autotune.records import SMOOTHING, Ending, Goal, LearningMeasurement, LearningResult, Status
 from autotune.stats.time_ratio import UNKNOWN_RATIO, Time, TimeRatio, time_ratio
 from autotune.workflows.trials import Trial
 
@@ -90,6 +90,12 @@ class Verification:
         return [self.baseline, *self.arms]
 
     @property
+    def goal(self) -> Goal | None:
+        """That of a run which counts. The others may have gone by other returns."""
+        runs = [*self.baseline.runs.values(), *filter(None, [self.pilot])]
+        return runs[0].learning.goal if runs else None
+
+    @property
     def target_is_trivial(self) -> bool:
         """Whether the baseline met it with its first episodes, with nothing to learn."""
         reached = [run for run in self.baseline.learnings if run.ending is Ending.REACHED]
@@ -149,14 +155,19 @@ def compare_learning(
     pattern = patterns.returns if patterns else None
     by_config: dict[str, list[LearningMeasurement]] = {}
     for run in runs:
-        is_readable = run.learning.goal.pattern == pattern
+        goal = run.learning.goal
+        is_readable = (goal.pattern, goal.returns) == (pattern, settings.returns)
         has_returns = is_readable and run.learning.ending is not Ending.NO_RETURNS
         if has_returns if run.ok else not gives_no_verdict(run):
             by_config.setdefault(space.key(run.config), []).append(run)
     current_ids = set(map(id, current))
 
     def current_runs(trial: Trial) -> list[LearningMeasurement]:
-        return [run for run in by_config.get(space.key(trial.config), ()) if id(run) in current_ids]
+        return [
+            run
+            for run in by_config.get(space.key(trial.config), ())
+            if id(run) in current_ids and run.learning.goal.returns == settings.returns
+        ]
 
     target, pilot = settings.target_return, None
     if target is None:
@@ -200,7 +211,8 @@ def has_biased_returns(experiment: Experiment, run: LearningMeasurement) -> bool
 
 def return_range(pilot: LearningResult) -> tuple[float, float]:
     """The pilot's first and best smoothed returns. Early printed means cover too few episodes."""
-    skipped = min(_EARLY_MEANS, len(pilot.curve) // 4) if pilot.goal.episodes == 1 else 0
+    is_printed = pilot.goal.episodes == 1 and pilot.goal.returns == "training"
+    skipped = min(_EARLY_MEANS, len(pilot.curve) // 4) if is_printed else 0
     returns = [smoothed for *_, smoothed in pilot.curve[skipped:]]
     return returns[0], max(returns)
 

@@ -165,6 +165,8 @@ def target_words(checked: Verification) -> str:
     episodes = checked.runs[-1].learning.goal.episodes if checked.runs else 1
     mean = f"a mean over {episodes} episodes or more"
     basis = mean if episodes > 1 else "as the trainer prints it"
+    if checked.goal and checked.goal.returns == "evaluation":
+        basis = "the mean of an evaluation"
     words = f"The target is a return of {figure(checked.target)} ({basis})"
     if checked.pilot and checked.pilot.learning.goal.target_return is None:
         pilot = checked.pilot.learning
