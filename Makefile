@@ -60,7 +60,7 @@ $(VENV)/.integration: $(DEV)
 
 .venv-trainers/.installed: tests/integration/requirements-trainers.txt
 	$(PYTHON) -m venv .venv-trainers
-	.venv-trainers/bin/python -m pip install --quiet -r $<
+	.venv-trainers/bin/python -m pip install --quiet --no-compile -r $<
 	touch $@
 
 .venv-lowest/.installed: pyproject.toml .ci/lowest-pins .ci/lowest-env

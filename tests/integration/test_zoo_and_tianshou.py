@@ -9,6 +9,7 @@ from elsewhere import interpreter
 from support import cli
 
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "OMP_NUM_THREADS": "1"}
+WORK = ("training_steps", "evaluation_steps", "updates", "samples")
 
 # The stock trainer, with timers around its own methods.
 ZOO = """
@@ -17,7 +18,7 @@ ZOO = """
     from rl_zoo3.train import train
     from stable_baselines3.common import callbacks
 
-    own = {"evaluation_steps": 0, "evaluation_sec": 0.0}
+    own = {"evaluation_steps": 0, "evaluation_sec": 0.0, "means": []}
     evaluate, learn = callbacks.evaluate_policy, ExperimentManager.learn
 
     def timed_evaluation(*arguments, **keywords):
@@ -25,6 +26,7 @@ ZOO = """
         returns, lengths = evaluate(*arguments, **keywords)
         own["evaluation_sec"] += time.monotonic() - start
         own["evaluation_steps"] += int(sum(lengths))
+        own["means"].append(float(sum(returns) / len(returns)))
         return returns, lengths
 
     def timed_learning(manager, model):
@@ -62,11 +64,19 @@ TIANSHOU = """
         buffer = ts.data.VectorReplayBuffer(20_000, 4)
         training = ts.data.Collector(algorithm, envs(4), buffer, exploration_noise=True)
         testing = ts.data.Collector(algorithm, envs(3))
+        means, collect = [], testing.collect
+
+        def noting_mean(*arguments, **keywords):
+            collected = collect(*arguments, **keywords)
+            means.append(float(collected.returns.mean()))
+            return collected
+
+        testing.collect = noting_mean
         parameters = OffPolicyTrainerParams(
             training_collector=training,
             test_collector=testing,
             max_epochs=4,
-            epoch_num_steps=1000,
+            epoch_num_steps=600,
             collection_step_num_env_steps=8,
             test_step_num_episodes=10,
             batch_size=64,
@@ -80,7 +90,7 @@ TIANSHOU = """
             "episodes": training.collect_episode,
             "updates": result.update_step,
             "samples": 64 * result.update_step,
-            "evaluation_sec": testing.collect_time,
+            "means": means,
         })
 
     if __name__ == "__main__":
@@ -88,12 +98,20 @@ TIANSHOU = """
 """
 
 
-def diagnosed(source, *arguments):
-    """The summary of a job that ends by itself, and what the trainer counted."""
+def command(source, *arguments):
     python = str(Path(interpreter("TRAINERS_PYTHON", "rl_zoo3 and tianshou")).absolute())
     Path("project").mkdir()
-    command = [python, probed.script(source, name="project/script.py"), *arguments]
-    done = cli("diagnose", "--time", "10m", "--out", "out", "--", *command, environ=OFFLINE)
+    return [python, probed.script(source, name="project/script.py"), *arguments]
+
+
+def zoo(algorithm, steps):
+    arguments = f"--algo {algorithm} --env CartPole-v1 -n {steps} --eval-freq {steps // 4} --seed 1"
+    return command(ZOO, *arguments.split(), "--device", "cpu")
+
+
+def diagnosed(words):
+    """The summary of a job that ends by itself, and what the trainer counted."""
+    done = cli("diagnose", "--time", "10m", "--out", "out", "--", *words, environ=OFFLINE)
     assert done.returncode == 0, done.stderr
     (log,) = Path("out/logs").glob("*baseline*")
     own = json.loads(log.read_text().rsplit("\ntold ", 1)[1].splitlines()[0])
@@ -105,20 +123,34 @@ def assert_agree(counts, own, *names):
     assert {name: counts[name] for name in names} == {name: own[name] for name in names}
 
 
-@pytest.mark.parametrize(("algorithm", "steps"), [("ppo", 15_000), ("dqn", 4_000)])
-def test_rl_zoo_is_counted_as_it_counts(algorithm, steps):
-    arguments = f"--algo {algorithm} --env CartPole-v1 -n {steps} --eval-freq {steps // 4} --seed 1"
-    summary, own = diagnosed(ZOO, *arguments.split(), "--device", "cpu")
+def assert_probe_agrees(words, *names):
+    """Takes one run, where a diagnosis takes several. It also compares the evaluations' means."""
+    totals = probed.run(*words, environ=OFFLINE)
+    assert_agree({**vars(totals), "training_steps": totals.steps}, totals.told, *names)
+    means = {reading.evaluation[0]: reading.evaluation[2] for reading in totals.readings}
+    found = [mean for number, mean in means.items() if number]
+    assert len(found) >= 3
+    assert found == pytest.approx(totals.told["means"][-len(found) :])
+
+
+def test_a_diagnosis_of_rl_zoo_has_its_counts_and_times():
+    summary, own = diagnosed(zoo("ppo", 10_000))
     counts = summary["counts"]
-    assert_agree(counts, own, "training_steps", "evaluation_steps", "updates", "samples")
+    assert_agree(counts, own, *WORK)
     assert counts["evaluation_sec"] == pytest.approx(own["evaluation_sec"], rel=0.02, abs=0.05)
     assert counts["seconds"] == pytest.approx(own["seconds"], rel=0.02, abs=0.1)
     assert summary["phases"]["evaluation"] > 0
 
 
-@pytest.mark.parametrize("envs", ["DummyVectorEnv", "SubprocVectorEnv"])
-def test_tianshou_is_counted_as_it_counts(envs):
-    summary, own = diagnosed(TIANSHOU, envs)
-    names = ("training_steps", "evaluation_steps", "episodes", "updates", "samples")
-    assert_agree(summary["counts"], own, *names)
+def test_the_probe_counts_rl_zoos_dqn_as_it_counts():
+    assert_probe_agrees(zoo("dqn", 3_000), *WORK, "episodes")
+
+
+def test_a_diagnosis_of_tianshou_has_its_counts():
+    summary, own = diagnosed(command(TIANSHOU, "DummyVectorEnv"))
+    assert_agree(summary["counts"], own, *WORK, "episodes")
     assert summary["baseline"]["metrics"]["samples_per_step"] == pytest.approx(8, rel=0.02)
+
+
+def test_the_probe_counts_tianshous_subprocess_envs_as_it_counts():
+    assert_probe_agrees(command(TIANSHOU, "SubprocVectorEnv"), *WORK, "episodes")
