@@ -15,6 +15,7 @@ from autotune.workflows.target.schedule import can_go_on
 from autotune.workflows.trials import Trial
 
 _STOPPED_SHORT = {**FEASIBLE, "symbol": "triangle-up-open"}
+_LOG_AXIS = {"type": "log", "rangemode": "normal", "dtick": "D2", "tickformat": "~r"}
 
 
 @dataclass(frozen=True)
@@ -125,4 +126,4 @@ def _on_time(
     if len(predicted) > 1:
         best, *_, worst = sorted(predicted, key=lambda pair: pair[1])
         caption = "; ".join(f"about {duration(sec)} at {text(own)}" for own, sec in (best, worst))
-    return Effect(knob, caption, scale.figure(data, type="log", rangemode="normal"))
+    return Effect(knob, caption, scale.figure(data, **_LOG_AXIS))

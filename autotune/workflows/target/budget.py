@@ -89,7 +89,7 @@ class Budget:
         history = self._history
         seen = [run.learning.seconds for run in history.baseline_tests]
         slowest_sec = max(seen, default=min(history.baseline_sec, 2 * _LEAST_LEAD * own_sec))
-        limit_sec = min(max(1.2 * slowest_sec, 2 * own_sec), self._most_sec)
+        limit_sec = min(max(1.2 * slowest_sec, 2.5 * own_sec), self._most_sec)
         return limit_sec if limit_sec >= 1.3 * own_sec else None
 
     def baseline_limit_sec(self, to_go: int, owed_sec: float) -> float:

@@ -3,19 +3,20 @@
 import math
 import random
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from autotune.config.values import is_number
 from autotune.records import Config
-from autotune.stats.intervals import expected_excess
+from autotune.stats.intervals import Floats, expected_excess
 from autotune.workflows.target.history import History
 from autotune.workflows.target.model import TimeModel
 
 # Candidates lie around this many of the best configs. A few come from anywhere in the space.
-_CENTRES, _NEARBY, _ANYWHERE = 3, 300, 40
+_CENTRES, _NEARBY, _ANYWHERE = 3, 100, 40
+_CLIMBS = 4  # each draws new candidates around the best of the one before
 # A candidate moves each knob with this chance, by about this share of the knob's values.
 _MOVE_CHANCE, _STRIDE = 0.6, 0.25
 # With only some dozens of runs, it pays to trust the model's mean more than its doubts suggest.
@@ -56,24 +57,27 @@ class Proposer:
 
     def for_speed(self) -> Config | None:
         """A new config that looks promising, and whose speed is not yet known well."""
-        candidates = [own for own in self._candidates(True) if not self._history.runs_of(own)]
-        if not candidates:
-            return None
-        predicted = self._model.predict(candidates)
-        hope = predicted.log_sec - 2 * predicted.speed_deviation - predicted.log_chance
-        return candidates[int(np.argmin(hope + self._model.risk(candidates)))]
+
+        def hope(configs: Sequence[Config]) -> Floats:
+            predicted = self._model.predict(configs)
+            log_sec = predicted.log_sec + self._model.risk(configs)
+            return predicted.speed_deviation + predicted.log_chance - log_sec
+
+        return self._best_by(hope, [], may_be_new=True)
 
     def for_training(self, may_be_new: bool, cap_sec: float) -> Config | None:
         """The untrained config with the highest expected improvement for each second it takes."""
-        if not (candidates := self._candidates(may_be_new)):
-            return None
-        predicted = self._model.predict(candidates)
-        deviation = _DOUBT_SHARE * np.hypot(predicted.deviation, predicted.speed_deviation / 2)
-        log_sec = predicted.log_sec + self._model.risk(candidates)
-        gain = expected_excess(math.log(self.best_sec) - log_sec, deviation)
-        cost_sec = np.minimum(np.exp(predicted.log_sec), cap_sec) + self._history.startup_sec
-        scores = np.log(gain + 1e-300) + 2 * predicted.log_chance - np.log(cost_sec)
-        return candidates[int(np.argmax(scores))]
+
+        def worth(configs: Sequence[Config]) -> Floats:
+            predicted = self._model.predict(configs)
+            deviation = _DOUBT_SHARE * np.hypot(predicted.deviation, predicted.speed_deviation / 2)
+            log_sec = predicted.log_sec + self._model.risk(configs)
+            gain = expected_excess(math.log(self.best_sec) - log_sec, deviation)
+            cost_sec = np.minimum(np.exp(predicted.log_sec), cap_sec) + self._history.startup_sec
+            return np.asarray(np.log(gain + 1e-300) + 2 * predicted.log_chance - np.log(cost_sec))
+
+        measured = [trial.config for trial in self._known if not self._run_count(trial.config)]
+        return self._best_by(worth, measured, may_be_new)
 
     def for_repeat(self) -> Config | None:
         """A config that may still be the best. None once further seeds would decide nothing."""
@@ -92,22 +96,31 @@ class Proposer:
     def _run_count(self, config: Config) -> int:
         return len(self._history.training_runs(config)) + self._running.count(config)
 
-    def _candidates(self, may_be_new: bool) -> list[Config]:
-        """Valid configs that have not been trained, are not running and are not ruled out."""
+    def _best_by(
+        self, score: Callable[[Sequence[Config]], Floats], given: list[Config], may_be_new: bool
+    ) -> Config | None:
+        """Climbs from the best known configs, or scores them all if the space is small."""
+        grid, best = self._space.grid, given
+        is_small = grid.found <= _CLIMBS * _NEARBY
+        order = np.argsort(self._of_known.log_sec - self._of_known.log_chance)
+        centres = [self._known[row].config for row in order[:_CENTRES]]
+        for climb in range(_CLIMBS if may_be_new and not is_small else 1):
+            points: list[Config] = []
+            if may_be_new and is_small:
+                points = list(grid.points())
+            elif may_be_new:
+                nearby = (self._moved(centres[n % len(centres)]) for n in range(_NEARBY))
+                points = [point for point in nearby if self._space.why_invalid(point) is None]
+                points += [] if climb else grid.sample(self._rng, _ANYWHERE)
+            if candidates := best + self._new_configs(points):
+                best = [candidates[row] for row in np.argsort(-score(candidates))[:_CENTRES]]
+                centres = best
+        return best[0] if best else None
+
+    def _new_configs(self, points: Sequence[Config]) -> list[Config]:
         space, history = self._space, self._history
-        measured = [trial.config for trial in self._known if not self._run_count(trial.config)]
-        points: list[Config] = []
-        if may_be_new and space.grid.found <= _NEARBY:
-            points = list(space.grid.points())
-        elif may_be_new:
-            order = np.argsort(self._of_known.log_sec - self._of_known.log_chance)
-            centres = [self._known[row].config for row in order[:_CENTRES]]
-            nearby = (self._moved(centres[n % len(centres)]) for n in range(_NEARBY))
-            points = [point for point in nearby if space.why_invalid(point) is None]
-            points += space.grid.sample(self._rng, _ANYWHERE)
         configs = {space.key(own): own for own in map(space.config, points)}.values()
-        new = [own for own in configs if not history.runs_of(own) and own not in self._running]
-        return new + measured
+        return [own for own in configs if not history.runs_of(own) and own not in self._running]
 
     def _moved(self, centre: Config) -> Config:
         point = {}

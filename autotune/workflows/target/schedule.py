@@ -148,7 +148,9 @@ class Schedule:
 
     def _tuning(self) -> Planned | None:
         history, proposer = self._history, self._proposer
-        leader, spare_sec = proposer.leader, self._spare_sec(proposer.leader)
+        # A new leader must not take away the test of one that has held up past the target.
+        leader, checked = proposer.leader, next(filter(history.past_target, proposer.ranked), None)
+        spare_sec = min(map(self._spare_sec, (leader, checked or leader)))
         if spare_sec < min(proposer.best_sec, self._budget.slack_sec) + history.startup_sec:
             return None
         trials = history.experiment.request.budget.trials or math.inf

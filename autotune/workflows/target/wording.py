@@ -164,6 +164,8 @@ def _sooner(result: TargetResult, arm: Arm) -> Answer:
 
 def _test_words(result: TargetResult, arm: Arm) -> str:
     assert result.test
+    if not result.test.baseline.runs:
+        return "No time was left to test it against the baseline."
     own, theirs = _median_words(arm), _median_words(result.test.baseline)
     words = f"On seeds that chose nothing it took {own}, and the baseline {theirs}."
     if (speedup := arm.trial.speedup) and speedup.low:
@@ -180,8 +182,6 @@ def _median_words(arm: Arm) -> str:
     if seconds := arm.median_of("seconds"):
         missed = f", of which {len(arm.missed)} did not get there in time" if arm.missed else ""
         return f"{duration(seconds)} (the median of {seeds}{missed})"
-    if not arm.runs:
-        return "no run"
     least_sec = median(run.seconds for run in arm.learnings)
     return f"over {duration(least_sec)} (it was stopped short on {len(arm.missed)} of {seeds})"
 
