@@ -53,11 +53,10 @@ class History:
         stored, patterns = run.target_runs, self.experiment.target.output_format
         self.last_round = max((m.round for m in stored), default=0)
         self.nodes = stored[-1].nodes if stored else 1
+        source = patterns.returns if patterns else None, self.experiment.request.verify.returns
+        stored = [m for m in stored if (m.learning.goal.pattern, m.learning.goal.returns) == source]
         self.runs = [
-            m
-            for m in stored
-            if m.learning.goal.pattern == (patterns.returns if patterns else None)
-            if m.learning.ending is not Ending.NO_RETURNS and not met_full_disk(m)
+            m for m in stored if m.learning.ending is not Ending.NO_RETURNS and not met_full_disk(m)
         ]
         self._by_config: dict[str, list[LearningMeasurement]] = {}
         for own in self.runs:

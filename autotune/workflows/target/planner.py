@@ -15,7 +15,8 @@ from autotune.workflows.target import wording
 from autotune.workflows.target.history import History
 from autotune.workflows.target.schedule import Planned, Purpose, Schedule, can_go_on
 from autotune.workflows.trials import baseline_works_on, expects_updates
-from autotune.workflows.verify.planner import HOW_TO_REPORT, SMOOTHED_EPISODES
+from autotune.workflows.verify.planner import SMOOTHED_EPISODES
+from autotune.workflows.verify.unreadable import HOW_TO_REPORT, no_returns_error
 
 # Each run has a seed of its own. Vector envs take consecutive ones, so they lie this far apart.
 _SEED_STRIDE, _SEEDS = 10_007, 2**31
@@ -106,6 +107,8 @@ class _TargetSearch(Planner[Task, LearningMeasurement]):
             )
         if self._planned[task.node].purpose is not Purpose.PILOT:
             return
+        if learning.ending is Ending.NO_RETURNS and learning.goal.returns == "evaluation":
+            raise no_returns_error(history.experiment.target.counting, learning)
         if learning.ending is Ending.NO_RETURNS:
             raise TrainerError(
                 f"The trainer reported no episode return in {duration(learning.seconds)} of "
@@ -146,6 +149,7 @@ class _TargetSearch(Planner[Task, LearningMeasurement]):
             returns_within_sec=limit_sec if awaits_returns and not has_returns else None,
             pattern=patterns.returns if patterns else None,
             smoothing=SMOOTHING,
+            returns=history.experiment.request.verify.returns,
             milestones=planned.milestones,
             past_target=planned.past_target,
             past_target_limit_sec=planned.past_target_limit_sec,

@@ -71,9 +71,12 @@ def can_go_on(history: History) -> bool:
 
 
 def is_target_trivial(history: History) -> bool:
-    """True if the baseline's very first smoothed return met it."""
-    curve = history.pilot.learning.curve if history.pilot else ()
-    return bool(curve) and history.target is not None and curve[0][2] >= history.target
+    """True if the baseline's very first return met it, unless an evaluation after training did."""
+    if history.pilot is None or history.target is None or not history.pilot.learning.curve:
+        return False
+    _, steps, level = history.pilot.learning.curve[0]
+    has_trained = steps > 0 and history.pilot.learning.goal.returns == "evaluation"
+    return level >= history.target and not has_trained
 
 
 class Schedule:

@@ -18,7 +18,6 @@ from autotune.workflows.trials import Trial, baseline_works_on, expects_updates
 from autotune.workflows.verify.analysis import with_verification
 from autotune.workflows.verify.finalists import MAX_FURTHER_FINALISTS
 from autotune.workflows.verify.scaling import without_known_rate
-from autotune.workflows.verify.unreadable import HOW_TO_REPORT as HOW_TO_REPORT
 from autotune.workflows.verify.unreadable import no_returns_error
 from autotune.workflows.verify.verdicts import (
     PILOT_SHARE,

@@ -1,6 +1,8 @@
 """The search for the time to a target on real processes, as a user runs it."""
 
+import itertools
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -88,3 +90,23 @@ def test_the_flag_keeps_only_objectives_that_were_written_for_a_target(written, 
 def test_a_target_that_is_no_number_is_named():
     done = cli("search", write_space(".", "learns", **KNOBS), "--target-return", "high")
     assert (done.returncode, "target_return" in done.stderr) == (2, True)
+
+
+@pytest.mark.slow
+def test_the_target_can_be_for_the_trainers_evaluations():
+    def train(config, meter):
+        """Its training episodes never improve. It is evaluated after every 20 steps."""
+        for count in itertools.count(1):
+            time.sleep(1 / config["rate"])
+            meter.step(1)
+            meter.update(8)
+            meter.episode(0)
+            if count % 20 == 0:
+                with meter.phase("evaluation"):
+                    meter.episode(min(count, 300))
+
+    keys = {"space": {"rate": [100, 1000]}, "baseline": {"rate": 100}, "budget": {"time": 60}}
+    goal = {"target_return": 100, "returns": "evaluation"}
+    objectives = {"time_to_target_sec": "min"}
+    assert autotune.search(train, **keys, objectives=objectives, verify=goal).best == {"rate": 1000}
+    assert 100 <= summary("results/train")["verify"]["finalists"][0]["steps_to_target"] <= 140
