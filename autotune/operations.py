@@ -48,7 +48,10 @@ def run_search(
     ray: str | None = None,
     verify: bool = False,
     jobs: int = 1,
+    began: float | None = None,
 ) -> tuple[Run, Outcome]:
+    """``began`` is when the user began to wait, by ``time.monotonic``. By default it is now."""
+    started = began or time.monotonic()
     if seed is not None and not (isinstance(seed, int) and 0 <= seed <= _MAX_SEED):
         raise SpaceError(f"seed must be a whole number from 0 to {_MAX_SEED}, not {seed!r}.")
     check_jobs(jobs, on_cluster=ray is not None)
@@ -61,11 +64,9 @@ def run_search(
         )
         jobs = 1
 
-    began = time.monotonic()
-
     def workflow(state: RunState) -> Iterator[Planner[Any, Any]]:
         if loaded.request.seeks_target:  # its own test leaves nothing for verify to do
-            state.setup_sec = time.monotonic() - began
+            state.setup_sec = time.monotonic() - started
             yield from plan_target_search(state)
             return
         yield from _on_whole_machine(plan_search, state)

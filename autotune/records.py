@@ -261,6 +261,7 @@ class LearningResult:
     curve: tuple[tuple[float, int, float], ...] = ()  # seconds, env steps, smoothed return
     noise: float = 0.0  # the standard error of a smoothed return
     trained_sec: float | None = None  # in all, if it went on past the target
+    idle_sec: float = 0.0  # at its end, since its last env step or update
     cycle_sec: float | None = None  # of collecting and updating; None unless one was completed
 
 

@@ -24,6 +24,7 @@ class Behaviour(NamedTuple):
     cycle_sec: float = 0.1
     cpu_cores: float = 1.0
     learn_share: float = 0.0
+    extra_start_sec: float = 0.0
 
 
 def level(share, later):
@@ -58,7 +59,7 @@ class CurveLearner(OneNode):
         metrics |= {"cpu_cores": given.cpu_cores}
         seen = {"metrics": metrics, "phase_share": {"learn": given.learn_share}}
         speed = SpeedMeasurement({}, Stage.EXPLORE, 0, task.seed, Status.OK, **seen)
-        wall_sec = self.startup_sec + (learning.trained_sec or learning.seconds)
+        wall_sec = learning.startup_sec + (learning.trained_sec or learning.seconds)
         self.now += wall_sec
         facts = {"wall_sec": wall_sec, "longest_pause_sec": given.cycle_sec}
         return replace(task.measurement(Status.OK), learning=learning, speed=speed, **facts)
@@ -69,7 +70,8 @@ class CurveLearner(OneNode):
             if level(by_sec / needed_sec, given.later) < least:
                 end = min(end, by_sec)
         reached_sec = math.inf
-        if goal.target_return is not None and goal.target_return <= level(3, "rises"):
+        highest = max(level(share, given.later) for share in (1.1, 3))
+        if goal.target_return is not None and goal.target_return <= highest:
             share = max(goal.target_return / TARGET, 1e-3)
             reached_sec = needed_sec * (share ** (1 / 1.7) if share < 1 else share)
         is_reached = reached_sec <= end
@@ -85,7 +87,7 @@ class CurveLearner(OneNode):
             seconds,
             steps=int(seconds * given.rate),
             episodes=100,
-            startup_sec=self.startup_sec,
+            startup_sec=self.startup_sec + given.extra_start_sec,
             curve=tuple(curve),
             noise=2.0,
             cycle_sec=given.cycle_sec if given.cycle_sec <= end else None,

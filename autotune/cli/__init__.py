@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from time import monotonic
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option, Typer
@@ -102,6 +103,7 @@ def search(
     jobs: Jobs = 1,
 ) -> None:
     """Search, confirm the finalists and write the report. Run again, it resumes."""
+    began = monotonic()
     with _exit_status():
         from autotune.config.load import TO_TARGET, load_space, user_path
 
@@ -116,7 +118,7 @@ def search(
         from autotune.operations import run_search
 
         work = partial(run_search, loaded, folder, seed=seed, ray=ray, verify=verify, jobs=jobs)
-        _end(watch(work, folder))
+        _end(watch(partial(work, began=began), folder))
 
 
 @app.command()

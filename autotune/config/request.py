@@ -311,7 +311,7 @@ class Request(Section):
     def _fold_keys(cls, data: Any) -> dict[str, Any]:
         """A search for the time to a target measures learning itself, so it needs no guard.
 
-        If it is given a time, it tries as many configs as fit.
+        It tries as many configs as fit in its time.
         """
         keys = values.known_keys(data, cls.model_fields)
         with errors_under("objectives"):
@@ -319,8 +319,7 @@ class Request(Section):
                 return keys
         with errors_under("budget"):
             budget = values.known_keys(keys.get("budget"), Budget.model_fields)
-        budget = {"trials": None, **budget} if budget.get("time") else budget
-        return {"guard": False, **keys, "budget": budget}
+        return {"guard": False, **keys, "budget": {"trials": None, **budget}}
 
     @property
     def seeks_target(self) -> bool:

@@ -81,6 +81,7 @@ class LearningStop(StopCondition[LearningTask]):
         if self._reached and self._ending is Ending.REACHED:
             seconds = round(max(self._reached.time - began, _LEAST_SEC), 3)
             went_on = self._goal.past_target != 1
+        moved = (counter.last or began for counter in (stream.stepping, stream.updating))
         return LearningResult(
             goal=self._goal,
             ending=self._ending,
@@ -91,6 +92,7 @@ class LearningStop(StopCondition[LearningTask]):
             curve=self._curve(began),
             noise=self._returns.noise(),
             trained_sec=trained_sec if went_on else None,
+            idle_sec=round(max(self._end - max(moved), 0.0), 3),
             cycle_sec=self._cycle_sec(),
         )
 

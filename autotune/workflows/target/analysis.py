@@ -20,6 +20,7 @@ from autotune.workflows.verify.verdicts import Arm, Verdict, Verification
 
 # A finalist is recommended only if its time is surely under this share of the baseline's.
 _SURELY_SOONER = 0.97
+_CLEARLY_SOONER = 0.6
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,25 @@ class TargetResult:
         return self.finalist if self.search.best_pick == TO_TARGET else None
 
     @property
+    def hopeful(self) -> Trial | None:
+        """A config that looked clearly sooner, if none was recommended or shown to be no sooner."""
+        arm, history = self.finalist, self.history
+        if self.winner or (arm and arm.verdict is Verdict.WORSE):
+            return None
+        most_sec = _CLEARLY_SOONER * history.baseline_sec
+        trials = [arm.trial] if arm else self.search.trials
+        timed = [t for t in trials if t.eligible and TIME in t.metrics and not t.is_baseline]
+        sooner = [t for t in timed if t.metrics[TIME] + _extra_start_sec(history, t) < most_sec]
+        return min(sooner, key=lambda trial: trial.metrics[TIME], default=None)
+
+    @property
     def past_target(self) -> PastTarget | None:
         return self.history.past_target(self.finalist.trial.config) if self.finalist else None
+
+    @property
+    def extra_start_sec(self) -> float:
+        """How much longer the finalist takes to start than the baseline."""
+        return _extra_start_sec(self.history, self.finalist.trial) if self.finalist else 0.0
 
     @property
     def saved_sec(self) -> float | None:
@@ -48,6 +66,7 @@ class TargetResult:
         if own is None or self.test is None or not self.test.baseline.runs:
             return None
         saved_sec = median(run.seconds for run in self.test.baseline.learnings) - own
+        saved_sec -= self.extra_start_sec
         return saved_sec if saved_sec > 0 else None
 
     @property
@@ -82,7 +101,7 @@ def target_result(run: Run) -> TargetResult:
 
 def _with_times(history: History, trial: Trial) -> Trial:
     """The runs for which a finalist was chosen are partly luck, so its figures leave them out."""
-    own = [m for m in history.runs_of(trial.config) if not m.learning.goal.speed_only]
+    own = [m for m in history.runs_of(trial.config) if history.has_trained(m)]
     tests = history.baseline_tests if trial.is_baseline else history.tests
     runs = [m for m in own if any(m is test for test in tests)] or own
     times = [history.time_of(m) or math.inf for m in runs]
@@ -109,7 +128,8 @@ def _test(
         is_over = is_finished or any(
             m.stage is Stage.TUNE and m.round > history.tests[-1].round for m in history.runs
         )
-        arms.append(_judged(_arm(finalist, history.tests), reference, is_over))
+        extra_sec = _extra_start_sec(history, finalist)
+        arms.append(_judged(_arm(finalist, history.tests), reference, is_over, extra_sec))
     return Verification(
         seeds=max(len(reference.runs), 1),
         limit_sec=history.budget_sec,
@@ -121,16 +141,22 @@ def _test(
     )
 
 
+def _extra_start_sec(history: History, trial: Trial) -> float:
+    own, theirs = map(history.extra_start_sec, (trial.config, history.space.baseline))
+    return max(own - theirs, 0.0)
+
+
 def _arm(trial: Trial, runs: Sequence[LearningMeasurement]) -> Arm:
     has_missed = any(m.learning.ending is not Ending.REACHED for m in runs)
     return Arm(trial, {m.round: m for m in runs}, has_missed)
 
 
-def _judged(arm: Arm, baseline: Arm, is_over: bool) -> Arm:
+def _judged(arm: Arm, baseline: Arm, is_over: bool, extra_sec: float) -> Arm:
     """No verdict is given before the test is over, since each look would be a chance for luck."""
     ratio = UNKNOWN_RATIO
     if baseline.runs:
         own = [_time(m, m.learning.ending is not Ending.TIME_UP) for m in arm.runs.values()]
+        own = [(least + extra_sec, most + extra_sec) for least, most in own]
         ratio = time_ratio(own, [_time(m, is_final=False) for m in baseline.runs.values()])
     verdict = Verdict.INCONCLUSIVE if is_over else Verdict.NOT_CHECKED
     if not arm.trial.feasible or (is_over and ratio.interval[0] > 1 and baseline.trial.feasible):

@@ -13,6 +13,7 @@ _MOST_FACTOR = 3.0
 _DOUBT = 0.4
 # The return that a run ends with is its mean over this last share of the time.
 _LATE_SHARE = 0.2
+_CLEAR_GAIN_ERRORS, _LEVEL_SHARE = 5, 0.05
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,13 @@ def late_return(run: LearningResult, until_sec: float = math.inf) -> float | Non
     levels = [(sec, level) for sec, _, level in run.curve if sec <= end]
     late = [level for sec, level in levels if sec >= (1 - _LATE_SHARE) * end]
     return fmean(late or [levels[-1][1]]) if levels else None
+
+
+def has_levelled_off(run: LearningResult) -> bool:
+    """True if its return rose clearly in the first half of the run, and hardly in the second."""
+    early = [level for sec, _, level in run.curve if sec <= trained_sec(run) / 2]
+    gain, best = max(early, default=0.0) - (early or [0.0])[0], best_return(run) or 0.0
+    return gain > _CLEAR_GAIN_ERRORS * run.noise and best - max(early) < _LEVEL_SHARE * gain
 
 
 class UsualCurve:

@@ -7,10 +7,10 @@ from autotune.text import duration, figure, plural, trial_list
 from autotune.workflows.finding import Finding
 from autotune.workflows.search.findings.lost import trials_lost
 from autotune.workflows.target.analysis import TargetResult
-from autotune.workflows.target.curves import best_return, trained_sec
+from autotune.workflows.target.curves import best_return, has_levelled_off, trained_sec
 from autotune.workflows.target.history import History
 from autotune.workflows.target.schedule import can_go_on, is_target_trivial
-from autotune.workflows.target.wording import GOOD_BUDGET, TIGHT_BUDGET, time_flag
+from autotune.workflows.target.wording import good_budget_sec, is_tight, time_flag
 from autotune.workflows.unmeasured import limit_not_measured, training_not_measured
 from autotune.workflows.verify.findings import seed_not_passed, target_too_low
 
@@ -28,49 +28,78 @@ def target_findings(result: TargetResult) -> Iterator[Finding]:
         yield Finding("unfinished", "The search has time left. Run it again to go on.")
     elif is_target_trivial(history):
         yield target_too_low(history.target)
-    elif not can_go_on(history):
-        yield _out_of_reach(history)
-    elif result.winner is None and history.budget_sec < TIGHT_BUDGET * history.baseline_sec:
-        seen = f"The baseline needs about {duration(history.baseline_sec)} to the target"
-        yield _too_small(history, seen, history.baseline_sec)
+    elif result.winner is None:
+        yield from filter(None, [_why_no_gain(result)])
     yield from _worse_past_target(result)
     yield from seed_not_passed(experiment)
+
+
+def _why_no_gain(result: TargetResult) -> Finding | None:
+    history = result.history
+    assert history.pilot
+    if history.time_of(history.pilot) is None and (stuck := _stuck_baseline(history)):
+        return stuck
+    if not can_go_on(history):
+        return _out_of_reach(history)
+    if not (result.hopeful or is_tight(history)):
+        return None
+    seen = f"The baseline needs about {duration(history.baseline_sec)} to the target"
+    if history.startup_sec > history.baseline_sec / 4:
+        seen += f", and a run takes {duration(history.startup_sec)} to start and end"
+    return _too_small(history, seen, history.baseline_sec)
+
+
+def _stuck_baseline(history: History) -> Finding | None:
+    """For a pilot that missed the target in a way that more time is unlikely to mend."""
+    assert history.pilot
+    pilot = history.pilot.learning
+    seconds, best = trained_sec(pilot), best_return(pilot)
+    if pilot.ending is Ending.FINISHED:
+        advice = "Then it ended. Give it more total steps, or name a target that it reaches."
+    elif pilot.idle_sec > seconds / 2:
+        advice = (
+            f"It took no env step in the last {duration(pilot.idle_sec)}. If it hangs, see "
+            f"{history.pilot.log}. If it is only that slow, give it a much larger --time."
+        )
+    elif history.target is not None and has_levelled_off(pilot):
+        advice = (
+            "It rose no further in the second half of that. Lower the target, or raise --time "
+            "only if you know that it learns on later."
+        )
+    else:
+        return None
+    evidence = {"seconds": seconds, "best_return": best}
+    return Finding("baseline_did_not_learn", f"{_pilot_words(history)}. {advice}", evidence)
+
+
+def _pilot_words(history: History) -> str:
+    assert history.pilot
+    pilot = history.pilot.learning
+    within, best = f"In {duration(trained_sec(pilot))}", best_return(pilot)
+    if best is None:
+        return f"{within}, the baseline ended only {plural(pilot.episodes, 'episode')}"
+    went = f"went from {figure(pilot.curve[0][2])} to {figure(best)} at best"
+    if history.target is None:
+        return f"{within}, the baseline's return {went}, which is within its noise"
+    return f"{within}, the baseline's return {went}, short of {figure(history.target)}"
 
 
 def _out_of_reach(history: History) -> Finding:
     assert history.pilot
     pilot = history.pilot.learning
-    seconds, best = trained_sec(pilot), best_return(pilot)
-    seen = f"In {duration(seconds)}, the baseline ended only {plural(pilot.episodes, 'episode')}"
-    if best is not None:
-        seen = (
-            f"In {duration(seconds)}, the baseline's return went from {figure(pilot.curve[0][2])} "
-            f"to {figure(best)} at best"
-        )
-    if pilot.ending is Ending.FINISHED:
-        return Finding(
-            "baseline_did_not_learn",
-            f"{seen}, which is within its noise, and then it ended. Give it more total steps, or "
-            "name a target with --target-return.",
-            {"seconds": seconds, "best_return": best},
-        )
-    if history.target is None:
-        return _too_small(history, f"{seen}, which shows no learning", 2 * seconds)
-    share = max(history.usual.share_at(best), 1 / 10)
-    seen += f", short of {figure(history.target)}"
-    return _too_small(
-        history, seen, seconds / share if best != history.usual.start else 3 * seconds
-    )
+    share = 0.0 if history.target is None else history.usual.share_at(best_return(pilot))
+    factor = 1 / max(share, 1 / 10) if share else 3
+    return _too_small(history, _pilot_words(history), factor * trained_sec(pilot))
 
 
 def _too_small(history: History, seen: str, baseline_sec: float) -> Finding:
     """``baseline_sec`` is a guess at the baseline's time to the target."""
-    needed_sec = GOOD_BUDGET * baseline_sec
+    needed_sec = good_budget_sec(history, baseline_sec)
     lower = "" if history.is_automatic else ", or lower the target, as --target-return auto does"
     return Finding(
         "budget_too_small",
-        f"{seen}. A budget of {duration(history.budget_sec)} is too small for that. Run again with "
-        f"--time {time_flag(needed_sec)} or more{lower}.",
+        f"{seen}. A budget of {duration(history.budget_sec)} is too small to find and prove a "
+        f"gain. Run again with --time {time_flag(needed_sec)} or more{lower}.",
         {"budget_sec": history.budget_sec, "needed_sec": needed_sec},
     )
 
@@ -82,8 +111,8 @@ def _worse_past_target(result: TargetResult) -> Iterator[Finding]:
         which = "It" if len(worse) == 1 else first.name.capitalize()
         yield Finding(
             "worse_past_target",
-            f"{trial_list([trial.number for trial, _ in worse]).capitalize()} reached the target "
-            f"soon, but then collapsed or levelled off, and will not be recommended. {which} had a "
+            f"{trial_list([trial.number for trial, _ in worse]).capitalize()} reached the target, "
+            f"but then collapsed or fell behind, and will not be recommended. {which} had a "
             f"return of {figure(past.own_return)}, where the baseline had "
             f"{figure(past.baseline_return)} after {duration(past.seconds)}.",
             {"trials": len(worse), "return": past.own_return, "baseline": past.baseline_return},

@@ -77,12 +77,18 @@ class History:
         goals = {self.target, None} if self.is_automatic else {self.target}
         charged = [m for m in stored if m.learning.goal.target_return in goals]
         self.spent_sec = max((m.spent_sec + m.wall_sec for m in charged), default=0.0)
+        # Writing the report takes about as long as it took to get to the first run.
+        self.closing_sec = min(charged[0].spent_sec if charged else 0.0, self.budget_sec / 10)
 
     def runs_of(self, config: Config) -> list[LearningMeasurement]:
         return self._by_config.get(self.space.key(config), [])
 
     def time_of(self, run: LearningMeasurement) -> float | None:
         return None if self.target is None else time_to(self.target, run.learning)
+
+    def has_trained(self, run: LearningMeasurement) -> bool:
+        """False for a run that only measured speed, unless it got to the target meanwhile."""
+        return not run.learning.goal.speed_only or self.time_of(run) is not None
 
     @property
     def pilot(self) -> LearningMeasurement | None:
@@ -105,6 +111,23 @@ class History:
         """What a run takes besides its training. The first is cold, and later ones are forks."""
         first, *later = [m.wall_sec - trained_sec(m.learning) for m in self.runs if m.ok] or [0.0]
         return median(later[-5:]) if later else min(first, _WARM_START_SEC)
+
+    def extra_start_sec(self, config: Config) -> float:
+        """How much longer it takes to start than the quickest config, if that is beyond noise."""
+        starts = self._starts
+        usual_sec = min(starts.values(), default=0.0)
+        extra_sec = starts.get(self.space.key(config), usual_sec) - usual_sec
+        return extra_sec if extra_sec > max(usual_sec, _WARM_START_SEC) else 0.0
+
+    @cached_property
+    def _starts(self) -> dict[str, float]:
+        """The quickest start of each config. Cold starts and forks do not compare."""
+        starts: dict[str, float] = {}
+        for run in [m for m in self.runs if m.warm_start] or self.runs[1:]:
+            if (seconds := run.learning.startup_sec) is not None:
+                key = self.space.key(run.config)
+                starts[key] = min(seconds, starts.get(key, math.inf))
+        return starts
 
     @cached_property
     def tests(self) -> list[LearningMeasurement]:
@@ -135,7 +158,8 @@ class History:
 
     def tuned_sec(self, config: Config) -> float:
         """By its tuning runs alone, so that the size of its test does not depend on the test."""
-        runs = [m for m in self.training_runs(config) if m.stage is Stage.TUNE]
+        every = self.training_runs(config)
+        runs = [m for m in every if m.stage is Stage.TUNE] or every
         return math.exp(median(self.usual.estimate(m.learning).log_sec for m in runs))
 
     def long_runs(self, config: Config) -> list[LearningMeasurement]:
@@ -176,7 +200,7 @@ class History:
         return run.stage is Stage.TEST and run.learning.goal.target_return == self.target
 
     def _may_choose(self, run: LearningMeasurement) -> bool:
-        if run.learning.goal.speed_only or not (run.ok or run.learning.curve):
+        if not (self.has_trained(run) and (run.ok or run.learning.curve)):
             return False
         is_baseline = self.space.is_baseline(run.config)
         return run.stage is Stage.TUNE or not is_baseline

@@ -5,6 +5,7 @@ the training per env step are known precisely from a second of any run. From the
 rate comes a first guess, and the noisy learning runs have to correct only that.
 """
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from scipy.special import log_ndtr
 from autotune.config.values import in_order, is_number
 from autotune.records import TRAINING_RATIOS, Config
 from autotune.stats.gaussian_process import GaussianProcess, Prior
-from autotune.stats.intervals import Floats
+from autotune.stats.intervals import Floats, pooled_squares
 from autotune.workflows.coordinates import coordinates
 from autotune.workflows.learning_rates import learning_rate_names
 from autotune.workflows.target.history import PAST_TARGET, History
@@ -69,10 +70,11 @@ class TimeModel:
         runs = [(own, run) for own in self._known for run in history.training_runs(own)]
         configs = [config for config, _ in runs]
         estimates = [history.usual.estimate(run.learning) for _, run in runs]
+        logs = np.log(np.exp([own.log_sec for own in estimates]) + self._extra_start_sec(configs))
         self._learning = GaussianProcess.fit(
             self._points(configs),
-            np.array([own.log_sec for own in estimates]) - self._first_guess(configs)[0],
-            _SEED_NOISE,
+            logs - self._first_guess(configs)[0],
+            self._seed_noise(),
             _LEARNING_PRIOR,
             np.array([own.variance for own in estimates]),
         )
@@ -96,6 +98,16 @@ class TimeModel:
         proven = [trial.config for trial in self._trials if trial.eligible or trial.is_baseline]
         squares = cdist(self._points(configs), self._points(proven), "sqeuclidean")
         return np.asarray(_RISK * squares.min(axis=1))
+
+    def _extra_start_sec(self, configs: Sequence[Config]) -> Floats:
+        return np.array([self._history.extra_start_sec(config) for config in configs])
+
+    def _seed_noise(self) -> float:
+        """The deviation between repeated runs. The usual one counts as one more repeat."""
+        history = self._history
+        times = (map(history.time_of, history.training_runs(own)) for own in self._known)
+        squares, freedom = pooled_squares([list(map(math.log, filter(None, own))) for own in times])
+        return math.sqrt((squares + _SEED_NOISE**2) / (freedom + 1))
 
     def _points(self, configs: Sequence[Config]) -> Floats:
         return coordinates(self._values, self._known, configs)[len(self._known) :]

@@ -10,6 +10,7 @@ from autotune.execution.planner import Planner, ProgressUpdate, RunState, baseli
 from autotune.execution.tasks import LearningTask, NodeCheck, Task
 from autotune.records import SMOOTHING, Ending, Goal, LearningMeasurement, Timing
 from autotune.stats.threads import one_thread
+from autotune.store.run import LOGS_FOLDER
 from autotune.text import duration
 from autotune.workflows.target import wording
 from autotune.workflows.target.history import History
@@ -22,7 +23,7 @@ from autotune.workflows.verify.unreadable import HOW_TO_REPORT, no_returns_error
 _SEED_STRIDE, _SEEDS = 10_007, 2**31
 # No run trains beyond the first share of the budget, and one that hangs is ended at the second.
 _LAST_SHARE, _DEADLINE_SHARE = 1.04, 1.07
-_LEAST_LIMIT_SEC = 0.1
+_LEAST_LIMIT_SEC, _ENDING_SEC = 0.1, 1.0
 # A config that hangs as it starts may take this share of the budget, or this many pilots' starts.
 _STARTUP_SHARE, _STARTUP_FACTOR = 0.1, 5
 
@@ -35,7 +36,7 @@ class _TargetSearch(Planner[Task, LearningMeasurement]):
     def __init__(self, state: RunState) -> None:
         self._state, self._history = state, History(state.run)
         # The clock's reading at which the budget would have begun, had there been no break.
-        self._origin = state.clock() - (self._history.spent_sec or state.setup_sec)
+        self._origin = state.clock() - self._history.spent_sec - state.setup_sec
         self._planned: dict[str, Planned] = {}  # the latest run of each node
         self._last_round = self._history.last_round
         self._has_begun = False
@@ -52,10 +53,11 @@ class _TargetSearch(Planner[Task, LearningMeasurement]):
         if planned is None:
             return None
         limit_sec = max(min(planned.limit_sec, most_sec), _LEAST_LIMIT_SEC)
-        # The first run after a break starts cold, as the pilot did.
-        cold_sec = history.pilot.learning.startup_sec or 0.0 if history.pilot else 0.0
-        deadline = self._origin + _DEADLINE_SHARE * history.budget_sec
-        deadline = max(deadline, state.clock() + limit_sec + 2 * cold_sec + 1)
+        deadline = self._origin + _DEADLINE_SHARE * history.budget_sec - history.closing_sec
+        needed_sec = limit_sec + history.startup_sec
+        if history.pilot and not self._has_begun:  # after a break it starts cold, as the pilot did
+            needed_sec += 2 * (history.pilot.learning.startup_sec or 0.0)
+        deadline = max(deadline, state.clock() + needed_sec + _ENDING_SEC)
         if node in self._unchecked_nodes:
             self._unchecked_nodes.remove(node)
             if planned.purpose is not Purpose.PILOT:  # no config is blamed for a broken node
@@ -124,7 +126,14 @@ class _TargetSearch(Planner[Task, LearningMeasurement]):
             self._state.listener.notice(wording.after_pilot(history))
 
     def ran_out_of_time(self) -> None:
-        self._state.listener.notice("The budget ran out during a run. Raise --time to go on.")
+        message = "The budget ran out during a run. Raise --time to go on."
+        if not self._history.runs:
+            message = (
+                "The baseline took most of the budget, or all of it, to get to its first env step. "
+                f"If it should not, see its log in {self._state.run.folder / LOGS_FOLDER}. "
+                "Otherwise raise --time."
+            )
+        self._state.listener.notice(message)
 
     def _timing(self) -> Timing:
         history, timing = self._history, self._history.experiment.timing

@@ -9,8 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from autotune.config.values import is_number
-from autotune.records import Config
+from autotune.records import Config, Ending
 from autotune.stats.intervals import Floats, expected_excess
+from autotune.workflows.target.curves import trained_sec
 from autotune.workflows.target.history import History
 from autotune.workflows.target.model import TimeModel
 
@@ -23,6 +24,8 @@ _MOVE_CHANCE, _STRIDE = 0.6, 0.25
 _DOUBT_SHARE = 0.7
 # A leader is run at least this often before it is chosen, and no config more often than this.
 _LEAST_RUNS, _MOST_RUNS = 2, 5
+_FAIR_SHARE = 0.7
+_PILOT_LUCK = 1.15  # the baseline may usually take this many times as long as its pilot did
 
 
 class Proposer:
@@ -39,11 +42,19 @@ class Proposer:
             int(row)
             for row in np.argsort(cautious)
             if self._known[row].eligible and not self._known[row].is_baseline
+            if self._may_be_sooner(self._known[row].config)
         ]
 
         # Without the baseline. They are ranked by the model's mean, and never by one run.
         self.ranked = [self._known[row].config for row in self._ranked]
         self.leader = self.ranked[0] if self.ranked else None
+
+    def _may_be_sooner(self, config: Config) -> bool:
+        """Any config is of use if the baseline breaks a limit."""
+        history, baseline = self._history, self._space.baseline
+        own_sec = history.tuned_sec(config) + history.extra_start_sec(config)
+        most_sec = _PILOT_LUCK * (history.baseline_sec + history.extra_start_sec(baseline))
+        return own_sec < most_sec or not history.trial_of(baseline).feasible
 
     @cached_property
     def best_sec(self) -> float:
@@ -66,7 +77,7 @@ class Proposer:
         return self._best_by(hope, [], may_be_new=True)
 
     def for_training(self, may_be_new: bool, cap_sec: float) -> Config | None:
-        """The untrained config with the highest expected improvement for each second it takes."""
+        """The open config with the highest expected improvement for each second that it takes."""
 
         def worth(configs: Sequence[Config]) -> Floats:
             predicted = self._model.predict(configs)
@@ -76,8 +87,18 @@ class Proposer:
             cost_sec = np.minimum(np.exp(predicted.log_sec), cap_sec) + self._history.startup_sec
             return np.asarray(np.log(gain + 1e-300) + 2 * predicted.log_chance - np.log(cost_sec))
 
-        measured = [trial.config for trial in self._known if not self._run_count(trial.config)]
-        return self._best_by(worth, measured, may_be_new)
+        known = [trial.config for trial in self._known if not trial.is_baseline]
+        return self._best_by(worth, [c for c in known if self._is_open(c, cap_sec)], may_be_new)
+
+    def _is_open(self, config: Config, cap_sec: float) -> bool:
+        """True if it is untrained, or was only stopped well before what would now be its cap."""
+        history, enough_sec = self._history, min(_FAIR_SHARE * cap_sec, self.best_sec)
+        return config not in self._running and all(
+            run.learning.ending is Ending.TIME_UP
+            and history.time_of(run) is None
+            and trained_sec(run.learning) < enough_sec
+            for run in history.training_runs(config)
+        )
 
     def for_repeat(self) -> Config | None:
         """A config that may still be the best. None once further seeds would decide nothing."""

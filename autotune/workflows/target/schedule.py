@@ -12,7 +12,7 @@ from statistics import median
 from typing import TYPE_CHECKING
 
 from autotune.records import TRAINING_RATIOS, Config, Ending, Stage
-from autotune.workflows.target.budget import PILOT_PAST_TARGET, Budget
+from autotune.workflows.target.budget import LEAST_SEEDS, PILOT_PAST_TARGET, Budget
 from autotune.workflows.target.curves import best_return, trained_sec
 from autotune.workflows.target.history import History
 from autotune.workflows.target.screening import next_screening
@@ -170,6 +170,8 @@ class Schedule:
         if is_late and (config := proposer.for_repeat()):
             return Planned(Purpose.TUNE, config, cap_sec)
         if config := proposer.for_training(len(started) < trials, cap_sec):
+            if history.training_runs(config):  # it was stopped too soon before
+                return Planned(Purpose.TUNE, config, cap_sec)
             due = [(own * aim_sec, history.usual.level_at(at)) for own, at in _MILESTONES]
             milestones = tuple((round(sec, 3), level) for sec, level in due if level is not None)
             cap_sec = min(cap_sec, _PREDICTION_CAP * proposer.predicted_sec(config))
@@ -257,6 +259,8 @@ class Schedule:
             owed_sec = max(seeds - own, 0) * (own_sec + history.startup_sec) / self._nodes
             if planned := self._baseline_test(owed_sec, own_sec):
                 return planned
+            if theirs < LEAST_SEEDS:  # no further run of the finalist could prove anything
+                return None
         limit_sec = budget.finalist_limit_sec(own_sec) if own < seeds else None
         return Planned(Purpose.TEST, finalist, limit_sec) if limit_sec else None
 

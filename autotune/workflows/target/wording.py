@@ -4,8 +4,8 @@ import math
 import re
 from statistics import median
 
-from autotune.records import Ending, LearningMeasurement
-from autotune.text import duration, figure, percent, plural, sentences, settings, times
+from autotune.records import TIME, Ending, LearningMeasurement
+from autotune.text import duration, figure, percent, plural, sentences, settings, times, trial_list
 from autotune.workflows.search.wording import breach_words, with_losses
 from autotune.workflows.target.analysis import TargetResult
 from autotune.workflows.target.curves import best_return, late_return, trained_sec
@@ -14,8 +14,8 @@ from autotune.workflows.target.schedule import Planned, Purpose, can_go_on
 from autotune.workflows.verify.verdicts import Arm, Verdict
 from autotune.workflows.wording import Answer
 
-# Budgets in multiples of the baseline's time to the target. The test alone takes about 6.
-GOOD_BUDGET, TIGHT_BUDGET = 20, 10
+# Budgets in multiples of what a run of the baseline to the target takes.
+_GOOD_BUDGET, _TIGHT_BUDGET = 20, 10
 # How trainers name the length of a whole run. A name such as num_steps may also mean a rollout.
 _TOTAL_STEPS = re.compile(
     r"(?:total[-_]?(?:time|env)?[-_]?steps|\b(?:n[-_])?timesteps)[\s=:]+([\d_.e]+)"
@@ -27,6 +27,17 @@ def time_flag(seconds: float) -> str:
     if seconds > 3 * 3600:
         return f"{math.ceil(seconds / 3600)}h"
     return f"{math.ceil(seconds / 60)}m" if seconds > 60 else f"{math.ceil(seconds / 5) * 5}s"
+
+
+def good_budget_sec(history: History, baseline_sec: float) -> float:
+    """A start counts in full unless later runs have shown that it gets quicker."""
+    assert history.pilot
+    start_sec = history.startup_sec if history.runs[1:] else history.pilot.learning.startup_sec
+    return max(_GOOD_BUDGET * (baseline_sec + (start_sec or 0.0)), 2 * history.budget_sec)
+
+
+def is_tight(history: History) -> bool:
+    return history.budget_sec < _TIGHT_BUDGET * (history.baseline_sec + history.startup_sec)
 
 
 def opening(history: History) -> str:
@@ -45,8 +56,8 @@ def after_pilot(history: History) -> str:
     assert history.pilot
     needs = "needs" if history.time_of(history.pilot) else "would need about"
     words = [coverage(history), f"The baseline {needs} {duration(history.baseline_sec)}."]
-    if history.budget_sec < TIGHT_BUDGET * history.baseline_sec:
-        enough = time_flag(GOOD_BUDGET * history.baseline_sec)
+    if is_tight(history):
+        enough = time_flag(good_budget_sec(history, history.baseline_sec))
         words.append(f"The budget leaves little for tuning and for the test: {enough} would do.")
     return sentences(*words)
 
@@ -94,7 +105,9 @@ def run_line(history: History, planned: Planned, run: LearningMeasurement) -> st
     is_new = planned.purpose in (Purpose.SPEED, Purpose.TUNE)
     changes = history.space.changes(run.config) if is_new else {}
     knobs = {name: value for name, value in changes.items() if name in history.space.knobs}
-    notes = filter(None, [run.reason, run.disturbance, run.node and f"on {run.node}"])
+    trial = history.trial_of(run.config) if history.runs_of(run.config) else None
+    reason = run.reason or (trial and not trial.is_baseline and trial.reason)
+    notes = filter(None, [reason, run.disturbance, run.node and f"on {run.node}"])
     line = f"{run_label(history, planned) + ':':<18} {_run_words(run)}  {settings(knobs)}".rstrip()
     return line + "".join(f"  ({note})" for note in notes)
 
@@ -110,7 +123,7 @@ def _run_words(run: LearningMeasurement) -> str:
     if learning.ending is Ending.REACHED:
         words = f"reached the target in {duration(learning.seconds)}"
         late = f", and had {figure(late_return(learning))} {after}"
-        return words + late if learning.trained_sec else words
+        return words + late if trained_sec(learning) > 1.2 * learning.seconds else words
     best = best_return(learning)
     level = "with too few episodes" if best is None else f"at {figure(best)}"
     return f"{'ended' if learning.ending is Ending.FINISHED else 'stopped'} {level} {after}"
@@ -131,18 +144,36 @@ def _answer(result: TargetResult) -> Answer:
     keep = "Keep what you have" if baseline.feasible else "Nothing to recommend"
     breach = "" if baseline.feasible else breach_words(baseline)
     if not can_go_on(history):
-        return Answer("Nothing was tuned", "The baseline's run gave no target to search for.")
-    goal, tried = f"a return of {figure(history.target)}", len(result.search.trials) - 1
+        return Answer("Nothing was tuned", "The search ended after the baseline's pilot run.")
+    goal = f"a return of {figure(history.target)}"
     if arm is None:
-        detail = f"Of {plural(tried, 'other config')}, none could be shown to reach {goal} sooner."
+        detail = _why_untested(result, goal)
     elif not arm.trial.feasible:
-        detail = f"The best other config, {arm.trial.name}, was ruled out: {arm.trial.reason}."
+        detail = f"The finalist, {arm.trial.name}, was ruled out: {arm.trial.reason}."
     else:
         detail = (
-            f"Nothing is surely sooner to {goal}. The best of {plural(tried, 'other config')} was "
-            f"{arm.trial.name}. {_test_words(result, arm)}"
+            f"Nothing is surely sooner to {goal}. The finalist was {arm.trial.name}. "
+            f"{_test_words(result, arm)}"
         )
     return Answer(keep, sentences(detail, breach))
+
+
+def _why_untested(result: TargetResult, goal: str) -> str:
+    others = [trial for trial in result.search.trials if not trial.is_baseline]
+    if hopeful := result.hopeful:
+        return (
+            f"In tuning, {hopeful.name} reached {goal} in {duration(hopeful.metrics[TIME])}, but "
+            "no time was left to test it."
+        )
+    if not others:
+        return "No other config was tried."
+    ruled_out = [trial.number for trial in others if not trial.feasible and not trial.failure]
+    if not ruled_out:
+        return f"No config that was tried looked sooner to {goal}."
+    return (
+        f"No feasible config looked sooner to {goal}. trials.csv says what ruled out "
+        f"{trial_list(ruled_out)}."
+    )
 
 
 def _sooner(result: TargetResult, arm: Arm) -> Answer:
@@ -151,7 +182,7 @@ def _sooner(result: TargetResult, arm: Arm) -> Answer:
     assert baseline
     headline = f"The soonest to {goal} within the limits"
     if arm.verdict is Verdict.AS_GOOD:
-        headline = f"{'' if low == high else 'At least '}{times(1 / high)} sooner to {goal}"
+        headline = f"{times(1 / high)} sooner to {goal}{'' if low == high else ', or more'}"
     payback = f"The search took {duration(history.spent_sec)}"
     if runs := result.payback_runs:
         payback += (
@@ -171,6 +202,8 @@ def _test_words(result: TargetResult, arm: Arm) -> str:
     if (speedup := arm.trial.speedup) and speedup.low:
         most = f"to {times(speedup.high)}" if speedup.high < math.inf else "or more"
         words += f" The 90% interval of the speed-up is {times(speedup.low)} {most}."
+    if extra_sec := result.extra_start_sec:
+        words += f" It also takes {duration(extra_sec)} longer to start, which counts against it."
     pilot_sec = result.history.time_of(result.history.pilot) if result.history.pilot else None
     if pilot_sec and result.test.baseline.median_of("seconds") is None:
         words += f" The baseline's pilot run, which is no part of that, took {duration(pilot_sec)}."
@@ -180,10 +213,10 @@ def _test_words(result: TargetResult, arm: Arm) -> str:
 def _median_words(arm: Arm) -> str:
     seeds = plural(len(arm.runs), "seed")
     if seconds := arm.median_of("seconds"):
-        missed = f", of which {len(arm.missed)} did not get there in time" if arm.missed else ""
+        missed = f", of which {len(arm.missed)} did not get there" if arm.missed else ""
         return f"{duration(seconds)} (the median of {seeds}{missed})"
     least_sec = median(run.seconds for run in arm.learnings)
-    return f"over {duration(least_sec)} (it was stopped short on {len(arm.missed)} of {seeds})"
+    return f"over {duration(least_sec)} (it had not got there on {len(arm.missed)} of {seeds})"
 
 
 def past_target_note(result: TargetResult) -> str:

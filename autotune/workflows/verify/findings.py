@@ -57,7 +57,7 @@ def target_too_low(target: float | None) -> Finding:
     return Finding(
         "target_too_low",
         f"The baseline met a return of {figure(target)} with its very first episodes, "
-        "so reaching it shows no learning. Raise verify.target_return, or leave it out.",
+        "so reaching it shows no learning. Raise the target return, or make it auto.",
         {"target_return": target},
     )
 

@@ -187,3 +187,51 @@ def test_several_nodes_share_the_runs():
     outcome = search(cluster)
     assert outcome.best.config == {"kind": "c"}
     assert {run.node for run in outcome.target.history.runs} == {"x", "y", "z"}
+
+
+def test_a_run_for_speed_that_reaches_the_target_counts_as_training():
+    def model(config):
+        return Behaviour(10 / config["envs"] ** 1.5)
+
+    outcome = search(model, 120, space={"envs": list(range(1, 17))}, baseline={"envs": 1})
+    assert any(
+        run.learning.goal.speed_only and run.learning.ending == "reached"
+        for run in outcome.target.history.runs
+    )
+    assert outcome.best.config["envs"] >= 8
+
+
+def test_a_config_that_was_capped_under_a_collapsing_leader_gets_another_run():
+    kinds = {
+        "a": Behaviour(10.0),
+        "b": Behaviour(5.0),
+        "c": Behaviour(1.0, 9000, later="collapses"),
+    }
+    for seed, order in enumerate(("abc", "acb")):
+        space = {"kind": list(order)}
+        outcome = search(by_kind(**kinds), 200, folder=order, seed=seed, space=space)
+        assert outcome.best.config == {"kind": "b"}
+
+
+def test_a_slow_start_counts_against_a_config():
+    outcome = search(by_kind(c=Behaviour(2.0, extra_start_sec=12)), budget=600)
+    assert outcome.best.config == {"kind": "b"}
+    outcome = search(by_kind(c=Behaviour(2.0, extra_start_sec=2)), folder="less")
+    assert (outcome.best.speedup.ratio, outcome.target.saved_sec) == (2.5, 6)
+    assert "longer to start" in outcome.answer.detail
+
+
+@pytest.mark.parametrize("budget", [60, 100, 140, 200])
+def test_slow_starts_give_an_answer_or_a_budget_that_gives_one(budget):
+    backend = CurveLearner(by_kind(), startup_sec=12)
+    outcome = search(backend, budget)
+    assert backend.now < 1.1 * budget
+    if outcome.best.is_baseline:
+        (finding,) = outcome.findings
+        outcome = search(CurveLearner(by_kind(), startup_sec=12), finding.evidence["needed_sec"])
+    assert outcome.best.config == {"kind": "c"}
+
+
+def test_a_baseline_that_levels_off_is_not_told_to_wait():
+    outcome = search(by_kind(a=Behaviour(10.0, later="levels off")), target=240)
+    assert codes(outcome) == {"baseline_did_not_learn"}
