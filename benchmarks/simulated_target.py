@@ -65,9 +65,11 @@ def simulated_ppo(seed: int) -> Model:
     return behaviour
 
 
-def search(model: Model, baseline: Config, budget: float, noise: float, seed: int) -> Outcome:
+def search(
+    model: Model, baseline: Config, budget: float, noise: float, seed: int, space: Config = SPACE
+) -> Outcome:
     experiment = toy_experiment(
-        space=SPACE,
+        space=space,
         baseline=baseline,
         objectives={"time_to_target_sec": "min"},
         verify={"target_return": TARGET},
@@ -118,10 +120,12 @@ def quality(searches: int = 30, budget: float = 10) -> None:
     )
 
 
-def false_gains(searches: int = 200) -> None:
-    claims = 0
+def false_gains(searches: int = 300) -> None:
+    claims, space = 0, {name: SPACE[name] for name in ("envs", "epochs")}
+    baseline = {name: BASELINES[0][name] for name in space}
     for seed in range(searches):
-        outcome = search(lambda _: Behaviour(10.0), BASELINES[0], (15, 30)[seed % 2], 0.4, seed)
+        budget = (12, 25, 50)[seed % 3]
+        outcome = search(lambda _: Behaviour(10.0), baseline, budget, 0.4, seed, space)
         claims += outcome.best_pick != "baseline"
     print(f"With knobs that do nothing and 40% noise, {claims} of {searches} claimed a gain.")
 

@@ -6,7 +6,6 @@ rate comes a first guess, and the noisy learning runs have to correct only that.
 """
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,30 +13,17 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import log_ndtr
 
-from autotune.config.values import in_order, is_number
-from autotune.records import TRAINING_RATIOS, Config
+from autotune.config.values import in_order
+from autotune.records import Config
 from autotune.stats.gaussian_process import GaussianProcess, Prior
 from autotune.stats.intervals import Floats, pooled_squares
 from autotune.workflows.coordinates import coordinates
-from autotune.workflows.learning_rates import learning_rate_names
+from autotune.workflows.target.first_guess import first_guess
 from autotune.workflows.target.history import PAST_TARGET, History
 from autotune.workflows.target.speeds import SpeedModel
 
-# The first guess. With half the updates per env step, a config needs 2 ** 0.35 times the env steps,
-# and with half the samples 2 ** 0.15 times. Far from the baseline, it needs more than that.
-_UPDATES_POWER, _SAMPLES_POWER, _RATIO_BEND, _DISTANCE_BEND = 0.35, 0.15, 0.03, 0.2
-# Defaults are cautious, so a higher rate helps, up to about 4 times the baseline's. That optimum
-# moves with the square root of the batch (Hilton et al., 2021).
-_RATE_POWER, _RATE_BEND = 0.35, 0.12
-# A policy improves only so much in one cycle of collecting and updating. If the baseline needs this
-# many cycles, half of its env steps are taken to grow with the length of a cycle.
-_FEW_CYCLES = 25
-_SHORT_CYCLE_BEND = 0.08  # a far shorter cycle than the baseline's has too little data
-# Advantages need some steps of each env. With only this many, the env steps double.
-_SHORT_ROLLOUT = 11
-_ROLLOUT_NAME = re.compile(
-    r"(.*[.-])?((n|num)[_-]steps([_-]per[_-]env)?|(rollout|unroll|horizon)([_-]len(gth)?)?)", re.I
-)
+# The guess worsens with the square of the distance from the baseline, in ranges of knobs.
+_DISTANCE_BEND = 0.2
 # A config as far from any that has reached the target as a knob's whole range is this much riskier.
 _RISK = 0.15
 
@@ -109,6 +95,13 @@ class TimeModel:
         squares, freedom = pooled_squares([list(map(math.log, filter(None, own))) for own in times])
         return math.sqrt((squares + _SEED_NOISE**2) / (freedom + 1))
 
+    def _first_guess(self, configs: Sequence[Config]) -> tuple[Floats, Floats]:
+        """The log of the time over the baseline's, and the deviation of the speed in it."""
+        points = self._points([self._history.space.baseline, *configs])
+        changes = self._speeds.changes(configs)
+        distance = _DISTANCE_BEND * ((points[1:] - points[0]) ** 2).sum(axis=1)
+        return first_guess(self._history, configs, changes) + distance, changes.speed_deviation
+
     def _points(self, configs: Sequence[Config]) -> Floats:
         return coordinates(self._values, self._known, configs)[len(self._known) :]
 
@@ -132,39 +125,3 @@ class TimeModel:
         if max(labels) < 0:
             return None
         return GaussianProcess.fit(self._points(configs), np.array(labels, float), _LABEL_NOISE)
-
-    def _first_guess(self, configs: Sequence[Config]) -> tuple[Floats, Floats]:
-        """The log of the time over the baseline's, and the deviation of the speed in it."""
-        baseline = self._history.space.baseline
-        points = self._points([baseline, *configs])
-        changes, known = self._speeds.changes(configs), self._speeds.known_ratios
-        updates, samples = changes.updates, changes.samples
-        # Where the training is not seen, any gain in speed may come from training less.
-        speed = changes.speed if known else changes.speed / 2
-        guess = -speed - _UPDATES_POWER * updates - _SAMPLES_POWER * samples
-        guess += _RATIO_BEND * (updates**2 + samples**2)
-        guess += _DISTANCE_BEND * ((points[1:] - points[0]) ** 2).sum(axis=1)
-        pilot = self._history.pilot
-        if pilot and (cycle_sec := pilot.learning.cycle_sec):
-            share = _FEW_CYCLES / (_FEW_CYCLES + self._history.baseline_sec / cycle_sec)
-            guess += np.log(1 - share + share * np.exp(changes.cycle_steps))
-            guess += _SHORT_CYCLE_BEND * np.minimum(changes.cycle_steps, 0) ** 2
-        for name in filter(_ROLLOUT_NAME.fullmatch, baseline):
-            lengths = [config[name] for config in (baseline, *configs)]
-            # A small n_steps is more likely that of n-step returns.
-            if all(is_number(own) and own > 0 for own in lengths) and lengths[0] > _SHORT_ROLLOUT:
-                logs = np.log1p((_SHORT_ROLLOUT / np.array(lengths, float)) ** 2)
-                guess += logs[1:] - logs[0]
-        if (rate := self._learning_rate_change(configs)) is not None:
-            batch = samples - updates if len(known) == len(TRAINING_RATIOS) else 0.0
-            guess += -_RATE_POWER * rate + _RATE_BEND * (rate - batch / 2) ** 2
-        return guess, changes.speed_deviation
-
-    def _learning_rate_change(self, configs: Sequence[Config]) -> Floats | None:
-        """The log of each config's rate over the baseline's. Of several rates, it is the mean."""
-        baseline, changes = self._history.space.baseline, []
-        for name in learning_rate_names(baseline):
-            rates = [config[name] for config in (baseline, *configs)]
-            if all(is_number(rate) and rate > 0 for rate in rates):
-                changes.append(np.log(np.array(rates[1:], float) / rates[0]))
-        return np.mean(changes, axis=0) if changes else None

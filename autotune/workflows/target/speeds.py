@@ -33,6 +33,7 @@ class Changes:
     samples: Floats
     cycle_steps: Floats
     speed_deviation: Floats
+    known_ratios: int  # how many of updates and samples are known
 
 
 class SpeedModel:
@@ -49,7 +50,6 @@ class SpeedModel:
         times = (_COLLECT, _UPDATE) if self._has_parts else (RATE,)
         fits = {name: self._fit(name, seen) for name in (*times, *TRAINING_RATIOS, _CYCLE)}
         self._models = {name: model for name, model in fits.items() if model}
-        self.known_ratios = self._models.keys() & set(TRAINING_RATIOS)
 
     def changes(self, configs: Sequence[Config]) -> Changes:
         points, zeros = self._points([self._space.baseline, *configs]), np.zeros(len(configs) + 1)
@@ -65,7 +65,8 @@ class SpeedModel:
         else:
             speed, deviation = predicted[RATE]
         speed, updates, samples, cycle = (x[1:] - x[0] for x in (speed, updates, samples, cycle))
-        return Changes(speed, updates, samples, cycle, deviation[1:])
+        known = sum(name in self._models for name in TRAINING_RATIOS)
+        return Changes(speed, updates, samples, cycle, deviation[1:], known)
 
     def _fit(
         self, name: str, seen: Sequence[tuple[Config, dict[str, float]]]
