@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class FileUse:
-    """A path is relative to the working folder if it lies inside it. Long lists are cut short."""
+    """A path is relative to the working folder if one project holds both. Long lists are cut."""
 
     # The digests of the user's files that it loaded, but for those that an earlier run has stored.
     loaded: dict[str, str] = field(default_factory=dict)
@@ -13,6 +13,7 @@ class FileUse:
     created: tuple[str, ...] = ()  # in the project; with isolation, only in its view of that
     changed: tuple[str, ...] = ()  # likewise, for the files that existed before the run
     outside: tuple[str, ...] = ()  # written outside the project, where nothing isolates them
+    replaced: tuple[str, ...] = ()  # those of ``outside`` that existed before the run
     refused: tuple[str, ...] = ()  # writes that could not be isolated, and were made to fail
     isolated: bool = False
     kept_bytes: int = 0  # of its writes, which were moved to the run folder

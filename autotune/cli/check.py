@@ -4,6 +4,7 @@ from pathlib import Path
 
 from autotune.config.load import load_space
 from autotune.config.request import DEFAULT_TARGET_BUDGET_SEC, Bounds
+from autotune.execution.local.isolation.project import home_folders
 from autotune.execution.local.preflight import run_preflight_check
 from autotune.execution.sensors.machine import describe_machine
 from autotune.invocation import Invocation
@@ -54,7 +55,8 @@ def check_space(file: Path) -> str:
             f"{timing.duration_sec:g} s after a warm-up of {timing.warmup_sec:g} s"
         )
     if request.isolates:
-        lines.append(f"Isolation: on, so what trials write in {loaded.code.workdir} is kept apart")
+        project = " and ".join(home_folders(loaded.code))
+        lines.append(f"Isolation: on, so what trials write in {project} is kept apart")
     else:
         lines.append(f"Isolation: off, so trials can change files in {loaded.code.workdir}")
     if request.command:

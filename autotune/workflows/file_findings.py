@@ -54,11 +54,14 @@ def file_findings(run: Run) -> Iterator[Finding]:
         unprotected = (name for _, own in watched if not own.isolated for name in _written(own))
         yield _reads_checkpoint(read, shared={*outside, *unprotected}.intersection(read))
     if outside:
+        replaced = _replaced([files for _, files in watched])
+        loss = f" They replaced or changed {file_list(replaced)}, which existed before them."
         yield Finding(
             "writes_outside_project",
             f"Trials wrote {file_list(outside)}, outside the project, where nothing isolates "
-            "them. To keep them from that, give the script a relative path or {trial_dir}.",
-            {"files": len(outside), "first_file": outside[0]},
+            f"them.{loss if replaced else ''} To keep them from that, give the script a path "
+            "inside the project, or {trial_dir}.",
+            {"files": len(outside), "first_file": outside[0], "replaced": len(replaced)},
         )
 
 
@@ -71,6 +74,15 @@ def file_list(names: Iterable[str]) -> str:
 
 def _written(files: FileUse) -> tuple[str, ...]:
     return (*files.created, *files.changed)
+
+
+def _replaced(uses: list[FileUse]) -> list[str]:
+    """The files outside the project that existed before the first run that wrote them."""
+    existed: dict[str, bool] = {}
+    for files in uses:
+        for name in (*files.replaced, *files.outside):
+            existed.setdefault(name, name in files.replaced)
+    return [name for name in existed if existed[name]]
 
 
 def _overwritten(unprotected: list[FileUse]) -> Iterator[Finding]:

@@ -34,6 +34,7 @@ class FileLog:
         self, log: Path, code: TrainerCode, roots: Sequence[str], original: Callable[[str], str]
     ) -> None:
         self._code, self._roots, self._workdir = code, roots, os.path.realpath(code.workdir)
+        self._home = [root for root in roots if is_within(self._workdir, [root])] or [self._workdir]
         self._libraries = [os.path.realpath(Path.home() / name) for name in _LIBRARY_FOLDERS]
         self._first: dict[str, str] = {}  # what was first done with each file
         self._written: set[str] = set()
@@ -75,6 +76,7 @@ class FileLog:
             created=self.names(own - existing),
             changed=self.names(existing),
             outside=self.names(outside),
+            replaced=self.names(path for path in outside if self._first[path] != CREATED),
             isolated=isolated is not None,
         )
 
@@ -82,7 +84,7 @@ class FileLog:
         return tuple(sorted(set(map(self._name, paths)))[:_MAX_NAMES])
 
     def _name(self, path: str) -> str:
-        name = os.path.relpath(path, self._workdir) if is_within(path, [self._workdir]) else path
+        name = os.path.relpath(path, self._workdir) if is_within(path, self._home) else path
         return os.fsencode(name).decode(errors="replace")
 
     def _is_checkpoint(self, path: str, is_written: bool) -> bool:

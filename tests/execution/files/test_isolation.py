@@ -14,6 +14,9 @@ from systems import FORBIDDEN, on
 from autotune.errors import SpaceError
 from autotune.execution.local import run_files
 from autotune.execution.local.backend import LocalBackend
+from autotune.execution.local.isolation import choice
+from autotune.execution.local.isolation.project import home_folders
+from autotune.records import TrainerCode, TrainerId
 from autotune.store.run import written_folder
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's system calls")
@@ -184,6 +187,49 @@ def test_the_smallest_writes_are_kept_within_the_stated_size(project, monkeypatc
     assert (measurement.files.kept_bytes, measurement.files.created) == (69_000, ("60", "70", "9"))
 
 
+def test_the_repository_around_the_working_folder_is_protected(project, system, monkeypatch):
+    for name in (".git", "tune"):
+        Path(name).mkdir()
+    monkeypatch.chdir("tune")
+    keys = script("for name in ('best.pt', '../beside.txt', '../new'): open(f'../{name}', 'w')")
+    with on(system) as call:
+        _, measurement = call(runs, **keys)
+    assert ((project / "best.pt").read_text(), measurement.reason) == ("mine", "")
+    assert measurement.files.changed == ("../best.pt",)
+    if system == "root":
+        assert measurement.files.replaced == (str(project.parent / "beside.txt"),)
+
+
+@pytest.mark.parametrize(
+    ("marks", "root"),
+    [
+        (["a/.git/HEAD", "a/b/pyproject.toml"], "a"),
+        (["a/.gitmodules", "a/b/.git"], "a"),
+        (["a/.gitmodules", "a/b/.git/HEAD"], "a/b"),
+        (["a/b/setup.py"], "a/b"),
+        ([".git/HEAD", "requirements.txt"], "a/b/c"),
+    ],
+)
+def test_the_project_reaches_up_to_its_root_but_never_home(tmp_path, monkeypatch, marks, root):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for path in (tmp_path / name for name in (*marks, "a/b/c/s.yaml")):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    code = TrainerCode(TrainerId("any"), str(tmp_path / "a/b/c"))
+    assert home_folders(code) == [str(tmp_path / root)]
+
+
+def test_a_repository_too_large_to_copy_leaves_the_working_folder_protected(project, monkeypatch):
+    for name in (".git", "tune"):
+        Path(name).mkdir()
+    monkeypatch.chdir("tune")
+    monkeypatch.setattr(choice, "_CHECKED_ENTRIES", 5)
+    monkeypatch.setattr(choice, "why_no_overlay", lambda project: "it is forbidden")
+    notices, measurement = runs(**script("open('new.pt', 'w')"))
+    assert f"not the rest of {project}" in notices[0]
+    assert (measurement.files.created, Path("new.pt").exists()) == (("new.pt",), False)
+
+
 def test_isolation_can_be_turned_off(project):
     _, measurement = runs(**script("open('best.pt', 'w').write('trial')", isolate=False))
     assert (Path("best.pt").read_text(), measurement.files.changed) == ("trial", ("best.pt",))
@@ -226,7 +272,7 @@ if "AUTOTUNE_TRIAL" not in os.environ:
     assert (done.stderr + done.stdout).count("kept in results/s/written, up to 256 MiB") == 1
     found = {own["code"]: own["message"] for own in summary("results/s")["findings"]}
     assert "reads best.pt" in found["reads_checkpoint"]
-    assert str(project.parent / "beside.txt") in found["writes_outside_project"]
+    assert f"replaced or changed {project.parent / 'beside.txt'}" in found["writes_outside_project"]
     assert Path("best.pt").read_text() == "mine"
     assert cli("run", "results/s").returncode == 0
     assert Path("best.pt").read_text() == "trial"

@@ -8,13 +8,19 @@ import tempfile
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from autotune.agent.files.view import FileView
 from autotune.errors import SpaceError
 from autotune.execution.local.isolation.overlay import Overlay, why_no_overlay
 from autotune.execution.local.isolation.private_copy import PrivateCopy
-from autotune.execution.local.isolation.project import Project, home_folders, survey
+from autotune.execution.local.isolation.project import (
+    Project,
+    home_folders,
+    survey,
+    trainer_folders,
+)
 from autotune.execution.local.isolation.write_guard import WriteGuard
 from autotune.execution.local.reaper import import_path
 from autotune.execution.local.scratch import remove_tree
@@ -42,28 +48,46 @@ class Isolation:
         self._copies: dict[int, PrivateCopy] = {}
         self._overlay: Overlay | None = None
         self.is_guarded = False
-        if os.sep in home_folders(code):
+        whole, least = home_folders(code), trainer_folders(code)
+        if os.sep in least:
             raise _impossible(os.sep, "it is the whole file system")
-        self._project = survey(code, run_folder, scratch, _CHECKED_ENTRIES)
+        wider = [root for root in whole if root not in least]
+        # A large repository is not worth copying for the sake of one folder in it.
+        if wider and (why := self._choose(whole, run_folder, _CHECKED_ENTRIES, notify)):
+            notify(
+                f"Only {' and '.join(least)} can be protected from the trials' writes, and not the "
+                f"rest of {' and '.join(wider)}: {why}. If the script saves files there, stop now "
+                "and send its output to {trial_dir}."
+            )
+        elif wider:
+            return
+        if why := self._choose(least, run_folder, MAX_COPIED_ENTRIES, notify):
+            raise _impossible(self._workdir, why)
+
+    def _choose(
+        self, homes: list[str], run_folder: str, max_copied: int, notify: Callable[[str], None]
+    ) -> str | None:
+        """Takes the first way that protects these folders, or returns why none does."""
+        listed = partial(survey, homes, self._workdir, run_folder, self._scratch)
+        self._project = listed(_CHECKED_ENTRIES)
         no_overlay = why_no_overlay(self._project) or self._try_overlay()
         if no_overlay is None:
             self._overlay = Overlay(self._project)
-            return
+            return None
 
-        if not self._project.is_complete:
-            self._project = survey(code, run_folder, scratch, MAX_COPIED_ENTRIES)
+        if not self._project.is_complete and max_copied > _CHECKED_ENTRIES:
+            self._project = listed(max_copied)
         no_guard = self._try_guard()
         self.is_guarded = no_guard is None
         if no_copy := _why_no_copy(self._project, no_guard):
-            raise _impossible(
-                self._workdir, f"no overlay can be used ({no_overlay}), and {no_copy}"
-            )
+            return f"no overlay can be used ({no_overlay}), and {no_copy}"
         limit = "fails" if self.is_guarded else f"cannot be stopped ({no_guard})"
         notify(
-            f"Trials run in a private copy of {self._workdir}, since no overlay can be used "
+            f"Trials run in a private copy of {homes[0]}, since no overlay can be used "
             f"({no_overlay}). If code other than Python writes into the project by an absolute "
             f"path that is not in the command, that {limit}: give it a relative one."
         )
+        return None
 
     def for_copy(self, index: int) -> Overlay | PrivateCopy:
         """Copies of the trainer that run side by side must not see each other's writes."""
@@ -114,7 +138,7 @@ def _enter(view: FileView, folder: Path) -> str | None:
 
 def _why_no_copy(project: Project, no_guard: str | None) -> str | None:
     if not project.is_complete:
-        return f"it has over {MAX_COPIED_ENTRIES:,} files, which is too many for a private copy"
+        return f"it has over {len(project.entries):,} files, which is too many for a private copy"
     total = sum(own.st_size for own in project.entries.values() if stat.S_ISREG(own.st_mode))
     if no_guard and total > MAX_UNGUARDED_BYTES:
         return f"its {size(total)} would all have to be copied, for want of seccomp ({no_guard})"

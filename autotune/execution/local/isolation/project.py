@@ -2,9 +2,11 @@
 
 import os
 import stat
+import tempfile
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from autotune.agent.files.view import is_within
 from autotune.records import TrainerCode
@@ -15,11 +17,20 @@ from autotune.targets.loaded_files import is_installed
 _TOOL_FOLDERS = {".git", ".hg", "node_modules", "site-packages"}
 _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
 _SYSTEM_FOLDERS = ("/dev", "/proc", "/sys")
+_REPOSITORY_MARKS = (".git", ".hg", ".svn")
+_PROJECT_MARKS = (
+    *("pyproject.toml", "setup.py", "setup.cfg"),
+    *("requirements.txt", "environment.yml", "Pipfile", "pixi.toml"),
+)
+# These hold more than one project, even if a repository or a requirements.txt lies there.
+_SHARED_FOLDERS = ("/tmp", "/var/tmp", "/home", "/Users", "/mnt", "/opt", "/usr/local", "/etc")
+# A program here belongs to a tool, and pyenv and Homebrew are repositories themselves.
+_PROGRAM_FOLDERS = ("bin", "shims")
 
 
 @dataclass
 class Project:
-    """The working folder, the folders of the trainer's scripts, and where their links lead.
+    """The folders that hold the trainer, and where their links lead.
 
     All paths are absolute, and no folder in them is a link.
     """
@@ -32,15 +43,42 @@ class Project:
 
 
 def home_folders(code: TrainerCode) -> list[str]:
+    """The trainer's folders, each widened to the repository or project that encloses it."""
+    workdir = os.path.realpath(code.workdir)
+    return _outermost(
+        own if own != workdir and os.path.basename(own) in _PROGRAM_FOLDERS else _root_of(own)
+        for own in trainer_folders(code)
+    )
+
+
+def _root_of(folder: str) -> str:
+    shared = (*_SHARED_FOLDERS, os.path.expanduser("~"), tempfile.gettempdir())
+    real = [Path(os.path.realpath(own)) for own in shared]
+    above = [Path(folder), *Path(folder).parents]
+    above = [own for own in above if not any(other.is_relative_to(own) for other in real)]
+    # A submodule is part of the repository that lists it.
+    for marks in ((".gitmodules",), _REPOSITORY_MARKS, _PROJECT_MARKS):
+        for own in above:
+            if any(os.path.lexists(own / mark) for mark in marks):
+                return str(own)
+            if os.path.isdir(own / ".git"):
+                break
+    return folder
+
+
+def trainer_folders(code: TrainerCode) -> list[str]:
+    """The working folder, and the folders of the scripts that the command names."""
     scripts = [os.path.realpath(file) for file in code.source_files if not is_installed(file)]
     return _outermost([os.path.realpath(code.workdir), *map(os.path.dirname, scripts)])
 
 
-def survey(code: TrainerCode, run_folder: str, scratch: str, max_entries: int) -> Project:
+def survey(
+    homes: list[str], workdir: str, run_folder: str, scratch: str, max_entries: int
+) -> Project:
     """Lists the shallowest entries first, and stops after ``max_entries``."""
-    project = Project(home_folders(code))
+    project = Project(list(homes))
     project.hidden = [os.path.join(run_folder, name) for name in (WRITTEN_FOLDER, TRIALS_FOLDER)]
-    homes, pending = list(project.roots), deque(project.roots)
+    workdir, pending = os.path.realpath(workdir), deque(homes)
     while pending:
         path = pending.popleft()
         if path in project.entries or path in project.hidden:
@@ -53,7 +91,8 @@ def survey(code: TrainerCode, run_folder: str, scratch: str, max_entries: int) -
         except OSError:  # the user's own training may have just removed it
             continue
         if stat.S_ISDIR(status.st_mode):
-            pending += _children(project, path) if path != scratch else _unlisted(project, path)
+            is_scratch = path == scratch
+            pending += _unlisted(project, path) if is_scratch else _children(project, path, workdir)
         elif stat.S_ISLNK(status.st_mode):
             target = os.path.realpath(path)
             if _needs_protection(target, homes) and not is_within(target, project.roots):
@@ -63,13 +102,13 @@ def survey(code: TrainerCode, run_folder: str, scratch: str, max_entries: int) -
     return project
 
 
-def _children(project: Project, folder: str) -> list[str]:
+def _children(project: Project, folder: str, workdir: str) -> list[str]:
     try:
         names = os.listdir(folder)
     except OSError:
         return _unlisted(project, folder)
     is_tool = os.path.basename(folder) in _TOOL_FOLDERS or _ENVIRONMENT_MARKS.intersection(names)
-    if is_tool and folder not in project.roots[:1]:
+    if is_tool and not is_within(workdir, [folder]):
         return _unlisted(project, folder)
     if RUN_FILE in names:
         project.hidden.append(os.path.join(folder, WRITTEN_FOLDER))
