@@ -14,7 +14,9 @@ def refuse_edits(stored: Run, new: Header) -> None:
     edits = [f"the file {name}" for name in stored.changed_files(Path(new.absolute_workdir or ""))]
     before, now = stored.header.captured, new.captured
     if before is not None and now is not None and stored.header.trainer == new.trainer:
-        edits += [f"the value of {name}" for name in now if before.get(name) != now[name]]
+        # A module's attribute is listed only while it differs from the module's source.
+        names = [*now, *(name for name in before if "." in name and name not in now)]
+        edits += [f"the value of {name}" for name in names if before.get(name) != now.get(name)]
     if edits:
         raise ResumeError(
             f"{stored.folder} cannot be resumed: the code of {new.trainer.name}, or a value that "

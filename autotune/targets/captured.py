@@ -17,7 +17,9 @@ from itertools import pairwise
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from autotune.targets.digest import RECENT_SEC, global_names, volatile_names
+from autotune.targets.digest import RECENT_SEC, global_names
+from autotune.targets.module_state import Attribute, changed_attributes
+from autotune.targets.volatile import steady_globals, steady_part
 
 # What Python adds to a class by itself.
 _CLASS_MACHINERY = (
@@ -26,9 +28,18 @@ _CLASS_MACHINERY = (
 )
 
 
-def captured_digests(train: Callable[..., object]) -> dict[str, str]:
+def module_attributes(train: Callable[..., object], home: str) -> list[Attribute]:
+    """What the caller has changed in the modules that the function uses. ``home`` defines it."""
+    walk = _Walk(options=set())
+    walk.digest(train)
+    return changed_attributes(home, walk.modules, walk.names)
+
+
+def captured_digests(
+    train: Callable[..., object], attributes: Iterable[Attribute] = ()
+) -> dict[str, str]:
     """By the name of each variable or bound argument, so that a change can be named."""
-    named: dict[str, Any] = {}
+    named = {own.label: steady_part(own.value, own.source) for own in attributes}
     while isinstance(train, partial):
         positional = {f"argument {place}": value for place, value in enumerate(train.args, 1)}
         named = {**positional, **train.keywords, **named}
@@ -48,6 +59,7 @@ class _Walk:
 
     def __init__(self, options: set[str]) -> None:
         self.names: set[str] = set()  # every global and attribute that the code spells
+        self.modules: set[str] = set()  # those that are sent by name, or a part of which is
         self._options = options
         self._seen: dict[int, object] = {}
 
@@ -76,8 +88,10 @@ class _Walk:
         if isinstance(value, set | frozenset):
             return sorted(map(self.digest, value))
         if isinstance(value, ModuleType):
+            self.modules.add(value.__name__)
             return [value.__name__]
         if isinstance(value, FunctionType | type) and _is_importable(value):
+            self.modules.add(value.__module__)
             return [value.__module__, value.__qualname__]
         if isinstance(value, FunctionType):
             return [value.__code__, _variables(value)]
@@ -86,6 +100,8 @@ class _Walk:
             return [value.__bases__, sorted(own.items())]
         if isinstance(value, CodeType):
             self.names.update(value.co_names, (c for c in value.co_consts if isinstance(c, str)))
+            steps = dis.get_instructions(value)
+            self.modules.update(step.argval for step in steps if step.opname == "IMPORT_NAME")
             return [value.co_code, value.co_names, value.co_consts]
         if isinstance(value, property):
             return [value.fget, value.fset]
@@ -113,8 +129,9 @@ def _state(value: Any) -> list[Any]:
 
 def _variables(function: FunctionType) -> dict[str, Any]:
     code, scope = function.__code__, function.__globals__
-    names = global_names(code) - volatile_names(function.__module__) - _only_added_to(code)
+    names = global_names(code) - _only_added_to(code)
     variables = {name: scope[name] for name in sorted(names) if name in scope}
+    variables = steady_globals(variables, function.__module__)
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # not assigned yet
             variables[name] = cell.cell_contents

@@ -21,7 +21,7 @@ from typing import Any
 
 _MAX_ITEMS = 100
 # A constant made with one of these, such as a run's name, differs at every start by design.
-_VOLATILE = re.compile(r"\b(time|now|today|monotonic|perf_counter|uuid\d|getpid|mkdtemp|rand\w*)\(")
+VOLATILE = re.compile(r"\b(time|now|today|monotonic|perf_counter|uuid\d|getpid|mkdtemp|rand\w*)\(")
 RECENT_SEC = 30 * 86400
 _CLASS_NOTES = ("__doc__", "__firstlineno__")
 
@@ -49,11 +49,6 @@ def files_digest(paths: Iterable[str]) -> str:
 def callable_digest(train: object, home: str) -> str:
     """``home`` is the name of the module that defines it."""
     return text_digest(list(_Walk(home).parts(train)))
-
-
-def volatile_names(module: str) -> set[str]:
-    """The module's constants that differ at every start, such as a run's name with the date."""
-    return {name for name, source in _assignments(module).items() if _VOLATILE.search(source)}
 
 
 def bound_name(node: ast.AST) -> str | None:
@@ -97,7 +92,7 @@ class _Walk:
             source, value = self._assignments.get(name, ""), function.__globals__.get(name)
             yield "" if "search(" in source else source
             # A global list is more often a log that grows than a setting.
-            if value is not None and not isinstance(value, list) and not _VOLATILE.search(source):
+            if value is not None and not isinstance(value, list) and not VOLATILE.search(source):
                 yield from self.parts(value)
         for value in (*(function.__defaults__ or ()), *map(_contents, function.__closure__ or ())):
             yield from self.parts(value)

@@ -12,8 +12,9 @@ from pathlib import Path
 
 from autotune.errors import ConfigError, shown, suggest
 from autotune.records import TrainerCode, TrainerId
-from autotune.targets.captured import captured_digests
+from autotune.targets.captured import captured_digests, module_attributes
 from autotune.targets.digest import bound_name, callable_digest, module_digest
+from autotune.targets.module_state import WithAttributes
 from autotune.targets.target import Target
 from autotune.trainers.knobs import BUILT_INS
 
@@ -89,24 +90,37 @@ def pickle_function(train: Callable[..., object], workdir: Path) -> TrainerCode:
         raise ConfigError(f"must be a function of (config, meter), not {shown(train)}.") from None
     except ValueError:
         pass  # it has no signature to check
+    inner = train
+    while isinstance(inner, functools.partial):
+        inner = inner.func
+    home = getattr(inner, "__module__", "")
+    attributes = module_attributes(train, home)
+    for attribute in attributes:
+        try:
+            cloudpickle.dumps(attribute)
+        except Exception as error:
+            raise ConfigError(
+                f"would not see {attribute.label}, which was set after its module was imported "
+                f"and cannot be sent to a trial's process: {error}. Set it inside the function."
+            ) from None
     try:
-        pickled = cloudpickle.dumps(train)
+        pickled = cloudpickle.dumps(WithAttributes(attributes, train) if attributes else train)
     except Exception as error:
         raise ConfigError(
             f"cannot be sent to a trial's process: {error}. "
             "Create such objects inside the function."
         ) from None
-    inner = train
-    while isinstance(inner, functools.partial):
-        inner = inner.func
     name = getattr(inner, "__qualname__", type(inner).__qualname__).replace(".<locals>", "")
     if name in BUILT_INS:
         name += "()"
-    digest = callable_digest(train, home=getattr(inner, "__module__", ""))
+    digest = callable_digest(train, home)
     module = inspect.getmodule(train)
-    captured = captured_digests(train)
+    captured = captured_digests(train, attributes)
     trainer = TrainerCode(TrainerId(name, digest), str(workdir), pickled=pickled, captured=captured)
-    if module and module.__name__ != "__main__" and getattr(module, name, None) is train:
+    is_importable = (
+        module and module.__name__ != "__main__" and getattr(module, name, None) is train
+    )
+    if module and is_importable and not attributes:  # an import would come without them
         files = (module.__file__,) if getattr(module, "__file__", None) else ()
         return replace(trainer, import_name=f"{module.__name__}:{name}", source_files=files)  # type: ignore[arg-type]
     return trainer

@@ -12,6 +12,7 @@ import re
 import stat
 import sysconfig
 from collections.abc import Iterable, Mapping
+from itertools import pairwise
 from pathlib import Path
 
 from autotune.records import TrainerCode
@@ -20,6 +21,12 @@ from autotune.targets.digest import module_digest, text_digest
 # Of a larger file, which is data, only the size and the first and last bytes are compared.
 _WHOLE_FILE_BYTES = 2**20
 _SHELL_SUFFIXES = (".sh", ".bash")
+# What follows these is read by the shell, whatever its name: `. file`, `sh file`, `$(cat file)`.
+_READS = re.compile(
+    r"(?:(?:^|[\s;&|({\"'])(?:\.|source|(?:ba|z|da)?sh)[ \t]+(?:-\w+ +)*"
+    r"|(?:\$\(|`)(?:cat +|(?:xargs *)?< *|grep +(?:-\w+ +)*\S+ +))"
+    r"((?:\$\([^()\n]*\)|[^\s;&|)`])+)"
+)
 _OWN_PACKAGE = Path(__file__).parents[1]
 
 
@@ -53,31 +60,51 @@ def changed_files(digests: Mapping[str, str], workdir: str, is_command: bool) ->
 
 
 def shell_scripts(words: Iterable[str], workdir: str) -> list[str]:
-    """The scripts that a command's words name, and those that they name in turn.
+    """The scripts that a command's words name, and those that they name or source in turn.
 
     A shell does not say what it loads, as Python does.
     """
     found: list[str] = []
-    pending = [(word, workdir) for word in words]
+    words = list(words)
+    pending = [(word, workdir, False) for word in words]
+    for before, word in pairwise(words):
+        if re.fullmatch(r"(.*/)?(ba|z|da)?sh", before):
+            pending.append((word, workdir, True))
+        elif re.fullmatch(r"-[a-z]*c", before):
+            pending += _named_in(word, workdir)
     while pending:
-        word, beside = pending.pop()
-        # A script often names another as $(dirname "$0")/other.sh.
-        for path in (os.path.join(workdir, word), f"{beside}/{word}"):
-            path = os.path.normpath(path)
-            if path not in found and not is_installed(path) and (text := _shell_text(path)):
+        word, beside, is_read = pending.pop()
+        # A script often names another as $(dirname "$0")/other.sh, or after a `cd ..`.
+        paths = [os.path.join(workdir, word), f"{beside}/{word}"]
+        if is_read and not any(map(os.path.exists, paths)):
+            paths.append(f"{beside}/../{word}")
+        for path in map(os.path.normpath, paths):
+            if path in found or is_installed(path):
+                continue
+            if (text := _shell_text(path, is_read)) is not None:
                 found.append(path)
-                pending += [(own, os.path.dirname(path)) for own in re.findall(r"[\w./-]+", text)]
+                pending += _named_in(text, os.path.dirname(path))
     return found
 
 
-def _shell_text(path: str) -> str:
+def _named_in(script: str, folder: str) -> list[tuple[str, str, bool]]:
+    """Each word that may be a path, with the folder and whether the shell itself reads it."""
+    parts = [(script, False), *((part, True) for part in _READS.findall(script))]
+    return [
+        (word, folder, is_read)
+        for part, is_read in parts
+        for word in re.findall(r"[\w./-]+", re.sub(r"\$\w+", " ", part))
+    ]
+
+
+def _shell_text(path: str, is_read: bool) -> str | None:
     with contextlib.suppress(OSError, ValueError):
         if os.path.isfile(path):
             with open(path, errors="replace") as file:
                 text = file.read(_WHOLE_FILE_BYTES)
-            if path.endswith(_SHELL_SUFFIXES) or re.match(r"#!.*sh\b", text):
+            if is_read or path.endswith(_SHELL_SUFFIXES) or re.match(r"#!.*sh\b", text):
                 return text
-    return ""
+    return None
 
 
 @functools.lru_cache(maxsize=2**14)

@@ -1,22 +1,28 @@
 """Stored measurements are used again only for the code and the values that they were made with."""
 
+import importlib
 import json
+import os
+import pickle
 import shutil
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pytest
 from support import FORMAT_1, QUICK
 
 from autotune.config.load import load_space
-from autotune.errors import AutotuneError, ResumeError
+from autotune.errors import AutotuneError, ConfigError, ResumeError
 from autotune.execution.job import make_job
 from autotune.execution.local.backend import LocalBackend
 from autotune.execution.tasks import SpeedTask
 from autotune.store.journal import open_journal
 from autotune.store.run import read_run
 from autotune.targets.captured import captured_digests
+from autotune.targets.function import pickle_function
+from autotune.targets.loaded_files import shell_scripts
 
 FILES = {
     "run.sh": f'. ./settings.sh\nexec {sys.executable} -m pkg "$@"',
@@ -124,6 +130,114 @@ def test_each_kind_of_captured_value_is_compared(make):
     assert digests(make(1)) == digests(make(1))
     for first, second in zip(digests(make(1)), digests(make(2)), strict=True):
         assert first != second
+
+
+@pytest.fixture
+def started(monkeypatch, tmp_path):
+    """Runs a script anew with a value for N, and returns what is sent for its ``train``."""
+    monkeypatch.syspath_prepend(os.getcwd())
+
+    def start(source, n):
+        write({"script.py": source})
+        importlib.invalidate_caches()
+        sys.modules.pop("own_settings", None)
+        script = ModuleType("__main__")
+        vars(script).update(N=n, __file__=os.path.abspath("script.py"))
+        monkeypatch.setitem(sys.modules, "__main__", script)
+        exec(source, vars(script))
+        return pickle_function(script.train, tmp_path)
+
+    yield start
+    sys.modules.pop("own_settings", None)
+
+
+VOLATILE = """
+import dataclasses, random, time, types
+import numpy as np
+@dataclasses.dataclass
+class Record:
+    k: int
+    name: str
+class Env:
+    def __init__(self, k, name):
+        self.size, self.path = k, f"runs/{name}"
+def train(config, meter): return VALUE
+"""
+
+
+@pytest.mark.parametrize(
+    "assignment",
+    [
+        'VALUE = {"k": N, "name": f"run-{time.time()}"}',
+        'VALUE = {**{"k": N}, "log": {"id": random.random()}}',
+        'VALUE = {"k": N} | dict(id=random.random())',
+        "VALUE = [N, random.random()]",
+        "VALUE, OTHER = N, random.random()",
+        "VALUE = types.SimpleNamespace(k=N, id=random.random())",
+        "VALUE = Record(N, str(random.random()))",
+        'VALUE = Env(N, f"{random.random()}")',
+        "VALUE = np.random.rand(N)",
+        'VALUE = np.random.rand(2).astype(f"f{4 * N}")',
+        "VALUE = [np.random.rand(N) for _ in range(2)]",
+    ],
+)
+def test_only_the_volatile_part_of_a_value_is_left_out(started, assignment):
+    first, again, other = (started(VOLATILE + assignment, n).captured for n in (1, 1, 2))
+    assert first == again != other
+
+
+OWN_SETTINGS = """
+K, SIZES = 1, {"k": 1}
+class Net: k = 1
+def configure(k):
+    global K
+    K = k
+def size(): return K * SIZES["k"] * Net.k
+"""
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        ("own.K = N", "own_settings.K"),
+        ("own.configure(N)", "own_settings.K"),
+        ("own.SIZES.update(k=N)", "own_settings.SIZES"),
+        ("own.Net.k = N", "Net.k"),
+    ],
+)
+def test_what_the_caller_set_on_its_own_module_is_sent_and_compared(started, change, name):
+    write({"own_settings.py": OWN_SETTINGS})
+    source = f"import own_settings as own\n{change}\ndef train(config, meter): return own.size()"
+    other, code = started(source, 2), started(source, 9)
+    del sys.modules["own_settings"]
+    assert pickle.loads(code.pickled)(None, None) == 9
+    assert code.captured[name] != other.captured[name]
+
+
+def test_a_modules_attribute_that_cannot_be_sent_is_named(started):
+    write({"own_settings.py": OWN_SETTINGS})
+    source = "import own_settings as own\nown.K = (n for n in [N])\ntrain = lambda c, m: own.K"
+    with pytest.raises(ConfigError, match=r"would not see own_settings\.K"):
+        started(source, 1)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        ". ./vars.env; python train.py notes.txt",
+        'set -a && source "$(dirname "$0")/vars.env"',
+        'source "$HERE/vars.env"',
+        "export $(grep -v '^#' vars.env | xargs)",
+        "K=$(cat vars.env)",
+        "bash -e vars.env notes.txt",
+    ],
+)
+def test_a_file_that_a_shell_reads_counts_whatever_its_name(line):
+    write({"run": line, "vars.env": "K=1", "notes.txt": "a note"})
+    for words in (["bash", "run"], ["bash", "-c", line]):
+        assert set(map(os.path.basename, shell_scripts(words, os.getcwd()))) - {"run"} == {
+            "vars.env"
+        }
 
 
 def test_a_changed_captured_value_is_named():
