@@ -34,6 +34,7 @@ from autotune.store.run import (
     Run,
     read_run,
 )
+from autotune.store.stored_secrets import without_stored_secrets
 
 _LOCK_FILE = ".lock"
 
@@ -148,7 +149,7 @@ def _begin(folder: Path, header: Header, seed: int | None) -> Run:
             )
         refuse_edits(stored, header)
         refuse_differences(stored, header)
-        old = stored.header
+        old, name = stored.header, header.trainer.name
         history, last = old.history, old.history[-1]
         asked = stored.experiment.asked.model_dump()  # with the keys that were added since
         if (asked, last.versions) != (revision.request, revision.versions):
@@ -165,6 +166,7 @@ def _begin(folder: Path, header: Header, seed: int | None) -> Run:
             # Keep the first description, unless the GPUs were swapped for others of that model.
             machine=old.machine if _uuids(old) == _uuids(header) else header.machine,
         )
+        header = without_stored_secrets(header, name)
     elif stored and stored.measurements:
         _set_aside(stored)
     if stored is None or stored.header != header:

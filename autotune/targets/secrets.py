@@ -23,7 +23,13 @@ _CREDENTIAL = re.compile(
 # These also name what is no secret, as in obs_key and eos_token, so the value must look random.
 _MAYBE_CREDENTIAL = re.compile(r"(key|token|auth|_pat|signature|_sig)$")
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^\s_]{12,}|\S*[A-Za-z\d]{16}\S*|[a-z]{2,4}-\S{8,}")
-_NO_SECRET = re.compile(r"(?i)true|false|none|null|[/~$].*|\.\.?/.*|.*\.(json|pem|txt|ya?ml|key)")
+_SHORT_TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z\d]{8,}")
+_NO_SECRET = re.compile(
+    r"(?i)true|false|none|null|\$[{(].*|(\.\.?|~)/.*|.*\.(json|pem|txt|ya?ml|key)"
+)
+# A key in base64 may start with a slash too, but it has capitals in its first part.
+_PATH = re.compile(r"/([a-z][a-z\d_.-]+|Users|Volumes)/[^+=]*")
+_REFERENCE = re.compile(r"\$([A-Z_][A-Z\d_]*|[a-z_]+)?(/.*)?|\$[{(].*")
 
 _VALUE = r"[^\s\"'&,;<>{}]+"
 _BY_FORM = {
@@ -57,11 +63,16 @@ def is_secret(name: str, value: str) -> bool:
     folded = f"_{variable_name(name).lower()}"
     if not may_be_secret(name) or _NO_SECRET.fullmatch(value) or MARKER.search(value):
         return False
+    if _PATH.fullmatch(value):
+        return False
     if _PASSWORD.search(folded) and not folded.endswith("_pass"):
         return len(value) >= 4
-    if _CREDENTIAL.search(folded) or (name.isupper() and folded.endswith(("_token", "_pass"))):
+    is_variable = name.isupper() and folded.endswith(("_token", "_pass"))
+    if _CREDENTIAL.search(folded) or is_variable or name in ("--token", "-token"):
         return len(value) >= 6
-    return bool(_RANDOM.fullmatch(value))
+    if folded.endswith(("token", "auth")) and _SHORT_TOKEN.fullmatch(value):
+        return True
+    return bool(_RANDOM.fullmatch(value)) and not _REFERENCE.fullmatch(value)
 
 
 def secrets_in(text: str) -> Iterator[tuple[str, int, int]]:
@@ -75,8 +86,8 @@ def secrets_in(text: str) -> Iterator[tuple[str, int, int]]:
         found += [(name, *match.span(1)) for match in re.finditer(pattern, text)]
     markers, done = [match.span() for match in MARKER.finditer(text)], 0
     for name, start, end in sorted(found, key=lambda own: own[1]):
-        is_reference = text[start] == "$" or any(a < end and start < b for a, b in markers)
-        if start >= done and not is_reference:
+        is_marked = any(a < end and start < b for a, b in markers)
+        if start >= done and not is_marked and not _REFERENCE.fullmatch(text[start:end]):
             done = end
             yield name, start, end
 

@@ -8,9 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import FORMAT_1, cli, experiment_of, summary, write_space
+from simulation import simulate
+from support import CPU_MACHINE, FORMAT_1, cli, experiment_of, summary, write_space
 
-from autotune.operations import rebuild_outputs
+from autotune.config.load import load_space
+from autotune.operations import rebuild_outputs, stored_notices
+from autotune.store.journal import open_journal
 from autotune.store.run import OUTPUT_FILES, RUN_FILE, read_run
 
 HEX = "0123456789abcdef0123456789abcdef01234567"
@@ -30,6 +33,12 @@ def baseline_of(experiment):
         ({"environ": {"WANDB_API_KEY": HEX}}, HEX),
         ({"environ": {"MY_TOKEN": "plainwords"}}, "plainwords"),
         ({"environ": {"TRACKING_URI": "postgres://me:hunter2@localhost/runs"}}, "hunter2"),
+        ({"environ": {"AWS_SECRET_ACCESS_KEY": "/JalrXUtn/K7MDENG"}}, "/JalrXUtn/K7MDENG"),
+        ({"environ": {"DB_PASSWORD": "\\$ECRET9x"}}, "$ECRET9x"),
+        ({"words": "--db 'postgres://me:$ecret9x@localhost'"}, "$ecret9x"),
+        ({"words": "--password '~tilde99'"}, "~tilde99"),
+        ({"words": "--token SECRET4xyz"}, "SECRET4xyz"),
+        ({"words": "logger.token=SECRET4xyz"}, "SECRET4xyz"),
         ({"words": f"--wandb-key {HEX}"}, HEX),
         ({"words": "--db-password=hunter2"}, "hunter2"),
         ({"words": f"+logger.api_key={HEX}"}, HEX),
@@ -57,6 +66,7 @@ def test_a_secret_is_passed_on_but_neither_stored_nor_shown(keys, secret, monkey
 def test_settings_that_only_sound_like_secrets_stay_readable():
     words = (
         "--obs-key image --max-tokens 4096 --eos-token end --key-file /keys/a.pem --forward-pass 2"
+        " --secret /run/secrets/db --private-key ~/id"
     )
     experiment = load(words, environ={"TOKENIZERS_PARALLELISM": "false"}, fixed={"key": "reward"})
     assert "<secret" not in experiment.asked.model_dump_json()
@@ -80,6 +90,24 @@ def test_a_report_rebuilt_from_format_1_has_no_secret():
     rebuild_outputs(read_run(Path("old")))
     assert "refused <secret:WANDB_API_KEY>" in Path("old/trials.csv").read_text()
     assert HEX not in shared_text("old")
+
+
+@pytest.mark.parametrize("space_file", ["s.yaml", None])
+def test_resuming_format_1_hides_its_secret_or_says_that_it_stays(space_file, no_fsync):
+    Path("s.yaml").write_text(
+        f"command: true {{n}} --api-key {HEX}\nspace: {{n: [1]}}\nbaseline: {{n: 1}}"
+    )
+    loaded, stored = load_space(Path("s.yaml"), {}), Path("old", RUN_FILE)
+    experiment = loaded.fit(CPU_MACHINE)
+    simulate("old", experiment, lambda task: 100, code=loaded.code)
+    text = stored.read_text().replace('"format": 2', '"format": 1')
+    stored.write_text(text.replace("<secret:API_KEY>", HEX))
+    assert HEX in stored.read_text()
+    for _ in range(2):
+        with open_journal(Path("old"), experiment, loaded.code, 0, space_file) as journal:
+            told = "holds API_KEY in the clear" in " ".join(stored_notices(journal.run))
+        assert journal.run.measurements
+        assert (HEX in stored.read_text()) == told == (space_file is None)
 
 
 SCRIPT = """
