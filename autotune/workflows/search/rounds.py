@@ -48,6 +48,11 @@ def runs_to_go(baseline: Trial, finalists: Sequence[Trial]) -> int:
     return sum(each) + max([*each, MIN_ROUNDS - len(baseline.rounds), 0])
 
 
+def left_to_confirm(finalists: Sequence[Trial]) -> int:
+    """How many finalists need more rounds. One may have an interval that is still too wide."""
+    return len(_unsettled(finalists))
+
+
 def _paired(baseline: Trial, trial: Trial) -> set[int]:
     return baseline.rounds.keys() & trial.rounds.keys()
 

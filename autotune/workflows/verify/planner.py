@@ -14,6 +14,7 @@ from autotune.records import SMOOTHING, Config, Ending, Goal, LearningMeasuremen
 from autotune.store.run import Run
 from autotune.text import duration, figure, plural
 from autotune.workflows.search.analysis import search_result
+from autotune.workflows.search.findings.progress import unfinished
 from autotune.workflows.trials import Trial, baseline_works_on, expects_updates
 from autotune.workflows.verify.analysis import with_verification
 from autotune.workflows.verify.finalists import MAX_FURTHER_FINALISTS
@@ -42,6 +43,8 @@ def plan_verification(state: RunState) -> Iterator["_Verify"]:
     checked = _verification(state.run)
     if checked and checked.arms:
         yield _Verify(state, checked)
+    elif left := next(unfinished(state.run.experiment, search_result(state.run).trials), None):
+        state.listener.notice(f"Nothing to verify yet: the search is not finished. {left.message}")
     else:
         state.listener.notice("Nothing to verify: the search recommends no change.")
 

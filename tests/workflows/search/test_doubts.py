@@ -10,6 +10,7 @@ from support import GPU_MACHINE, toy_experiment
 import autotune
 from autotune.records import RATE, Status
 from autotune.workflows.search.baseline_change import BaselineCheck
+from autotune.workflows.verify.planner import plan_verification
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
 
@@ -248,3 +249,18 @@ def test_rounds_from_before_a_change_do_not_contradict_the_speedup(tmp_path, mon
     assert outcome.answer.detail.startswith("1,200 env steps/s, against 300: 4.00x")
     assert math.isclose(outcome.baseline.rate, 300)
     assert "from 100 env steps/s in 3 earlier runs to 300" in told(outcome)["baseline_changed"]
+
+
+@pytest.mark.parametrize("rounds", [0, 3, 4])
+def test_a_search_interrupted_in_confirmation_is_called_unfinished(tmp_path, rounds):
+    def model(task):
+        if task.round > rounds:
+            raise KeyboardInterrupt
+        return 100 if task.config["x"] == 1 else (140, 90)[task.round % 2]
+
+    with pytest.raises(KeyboardInterrupt):
+        simulate(tmp_path, line([1, 2]), model)
+    listener = Recorder()
+    outcome = simulate(tmp_path, line([1, 2]), model, listener=listener, workflow=plan_verification)
+    assert outcome.answer.headline == "Not finished"
+    assert "not finished. The search has 1 finalist to confirm" in listener.notices[0]

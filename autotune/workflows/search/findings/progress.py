@@ -9,6 +9,7 @@ from autotune.workflows.search.baseline_change import stale_trials
 from autotune.workflows.search.findings.changed import baseline_changed
 from autotune.workflows.search.findings.lost import advice_on_retries, trials_lost
 from autotune.workflows.search.picks import finalists
+from autotune.workflows.search.rounds import left_to_confirm
 from autotune.workflows.search.trial_budget import SAME_FAILURES, common_failure, trials_to_go
 from autotune.workflows.trials import Trial, baseline_of
 from autotune.workflows.unmeasured import limit_not_measured, training_not_measured
@@ -21,7 +22,7 @@ def progress_findings(experiment: Experiment, trials: Sequence[Trial]) -> Iterat
     yield from limit_not_measured(experiment, trials)
     yield from list(_all_trials_failed(trials)) or trials_lost(trials)
     if baseline and baseline.runs:
-        yield from _unfinished(experiment, trials)
+        yield from unfinished(experiment, trials)
     yield from _budget_spent_elsewhere(experiment.request.budget.trials, trials)
 
 
@@ -41,12 +42,12 @@ def _all_trials_failed(trials: Sequence[Trial]) -> Iterator[Finding]:
         )
 
 
-def _unfinished(experiment: Experiment, trials: Sequence[Trial]) -> Iterator[Finding]:
+def unfinished(experiment: Experiment, trials: Sequence[Trial]) -> Iterator[Finding]:
     gave_up = len(trials) > SAME_FAILURES and common_failure(trials)
     # With no limit on trials, only the time ends exploration, so none are owed.
     open_ended = experiment.request.budget.trials is None and len(trials) > 1
     to_go = 0 if gave_up or open_ended else trials_to_go(experiment, trials)
-    unconfirmed = sum(not trial.confirmed for trial in finalists(trials))
+    unconfirmed = left_to_confirm(finalists(trials))
     left = []
     if to_go:
         left.append(f"{plural(to_go, 'trial')} to explore")
