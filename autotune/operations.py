@@ -28,6 +28,7 @@ from autotune.records import Preflight
 from autotune.report.outputs import write_outputs
 from autotune.store.journal import Journal, open_journal
 from autotune.store.run import RUN_FILE, Run, read_run
+from autotune.store.stored_secrets import stored_secrets
 from autotune.text import plural
 from autotune.workflows.diagnose.planner import plan_diagnosis
 from autotune.workflows.file_findings import FileNotices
@@ -124,6 +125,11 @@ def stored_notices(run: Run) -> Iterator[str]:
     changed = [f"{n} {first[n]} to {now[n]}" for n in first if now.get(n, first[n]) != first[n]]
     if changed:
         yield f"Versions have changed since the first ({', '.join(changed)}), which may matter."
+    if secrets := stored_secrets(run.header):
+        yield (
+            f"{run.folder / RUN_FILE} holds {' and '.join(secrets)} in the clear, as an earlier "
+            "release stored it, and no space file has it any more. Do not share that file."
+        )
     if run.unreadable_lines:
         yield f"Skipping {plural(run.unreadable_lines, 'torn or damaged line')} in it."
 
@@ -211,7 +217,7 @@ class _Operation:
     def _execute(self, backend: Backend, journal: Journal, experiment: Experiment) -> None:
         """If this fails or is interrupted, the outputs are written for what was measured."""
         notices = experiment.notices if self.shows_space_notices else []
-        for notice in (*notices, *stored_notices(journal.run)):
+        for notice in (*self.loaded.notices, *notices, *stored_notices(journal.run)):
             self.listener.notice(notice)
         try:
             with contextlib.closing(backend):

@@ -70,7 +70,7 @@ def check_space(file: Path) -> str:
             real = experiment.invocation(space.baseline, 0, trial_dir, speed_trial=False)
             added = Invocation(invocation.argv[len(real.argv) :]).shell_line(with_values=True)
             lines.append(f"Only in speed trials (trial_args): {added}")
-    return "\n".join([*lines, *unchecked, *experiment.notices])
+    return "\n".join([*lines, *unchecked, *loaded.notices, *experiment.notices])
 
 
 def _bounds(by_metric: dict[str, Bounds]) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from autotune.config.experiment import Experiment, target_of
+from autotune.config.literal_values import literal_value_notices
 from autotune.config.pasted import read_pasted
 from autotune.config.request import Request
 from autotune.config.secret_keys import secrets_of, without_secrets
@@ -40,6 +41,7 @@ class LoadedSpace:
     default_folder: Path
     file: str | None  # the space file's name, unless arguments override what verify reads there
     source: "_Source"
+    notices: tuple[str, ...] = ()  # about input that may not mean what the user expects
 
     def fit(self, machine: Machine) -> Experiment:
         """Raises SpaceError for anything that would otherwise fail once trials have started."""
@@ -97,13 +99,14 @@ def load_space(
     """
     source = _Source(file, overrides, needs_knobs, is_stored=workdir is not None)
     workdir = _absolute(file.parent if file else workdir or Path())
+    notices: list[str] = []
     with source.locating_errors():
         keys, code = source.read_keys(), None
         if callable(keys.get("trainer")):
             with errors_under("trainer"):
                 code = find_trainer(keys["trainer"], workdir)
             keys["trainer"] = code.id.name
-        request = _validate(keys if source.is_stored else read_pasted(keys, workdir))
+        request = _validate(keys if source.is_stored else read_pasted(keys, workdir, notices))
         request = _with_config_text(request, workdir)
         if needs_knobs and not request.space:
             state = "has no knobs" if "space" in keys else "is missing"
@@ -111,6 +114,9 @@ def load_space(
         if request.trainer is None:
             request = _hiding_secrets(request, workdir)
             code, name = target_of(request).find_code(workdir), "command"
+            if not source.is_stored:
+                passed = target_of(request).template.placeholders
+                notices += literal_value_notices(request, passed, source.document.spellings)
         else:
             with errors_under("trainer"):
                 code = code or find_trainer(request.trainer, workdir)
@@ -120,7 +126,9 @@ def load_space(
     folder = Path("results", (file.stem if file else name).strip("<>()"))
     overrides_verify = _FOR_VERIFY & set(map(folded_key, overrides)) and not request.seeks_target
     file_name = file.name if file and not overrides_verify else None
-    return LoadedSpace(request, code, folder, file_name, source)
+    return LoadedSpace(
+        request, code, folder, file_name, source, tuple(map(secrets_of(request).hide, notices))
+    )
 
 
 def verify_settings(file: Path) -> dict[str, Any]:

@@ -27,8 +27,13 @@ class WithoutPlaceholders(list[str]):
     """A command from a terminal, whose braces are literal: its words, or one whole line."""
 
 
-def read_pasted(keys: dict[str, Any], workdir: Path) -> dict[str, Any]:
-    """The keys, with templates for the command, ``trial_args`` and ``environ``."""
+def read_pasted(
+    keys: dict[str, Any], workdir: Path, notices: list[str] | None = None
+) -> dict[str, Any]:
+    """The keys, with templates for the command, ``trial_args`` and ``environ``.
+
+    What may not mean what the user expects is added to ``notices``.
+    """
     sections = (keys.get(name) for name in ("space", "fixed", "derived"))
     names = [name for section in sections if isinstance(section, Mapping) for name in section]
     command = keys.get("command")
@@ -49,6 +54,8 @@ def read_pasted(keys: dict[str, Any], workdir: Path) -> dict[str, Any]:
     if isinstance(file := keys.get("config_file"), Mapping):
         with errors_under("config_file"):
             read["config_file"] = {key: _config_key(key, own, scope) for key, own in file.items()}
+    if notices is not None:
+        notices += scope.notices
     return keys | read
 
 

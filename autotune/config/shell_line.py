@@ -41,6 +41,7 @@ class Scope:
     workdir: Path
     placeholders: Collection[str] | None  # None where braces are literal
     environ: dict[str, str] = field(default_factory=dict)  # templates, by variable
+    notices: list[str] = field(default_factory=list)
 
     def literal(self, text: str) -> str:
         return escaped(text) if self.placeholders is None else text
@@ -177,6 +178,16 @@ class _Splitter:
         repeats_program = name == self._words[0] and self._has_program
         if repeats_program or (is_program and is_unindented) or self._is_shell_command:
             raise self._second_command("on a line of its own")
+        # Such a line has always become arguments, and it may be meant so.
+        is_script = name.endswith((".sh", ".bash")) or is_program
+        may_be_command = is_unindented or (is_script and not self._words[-1].startswith("-"))
+        if may_be_command and re.fullmatch(r"[A-Za-z_./~][\w./~-]*", name):
+            second = re.split(f"[{_BREAKS}]", rest[1:])[0].split()[0]
+            self._scope.notices.append(
+                f"The line that starts with {second} is passed as arguments to the command before "
+                "it, and is not run. If it is a second command, remove it or put both in a shell "
+                "script. If not, end the line before it with a backslash."
+            )
 
     @property
     def _is_shell_command(self) -> bool:

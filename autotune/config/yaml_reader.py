@@ -5,6 +5,7 @@ since unquoted words are read by autotune's own rules, and no tag may construct 
 """
 
 import re
+import shlex
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -43,6 +44,7 @@ _TOO_MANY = f"has more than {MAX_VALUES:,} values, with aliases expanded."
 class Document:
     data: Any
     lines: dict[KeyPath, int] = field(default_factory=dict)
+    spellings: dict[KeyPath, str] = field(default_factory=dict)  # of numbers such as 3.10
 
     def line_of(self, path: KeyPath) -> int | None:
         """The line of ``path``, or of the nearest key above it."""
@@ -76,7 +78,8 @@ def read_document(path: Path) -> Document:
     if len(roots) > 1:
         raise ConfigError("holds a second document. Keep one.", line=_line(roots[1]))
     builder = _Builder(text)
-    return Document(builder.build(roots[0], ()) if roots else None, builder.lines)
+    data = builder.build(roots[0], ()) if roots else None
+    return Document(data, builder.lines, builder.spellings)
 
 
 def _refuse_lookalikes(text: str) -> None:
@@ -103,6 +106,7 @@ class _Resolver(VersionedResolver):
 class _Builder:
     def __init__(self, text: str) -> None:
         self.lines: dict[KeyPath, int] = {}
+        self.spellings: dict[KeyPath, str] = {}
         self._text, self._size = text, 0
 
     def build(self, node: Node, path: KeyPath, parents: tuple[Node, ...] = ()) -> Any:
@@ -115,6 +119,8 @@ class _Builder:
             if tag not in _DATA_TAGS:
                 raise ConfigError(f"has the tag {node.tag}. A space file holds data only.")
             if isinstance(node, ScalarNode):
+                if tag == _UNQUOTED_TAG and re.fullmatch(r"\d+\.\d*[1-9]0+", node.value):
+                    self.spellings[(*_fold(path[:1]), *path[1:])] = node.value
                 return self._word(node, path) if _is_text(path) else _scalar(node.value, tag)
         except ConfigError as error:
             raise ConfigError(error.message, *path, line=line) from None
@@ -131,6 +137,8 @@ class _Builder:
         if is_plain and (not node.value or (is_null and not is_item)):
             return None
         text = _scalar(node.value, "str")
+        if is_plain and len(path) == 1 and re.match(r"[ \t]+#", self._text[node.end_mark.index :]):
+            _refuse_comment_in_quotes(text, str(path[0]))
         if len(path) > 1:
             return Unquoted(text) if is_plain else text
         source = self._text[node.start_mark.index : node.end_mark.index]
@@ -196,6 +204,17 @@ def _is_text(path: KeyPath) -> bool:
     folded = _fold(path[:2])
     is_own = folded[:1] in (("command",), ("trial_args",), ("environ",))
     return (is_own and len(path) <= 2) or folded == ("config_file", "path")
+
+
+def _refuse_comment_in_quotes(text: str, key: str) -> None:
+    """``text`` stands before a comment. It is the command line under ``key``."""
+    try:
+        shlex.split(text + " ")
+    except ValueError:
+        raise ConfigError(
+            "ends inside quotes, since YAML takes a space and # for the start of a comment, even "
+            f"there. Write `{key}: |` and indent the line below that."
+        ) from None
 
 
 def _with_folded_breaks(text: str, source: str) -> str:

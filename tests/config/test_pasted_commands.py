@@ -134,6 +134,31 @@ def test_what_needs_a_shell_is_refused_with_its_cause(line, cause):
     assert cause in str(refusal.value)
 
 
+@pytest.mark.parametrize(
+    ("text", "notice"),
+    [
+        (block("./show {n}\n./eval.sh"), "starts with ./eval.sh is passed as arguments"),
+        (block("./show {n} --cuda\nno-such-tracker sync"), "starts with no-such-tracker"),
+        ("command: ./show {n}\n  ./eval.sh", "starts with ./eval.sh"),
+        ("command: ./show {n} {v}\nfixed: {v: ~/data}", "fixed.v reaches the script as"),
+        ("command: ./show {n} {v}\nfixed: {v: $HOME/data}", "are not expanded"),
+        ("command: ./show {n} {v}\nfixed: {v: 3.10}", "3.10, which reaches the script as 3.1."),
+        ("command: ./show {n} {v} {w}\nfixed: {v: '3.10', w: '${lr}'}", None),
+        (block("./show {n} \\\nsync\n--flag\nlr=1\n  CartPole-v1"), None),
+    ],
+)
+def test_what_a_shell_would_read_otherwise_gets_a_notice(text, notice):
+    read(text)
+    notices = load_space(Path("space.yaml"), {}).notices
+    assert [notice in own for own in notices] == ([True] if notice else [])
+
+
+def test_a_yaml_comment_that_starts_inside_quotes_is_named():
+    with pytest.raises(SpaceError, match=r"space\.yaml:1: command .* start of a comment"):
+        read('command: ./show {n} --tag "run #3"')
+    assert read('command: ./show {n} "a b"  # it\'s a note').argv[1:] == ("1", "a b")
+
+
 def test_environ_extends_a_variable_and_keeps_a_number_as_written():
     environ = "{LABEL: '$LABEL:~/lib', UNSET: '$UNSET:/opt', VERSION: 3.10, PRICE: '\\$ONE'}"
     assert read(f"command: ./show {{n}}\nenviron: {environ}").environ == {
