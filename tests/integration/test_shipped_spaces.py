@@ -12,6 +12,8 @@ from ruamel.yaml import YAML
 from support import ROOT, cli, rows
 
 SPACES = ROOT / "search_spaces"
+# The wait for a first update grows with the warm-up, and a learner beside runners starts slowly.
+RLLIB_MEASURE = {"warmup": "4s", "duration": "1s"}
 
 
 def measure_baseline(name, before=(), measure=None):
@@ -50,7 +52,7 @@ def test_rllibs_dqn_is_measured(with_rllib):
 
 
 def test_rllibs_impala_is_measured(with_rllib):
-    updates, samples = measure_baseline("rllib/impala.yaml", with_rllib, {"duration": "1s"})
+    updates, samples = measure_baseline("rllib/impala.yaml", with_rllib, RLLIB_MEASURE)
     assert samples / updates == pytest.approx(500, rel=0.1)
 
 
