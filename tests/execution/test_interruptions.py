@@ -134,7 +134,7 @@ def test_a_time_budget_ends_a_hung_trial(tmp_path):
 
 def test_a_search_whose_files_cannot_grow_stops_cleanly_and_resumes(tmp_path, scratch):
     def small_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
 
     space = write_space(tmp_path, space={"rate": [1000, 2000, 4000]}, baseline={"rate": 1000})
     full = cli("search", space, preexec_fn=small_disk, environ={"PYTHONDONTWRITEBYTECODE": "1"})

@@ -8,9 +8,9 @@ import psutil
 
 TERM_GRACE_SEC = 1.0
 # These helpers unlink their clients' shared memory and semaphores once the clients are gone, so
-# they are killed last.
+# they are killed only if they outlive all the others by this long.
 _CLEANUP_HELPERS = ("resource_tracker", "torch_shm_manager")
-_HELPER_GRACE_SEC = 0.5
+_HELPER_GRACE_SEC = 1.5
 # A process inside a driver call cannot be killed. After this long, waiting will not help.
 _GIVE_UP_SEC = 30.0
 
@@ -22,16 +22,19 @@ def end_processes(
 
     psutil checks a process's start time before each signal, so a reused pid is never hit.
     """
-    start = time.monotonic()
+    start = last_client_at = time.monotonic()
     asked: set[psutil.Process] = set()
     # A listing is not atomic, and can miss a process that forks and exits: so look twice.
-    while (processes := find() or find()) and (waited := time.monotonic() - start) < _GIVE_UP_SEC:
+    while (processes := find() or find()) and (now := time.monotonic()) < start + _GIVE_UP_SEC:
+        clients = [process for process in processes if not _is_cleanup_helper(process)]
+        if clients:
+            last_client_at = now
         for process in processes:
+            is_client = process in clients
             with contextlib.suppress(psutil.Error):
-                is_helper = _is_cleanup_helper(process)
-                if waited >= grace_sec + (_HELPER_GRACE_SEC if is_helper else 0):
+                if now >= (start + grace_sec if is_client else last_client_at + _HELPER_GRACE_SEC):
                     process.kill()
-                elif not is_helper and process not in asked:
+                elif is_client and process not in asked:
                     asked.add(process)
                     process.terminate()
         time.sleep(0.005)
