@@ -87,6 +87,30 @@ class Budget:
         fitting = (n for n in counts if self._test_sec(_LUCK * own_sec, n, owed) <= room_sec)
         return next(fitting, LEAST_SEEDS)
 
+    def affordable_seeds(
+        self, seeds: int, own_sec: float, begun: tuple[int, int]
+    ) -> tuple[int, int]:
+        """The finalist's seeds and the baseline's: as planned, or fewer if the test runs late.
+
+        ``begun`` counts the runs of each that have begun.
+        """
+        history, theirs = self._history, self.baseline_seeds
+        least_own, least_theirs = (max(count, LEAST_SEEDS) for count in begun)
+        seen = [history.baseline_sec, *(run.learning.seconds for run in history.baseline_tests)]
+        theirs_sec = min(max(seen), _LEAST_LEAD * own_sec) + history.startup_sec
+
+        def is_affordable() -> bool:
+            total_sec = max(seeds - begun[0], 0) * (own_sec + history.startup_sec)
+            total_sec += max(theirs - begun[1], 0) * theirs_sec
+            return total_sec / self._nodes <= self._most_sec + history.startup_sec
+
+        while not is_affordable() and (seeds > least_own or theirs > least_theirs):
+            if theirs > least_theirs and (theirs >= seeds or seeds <= least_own):
+                theirs -= 1
+            else:
+                seeds -= 1
+        return seeds, theirs
+
     def finalist_limit_sec(self, own_sec: float) -> float | None:
         """By the time of the baseline's slowest run, a run has lost to them all."""
         history = self._history

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import log_ndtr
 
-from autotune.config.values import in_order
+from autotune.config.values import in_order, is_number
 from autotune.records import Config
 from autotune.stats.gaussian_process import GaussianProcess, Prior
 from autotune.stats.intervals import Floats, pooled_squares
@@ -82,8 +82,13 @@ class TimeModel:
     def risk(self, configs: Sequence[Config]) -> Floats:
         """To be added to the log of the time, since a long leap is seldom as good as predicted."""
         proven = [trial.config for trial in self._trials if trial.eligible or trial.is_baseline]
-        squares = cdist(self._points(configs), self._points(proven), "sqeuclidean")
-        return np.asarray(_RISK * squares.min(axis=1))
+        return np.asarray(_RISK * self._squared_distances(configs, proven).min(axis=1))
+
+    def _squared_distances(self, configs: Sequence[Config], others: Sequence[Config]) -> Floats:
+        """In ranges of knobs. Another choice, such as a faster kind of env, is no long leap."""
+        sizes = {k: own for k, own in self._values.items() if all(map(is_number, own))}
+        points = (coordinates(sizes, [], own) for own in (configs, others))
+        return np.asarray(cdist(*points, "sqeuclidean"))
 
     def _extra_start_sec(self, configs: Sequence[Config]) -> Floats:
         return np.array([self._history.extra_start_sec(config) for config in configs])
@@ -97,10 +102,9 @@ class TimeModel:
 
     def _first_guess(self, configs: Sequence[Config]) -> tuple[Floats, Floats]:
         """The log of the time over the baseline's, and the deviation of the speed in it."""
-        points = self._points([self._history.space.baseline, *configs])
-        changes = self._speeds.changes(configs)
-        distance = _DISTANCE_BEND * ((points[1:] - points[0]) ** 2).sum(axis=1)
-        return first_guess(self._history, configs, changes) + distance, changes.speed_deviation
+        history, changes = self._history, self._speeds.changes(configs)
+        distance = _DISTANCE_BEND * self._squared_distances(configs, [history.space.baseline])[:, 0]
+        return first_guess(history, configs, changes) + distance, changes.speed_deviation
 
     def _points(self, configs: Sequence[Config]) -> Floats:
         return coordinates(self._values, self._known, configs)[len(self._known) :]

@@ -25,6 +25,8 @@ _DOUBT_SHARE = 0.7
 # A leader is run at least this often before it is chosen, and no config more often than this.
 _LEAST_RUNS, _MOST_RUNS = 2, 5
 _FAIR_SHARE = 0.7
+# A new leader needs a run past the target of its own, which a lead smaller than this is not worth.
+_CHECKED_LEAD = 0.08
 _PILOT_LUCK = 1.15  # the baseline may usually take this many times as long as its pilot did
 
 
@@ -38,6 +40,7 @@ class Proposer:
         # The rows of the configs that have reached the target, the best first. Of two that are
         # predicted alike, the better known one is the safer.
         cautious = self._of_known.log_sec + self._of_known.deviation / 2 - self._of_known.log_chance
+        cautious -= [_CHECKED_LEAD * bool(history.past_target(t.config)) for t in self._known]
         self._ranked = [
             int(row)
             for row in np.argsort(cautious)

@@ -161,7 +161,7 @@ class Schedule:
         started = set(map(history.space.key, [*(own.config for own in history.runs), *running]))
         wants_speed = self._wants_speed(len(started), trials)
         if wants_speed and (config := next_screening(history, running) or proposer.for_speed()):
-            return Planned(Purpose.SPEED, config, self._speed_limit_sec)
+            return Planned(Purpose.SPEED, config, min(self._speed_limit_sec, history.baseline_sec))
         if leader and self._wants_early_long_run(leader, spare_sec):
             return self._long_run(leader)
         aim_sec = min(proposer.best_sec, self._budget.provable_sec)
@@ -180,19 +180,16 @@ class Schedule:
         return Planned(Purpose.TUNE, config, cap_sec) if config else None
 
     def _wants_speed(self, started: int, trials: float) -> bool:
-        """The first runs only measure speed, where that takes far less time than learning does."""
+        """The first runs only measure speed, which shows what each knob does at little cost."""
         history = self._history
         brief = [m.wall_sec for m in history.runs if m.learning.goal.speed_only]
         count = len(brief) + sum(own.purpose is Purpose.SPEED for own in self._running)
         knobs = sum(len(values) > 1 for values in history.space.knobs.values())
-        cost_sec = median(brief[-2:]) if brief else self._speed_limit_sec / 2
         return (
             history.space.grid.found > _SMALL_SPACE
             and count <= knobs
             and started < trials / 3
             and sum(brief) < _SPEED_SHARE * self._budget.total_sec * self._nodes
-            and (count < 2 or cost_sec < self._proposer.best_sec / 2)
-            and self._speed_limit_sec < history.baseline_sec
         )
 
     @cached_property
@@ -251,13 +248,12 @@ class Schedule:
         done = [m for m in history.tests if m.round > last.round and m.config == finalist]
         own = len(done) + sum(run.config == finalist for run in self._running)
         own_sec = history.tuned_sec(finalist)
-        seeds = budget.finalist_seeds(own_sec)
-        if done:
-            own_sec = median(trained_sec(m.learning) for m in done)
-        theirs = self._baseline_tests_begun
-        if own >= seeds or (own and theirs / budget.baseline_seeds < own / seeds):
+        seeds, theirs = budget.finalist_seeds(own_sec), self._baseline_tests_begun
+        own_sec = median([own_sec, own_sec, *(trained_sec(m.learning) for m in done)])
+        seeds, baseline_seeds = budget.affordable_seeds(seeds, own_sec, (own, theirs))
+        if own >= seeds or (own and theirs / baseline_seeds < own / seeds):
             owed_sec = max(seeds - own, 0) * (own_sec + history.startup_sec) / self._nodes
-            if planned := self._baseline_test(owed_sec, own_sec):
+            if planned := self._baseline_test(baseline_seeds, owed_sec, own_sec):
                 return planned
             if theirs < LEAST_SEEDS:  # no further run of the finalist could prove anything
                 return None
@@ -269,7 +265,9 @@ class Schedule:
         running = sum(own.config == self._baseline for own in self._running)
         return len(self._history.baseline_tests) + running
 
-    def _baseline_test(self, owed_sec: float = 0.0, least_sec: float = 0.0) -> Planned | None:
-        to_go = self._budget.baseline_seeds - self._baseline_tests_begun
+    def _baseline_test(
+        self, seeds: int | None = None, owed_sec: float = 0.0, least_sec: float = 0.0
+    ) -> Planned | None:
+        to_go = (seeds or self._budget.baseline_seeds) - self._baseline_tests_begun
         limit_sec = self._budget.baseline_limit_sec(to_go, owed_sec) if to_go > 0 else 0.0
         return Planned(Purpose.TEST, self._baseline, limit_sec) if limit_sec > least_sec else None

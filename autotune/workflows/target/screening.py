@@ -5,14 +5,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from autotune.config.values import identity, is_number
-from autotune.records import Config
+from autotune.records import RATE, Config
 from autotune.workflows.learning_rates import learning_rate_names
 from autotune.workflows.target.history import History
 
 # A number is changed by about this factor at most.
 _FACTOR = 8
-# The next run keeps a change, unless it made a cycle this many times as long as the baseline's.
-_LONGER_CYCLE = 1.5
+# The next run keeps a change, unless it made a cycle this many times as long as the baseline's, or
+# an env step. Good configs are seldom found there.
+_LONGER = 1.5
 
 
 def next_screening(history: History, running: Sequence[Config]) -> Config | None:
@@ -37,8 +38,10 @@ def _is_kept(history: History, config: Config) -> bool:
     runs, usual_sec = history.runs_of(config), history.pilot.learning.cycle_sec
     if not runs or not history.trial_of(config).feasible:
         return False
+    own, usual = (history.trial_of(c).metrics[RATE] for c in (config, history.space.baseline))
     cycle_sec = runs[0].learning.cycle_sec
-    return not usual_sec or bool(cycle_sec and cycle_sec < max(_LONGER_CYCLE * usual_sec, 0.5))
+    is_short = not usual_sec or bool(cycle_sec and cycle_sec < max(_LONGER * usual_sec, 0.5))
+    return is_short and _LONGER * own > usual
 
 
 def _nearest(values: list[Any], own: Any) -> Any:

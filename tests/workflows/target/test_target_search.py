@@ -235,3 +235,35 @@ def test_slow_starts_give_an_answer_or_a_budget_that_gives_one(budget):
 def test_a_baseline_that_levels_off_is_not_told_to_wait():
     outcome = search(by_kind(a=Behaviour(10.0, later="levels off")), target=240)
     assert codes(outcome) == {"baseline_did_not_learn"}
+
+
+@pytest.mark.parametrize(("slow_kind", "factor"), [("c", 2.2), ("a", 2.0)])
+def test_a_test_that_runs_late_has_fewer_seeds_and_still_ends_in_a_verdict(slow_kind, factor):
+    class LateInTheTest(CurveLearner):
+        def measure(self, task):
+            seconds = {"a": 8.0, "c": 3.0}
+            tests = [own for own in self.tasks if own.stage is Stage.TEST]
+            if task.stage is Stage.TEST and (slow_kind == "a" or not tests):
+                seconds[slow_kind] *= factor
+            self.model = lambda config: Behaviour(seconds[config["kind"]])
+            return super().measure(task)
+
+    for budget in (100, 120, 150):
+        backend = LateInTheTest(None)
+        space = {"kind": ["a", "c"], "idle": list(range(6))}
+        keys = {"space": space, "baseline": {"kind": "a", "idle": 0}, "folder": f"run{budget}"}
+        outcome = search(backend, budget, **keys)
+        assert len(outcome.verification.baseline.runs) >= 3
+        assert len(outcome.target.finalist.runs) >= 3
+        assert backend.now < 1.1 * budget
+
+
+def test_speed_is_measured_first_even_if_the_baseline_is_quick():
+    def model(config):
+        speed = config["envs"] ** 0.3 * (3 if config["kind"] == "native" else 1)
+        return Behaviour(2 / speed, 1000 * speed, cycle_sec=0.02)
+
+    space = {"envs": [1, 2, 4, 8, 16, 32, 64], "kind": ["sync", "native"]}
+    outcome = search(model, 60, space=space, baseline={"envs": 1, "kind": "sync"})
+    assert outcome.target.history.runs[1].learning.goal.speed_only
+    assert outcome.best.config["kind"] == "native"
