@@ -39,6 +39,14 @@ def time_ratio(own: Sequence[Time], baseline: Sequence[Time]) -> TimeRatio:
     return TimeRatio((median(least), median(most)), interval)
 
 
+def tolerance(m: int, n: int) -> float:
+    """The share of the pairs that may go the wrong way before the interval includes 1.
+
+    It does not always grow with the seeds: 4 and 3 need every pair to agree, as 3 and 3 do.
+    """
+    return (_critical_rank(m, n) - 0.5) / (m * n)
+
+
 @cache
 def _critical_rank(m: int, n: int) -> int:
     """How many values of U lie within the tail. 0 where there are too few seeds for any."""

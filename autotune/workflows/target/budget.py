@@ -2,13 +2,18 @@
 
 import math
 from functools import cached_property
+from statistics import fmean
 
+from autotune.stats.time_ratio import tolerance
 from autotune.workflows.target.curves import trained_sec
 from autotune.workflows.target.history import History
 
 # All shares are of the budget. What is not planned is slack for runs that take longer.
 _PLANNED_SHARE = 0.97
-_BASELINE_TEST_SHARE, _FINALIST_TEST_SHARE, _MOST_TEST_SHARE = 0.15, 0.13, 0.38
+_BASELINE_TEST_SHARE = 0.15
+# The first tuning runs gain the most. After that many, a seed in the test is worth more than one in
+# tuning, since an unproven gain is not recommended.
+_FIRST_RUNS, _EARLY_TEST_SHARE, _LATE_TEST_SHARE = 3, 0.36, 0.48
 # Until a config is worth testing, tuning goes on down to this share.
 _LEAST_RESERVE_SHARE = 0.25
 # These are multiples of the baseline's time.
@@ -25,12 +30,15 @@ _LEAST_PAST_TARGET, _COLLAPSE_PAST_TARGET = 1.5, 3.0
 
 # With 3 runs of each, the weakest proof that there is has a chance of 5% by luck.
 LEAST_SEEDS = 3
-# Where whole runs of the baseline cost too much, each gets at least this many times the finalist's
+# Where whole runs of the baseline cost too much, each is planned at this many times the finalist's
 # time. That can prove the finalist sooner, though not by how much.
-_LEAST_LEAD = 2.0
+_LEAST_LEAD = 3.3
 _LEAST_CAP = 1.3  # of any run in the test, in multiples of the finalist's time
-_WHOLE_RUN_SHARE = 0.6  # if this much of the baseline's runs is affordable, they run to the end
+_WHOLE_RUNS_SHARE = 0.3  # if that pays for the fewest runs of the baseline, they run to the end
+_LARGE_GAIN = 3.0  # times sooner, which the fewest runs of the baseline can prove
 _LUCK = 1.15  # a leader's runs so far were partly lucky, so its next take this many times as long
+
+Seeds = tuple[int, int]  # of the finalist and of the baseline
 
 
 class Budget:
@@ -51,17 +59,22 @@ class Budget:
 
     def spare_sec(self, own_sec: float | None, is_checked: bool) -> float:
         """What is left for tuning. ``is_checked`` says that the leader has run past the target."""
-        least_sec = self.left_sec - _LEAST_RESERVE_SHARE * self.total_sec
-        if own_sec is None or self.long_run_sec(own_sec) is None:
+        history, least_sec = self._history, self.left_sec - _LEAST_RESERVE_SHARE * self.total_sec
+        if own_sec is None or not (is_checked or self.long_run_sec(own_sec)):
             return least_sec
-        seeds = self._wanted_seeds(_LUCK * own_sec)
-        baseline_seeds = self.baseline_seeds - len(self._history.baseline_tests)
-        test_sec = self._test_sec(_LUCK * own_sec, seeds, baseline_seeds)
-        is_dear = test_sec > _MOST_TEST_SHARE * self.total_sec
-        if is_dear and own_sec > _WORTH_TESTING * self._history.baseline_sec:
+        # A small gain needs many seeds of the baseline too.
+        is_small = history.baseline_sec < _LARGE_GAIN * own_sec
+        theirs = self._most_baseline_seeds if is_small else self.baseline_seeds
+        begun = 0, len(history.baseline_tests)
+        test_sec = self._test_sec(_LUCK * own_sec, (self._most_baseline_seeds + 1, theirs), begun)
+        tuned = sum(
+            history.has_trained(m) and m.learning.goal.past_target == 1 for m in history.runs
+        )
+        most_sec = (_EARLY_TEST_SHARE if tuned < _FIRST_RUNS else _LATE_TEST_SHARE) * self.total_sec
+        if test_sec > most_sec and own_sec > _WORTH_TESTING * history.baseline_sec:
             return least_sec
-        long_sec = 0.0 if is_checked else self._wanted_long_sec(own_sec) + self._history.startup_sec
-        return self.left_sec - min(test_sec, _MOST_TEST_SHARE * self.total_sec) - long_sec
+        long_sec = 0.0 if is_checked else self._wanted_long_sec(own_sec) + history.startup_sec
+        return self.left_sec - min(test_sec, most_sec) - long_sec
 
     def long_run_sec(self, own_sec: float) -> float | None:
         """The length of a run past the target. None if the least test could not follow one."""
@@ -72,57 +85,48 @@ class Budget:
 
     @cached_property
     def baseline_seeds(self) -> int:
-        history, seeds = self._history, self._history.experiment.request.verify.seeds
+        """As many as the baseline is sure to get. They can run before the finalist is known."""
+        history = self._history
         each_sec = history.baseline_sec + history.startup_sec
         affordable = int(_BASELINE_TEST_SHARE * self.total_sec * self._nodes / each_sec)
-        return max(min(seeds, affordable), LEAST_SEEDS)
+        return max(min(self._most_baseline_seeds, affordable), LEAST_SEEDS)
 
-    def finalist_seeds(self, own_sec: float) -> int:
-        """As many as fit in what tuning left. It never depends on how the test goes."""
-        history, last = self._history, self._history.last_tuning
-        assert last
-        room_sec = self.total_sec - last.spent_sec - last.wall_sec - history.closing_sec
-        owed = self.baseline_seeds - sum(run.round < last.round for run in history.baseline_tests)
-        counts = range(self._most_seeds, LEAST_SEEDS, -1)
-        fitting = (n for n in counts if self._test_sec(_LUCK * own_sec, n, owed) <= room_sec)
-        return next(fitting, LEAST_SEEDS)
+    @property
+    def cuts_baseline_short(self) -> bool:
+        """True if whole runs of the baseline may cost too much for the test."""
+        whole_sec = LEAST_SEEDS * self._history.baseline_sec / self._nodes
+        return whole_sec > _WHOLE_RUNS_SHARE * self.total_sec
 
-    def affordable_seeds(
-        self, seeds: int, own_sec: float, begun: tuple[int, int]
-    ) -> tuple[int, int]:
-        """The finalist's seeds and the baseline's: as planned, or fewer if the test runs late.
+    def test_seeds(self, own_sec: float, begun: Seeds) -> Seeds:
+        """The size of the test that is likeliest to prove a gain, of those that the time allows.
 
-        ``begun`` counts the runs of each that have begun.
+        It depends on how long the runs take, and never on whether they have proved anything.
         """
-        history, theirs = self._history, self.baseline_seeds
         least_own, least_theirs = (max(count, LEAST_SEEDS) for count in begun)
-        seen = [history.baseline_sec, *(run.learning.seconds for run in history.baseline_tests)]
-        theirs_sec = min(max(seen), _LEAST_LEAD * own_sec) + history.startup_sec
-
-        def is_affordable() -> bool:
-            total_sec = max(seeds - begun[0], 0) * (own_sec + history.startup_sec)
-            total_sec += max(theirs - begun[1], 0) * theirs_sec
-            return total_sec / self._nodes <= self._most_sec + history.startup_sec
-
-        while not is_affordable() and (seeds > least_own or theirs > least_theirs):
-            if theirs > least_theirs and (theirs >= seeds or seeds <= least_own):
-                theirs -= 1
-            else:
-                seeds -= 1
-        return seeds, theirs
+        most = self._most_baseline_seeds
+        sizes = [
+            (own, theirs)
+            for theirs in range(least_theirs, max(most, least_theirs) + 1)
+            for own in range(least_own, max(2 * most + 1 - theirs, least_own) + 1)
+            if self._test_sec(own_sec, (own, theirs), begun) <= self._most_sec
+        ]
+        least = least_own, least_theirs
+        return max(sizes, key=lambda size: (tolerance(*size), math.prod(size)), default=least)
 
     def finalist_limit_sec(self, own_sec: float) -> float | None:
         """By the time of the baseline's slowest run, a run has lost to them all."""
         history = self._history
         seen = [run.learning.seconds for run in history.baseline_tests]
-        slowest_sec = max(seen, default=min(history.baseline_sec, 2 * _LEAST_LEAD * own_sec))
-        limit_sec = min(max(1.2 * slowest_sec, 2.5 * own_sec), self._most_sec)
+        slowest_sec = max(seen, default=min(history.baseline_sec, 1.2 * _LEAST_LEAD * own_sec))
+        limit_sec = min(max(1.2 * slowest_sec, 2.5 * own_sec), self._most_sec + self.slack_sec)
         return limit_sec if limit_sec >= _LEAST_CAP * own_sec else None
 
-    def baseline_limit_sec(self, to_go: int, owed_sec: float) -> float:
+    def baseline_limit_sec(self, to_go: int, owed_sec: float, own_sec: float) -> float:
         """A run that is cut short still shows that the baseline takes longer than that."""
         history, turns = self._history, math.ceil(to_go / self._nodes)
         room_sec = self._most_sec - owed_sec - (turns - 1) * history.startup_sec
+        if room_sec < turns * min(history.baseline_sec, _LEAST_LEAD * own_sec):
+            room_sec += self.slack_sec
         # Runs that end before their limit leave time to the next, so each may take more.
         usual_sec = min(history.baseline_sec, room_sec / turns)
         return min(3 * history.baseline_sec, room_sec - (turns - 1) * usual_sec)
@@ -133,27 +137,19 @@ class Budget:
         return self.left_sec + 1.5 * self.slack_sec - self._history.startup_sec
 
     @property
-    def _most_seeds(self) -> int:
-        """The finalist has more than the baseline, so that one bad seed decides nothing."""
-        seeds = max(self._history.experiment.request.verify.seeds, LEAST_SEEDS)
-        return 2 * seeds - self.baseline_seeds + 1
+    def _most_baseline_seeds(self) -> int:
+        return max(self._history.experiment.request.verify.seeds, LEAST_SEEDS)
 
-    def _wanted_seeds(self, own_sec: float) -> int:
-        each_sec = own_sec + self._history.startup_sec
-        affordable = int(_FINALIST_TEST_SHARE * self.total_sec * self._nodes / each_sec)
-        return min(self._most_seeds, max(affordable, LEAST_SEEDS + 1))
-
-    def _test_sec(self, own_sec: float, seeds: int, baseline_seeds: int) -> float:
+    def _test_sec(self, own_sec: float, seeds: Seeds, begun: Seeds) -> float:
+        """The time for the runs that have not begun."""
         history = self._history
-        share_sec = _BASELINE_TEST_SHARE * self.total_sec * self._nodes / self.baseline_seeds
-        each_sec = min(history.baseline_sec, max(share_sec, _LEAST_LEAD * own_sec))
-        if share_sec > _WHOLE_RUN_SHARE * history.baseline_sec:
-            each_sec = history.baseline_sec
-        total_sec = seeds * (own_sec + history.startup_sec)
-        if baseline_seeds <= 0:
-            return total_sec / self._nodes
-        total_sec += baseline_seeds * (each_sec + history.startup_sec)
-        return max(total_sec / self._nodes, 1.3 * each_sec)
+        own, theirs = (max(count - done, 0) for count, done in zip(seeds, begun, strict=True))
+        seen = [run.learning.seconds for run in history.baseline_tests]
+        each_sec = max(history.baseline_sec, fmean(seen or [0.0]))
+        if self.cuts_baseline_short:
+            each_sec = min(each_sec, _LEAST_LEAD * own_sec)
+        total_sec = own * own_sec + theirs * each_sec + (own + theirs) * history.startup_sec
+        return max(total_sec / self._nodes, 1.3 * each_sec if theirs and self._nodes > 1 else 0.0)
 
     def _wanted_long_sec(self, own_sec: float) -> float:
         history = self._history

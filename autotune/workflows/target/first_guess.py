@@ -17,12 +17,12 @@ from autotune.workflows.target.history import History
 from autotune.workflows.target.speeds import Changes
 
 # With half the updates per env step, a config needs 2 ** 0.35 times the env steps, and with half
-# the samples 2 ** 0.15 times. Far from the baseline, it needs more than that.
-_UPDATES_POWER, _SAMPLES_POWER, _RATIO_BEND = 0.35, 0.15, 0.03
+# the samples 2 ** 0.07 times. Far from the baseline, it needs more than that.
+_UPDATES_POWER, _SAMPLES_POWER, _RATIO_BEND = 0.35, 0.07, 0.03
 
 # A policy improves only so much in one cycle of collecting and updating. If the baseline needs this
 # many cycles, half of its env steps are taken to grow with the length of a cycle.
-_FEW_CYCLES = 25
+_FEW_CYCLES = 11
 _SHORT_CYCLE_BEND = 0.08  # a far shorter cycle than the baseline's has too little data
 
 # Advantages need some steps of each env. With only this many, the env steps double.
@@ -33,7 +33,7 @@ _ROLLOUT_NAME = re.compile(
 
 # Defaults are cautious. The best rate is taken to lie this share of the way to a high one, on a log
 # scale, and within these factors of the baseline's. It moves with the square root of the batch.
-_HIGH_RATE, _RATE_SHARE, _RATE_FACTORS = 3e-3, 0.6, (1.0, 4.5)
+_HIGH_RATE, _RATE_SHARE, _RATE_FACTORS = 5e-3, 0.65, (1.0, 6.0)
 _RATE_BEND = 0.12
 
 

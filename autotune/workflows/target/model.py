@@ -28,9 +28,9 @@ _DISTANCE_BEND = 0.2
 _RISK = 0.15
 
 _LEARNING_PRIOR = Prior(curvature=2.0, slope=0.05, remainder=0.2, width=1.0)
-_SEED_NOISE, _LABEL_NOISE = 0.25, 0.3
+_SEED_NOISE, _LABEL_NOISE = 0.35, 0.3
 # However well its neighbours are known, a config that has not been trained may differ by this much.
-_NUGGET = 0.08
+_NUGGET = 0.05
 
 
 @dataclass(frozen=True)

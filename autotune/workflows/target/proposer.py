@@ -20,13 +20,11 @@ _CENTRES, _NEARBY, _ANYWHERE = 3, 100, 40
 _CLIMBS = 4  # each draws new candidates around the best of the one before
 # A candidate moves each knob with this chance, by about this share of the knob's values.
 _MOVE_CHANCE, _STRIDE = 0.6, 0.25
-# With only some dozens of runs, it pays to trust the model's mean more than its doubts suggest.
-_DOUBT_SHARE = 0.7
 # A leader is run at least this often before it is chosen, and no config more often than this.
 _LEAST_RUNS, _MOST_RUNS = 2, 5
 _FAIR_SHARE = 0.7
 # A new leader needs a run past the target of its own, which a lead smaller than this is not worth.
-_CHECKED_LEAD = 0.08
+_CHECKED_LEAD = 0.06
 _PILOT_LUCK = 1.15  # the baseline may usually take this many times as long as its pilot did
 
 
@@ -84,7 +82,7 @@ class Proposer:
 
         def worth(configs: Sequence[Config]) -> Floats:
             predicted = self._model.predict(configs)
-            deviation = _DOUBT_SHARE * np.hypot(predicted.deviation, predicted.speed_deviation / 2)
+            deviation = np.hypot(predicted.deviation, predicted.speed_deviation / 2)
             log_sec = predicted.log_sec + self._model.risk(configs)
             gain = expected_excess(math.log(self.best_sec) - log_sec, deviation)
             cost_sec = np.minimum(np.exp(predicted.log_sec), cap_sec) + self._history.startup_sec

@@ -31,7 +31,7 @@ _SPEED_SHARE, _REPEAT_SHARE = 0.07, 0.1
 # as far as usual for these pairs of a multiple of the best time and a share of its own.
 _CAP, _MILESTONES = 1.8, ((0.9, 0.4), (1.3, 0.65))
 # A new config is also stopped at this many times the time that was predicted for it.
-_PREDICTION_CAP = 2.5
+_PREDICTION_CAP = 3.5
 _SMALL_SPACE = 12
 
 
@@ -144,8 +144,8 @@ class Schedule:
         if not (history.tests and history.tests[-1].round > last.round):
             return None
         test = history.tests[-1]
-        has_more_time = self._spare_sec(test.config) > 2 * _REPEAT_SHARE * self._budget.total_sec
-        if history.was_revised_since(test) and has_more_time:
+        enough_sec = 2 * _REPEAT_SHARE * self._budget.total_sec
+        if history.was_revised_since(test) and self._spare_sec(test.config) > enough_sec:
             return None
         return test.config if history.trial_of(test.config).feasible else None
 
@@ -239,7 +239,8 @@ class Schedule:
         if leader is None:
             return self._budget.spare_sec(None, is_checked=False)
         is_checked = self._history.past_target(leader) is not None
-        return self._budget.spare_sec(self._history.tuned_sec(leader), is_checked)
+        own_sec = max(self._history.tuned_sec(leader), self._proposer.predicted_sec(leader))
+        return self._budget.spare_sec(own_sec, is_checked)
 
     def _test(self, finalist: Config) -> Planned | None:
         """The two take turns, so that a change in the machine's speed touches both."""
@@ -247,11 +248,12 @@ class Schedule:
         assert last
         done = [m for m in history.tests if m.round > last.round and m.config == finalist]
         own = len(done) + sum(run.config == finalist for run in self._running)
-        own_sec = history.tuned_sec(finalist)
-        seeds, theirs = budget.finalist_seeds(own_sec), self._baseline_tests_begun
-        own_sec = median([own_sec, own_sec, *(trained_sec(m.learning) for m in done)])
-        seeds, baseline_seeds = budget.affordable_seeds(seeds, own_sec, (own, theirs))
-        if own >= seeds or (own and theirs / baseline_seeds < own / seeds):
+        theirs = self._baseline_tests_begun
+        own_sec = median([history.tuned_sec(finalist), *(trained_sec(m.learning) for m in done)])
+        seeds, baseline_seeds = budget.test_seeds(own_sec, (own, theirs))
+        # Runs that are cut short prove nothing unless each outlasts the finalist's, so those lead.
+        lead = LEAST_SEEDS if budget.cuts_baseline_short else 1
+        if own >= seeds or (own >= lead and theirs / baseline_seeds < own / seeds):
             owed_sec = max(seeds - own, 0) * (own_sec + history.startup_sec) / self._nodes
             if planned := self._baseline_test(baseline_seeds, owed_sec, own_sec):
                 return planned
@@ -266,8 +268,8 @@ class Schedule:
         return len(self._history.baseline_tests) + running
 
     def _baseline_test(
-        self, seeds: int | None = None, owed_sec: float = 0.0, least_sec: float = 0.0
+        self, seeds: int | None = None, owed_sec: float = 0.0, own_sec: float = 0.0
     ) -> Planned | None:
         to_go = (seeds or self._budget.baseline_seeds) - self._baseline_tests_begun
-        limit_sec = self._budget.baseline_limit_sec(to_go, owed_sec) if to_go > 0 else 0.0
-        return Planned(Purpose.TEST, self._baseline, limit_sec) if limit_sec > least_sec else None
+        limit_sec = self._budget.baseline_limit_sec(to_go, owed_sec, own_sec) if to_go > 0 else 0.0
+        return Planned(Purpose.TEST, self._baseline, limit_sec) if limit_sec > own_sec else None

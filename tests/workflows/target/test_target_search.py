@@ -79,9 +79,9 @@ def test_knobs_that_do_nothing_leave_the_baseline():
 
 @pytest.mark.slow
 def test_noise_alone_is_seldom_taken_for_a_gain():
-    backends = (CurveLearner(lambda config: Behaviour(10.0), 0.4, seed) for seed in range(60))
+    backends = (CurveLearner(lambda config: Behaviour(10.0), 0.4, seed) for seed in range(120))
     picks = [search(own, folder=f"run{own.seed}", seed=own.seed).best_pick for own in backends]
-    assert picks.count("fastest_to_target") <= 3
+    assert picks.count("fastest_to_target") <= 6
 
 
 def test_a_crash_is_reported_and_the_search_goes_on():
