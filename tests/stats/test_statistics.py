@@ -13,7 +13,7 @@ from autotune.stats.drift import log_drift
 from autotune.stats.gaussian_process import GaussianProcess
 from autotune.stats.intervals import CHECK_ROUNDS, speedups
 from autotune.stats.pareto import front
-from autotune.stats.time_ratio import time_ratio
+from autotune.stats.time_ratio import time_ratio, tolerance
 
 
 def test_the_interval_matches_one_worked_by_hand():
@@ -74,3 +74,7 @@ def test_the_interval_agrees_with_the_exact_mann_whitney_test(sizes):
         return mannwhitneyu([t / ratio for t in own], theirs, True, "greater", method="exact")[1]
 
     assert p_value(low * 0.9999) <= 0.0500001 < p_value(low * 1.0001)
+
+
+def test_a_seed_that_only_makes_a_proof_harder_lowers_the_tolerance():
+    assert tolerance(4, 3) < tolerance(3, 3) < tolerance(5, 3) < tolerance(5, 5)
