@@ -25,6 +25,7 @@ class Behaviour(NamedTuple):
     cpu_cores: float = 1.0
     learn_share: float = 0.0
     extra_start_sec: float = 0.0
+    total_steps: float = math.inf
 
 
 def level(share, later):
@@ -69,6 +70,8 @@ class CurveLearner(OneNode):
         for by_sec, least in goal.milestones:
             if level(by_sec / needed_sec, given.later) < least:
                 end = min(end, by_sec)
+        last_sec = given.total_steps / given.rate
+        end, short = min(end, last_sec), Ending.FINISHED if last_sec < end else Ending.TIME_UP
         reached_sec = math.inf
         highest = max(level(share, given.later) for share in (1.1, 3))
         if goal.target_return is not None and goal.target_return <= highest:
@@ -83,7 +86,7 @@ class CurveLearner(OneNode):
         seconds = reached_sec if is_reached else end
         return LearningResult(
             goal,
-            Ending.REACHED if is_reached else Ending.TIME_UP,
+            Ending.REACHED if is_reached else short,
             seconds,
             steps=int(seconds * given.rate),
             episodes=100,

@@ -34,6 +34,7 @@ PAST_TARGET = "past_target"  # the name of the constraint
 # Past the target, a config may fall short of the baseline by this share of what that has learned.
 _SHORTFALL = 0.15
 _WARM_START_SEC = 1.0
+_SAME_END = 1.5  # a script finishes its last rollout, so its end varies by this factor
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,17 @@ class History:
         """The baseline's time to the target as far as the pilot shows it, perhaps extrapolated."""
         assert self.pilot
         return math.exp(self.usual.estimate(self.pilot.learning).log_sec)
+
+    @cached_property
+    def last_step(self) -> int | None:
+        """The env step at which the script ends by itself, once a run has shown that.
+
+        It is None if a run went well past it, since it then depends on the config.
+        """
+        runs = [m.learning for m in self.runs if m.ok]
+        ends = [run.steps for run in runs if run.ending is Ending.FINISHED]
+        is_fixed = ends and max(run.steps for run in runs) <= _SAME_END * min(ends)
+        return max(ends) if is_fixed else None
 
     @cached_property
     def startup_sec(self) -> float:

@@ -20,7 +20,7 @@ from autotune.stats.intervals import Floats, pooled_squares
 from autotune.workflows.coordinates import coordinates
 from autotune.workflows.target.first_guess import first_guess
 from autotune.workflows.target.history import PAST_TARGET, History
-from autotune.workflows.target.speeds import SpeedModel
+from autotune.workflows.target.speeds import Changes, SpeedModel
 
 # The guess worsens with the square of the distance from the baseline, in ranges of knobs.
 _DISTANCE_BEND = 0.2
@@ -31,6 +31,9 @@ _LEARNING_PRIOR = Prior(curvature=2.0, slope=0.05, remainder=0.2, width=1.0)
 _SEED_NOISE, _LABEL_NOISE = 0.35, 0.3
 # However well its neighbours are known, a config that has not been trained may differ by this much.
 _NUGGET = 0.05
+# Trainers differ by this much in the power with which fewer updates cost more env steps. One run
+# is off from the guess by the second figure for other reasons.
+_POWER_DEVIATION, _GUESS_DEVIATION = 0.15, 0.6
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Prediction:
     log_sec: Floats
     deviation: Floats
     speed_deviation: Floats
-    log_chance: Floats  # that it runs, keeps the limits, and goes on learning past the target
+    log_chance: Floats  # that it runs, keeps the limits, arrives before it ends, and holds up
 
 
 class TimeModel:
@@ -57,9 +60,11 @@ class TimeModel:
         configs = [config for config, _ in runs]
         estimates = [history.usual.estimate(run.learning) for _, run in runs]
         logs = np.log(np.exp([own.log_sec for own in estimates]) + self._extra_start_sec(configs))
+        guess, changes = self._first_guess(configs)
+        self._power = _power_correction(changes.updates, logs - guess)
         self._learning = GaussianProcess.fit(
             self._points(configs),
-            logs - self._first_guess(configs)[0],
+            logs - guess - self._power * changes.updates,
             self._seed_noise(),
             _LEARNING_PRIOR,
             np.array([own.variance for own in estimates]),
@@ -69,15 +74,20 @@ class TimeModel:
             self._learning = self._learning.with_points(points, self._learning.predict(points)[0])
 
     def predict(self, configs: Sequence[Config]) -> Prediction:
-        points, (guess, speed_deviation) = self._points(configs), self._first_guess(configs)
+        points, (guess, changes) = self._points(configs), self._first_guess(configs)
         correction, deviation = self._learning.predict(points)
+        log_sec = guess + self._power * changes.updates + correction
         is_new = np.array([not self._history.training_runs(config) for config in configs])
         log_chance = np.zeros(len(configs))
         for model in self._obstacles:
             excess, doubt = model.predict(points)
             log_chance += log_ndtr(-excess / np.hypot(doubt, _LABEL_NOISE))
         deviation = np.hypot(deviation, is_new * _NUGGET)
-        return Prediction(guess + correction, deviation, speed_deviation, log_chance)
+        if last_step := self._history.last_step:
+            rate = self._history.trial_of(self._history.space.baseline).rate
+            room = math.log(last_step / rate) - changes.speed - log_sec
+            log_chance += log_ndtr(room / np.hypot(deviation, _SEED_NOISE))
+        return Prediction(log_sec, deviation, changes.speed_deviation, log_chance)
 
     def risk(self, configs: Sequence[Config]) -> Floats:
         """To be added to the log of the time, since a long leap is seldom as good as predicted."""
@@ -100,11 +110,11 @@ class TimeModel:
         squares, freedom = pooled_squares([list(map(math.log, filter(None, own))) for own in times])
         return math.sqrt((squares + _SEED_NOISE**2) / (freedom + 1))
 
-    def _first_guess(self, configs: Sequence[Config]) -> tuple[Floats, Floats]:
-        """The log of the time over the baseline's, and the deviation of the speed in it."""
+    def _first_guess(self, configs: Sequence[Config]) -> tuple[Floats, Changes]:
+        """The log of the time over the baseline's, and the changes that it rests on."""
         history, changes = self._history, self._speeds.changes(configs)
         distance = _DISTANCE_BEND * self._squared_distances(configs, [history.space.baseline])[:, 0]
-        return first_guess(history, configs, changes) + distance, changes.speed_deviation
+        return first_guess(history, configs, changes) + distance, changes
 
     def _points(self, configs: Sequence[Config]) -> Floats:
         return coordinates(self._values, self._known, configs)[len(self._known) :]
@@ -129,3 +139,13 @@ class TimeModel:
         if max(labels) < 0:
             return None
         return GaussianProcess.fit(self._points(configs), np.array(labels, float), _LABEL_NOISE)
+
+
+def _power_correction(updates: Floats, residuals: Floats) -> float:
+    """The slope of the guess's errors over the log of the updates, shrunk towards 0.
+
+    The Gaussian process knows only single knobs, of which several set the updates together.
+    """
+    updates, residuals = updates - updates.mean(), residuals - residuals.mean()
+    prior = (_GUESS_DEVIATION / _POWER_DEVIATION) ** 2
+    return float(updates @ residuals / (updates @ updates + prior))

@@ -267,3 +267,25 @@ def test_speed_is_measured_first_even_if_the_baseline_is_quick():
     outcome = search(model, 60, space=space, baseline={"envs": 1, "kind": "sync"})
     assert outcome.target.history.runs[1].learning.goal.speed_only
     assert outcome.best.config["kind"] == "native"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_trainer_that_learns_by_its_updates_is_not_led_to_its_last_step(seed):
+    """With few updates, runs are quick, and end at the script's total steps untrained."""
+
+    def replay_trainer(config):
+        updates, batch = config["updates"] / config["envs"] / config["every"], config["batch"]
+        learn_sec = updates * (0.004 + batch * 4e-5)
+        step_sec = 0.0005 / config["envs"] + learn_sec
+        steps = 5000 * updates**-0.9 * (256 / batch) ** 0.05
+        shares = {"learn_share": learn_sec / step_sec, "total_steps": 20_000}
+        return Behaviour(steps * step_sec, 1 / step_sec, updates, updates * batch, **shares)
+
+    space = {name: [1, 2, 4, 8, 16] for name in ("envs", "every", "updates")}
+    space["batch"] = [32, 64, 128, 256, 512]
+    baseline = {"envs": 1, "every": 1, "updates": 1, "batch": 256}
+    backend = CurveLearner(replay_trainer, 0.1, seed)
+    outcome = search(backend, 600, seed=seed, space=space, baseline=baseline)
+    assert replay_trainer(baseline).seconds > 2 * replay_trainer(outcome.best.config).seconds
+    endings = [run.learning.ending for run in outcome.target.history.runs]
+    assert endings.count("finished") <= 3
