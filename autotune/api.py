@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from autotune.config.load import SUFFIXES, load_space, user_path
+from autotune.discovery.search import search_command
+from autotune.discovery.space_files import folder_for, load_bare
 from autotune.execution.planner import ProgressUpdate
 from autotune.operations import run_search, run_verify
 from autotune.records import Measurement
@@ -36,8 +38,8 @@ def search(
     Args:
         trainer: the path of a space file; or a function ``train(config, meter)``; or a trainer's
             name, such as ``"dqn"`` or ``"train.py:train"``, with ``space=``; or nothing,
-            with ``command=``.
-        out: the run folder. By default ``results/`` and the file's stem or the trainer's name.
+            with ``command=``. A command with no ``space`` has its knobs found.
+        out: the run folder. By default ``results/`` and the name of the file, script or trainer.
         seed: for the sampler and the trials. By default the folder's own, or 0.
         ray: the address of a Ray cluster, or ``"auto"``, to run the trials on its nodes.
         jobs: how many learning runs may go side by side on this machine. Speed trials never do.
@@ -48,6 +50,10 @@ def search(
         ResumeError: the folder belongs to another trainer, ``fixed`` or machine, or is in use.
         TrainerError: the baseline failed.
     """
+    if trainer is None and "command" in keys and "space" not in keys:
+        bare = load_bare(keys)
+        folder = folder_for(bare) if out is None else user_path(out)
+        return _logged(*search_command(bare, keys, folder, _LogListener(), seed, ray, jobs=jobs))
     if _is_space_file(trainer, keys):
         file = user_path(trainer)  # type: ignore[arg-type]
     else:

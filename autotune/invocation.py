@@ -32,6 +32,7 @@ class Invocation:
     folder: str | None = None  # the run's {trial_dir}, if it uses one
     files: dict[str, str] = field(default_factory=dict)  # the text to write there, by file name
     encoding: str = "utf-8"  # of the files
+    overrides: dict[str, Any] = field(default_factory=dict)  # None leaves the script's own value
 
     def shell_line(self, with_values: bool = False) -> str:
         """Refers to secrets by name, and also to variables unless ``with_values`` is true."""

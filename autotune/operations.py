@@ -16,6 +16,7 @@ from autotune.agent.protocol import TRIAL_VARIABLE
 from autotune.config.experiment import Experiment
 from autotune.config.load import LoadedSpace
 from autotune.config.reload import reload_space
+from autotune.config.request import Request
 from autotune.errors import AutotuneError, ResumeError, SpaceError
 from autotune.execution.backend import Backend, is_slot
 from autotune.execution.executor import Executor, has_work
@@ -24,7 +25,7 @@ from autotune.execution.planner import Listener, Planner, RunState, Workflow
 from autotune.execution.ray.connection import connected
 from autotune.execution.slots.backend import SlotBackend
 from autotune.execution.slots.layout import check_jobs
-from autotune.records import Preflight
+from autotune.records import Config, Preflight
 from autotune.report.outputs import write_outputs
 from autotune.store.journal import Journal, open_journal
 from autotune.store.run import RUN_FILE, Run, read_run
@@ -50,15 +51,15 @@ def run_search(
     verify: bool = False,
     jobs: int = 1,
     began: float | None = None,
+    on_best: Callable[[RunState, Config], None] | None = None,
 ) -> tuple[Run, Outcome]:
-    """``began`` is when the user began to wait, by ``time.monotonic``. By default it is now."""
+    """``began`` is when the user began to wait, by ``time.monotonic``. By default it is now.
+
+    ``on_best`` is as in ``RunState``, and is given for a search that has found its own knobs.
+    """
     started = began or time.monotonic()
-    if seed is not None and not (isinstance(seed, int) and 0 <= seed <= _MAX_SEED):
-        raise SpaceError(f"seed must be a whole number from 0 to {_MAX_SEED}, not {seed!r}.")
-    check_jobs(jobs, on_cluster=ray is not None)
-    if verify or loaded.request.seeks_target:
-        refuse_unreadable_returns(loaded.request)
-    elif jobs > 1:
+    check_search_options(loaded.request, seed, ray, verify, jobs)
+    if jobs > 1 and not (verify or loaded.request.seeks_target):
         listener.notice(
             "--jobs has no effect here: speed is measured one trial at a time, on the whole "
             "machine. It applies to learning runs, as in `autotune verify`."
@@ -66,8 +67,10 @@ def run_search(
         jobs = 1
 
     def workflow(state: RunState) -> Iterator[Planner[Any, Any]]:
-        if loaded.request.seeks_target:  # its own test leaves nothing for verify to do
+        state.on_best = on_best
+        if loaded.request.seeks_target or on_best:
             state.setup_sec = time.monotonic() - started
+        if loaded.request.seeks_target:  # its own test leaves nothing for verify to do
             yield from plan_target_search(state)
             return
         yield from _on_whole_machine(plan_search, state)
@@ -76,6 +79,26 @@ def run_search(
 
     operation = _Operation(workflow, loaded, folder, listener, seed, shows_space_notices=True)
     return operation.run(ray, jobs)
+
+
+def check_search_options(
+    request: Request, seed: int | None, ray: str | None, verify: bool, jobs: int
+) -> None:
+    """Raises SpaceError."""
+    if seed is not None and not (isinstance(seed, int) and 0 <= seed <= _MAX_SEED):
+        raise SpaceError(f"seed must be a whole number from 0 to {_MAX_SEED}, not {seed!r}.")
+    check_jobs(jobs, on_cluster=ray is not None)
+    if verify or request.seeks_target:
+        refuse_unreadable_returns(request)
+
+
+def refuse_inside_trial() -> None:
+    if TRIAL_VARIABLE in os.environ:
+        raise AutotuneError(
+            "autotune was called inside a trial, and would start trials without end. "
+            "Call it outside the trainer. In a module that the trials import, put it under "
+            '`if __name__ == "__main__":`.'
+        )
 
 
 def run_verify(
@@ -168,12 +191,7 @@ class _Operation:
     shows_space_notices: bool = False
 
     def run(self, ray: str | None, jobs: int = 1) -> tuple[Run, Outcome]:
-        if TRIAL_VARIABLE in os.environ:
-            raise AutotuneError(
-                "autotune was called inside a trial, and would start trials without end. "
-                "Call it outside the trainer. In a module that the trials import, put it under "
-                '`if __name__ == "__main__":`.'
-            )
+        refuse_inside_trial()
         stored = read_run(self.folder) if (self.folder / RUN_FILE).exists() else None
         if ray is not None and stored and (finished := self._if_finished(stored)):
             return finished, rebuild_outputs(finished)

@@ -12,6 +12,7 @@ from operator import sub
 from typing import Any, Literal
 
 from autotune.file_use import FileUse
+from autotune.script_facts import ScriptFacts
 
 Config = dict[str, Any]
 Returns = Literal["training", "evaluation"]  # the episodes whose return a target is for
@@ -158,6 +159,7 @@ class Timing:
     startup_timeout_sec: float
     stall_timeout_sec: float
     stall_timeout_grows: bool
+    least_cycles: int = 3  # of collecting and updating, in the measured span
 
 
 @dataclass(frozen=True)
@@ -286,6 +288,7 @@ class Measurement:
     log: str = ""
     node: str = ""  # a cluster's node, or a slot under --jobs; otherwise empty
     files: FileUse | None = None  # None if they were not watched
+    script: ScriptFacts | None = None  # None unless it had overrides, or looked for settings
 
     @property
     def ok(self) -> bool:

@@ -9,6 +9,7 @@ import contextlib
 import gc
 import importlib
 import os
+import runpy
 import sys
 import tempfile
 import warnings
@@ -55,13 +56,16 @@ def serve_script() -> None:
     folder = Path(sys.argv[1])
     script = LaunchSpec.read(folder).argv[0]
     if sys.path[0] == "":
-        sys.path[0] = os.path.dirname(os.path.realpath(script))
+        sys.path[0] = os.getcwd() if script == "-m" else os.path.dirname(os.path.realpath(script))
     sys.argv = [script]
     sys.argv = LaunchSpec.read(serve(folder)).argv
     probe = sys.modules.get(f"{__package__}.probe.state")
     if probe is not None:
         probe.join_trial()
     main = sys.modules["__main__"] = ModuleType("__main__")
+    if script == "-m":
+        runpy._run_module_as_main(sys.argv.pop(1))  # type: ignore[attr-defined]
+        return
     path = main.__file__ = os.path.abspath(script)
     loader = main.__loader__ = SourceFileLoader("__main__", path)
     exec(loader.source_to_code(loader.get_data(path), path), vars(main))
@@ -95,8 +99,17 @@ def _become_trial(folder: Path) -> Path:
     os.environ.update(LaunchSpec.read(folder).environ)
     imports.environ_at_fork = dict(os.environb)
     tempfile.tempdir = None  # the fork server's folder is cached there
+    _reseed()
     enter(FileView.read(os.environ[VIEW_VARIABLE]))
     # The agent was loaded as the interpreter started, under a name of its own.
     if watch := sys.modules.get("_autotune_agent.files.watch"):
         watch.start()
     return folder
+
+
+def _reseed() -> None:
+    """Otherwise a script that sets no seed would draw the same numbers in every fork."""
+    if numpy := sys.modules.get("numpy.random"):
+        numpy.seed()
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option, Typer
 
@@ -32,6 +32,13 @@ app = Typer(
 )
 
 SpaceFile = Annotated[Path, Argument(metavar="SPACE", help="The space file.")]
+Subject = Annotated[
+    list[str], Argument(metavar="SPACE | -- COMMAND...", help="A space file, or any command.")
+]
+TargetReturn = Annotated[
+    str | None,
+    Option(metavar="R|auto", help="Search for the least time to this return, not for speed."),
+]
 RunFolder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
 RayAddress = Annotated[
     str | None,
@@ -78,14 +85,11 @@ def _starters(incomplete: str) -> list[str]:
 
 @app.command()
 def search(
-    space: SpaceFile,
+    subject: Subject,
     out: Annotated[
-        str | None, Option(metavar="DIR", help="The run folder. By default results/<SPACE's stem>.")
+        str | None, Option(metavar="DIR", help="The run folder. By default results/<its name>.")
     ] = None,
-    target_return: Annotated[
-        str | None,
-        Option(metavar="R|auto", help="Search for the least time to this return, not for speed."),
-    ] = None,
+    target_return: TargetReturn = None,
     trials: Annotated[
         int | None, Option(metavar="N", help="Configs to try, with the baseline and earlier runs.")
     ] = None,
@@ -105,27 +109,38 @@ def search(
     """Search, confirm the finalists and write the report. Run again, it resumes."""
     began = monotonic()
     with _exit_status():
-        from autotune.config.load import TO_TARGET, load_space, user_path
+        from autotune.cli.subject import command_keys, is_command, target_keys
+        from autotune.config.load import load_space, user_path
 
         budget = {k: v for k, v in (("trials", trials), ("time", time)) if v is not None}
-        keys: dict[str, Any] = {"budget": budget} if budget else {}
-        if target_return is not None:
-            keys |= {"objectives": TO_TARGET, "verify": {"target_return": target_return}}
-        loaded = load_space(space, keys)
-        folder = loaded.default_folder if out is None else user_path(out)
+        keys = target_keys(target_return) | ({"budget": budget} if budget else {})
+        given = None if out is None else user_path(out)
+        if is_command(subject):
+            from autotune.discovery.search import search_command
+            from autotune.discovery.space_files import folder_for, load_bare
+
+            keys |= command_keys(subject)
+            bare = load_bare(keys)
+            folder = given or folder_for(bare)
+            work = partial(search_command, bare, keys, folder)
+        else:
+            loaded = load_space(Path(subject[0]), keys)
+            folder = given or loaded.default_folder
+
+            from autotune.operations import run_search
+
+            work = partial(run_search, loaded, folder)
 
         from autotune.cli.progress import watch
-        from autotune.operations import run_search
 
-        work = partial(run_search, loaded, folder, seed=seed, ray=ray, verify=verify, jobs=jobs)
-        _end(watch(partial(work, began=began), folder))
+        _end(
+            watch(partial(work, seed=seed, ray=ray, verify=verify, jobs=jobs, began=began), folder)
+        )
 
 
 @app.command()
 def diagnose(
-    subject: Annotated[
-        list[str], Argument(metavar="SPACE | -- COMMAND...", help="A space file, or any command.")
-    ],
+    subject: Subject,
     time: Annotated[str, Option(metavar="T", help="How long to watch it train.")] = "30s",
     out: Annotated[
         str | None, Option(metavar="DIR", help="The run folder. By default a new one in results/.")
@@ -136,7 +151,7 @@ def diagnose(
 ) -> None:
     """Watch a trainer as it stands, and say what limits it and whether that is normal."""
     with _exit_status():
-        from autotune.cli.diagnose import load_subject, training_sec
+        from autotune.cli.diagnose import load_subject, next_command, training_sec
         from autotune.config.load import user_path
 
         seconds, (loaded, fresh) = training_sec(time), load_subject(subject)
@@ -146,7 +161,8 @@ def diagnose(
         from autotune.operations import run_diagnosis
 
         work = partial(run_diagnosis, loaded, folder, seconds=seconds, copies=copies)
-        watch(work, folder, is_diagnosis=True)
+        outcome = watch(work, folder, is_diagnosis=True)
+        show(next_command(subject, outcome))
 
 
 @app.command("verify")
@@ -215,20 +231,21 @@ def run_pick(
 
 @app.command()
 def init(
-    trainer: Annotated[
-        str,
+    subject: Annotated[
+        list[str] | None,
         Argument(
-            metavar="TRAINER",
-            help="dqn, ppo, impala, apex, atari, or your own: train.py:train.",
+            metavar="[TRAINER | -- COMMAND...]",
+            help="dqn (the default), ppo, impala, apex, atari, train.py:train, or any command.",
             autocompletion=_starters,
         ),
-    ] = "dqn",
+    ] = None,
+    target_return: TargetReturn = None,
 ) -> None:
     """Write a commented space.yaml, sized to this machine, and its schema for editors."""
     with _exit_status():
         from autotune.cli.init import write_starter
 
-        write_starter(trainer)
+        write_starter(subject or ["dqn"], target_return)
 
 
 def _end(outcome: "Outcome") -> None:

@@ -1,8 +1,11 @@
 """``autotune init``: writes a space file to start from, and its schema."""
 
+import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from autotune.cli.console import show, show_on_stderr
+from autotune.cli.subject import command_keys, is_command, target_keys
 from autotune.config.schema import schema_text
 from autotune.errors import ConfigError, SpaceError
 from autotune.execution.sensors.machine import describe_machine
@@ -10,12 +13,15 @@ from autotune.targets import find_trainer
 from autotune.targets.starter_files import SCHEMA_FILE, STARTERS, starter_file
 
 
-def write_starter(trainer: str) -> None:
+def write_starter(words: Sequence[str], target_return: str | None) -> None:
     try:
-        name = trainer.strip().lower()
-        if name not in STARTERS:
-            name = find_trainer(trainer, Path.cwd()).id.name
-        text = starter_file(name, describe_machine())
+        if os.path.lexists("space.yaml"):
+            raise FileExistsError
+        text = (
+            _of_command(words, target_return)
+            if is_command(words)
+            else _of_trainer(words[0], target_return)
+        )
         with open("space.yaml", "x", encoding="utf-8") as file:
             file.write(text)
     except ConfigError as error:
@@ -29,3 +35,21 @@ def write_starter(trainer: str) -> None:
     except OSError as error:  # the space file works without it
         show_on_stderr(f"{SCHEMA_FILE}, for editors, cannot be written: {error.strerror}.")
     show("Wrote space.yaml. Next: autotune search space.yaml")
+
+
+def _of_trainer(trainer: str, target_return: str | None) -> str:
+    if target_return is not None:
+        raise SpaceError("--target-return is for a command here. Give it to `autotune search`.")
+    name = trainer.strip().lower()
+    if name not in STARTERS:
+        name = find_trainer(trainer, Path.cwd()).id.name
+    return starter_file(name, describe_machine())
+
+
+def _of_command(words: Sequence[str], target_return: str | None) -> str:
+    from autotune.cli.progress import progress_display
+    from autotune.discovery.space_files import load_bare, starter_text
+
+    bare = load_bare(command_keys(words) | target_keys(target_return))
+    with progress_display(logs_time_left=False) as listener:
+        return f"# yaml-language-server: $schema={SCHEMA_FILE}\n{starter_text(bare, listener)}"

@@ -24,7 +24,7 @@ def watch(
     """Runs the work and shows its result. After Ctrl-C, it shows the result so far."""
     try:
         # A diagnosis learns of its further runs as it goes, so a logged estimate would mislead.
-        with _progress_display(logs_time_left=not is_diagnosis) as listener:
+        with progress_display(logs_time_left=not is_diagnosis) as listener:
             run, outcome = work(listener)
     except KeyboardInterrupt:
         with contextlib.suppress(AutotuneError):
@@ -71,7 +71,7 @@ class _Display:
 
 
 @contextlib.contextmanager
-def _progress_display(logs_time_left: bool) -> Iterator[Listener]:
+def progress_display(logs_time_left: bool) -> Iterator[Listener]:
     stderr = console(stderr=True)
     display = _Display(stderr, logs_time_left)
     if not stderr.is_interactive:

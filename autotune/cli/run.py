@@ -12,14 +12,14 @@ from autotune.cli.console import show_on_stderr
 from autotune.config.experiment import Experiment
 from autotune.config.load import recall_secrets
 from autotune.errors import AutotuneError, ConfigError, SpaceError, suggest
-from autotune.execution.local.launcher import launch_spec
+from autotune.execution.local.launcher import agent_environ, launch_spec
 from autotune.execution.sensors.machine import describe_machine
 from autotune.invocation import as_written
 from autotune.records import Config
 from autotune.store.disk import unused_path, write_files
 from autotune.store.run import Run
 from autotune.targets import find_trainer
-from autotune.text import plural
+from autotune.text import plural, settings
 from autotune.workflows.outcome import assess
 
 RUNS_FOLDER = "runs"
@@ -57,13 +57,17 @@ def become_trainer(run: Run, pick: str | None, steps: int | None) -> NoReturn:
     write_files(invocation)
     shown = invocation.shell_line() if invocation.argv else json.dumps(as_written(given))
     show_on_stderr(f"Running {name}: {shown}")
+    environ = {**os.environ, **invocation.environ}
+    if overrides := {key: own for key, own in invocation.overrides.items() if own is not None}:
+        show_on_stderr(f"With overrides: {settings(as_written(overrides))}")
+        environ |= agent_environ(invocation, environ)
     if name in outcome.picks:
         show_on_stderr(outcome.learning_note(outcome.picks[name]))
     os.chdir(run.workdir)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that
         signal.signal(number, signal.SIG_DFL)
     try:
-        os.execvpe(argv[0], argv, {**os.environ, **invocation.environ})
+        os.execvpe(argv[0], argv, environ)
     except OSError as error:
         raise SpaceError(f"{argv[0]} cannot be started: {error.strerror}.") from None
 

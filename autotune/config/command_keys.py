@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from autotune.config.values import plain_value
+from autotune.config.values import named, plain_value
 from autotune.errors import ConfigError, shown, suggest
+from autotune.targets import flags as command_flags
 from autotune.targets.output_formats import FORMATS
 
 # What a file may hold, for the JSON Schema.
@@ -49,6 +50,24 @@ def argument_words(given: Any) -> list[str]:
             "If it has a colon before a space, put it in quotes."
         )
     return [template_text(word) for word in given or ()]
+
+
+def flags(given: Any) -> dict[str, Any] | None:
+    if given is None:
+        return None
+    for key in (entries := named(given)):
+        if not command_flags.KEY.fullmatch(key):
+            forms = "--num-envs, Hydra's env.num_envs= or RL Zoo's '--hyperparams n_envs:'"
+            raise ConfigError(f"is not a flag. Write it like {forms}.", key)
+    return entries
+
+
+def overrides(given: Any) -> dict[str, Any]:
+    for key in (entries := named(given)):
+        if not re.fullmatch(r"[^\W\d]\w*(\.[^\W\d]\w*){2,}(@[1-9]\d?)?|gc\.freeze", key):
+            example = "stable_baselines3.PPO.batch_size"
+            raise ConfigError(f"must name a module, its call and an argument: {example}.", key)
+    return entries
 
 
 def format_name(value: Any) -> str | None:

@@ -27,6 +27,8 @@ def target_of(request: Request) -> Target:
         request.environ,
         trial_args=request.trial_args,
         secrets=secrets_of(request),
+        flags=request.flags or {},
+        overrides=request.overrides,
     )
     if file := request.config_file:
         template = replace(
@@ -67,22 +69,34 @@ class Experiment:
         self._refuse_unused_knobs()
 
     def gpus(self, config: Config) -> tuple[str, ...] | None:
-        """The UUIDs of the GPUs to give the trainer, or None if ``num_gpus`` is not named."""
+        """The UUIDs of the GPUs to give the trainer, or None if it is left to see them all."""
         count = self.space.values(config).get("num_gpus")
-        return None if count is None else tuple(gpu.uuid for gpu in self.machine.gpus[:count])
+        if count is None or "num_gpus" in self._unchanged(config):
+            return None
+        return tuple(gpu.uuid for gpu in self.machine.gpus[:count])
 
     def invocation(
-        self, config: Config, seed: int, trial_dir: Path, speed_trial: bool
+        self, config: Config, seed: int, trial_dir: Path, speed_trial: bool, learns: bool = False
     ) -> Invocation:
-        """The file's ``environ`` overrides the variables that num_gpus and num_threads set."""
-        values = self.space.shared_values(config)
-        filled = self.target.template.fill(values, seed, trial_dir, speed_trial)
+        """The file's ``environ`` overrides the variables that num_gpus and num_threads set.
+
+        ``learns`` is true for one of several learning runs, which need seeds of their own.
+        """
+        values, unchanged = self.space.shared_values(config), self._unchanged(config, learns)
+        filled = self.target.template.fill(values, seed, trial_dir, speed_trial, unchanged)
         environ = {}
         if (gpus := self.gpus(config)) is not None:
             environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
-        if threads := values.get("num_threads"):
+        if (threads := values.get("num_threads")) and "num_threads" not in unchanged:
             environ |= dict.fromkeys(THREAD_VARIABLES, str(threads))
         return replace(filled, environ=environ | filled.environ)
+
+    def _unchanged(self, config: Config, learns: bool = False) -> set[str]:
+        """The names of the values that the command has by itself, where it is the baseline."""
+        if self.request.flags is None:
+            return set()
+        names = config.keys() - self.space.changes(config).keys()
+        return names if learns or "seed" in self.space.values(config) else {*names, "seed"}
 
     def preflight(self, run_user_code: bool = True) -> tuple[Preflight | None, list[str]]:
         timeout_sec = self.timing.startup_timeout_sec
@@ -94,8 +108,8 @@ class Experiment:
         return "seed" not in self.space.values(self.space.baseline) and self.target.receives("seed")
 
     def _refuse_unused_knobs(self) -> None:
-        space = self.space
-        if "CUDA_VISIBLE_DEVICES" in self.request.environ and self.gpus(space.baseline) is not None:
+        space, given = self.space, self.space.values(self.space.baseline)
+        if "CUDA_VISIBLE_DEVICES" in self.request.environ and "num_gpus" in given:
             raise ConfigError("is set by num_gpus. Remove one.", "environ", "CUDA_VISIBLE_DEVICES")
         used = [
             name for name in space.baseline if name in TUNER_KNOBS or self.target.receives(name)
@@ -103,7 +117,7 @@ class Experiment:
         for name in space.knobs:
             if not any(name in space.knobs_behind(value) for value in used):
                 message = (
-                    f"reaches the trainer nowhere. Put {{{name}}} in command, environ or "
-                    "config_file, or use it in a derived value that is there."
+                    f"reaches the trainer nowhere. Put {{{name}}} in command, flags, overrides, "
+                    "environ or config_file, or use it in a derived value that is there."
                 )
                 raise ConfigError(message, "space", name)

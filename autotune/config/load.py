@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from autotune.config.command_keys import template_text
 from autotune.config.experiment import Experiment, target_of
 from autotune.config.literal_values import literal_value_notices
 from autotune.config.pasted import read_pasted
@@ -29,6 +30,7 @@ _MERGED = ("budget", "measure", "verify")
 _FOR_VERIFY = {"verify", "progress"}
 # As an override, this keeps the further objectives of a file that already has this one.
 TO_TARGET = {TIME: "min"}
+RUN_FILE = "run.json"
 MAX_CONFIG_BYTES = 128 * 1024
 
 
@@ -39,7 +41,7 @@ class LoadedSpace:
     request: Request
     code: TrainerCode
     default_folder: Path
-    file: str | None  # the space file's name, unless arguments override what verify reads there
+    file: str | None  # relative to the workdir; None if arguments override what verify reads
     source: "_Source"
     notices: tuple[str, ...] = ()  # about input that may not mean what the user expects
 
@@ -102,6 +104,8 @@ def load_space(
     notices: list[str] = []
     with source.locating_errors():
         keys, code = source.read_keys(), None
+        if has_own_workdir := keys.get("workdir") is not None:
+            workdir = _named_workdir(workdir, keys["workdir"])
         if callable(keys.get("trainer")):
             with errors_under("trainer"):
                 code = find_trainer(keys["trainer"], workdir)
@@ -125,7 +129,9 @@ def load_space(
         code = _with_variables(code, request)
     folder = Path("results", (file.stem if file else name).strip("<>()"))
     overrides_verify = _FOR_VERIFY & set(map(folded_key, overrides)) and not request.seeks_target
-    file_name = file.name if file and not overrides_verify else None
+    file_name = os.path.relpath(file, workdir) if file and not overrides_verify else None
+    if file and has_own_workdir and (file.parent / RUN_FILE).exists():
+        folder = file.parent  # where a search with no file has written it
     return LoadedSpace(
         request, code, folder, file_name, source, tuple(map(secrets_of(request).hide, notices))
     )
@@ -151,6 +157,15 @@ def recall_secrets(stored: Request, workdir: Path, space_file: str | None) -> No
             keys = _Source(workdir / space_file, {}).read_keys()
             request = _validate(read_pasted(keys, workdir))
         known.values |= secrets_of(without_secrets(_with_config_text(request, workdir))).values
+
+
+def _named_workdir(start: Path, given: Any) -> Path:
+    with errors_under("workdir"):
+        # The system resolves .. from where a link leads, and so it must be resolved here.
+        folder = os.path.realpath(start / os.path.expanduser(template_text(given)))
+        if not os.path.isdir(folder):
+            raise ConfigError(f"leads to {folder}, which is not a folder.")
+    return Path(folder)
 
 
 def _hiding_secrets(request: Request, workdir: Path) -> Request:
@@ -197,7 +212,7 @@ def _read(file: Path) -> Document:
         if file.suffix in (".py", ".sh"):
             raise ConfigError(
                 "is a script. Name it in a space file's command, or run "
-                f"`autotune diagnose -- {'python' if file.suffix == '.py' else 'sh'} {file}`."
+                f"`autotune search -- {'python' if file.suffix == '.py' else 'sh'} {file}`."
             )
         document = read_document(file)
     except FileNotFoundError:

@@ -12,6 +12,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -271,6 +272,13 @@ class Request(Section):
     pipes or redirections."""
     trial_args: Annotated[list[str], BeforeValidator(command_keys.argument_words)] = []
     """Arguments that are added to the command in speed trials only, such as --eval-freq -1."""
+    workdir: Annotated[_Template | None, Field(exclude=True)] = None
+    """The folder in which the trainer runs, relative to this file. By default this file's own."""
+    flags: Annotated[dict[str, _Template] | None, BeforeValidator(command_keys.flags)] = None
+    """How to set each knob on the command line: {--num-envs: "{num_envs}"}. With this key, the
+    command as it stands is the baseline, and a run changes only the values that differ from it."""
+    overrides: Annotated[dict[str, _Change], BeforeValidator(command_keys.overrides)] = {}
+    """Arguments of calls in the script: {stable_baselines3.PPO.batch_size: "{batch_size}"}."""
     environ: Annotated[dict[str, _Template], _Named] = {}
     """Environment variables for each trial. Their values may hold placeholders and $VARIABLES."""
     config_file: ConfigFile | None = None
@@ -342,6 +350,8 @@ class Request(Section):
             raise ConfigError("is for a command. A function reports through its meter.", "progress")
         if self.trainer and self.trial_args:
             raise ConfigError("is for a command. A function has meter.speed_trial.", "trial_args")
+        if self.trainer and self.flags is not None:
+            raise ConfigError("is for a command. A function gets its knobs in config.", "flags")
         for name in self.environ:
             if not re.fullmatch(values.VARIABLE_NAME, name):
                 raise ConfigError("is not the name of an environment variable.", "environ", name)

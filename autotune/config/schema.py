@@ -127,6 +127,9 @@ def _file_model() -> Any:
         "command": str | Annotated[list[Word], Field(min_length=1)] | None,
         "trial_args": str | list[Word] | None,
         "environ": Annotated[dict[str, Word], Field(json_schema_extra=names)],
+        "workdir": str,
+        "flags": dict[str, Word],
+        "overrides": dict[str, Any],
         "progress": Progress | FormatName,
         "space": dict[str, _knob()],  # type: ignore[misc]
         "rules": list[str | float | bool] | str | None,

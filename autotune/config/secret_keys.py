@@ -15,7 +15,10 @@ from autotune.targets.secrets import (
     variable_name,
 )
 
-_MAY_HOLD_SECRETS = {"trainer", "command", "trial_args", "environ", "fixed", "config_file"}
+_MAY_HOLD_SECRETS = {
+    *("trainer", "command", "trial_args", "flags", "overrides"),
+    *("environ", "fixed", "config_file"),
+}
 
 # A run's request is read back from its folder, which has no secrets. They are found again here.
 _by_request: dict[str, Secrets] = {}
@@ -31,11 +34,19 @@ def without_secrets(request: Request) -> Request:
     finder = _Finder()
     finder.in_request(request)  # the second pass also hides a value where no name gives it away
     hidden = finder.in_request(request)
-    known = secrets_of(hidden)
-    known.values |= finder.secrets.values
-    known.variables |= finder.secrets.variables
-    known.secret_variables |= finder.secrets.secret_variables
+    _add(finder.secrets, secrets_of(hidden))
     return hidden
+
+
+def share_secrets(source: Request, copy: Request) -> None:
+    """For a request that was made from one whose secrets were hidden already."""
+    _add(secrets_of(source), secrets_of(copy))
+
+
+def _add(found: Secrets, known: Secrets) -> None:
+    known.values |= found.values
+    known.variables |= found.variables
+    known.secret_variables |= found.secret_variables
 
 
 class _Finder:
@@ -48,6 +59,8 @@ class _Finder:
             "environ": self._data(request.environ, "", self._template),
             "command": request.command and self._words(request.command),
             "trial_args": self._words(request.trial_args),
+            "flags": self._data(request.flags, "", self._template),
+            "overrides": self._data(request.overrides, "", self._template),
             "fixed": {
                 name: self._data(value, self._passed_as.get(name, name), self._value)
                 for name, value in request.fixed.items()

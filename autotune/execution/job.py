@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from autotune.execution.tasks import ProfileTask, Task
+from autotune.execution.tasks import LearningTask, ProfileTask, Task
 from autotune.invocation import Invocation
 from autotune.records import Config
 from autotune.store.disk import write_files
@@ -54,7 +54,8 @@ def make_job(task: Task, journal: Journal) -> Job:
     for index in range(count):
         seed, name = task.seed + index, task.log_name
         log, trial_dir = journal.next_places(f"{name}-copy-{index + 1}" if index else name)
-        invocation = experiment.invocation(config, seed, trial_dir, task.speed_trial)
+        learns = isinstance(task, LearningTask)
+        invocation = experiment.invocation(config, seed, trial_dir, task.speed_trial, learns)
         write_files(invocation)
         invocation = replace(invocation, environ=invocation.environ | environ)
         copies.append(TrainerCopy(values, invocation, seed, log))

@@ -11,7 +11,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from autotune.errors import AutotuneError, TrainerError
 from autotune.execution.backend import OutOfTime
 from autotune.execution.tasks import Task
-from autotune.records import Measurement
+from autotune.records import Config, Measurement
 from autotune.store.journal import Journal
 from autotune.store.run import Run
 from autotune.text import plain_lines
@@ -46,6 +46,8 @@ class RunState:
     setup_sec: float = 0.0  # what this invocation had taken before it could start a run
     running: dict[str, Task] = field(default_factory=dict)  # by node
     lost: list[Task] = field(default_factory=list)  # tasks whose node died under them
+    # It is told of each config that a search finds to be the best so far, and may widen the space.
+    on_best: "Callable[[RunState, Config], None] | None" = None
 
     @property
     def run(self) -> Run:

@@ -5,9 +5,11 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
+from autotune.agent.overrides.known import SWITCHES
 from autotune.config.load import recall_secrets
 from autotune.invocation import Invocation
 from autotune.records import Config
+from autotune.report.edits import LineChange, changed_overrides, line_changes
 from autotune.store.run import Run
 from autotune.workflows.outcome import Outcome
 
@@ -18,6 +20,11 @@ PICKS_FOLDER = "picks"
 class RunCommand:
     invocation: Invocation
     line: str  # to paste into a shell
+    # Where overrides change something: the script's own command, the lines to change for it, and
+    # the command that needs no edit.
+    own_line: str = ""
+    changes: tuple[LineChange, ...] = ()
+    unedited_line: str = ""
 
 
 def run_commands(run: Run, outcome: Outcome) -> dict[str, RunCommand]:
@@ -31,7 +38,27 @@ def _run_command(run: Run, name: str, config: Config) -> RunCommand:
     folder = Path(os.path.abspath(run.folder))
     trial_dir = folder / PICKS_FOLDER / name
     invocation = run.experiment.invocation(config, run.header.seed, trial_dir, speed_trial=False)
+    by_tuner = shlex.join(["autotune", "run", str(folder), "--pick", name])
     if not invocation.argv:
-        return RunCommand(invocation, shlex.join(["autotune", "run", str(folder), "--pick", name]))
-    line = f"cd {shlex.quote(str(run.workdir))} && {invocation.shell_line()}"
-    return RunCommand(invocation, line)
+        return RunCommand(invocation, by_tuner)
+    own = f"cd {shlex.quote(str(run.workdir))} && {invocation.shell_line()}"
+    if not (changed := changed_overrides(run, invocation.overrides)):
+        return RunCommand(invocation, own)
+    # Without its switches the script is a little slower, but trains alike.
+    line = own if all(argument.key in SWITCHES for argument, _ in changed) else by_tuner
+    return RunCommand(
+        invocation, line, own, tuple(line_changes(run, invocation.overrides)), by_tuner
+    )
+
+
+def how_to_train(command: RunCommand) -> list[str]:
+    """The lines that tell a user."""
+    if not command.changes:
+        return [f"To train: {command.line}"]
+    changes = [f"  {line}" for change in command.changes for line in str(change).splitlines()]
+    return [
+        f"To train: {command.own_line}",
+        "First change these lines:",
+        *changes,
+        f"Or, with no edit: {command.unedited_line}",
+    ]

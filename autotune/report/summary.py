@@ -149,7 +149,11 @@ def _finite(value: float) -> float | None:
 def _how_to_run(command: RunCommand | None) -> dict[str, Any]:
     if command is None:
         return {"environ": {}, "command": None}
-    return {"environ": as_written(command.invocation.environ), "command": command.line}
+    how = {"environ": as_written(command.invocation.environ), "command": command.line}
+    if command.changes:
+        overrides = {k: own for k, own in command.invocation.overrides.items() if own is not None}
+        how |= {"overrides": as_written(overrides), "edits": list(map(asdict, command.changes))}
+    return how
 
 
 class _Representer(SafeRepresenter):

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from autotune.report import labels
-from autotune.report.run_commands import run_commands
+from autotune.report.run_commands import how_to_train, run_commands
 from autotune.store.run import Run
 from autotune.text import figure, printable
 from autotune.workflows.diagnose import wording as diagnose_wording
@@ -58,7 +58,7 @@ def result_view(run: Run, outcome: Outcome) -> RenderableType:
     parts.append(report_line)
     parts.append(_whole(f"Config: {run.folder / 'recommended.yaml'}"))
     if outcome.best_pick:
-        parts.append(_whole(f"To train: {run_commands(run, outcome)[outcome.best_pick].line}"))
+        parts += map(_whole, how_to_train(run_commands(run, outcome)[outcome.best_pick]))
     return Group(*parts)
 
 

@@ -28,7 +28,7 @@ def refuse_differences(stored: Run, new: Header) -> None:
     elif replace(old.trainer, name=new.trainer.name) != new.trainer:
         differences.append(f"the code of {names[1]}, or a value that it reads, has changed")
 
-    before, after = _facts(then), _facts(now)
+    before, after = _facts(then, now), _facts(now, then)
     differences += [
         f"{name} was {before.get(name, 'not set')} and is now {after.get(name, 'not set')}"
         for name in {**before, **after}
@@ -45,16 +45,32 @@ def refuse_differences(stored: Run, new: Header) -> None:
         )
 
 
-def _facts(request: Request) -> dict[str, str]:
+def _facts(request: Request, other: Request) -> dict[str, str]:
     config = request.config_file
+    # An entry may come or go with its knob, since trials with other knobs are set apart anyway.
+    own_knobs = [f"{{{name}}}" for name in request.space if name not in other.space]
+    entries = {f"flags.{key}": text for key, text in (request.flags or {}).items()}
+    entries |= {f"overrides.{key}": value for key, value in request.overrides.items()}
+    is_as_it_stands = request.flags is not None
+    given = request.baseline.items() if is_as_it_stands else ()
+    entries |= {f"baseline.{name}": value for name, value in given if name in other.baseline}
+    changes = config.set if config else {}
     return {
+        **{k: identity(own) for k, own in entries.items() if not _has_any(own, own_knobs)},
+        **({"flags": "given"} if is_as_it_stands else {}),
         **{f"fixed.{name}": identity(value) for name, value in request.fixed.items()},
         **{f"environ.{name}": identity(value) for name, value in request.environ.items()},
         **({"trial_args": " ".join(request.trial_args)} if request.trial_args else {}),
         "progress": _progress_settings(request.progress.model_dump()),
-        "config_file.set": identity(config and config.set),
+        "config_file.set": identity(
+            {k: v for k, v in changes.items() if not _has_any(v, own_knobs)}
+        ),
         "the digest of the config file": text_digest([config.text if config else ""]),
     }
+
+
+def _has_any(template: Any, placeholders: list[str]) -> bool:
+    return any(own in str(template) for own in placeholders)
 
 
 def _as_in_format_1(new: Request, old: Request) -> Request:

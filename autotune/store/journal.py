@@ -14,6 +14,7 @@ import filelock
 import psutil
 
 from autotune.config.experiment import Experiment
+from autotune.config.request import Request
 from autotune.errors import AutotuneError, ResumeError
 from autotune.records import Measurement, TrainerCode
 from autotune.store import codec
@@ -72,6 +73,17 @@ class Journal:
                 break
         self._given.add(log)
         return log, trial_dir
+
+    def revise(self, request: Request) -> None:
+        """Makes a wider space apply from the next measurement on."""
+        run, now = self.run, datetime.now(UTC).isoformat(timespec="seconds")
+        self.check_intact()
+        versions = run.header.history[-1].versions
+        revision = Revision(len(run.measurements), now, request.model_dump(), versions)
+        header = replace(run.header, history=(*run.header.history, revision))
+        _write_header(run.folder, header)
+        self._header_bytes = (run.folder / RUN_FILE).read_bytes()
+        self.run = replace(run, header=header, experiment=Experiment(request, header.machine))
 
     def append(self, measurement: Measurement) -> None:
         """The line is on disk when this returns. A line torn by a crash is ended first."""
@@ -170,10 +182,13 @@ def _begin(folder: Path, header: Header, seed: int | None) -> Run:
     elif stored and stored.measurements:
         _set_aside(stored)
     if stored is None or stored.header != header:
-        text = json.dumps(HEADER.dump_python(header), indent=1)
-        write_atomically(folder / RUN_FILE, text + "\n")
-        sync_folder(folder)
+        _write_header(folder, header)
     return read_run(folder)
+
+
+def _write_header(folder: Path, header: Header) -> None:
+    write_atomically(folder / RUN_FILE, json.dumps(HEADER.dump_python(header), indent=1) + "\n")
+    sync_folder(folder)
 
 
 def _size(path: Path) -> int:

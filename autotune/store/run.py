@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import Field, TypeAdapter, ValidationError
 
 from autotune.config.experiment import Experiment
+from autotune.config.load import RUN_FILE as RUN_FILE
 from autotune.config.request import Request
 from autotune.errors import ConfigError, ResumeError
 from autotune.records import (
@@ -25,7 +26,6 @@ from autotune.store.workdir import find_workdir
 from autotune.targets.loaded_files import changed_files
 
 FORMAT = 2
-RUN_FILE = "run.json"
 MEASUREMENTS_FILE = "measurements.jsonl"
 LOGS_FOLDER = "logs"
 TRIALS_FOLDER = "trials"

@@ -11,7 +11,7 @@ variable's value and is never expanded twice:
 import json
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +22,7 @@ from autotune.invocation import Expanded, Invocation
 from autotune.records import Config
 from autotune.targets.config_file import patched
 from autotune.targets.digest import text_digest
+from autotune.targets.flags import with_flag
 from autotune.targets.secrets import MARKER, Secrets
 
 EMPTY_WORD = "{''}"
@@ -67,12 +68,15 @@ class InvocationTemplate:
     config_encoding: str = "utf-8"
     trial_args: Sequence[str] = ()
     secrets: Secrets = field(default_factory=Secrets)
+    flags: Mapping[str, str] = field(default_factory=dict)
+    overrides: Mapping[str, Any] = field(default_factory=dict)
 
     @cached_property
     def placeholders(self) -> set[str]:
         """Those that reach a real run."""
         texts = (text for path, text in self._texts() if path != ("trial_args",))
-        nested = [own for own in self.config_changes.values() if not isinstance(own, str)]
+        changes = (*self.config_changes.values(), *self.overrides.values())
+        nested = [own for own in changes if not isinstance(own, str)]
         names = {token[1] for text in texts for token in _TOKEN.finditer(text)}
         return names | set(_nested_names(nested))
 
@@ -124,21 +128,42 @@ class InvocationTemplate:
             if path != ("environ", name) and not self.secrets.is_secret_variable(name)
         }
 
-    def fill(self, values: Config, seed: int, trial_dir: Path, speed_trial: bool) -> Invocation:
-        """A user's value that is named like one of the run's own placeholders overrides it."""
+    def fill(
+        self,
+        values: Config,
+        seed: int,
+        trial_dir: Path,
+        speed_trial: bool,
+        unchanged: Collection[str] = (),
+    ) -> Invocation:
+        """A user's value that is named like one of the run's own placeholders overrides it.
+
+        A flag, override or config key whose placeholders are all ``unchanged`` is left alone.
+        """
         values = {"seed": seed, "trial_dir": str(trial_dir), "speed_trial": speed_trial, **values}
         files = {}
         if (name := self.config_name) is not None:
             values["config_file"] = str(trial_dir / name)
-            files[name] = self._config_copy(name, values)
+            changes = _changed(self.config_changes, unchanged)
+            if changes or not unchanged or "{config_file}" not in self.flags.values():
+                files[name] = self._config_copy(name, changes, values)
+            else:
+                unchanged = {*unchanged, "config_file"}
+        argv = [argument for word in self.command for argument in self._arguments(word, values)]
+        for key, text in _changed(self.flags, unchanged).items():
+            argv = with_flag(argv, key, self.expand(text, values))
+        for word in self.trial_args if speed_trial else ():
+            argv += self._arguments(word, values)
         words = [*self.command, *(self.trial_args if speed_trial else ())]
         has_folder = "trial_dir" in self.placeholders or any("{trial_dir}" in w for w in words)
+        overrides = _changed(self.overrides, unchanged)
         return Invocation(
-            argv=tuple(argument for word in words for argument in self._arguments(word, values)),
+            argv=tuple(argv),
             environ={name: self.expand(text, values) for name, text in self.environ.items()},
             folder=str(trial_dir) if files or has_folder else None,
             files=files,
             encoding=self.config_encoding,
+            overrides={key: self._change(overrides.get(key), values) for key in self.overrides},
         )
 
     def expand(self, text: str, values: Config | None = None) -> str:
@@ -193,8 +218,8 @@ class InvocationTemplate:
             return list(pieces)
         return [text] if text or isinstance(text, Expanded) or word == EMPTY_WORD else []
 
-    def _config_copy(self, name: str, values: Config) -> str:
-        changes = {key: self._change(own, values) for key, own in self.config_changes.items()}
+    def _config_copy(self, name: str, templates: Mapping[str, Any], values: Config) -> str:
+        changes = {key: self._change(own, values) for key, own in templates.items()}
         text = self.revealed(self.config_text)
         with errors_under("config_file"):
             copy = patched(name, str(text), changes)
@@ -221,6 +246,15 @@ class InvocationTemplate:
         for key, change in self.config_changes.items():
             if isinstance(change, str):
                 yield ("config_file", "set", key), change
+        yield from ((("flags", key), text) for key, text in self.flags.items())
+        for key, change in self.overrides.items():
+            if isinstance(change, str):
+                yield ("overrides", key), change
+
+
+def _changed(templates: Mapping[str, Any], unchanged: Collection[str]) -> dict[str, Any]:
+    names = {key: set(_nested_names(template)) for key, template in templates.items()}
+    return {k: own for k, own in templates.items() if not names[k] or names[k] - set(unchanged)}
 
 
 def _reference(

@@ -39,6 +39,7 @@ SEVERITY_OF_CODE = {
     "no_room_for_copies": Severity.PROBLEM,
     "noisy": Severity.PROBLEM,
     "over_limit": Severity.PROBLEM,
+    "override_not_applied": Severity.PROBLEM,
     "probe_failed": Severity.PROBLEM,
     "reads_checkpoint": Severity.PROBLEM,
     "replay_bound": Severity.INFO,
@@ -87,7 +88,7 @@ class Finding:
         """True if it casts doubt on every figure of the result."""
         return self.code in (
             *("baseline_changed", "budget_too_small", "limit_not_measured", "reads_checkpoint"),
-            *("returns_biased", "training_not_measured"),
+            *("override_not_applied", "returns_biased", "training_not_measured"),
         )
 
 

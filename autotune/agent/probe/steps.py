@@ -11,6 +11,7 @@ import weakref
 from typing import Any
 
 from ..episodes import FollowedEnvs, StartOrder
+from ..notes import is_inspecting, note
 from . import actors, forwards, roles, state
 from .returns import Ends, Episodes
 
@@ -33,6 +34,7 @@ class _Env:
         self.interval = -1  # at its last step
         self.followed: FollowedEnvs | None = None
         self.order: StartOrder | None = None  # in which its episodes under way have a place
+        self.is_noted = False
 
 
 _by_id: dict[int, _Env] = {}
@@ -143,10 +145,21 @@ def _book_episodes(known: _Env, rollout: roles.Rollout, ends: Ends) -> None:
         if known.followed is None or known.order is not counters.start_order:
             known.order = counters.start_order
             known.followed = FollowedEnvs(known.order, episodes.envs)
+            if not known.is_noted:
+                _note_training_envs(known)
         for row, episode_return in ends:
             known.followed.end(row, episode_return)
         if ends and episodes.envs == 1:  # its next episode starts with its next step, if any
             known.followed = known.order = None
+
+
+def _note_training_envs(known: _Env) -> None:
+    known.is_noted = True
+    if is_inspecting():
+        from ..inspection.parsers import note_final_values
+
+        note_final_values()
+        note("envs", count=sum(own.episodes.envs for own in list(_by_id.values()) if own.is_noted))
 
 
 def _book_evaluation(known: _Env, rollout: roles.Rollout, ends: Ends) -> None:

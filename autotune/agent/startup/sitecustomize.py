@@ -1,8 +1,8 @@
 """Runs at the start of every Python process of a trial, because this folder is on PYTHONPATH.
 
-It starts to watch the process's files, and arranges for the probe to be loaded when a library that
-it counts is imported. Both come from the files beside this folder, under a private
-name: this interpreter may lack autotune, or have another version of it.
+It starts to watch the process's files, and arranges for the probe and the overrides to be loaded
+when a library that they concern is imported. All come from the files beside this folder, under a
+private name: this interpreter may lack autotune, or have another version of it.
 """
 
 from __future__ import annotations
@@ -26,7 +26,12 @@ _PACKAGE = "_autotune_agent"
 class _Finder:
     def __init__(self) -> None:
         self._searching: set[str] = set()
-        self.adapters: dict[str, str] = {}  # by the name of the module that each one watches
+        self.adapters: dict[str, list[str]] = {}  # by the name of the module that they watch
+
+    def add(self, name: str, adapter: str) -> None:
+        self.adapters.setdefault(name, []).append(adapter)
+        if name in sys.modules:  # a .pth file has imported it
+            _attach(sys.modules[name], adapter)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name == _PACKAGE:
@@ -46,10 +51,10 @@ class _Finder:
 
 
 class _Loader:
-    """Runs the real loader, and then attaches an adapter to the module."""
+    """Runs the real loader, and then attaches adapters to the module."""
 
-    def __init__(self, real: Any, adapter: str) -> None:
-        self._real, self._adapter = real, adapter
+    def __init__(self, real: Any, adapters: list[str]) -> None:
+        self._real, self._adapters = real, adapters
 
     def __getattr__(self, attribute: str) -> Any:
         return getattr(self._real, attribute)
@@ -57,14 +62,19 @@ class _Loader:
     def exec_module(self, module: ModuleType) -> None:
         module.__loader__ = module.__spec__.loader = self._real  # type: ignore[union-attr]
         self._real.exec_module(module)
+        for adapter in self._adapters:
+            _attach(module, adapter)
+
+
+def _attach(module: ModuleType, adapter: str) -> None:
+    try:
+        import_module(f"{_PACKAGE}.{adapter}").attach(module)
+    except Exception as error:
+        message = f"the probe cannot watch {module.__name__}: {error!r}"
         try:
-            import_module(f"{_PACKAGE}.{self._adapter}").attach(module)
-        except Exception as error:
-            message = f"the probe cannot watch {module.__name__}: {error!r}"
-            try:
-                import_module(f"{_PACKAGE}.probe.state").report_failure(message)
-            except Exception:  # the probe itself cannot be loaded
-                sys.stderr.write(f"[autotune: {message}]\n")
+            import_module(f"{_PACKAGE}.probe.state").report_failure(message)
+        except Exception:  # the probe itself cannot be loaded
+            sys.stderr.write(f"[autotune: {message}]\n")
 
 
 def _run_users_sitecustomize() -> None:
@@ -78,11 +88,15 @@ def _run_users_sitecustomize() -> None:
 def _start_agent() -> None:
     sys.meta_path.insert(0, finder := _Finder())
     if "AUTOTUNE_TRIAL" in os.environ and "AUTOTUNE_NO_PROBE" not in os.environ:
-        adapters = import_module(f"{_PACKAGE}.adapters").ADAPTER_OF_MODULE
-        finder.adapters = {module: f"adapters.{name}" for module, name in adapters.items()}
+        for module, name in import_module(f"{_PACKAGE}.adapters").ADAPTER_OF_MODULE.items():
+            finder.add(module, f"adapters.{name}")
     if os.path.exists(os.environ.get("AUTOTUNE_FILES", "")):
         import_module(f"{_PACKAGE}.files.watch").start()
-        finder.adapters["torch.serialization"] = "files.watch"
+        finder.add("torch.serialization", "files.watch")
+    wanted = ["overrides"] if "AUTOTUNE_OVERRIDES" in os.environ else []
+    for adapter in ["overrides", "inspection"] if "AUTOTUNE_INSPECT" in os.environ else wanted:
+        for module in import_module(f"{_PACKAGE}.{adapter}").modules():
+            finder.add(module, adapter)
 
 
 if __name__ == "sitecustomize":

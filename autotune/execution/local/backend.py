@@ -17,6 +17,7 @@ from autotune.execution.local.preflight import run_preflight_check
 from autotune.execution.local.reaper import Reaper
 from autotune.execution.local.run_files import RunFiles
 from autotune.execution.local.scratch import remove_tree
+from autotune.execution.local.script_notes import read_script_facts
 from autotune.execution.local.supervisor import Supervisor, Suspended
 from autotune.execution.sensors.machine import describe_machine, with_cpu_load
 from autotune.execution.sensors.nvml import find_gpus
@@ -115,10 +116,11 @@ class LocalBackend(Backend):
                 supervisor = Supervisor(job, launcher, self._gpus, self._spare_ram_share)
                 measurement = supervisor.run(folder, self._run_folder, try_fork)
                 files = launcher.files.use(job)
+                script = read_script_facts(folder, self._code.workdir, launcher.files.original)
             self._refuse_an_edited_trainer(job, files, start_ns)
             if measurement.ok or measurement.warm_start:
                 launcher.read_imports(folder)
-            return _with_files(measurement, files)
+            return _with_files(replace(measurement, script=script), files)
         except OSError as error:
             raise AutotuneError(
                 f"A trial could not be started: {error}. Finished measurements are kept: "

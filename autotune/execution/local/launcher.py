@@ -7,7 +7,7 @@ import re
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,6 +16,7 @@ import psutil
 from autotune.agent import protocol
 from autotune.agent.files.view import NO_PROBE_VARIABLE, VIEW_FILE, VIEW_VARIABLE, FileView
 from autotune.agent.imports import IMPORTS_FILE
+from autotune.agent.notes import INSPECT_VARIABLE, OVERRIDES_VARIABLE
 from autotune.agent.protocol import OUTPUT_FIFO, TRIAL_VARIABLE, LaunchSpec, TrialContext
 from autotune.execution.job import Job, TrainerCopy
 from autotune.execution.local.fifo import Fifo
@@ -33,6 +34,7 @@ from autotune.targets.target import Counting
 _MAX_FORK_SERVERS = 4
 _FORK_TIMEOUT_SEC = 10.0
 _AGENT_STARTUP = str(Path(__file__).parents[2] / "agent" / "startup")
+_FOR_THE_AGENT = ("PYTHONPATH", NO_PROBE_VARIABLE, OVERRIDES_VARIABLE)
 _SERVE_SCRIPT = "from _autotune_agent.fork_server import serve_script; serve_script()"
 
 # Libraries read these as they are imported. A trainer that sets one itself, before its imports,
@@ -139,8 +141,9 @@ class Launcher:
         inherited = _inherit(environ, view)
         if _COMPILER_CACHE not in inherited:  # by default it is lost with the TMPDIR
             environ[_COMPILER_CACHE] = str(self.reaper.scratch / "compiled")
-        paths = [_AGENT_STARTUP, inherited.get("PYTHONPATH")]
-        environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        environ |= agent_environ(copy.invocation, inherited)
+        if is_profiled and job.counting is not Counting.METER:  # its advice names the flags
+            environ[INSPECT_VARIABLE] = "1"
         if job.counting is not Counting.PROBE:
             environ[NO_PROBE_VARIABLE] = "1"
         return environ
@@ -185,9 +188,7 @@ class Launcher:
         argv = worker_argv("serve_forks", folder)
         environ = {name: trial.environ[name] for name in environ}
         environ |= trackers_off(invocation.environ, folder)
-        environ |= {
-            k: trial.environ[k] for k in ("PYTHONPATH", NO_PROBE_VARIABLE) if k in trial.environ
-        }
+        environ |= {k: trial.environ[k] for k in _FOR_THE_AGENT if k in trial.environ}
         environ |= {"TMPDIR": str(folder), VIEW_VARIABLE: str(folder / VIEW_FILE)}
         # Each fork enters a view of its own. The server runs no code of the user's, and needs none.
         view = replace(view, log="", overlays=[], guard_socket="")
@@ -198,6 +199,15 @@ class Launcher:
         server = _ForkServer(self.reaper, argv, folder, _inherit(environ, view), view)
         self._servers[key] = server
         return server if server.reply(timeout_sec) == protocol.READY else None
+
+
+def agent_environ(invocation: Invocation, inherited: Mapping[str, str]) -> dict[str, str]:
+    """The variables that load the agent into each Python process, and give it the overrides."""
+    paths = [_AGENT_STARTUP, inherited.get("PYTHONPATH")]
+    environ = {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+    if invocation.overrides or INSPECT_VARIABLE in inherited:  # a fork must not keep its server's
+        environ[OVERRIDES_VARIABLE] = json.dumps(invocation.overrides)
+    return environ
 
 
 def launch_spec(code: TrainerCode) -> LaunchSpec:
@@ -213,12 +223,12 @@ def launch_spec(code: TrainerCode) -> LaunchSpec:
 
 
 def _script_argv(command: Sequence[str]) -> list[str]:
-    """The script's ``sys.argv`` if the command is a plain ``python script.py``, or else nothing."""
+    """The script's ``sys.argv`` for a plain ``python script.py`` or ``-m``, or else nothing."""
     program, *words = command
     words = words[1:] if words[:1] == ["-u"] else words  # output is unbuffered in any case
     is_python = re.fullmatch(r"python[\d.]*", os.path.basename(program))
-    is_plain = is_python and words and re.fullmatch(r"[^-].*\.py", words[0])
-    return words if is_plain else []
+    is_script = words and re.fullmatch(r"[^-].*\.py", words[0])
+    return words if is_python and (is_script or (words[:1] == ["-m"] and words[1:])) else []
 
 
 def _inherit(environ: dict[str, str], view: FileView) -> dict[str, str]:

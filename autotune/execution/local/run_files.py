@@ -87,6 +87,11 @@ class RunFiles:
             kept_bytes=self._keep(written, first.copy, MAX_WRITTEN_BYTES - job.kept_bytes),
         )
 
+    def original(self, path: str) -> str:
+        """The user's own path for one that the job saw."""
+        way = self._opened[0].way
+        return way.original(path) if way else path
+
     @cached_property
     def _isolation(self) -> Isolation:
         return Isolation(self._code, self._run_folder, self._scratch, self._notify)

@@ -11,8 +11,6 @@ from autotune.agent.protocol import Reading
 from autotune.execution.measuring.stream import Source, Stream, evaluation_sec
 from autotune.records import Span, Timing
 
-MIN_CYCLES = 3
-
 # A gap of up to two ticks between cycle boundaries comes from the meter's publishing, not a pause.
 _NO_PAUSE_SEC = 2 * TICK_INTERVAL_SEC
 # One pause more or less in the span moves the rate by its share of the span. Above this share,
@@ -61,7 +59,7 @@ def steady_span(stream: Stream, timing: Timing) -> Span | None:
     # A trainer that does little but evaluate is not watched without end.
     waited = whole.seconds >= _PATIENCE_DURATIONS * timing.duration_sec
     least_sec = min(LEAST_TRAINING_SEC, timing.duration_sec) if waited else timing.duration_sec
-    if seconds < least_sec or len(points) - first <= MIN_CYCLES:
+    if seconds < least_sec or len(points) - first <= timing.least_cycles:
         return None
     pause = max(later - earlier for earlier, later in pairwise(points[first:]))
     if pause <= max(_NO_PAUSE_SEC, _NEGLIGIBLE_PAUSE_SHARE * seconds):
@@ -72,9 +70,9 @@ def steady_span(stream: Stream, timing: Timing) -> Span | None:
         if index == 0 or points[index] - points[index - 1] >= pause / 2
     ]
     start, end = after_pauses[0], after_pauses[-1]
-    if len(after_pauses) > MIN_CYCLES and points[end] - points[start] >= least_sec:
+    if len(after_pauses) > timing.least_cycles and points[end] - points[start] >= least_sec:
         return Span(times[start], times[end])
-    return whole if waited and seconds >= (MIN_CYCLES + 1) * pause else None
+    return whole if waited and seconds >= (timing.least_cycles + 1) * pause else None
 
 
 def finished_span(stream: Stream, timing: Timing) -> Span | None:

@@ -77,6 +77,13 @@ class _Exploration(SearchStage):
         config = config or propose(self.experiment, search.trials, self._first_runs(), seed)
         return self.task(node, config, deadline) if config else None
 
+    def review(self, task: SpeedTask, measurement: SpeedMeasurement) -> None:
+        super().review(task, measurement)
+        if self.state.on_best and not task.repeat and self._has_room():
+            eligible = (trial for trial in self.search.trials if trial.eligible)
+            if best := max(eligible, key=lambda trial: trial.explored_score, default=None):
+                self.state.on_best(self.state, best.config)
+
     def ran_out_of_time(self) -> None:
         self.timed_out = True
         self.state.listener.notice("Exploration has used its share of budget.time.")

@@ -4,6 +4,8 @@ from abc import abstractmethod
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from autotune.config.experiment import Experiment
+from autotune.config.space import Space
 from autotune.execution.backend import OutOfTime
 from autotune.execution.planner import Planner, ProgressUpdate, RunState, baseline_error
 from autotune.execution.tasks import Cutoff, SpeedTask
@@ -36,7 +38,7 @@ class SearchState:
 
     def __init__(self, state: RunState) -> None:
         run = state.run
-        self.state, self.schedule, self.space = state, Schedule(state), run.experiment.space
+        self.state, self.schedule = state, Schedule(state)
         self._trials: list[Trial] = []
         self._trials_are_of: Run | None = None
         self.earlier_trials = len(self.trials)
@@ -46,6 +48,10 @@ class SearchState:
         self.watch = BaselineWatch(run)
         self.measured_on: set[str] = set()  # nodes
         self.failed_baselines: dict[str, list[SpeedTask]] = {}  # in a row, by node
+
+    @property
+    def space(self) -> Space:
+        return self.state.run.experiment.space
 
     @property
     def trials(self) -> list[Trial]:
@@ -87,8 +93,15 @@ class SearchState:
 class SearchStage(Planner[SpeedTask, SpeedMeasurement]):
     def __init__(self, search: SearchState) -> None:
         self.search, self.state, self.schedule = search, search.state, search.schedule
-        self.experiment, self.space = search.state.run.experiment, search.space
         self._planned_at: dict[str, float] = {}  # by node; a trial's time includes proposing it
+
+    @property
+    def experiment(self) -> Experiment:
+        return self.state.run.experiment
+
+    @property
+    def space(self) -> Space:
+        return self.search.space
 
     @abstractmethod
     def choose(self, node: str) -> SpeedTask | None: ...

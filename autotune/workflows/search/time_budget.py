@@ -30,7 +30,8 @@ class Schedule:
         self._state, self._experiment = state, state.run.experiment
         self._timing = self._experiment.timing
         self._budget_sec = self._experiment.request.budget.time
-        self.deadline = state.clock() + self._budget_sec if self._budget_sec else None
+        began = state.clock() - state.setup_sec
+        self.deadline = began + self._budget_sec if self._budget_sec else None
 
     def exploration_deadline(self) -> float | None:
         if self.deadline is None or self._budget_sec is None:

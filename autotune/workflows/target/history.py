@@ -33,7 +33,7 @@ from autotune.workflows.verify.verdicts import derived_target
 PAST_TARGET = "past_target"  # the name of the constraint
 # Past the target, a config may fall short of the baseline by this share of what that has learned.
 _SHORTFALL = 0.15
-_WARM_START_SEC = 1.0
+_WARM_START_SEC, _MOST_CLOSING_SEC = 1.0, 5.0
 _SAME_END = 1.5  # a script finishes its last rollout, so its end varies by this factor
 
 
@@ -78,8 +78,10 @@ class History:
         goals = {self.target, None} if self.is_automatic else {self.target}
         charged = [m for m in stored if m.learning.goal.target_return in goals]
         self.spent_sec = max((m.spent_sec + m.wall_sec for m in charged), default=0.0)
-        # Writing the report takes about as long as it took to get to the first run.
-        self.closing_sec = min(charged[0].spent_sec if charged else 0.0, self.budget_sec / 10)
+        # Writing the report takes about as long as it took to get to the first run, without any
+        # search for knobs.
+        first_sec = charged[0].spent_sec if charged else 0.0
+        self.closing_sec = min(first_sec, self.budget_sec / 10, _MOST_CLOSING_SEC)
 
     def runs_of(self, config: Config) -> list[LearningMeasurement]:
         return self._by_config.get(self.space.key(config), [])

@@ -107,7 +107,11 @@ class _TargetSearch(Planner[Task, LearningMeasurement]):
                 f"A run met a full disk (see {folder / measurement.log}). Free some space, and run "
                 "the search again to resume."
             )
-        if self._planned[task.node].purpose is not Purpose.PILOT:
+        purpose = self._planned[task.node].purpose
+        if purpose is Purpose.TUNE and self._state.on_best and _is_soonest(history, measurement):
+            self._state.on_best(self._state, measurement.config)
+            self._history = History(self._state.run)
+        if purpose is not Purpose.PILOT:
             return
         if learning.ending is Ending.NO_RETURNS and learning.goal.returns == "evaluation":
             raise no_returns_error(history.experiment.target.counting, learning)
@@ -164,3 +168,8 @@ class _TargetSearch(Planner[Task, LearningMeasurement]):
             past_target_limit_sec=planned.past_target_limit_sec,
             speed_only=planned.purpose is Purpose.SPEED,
         )
+
+
+def _is_soonest(history: History, run: LearningMeasurement) -> bool:
+    seconds = history.time_of(run)
+    return seconds is not None and seconds <= min(filter(None, map(history.time_of, history.runs)))

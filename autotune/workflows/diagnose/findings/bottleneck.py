@@ -9,6 +9,8 @@ from autotune.text import figure, percent, sentences, times
 from autotune.workflows.diagnose import phases
 from autotune.workflows.diagnose.findings.gpus import gpu_of, used_gpus
 from autotune.workflows.diagnose.phases import OTHER, PHASE_NAMES, WAITING
+from autotune.workflows.discover.advice import own_settings
+from autotune.workflows.discover.roles import Role
 from autotune.workflows.finding import Finding
 from autotune.workflows.trials import Trial
 
@@ -67,6 +69,19 @@ _MORE_ACTORS: dict[str, _Remedies] = {
     ),
 }
 
+_Roles = dict[str, tuple[Role, ...]]
+_ENVS: _Roles = {"The count of envs": (Role.ENVS,), "The count of actors": (Role.WORKERS,)}
+_UPDATES: _Roles = {
+    "The batch": (Role.BATCH, Role.MINIBATCHES),
+    "How often it updates": (Role.FREQUENCY, Role.RATIO),
+}
+_SETTINGS = {
+    "env": _ENVS,
+    "inference": _ENVS,
+    "replay": {"The count of threads": (Role.REPLAY_THREADS,), **_UPDATES},
+    "learn": _UPDATES,
+}
+
 
 def bottleneck(
     machine: Machine,
@@ -98,6 +113,7 @@ def bottleneck(
         remedy = _advice(_MORE_ACTORS.get(phase) or _REMEDIES[phase], refuted)
     if phase == "learn" and Change.LARGER_UPDATES not in tried:
         remedy = f"{remedy.removesuffix('.')}, and check with verify that it still learns."
+    remedy = sentences(remedy, _in_the_script(trial, phase))
     if phase == "learn" and shares.by_probe and "replay" not in (shares.learner or shares.loop):
         facts += " That includes drawing the batches, which this run could not tell apart."
     if evaluation >= _NOTABLE_SHARE:
@@ -105,6 +121,14 @@ def bottleneck(
     share = {**shares.loop, **(shares.learner or {})}[phase]
     message = sentences(facts, _on_the_gpu(machine, trial, phase), remedy)
     yield Finding(_CODES[phase], message, {"phase": phase, "share_of_time": share})
+
+
+def _in_the_script(trial: Trial, phase: str) -> str:
+    """The script's own names for what the advice speaks of."""
+    named = (
+        (noun, own_settings(trial.runs[-1], roles)) for noun, roles in _SETTINGS[phase].items()
+    )
+    return sentences(*(f"{noun} is set by {own}." for noun, own in named if own))
 
 
 def _advice(remedies: _Remedies, refuted: Container[Change]) -> str:

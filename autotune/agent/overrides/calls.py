@@ -1,0 +1,117 @@
+"""Wraps a function or a class's constructor, to note and to replace its arguments."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from ..notes import call_site, is_inspecting, note, number
+from . import vector_envs
+from .known import CLASS, ENV_MAKERS, KNOWN_ARGUMENTS, N_ENVS, SB3_AGENTS
+from .values import given, parts
+
+_MOST_NOTED_CALLS = 8
+_under_construction: set[int] = set()  # the ids of objects
+
+
+def watch(call: str, owner: Any, name: str) -> None:
+    target, numbers = getattr(owner, name), itertools.count(1)
+    is_class = isinstance(target, type)
+    original = target.__init__ if is_class else target
+    if not inspect.isfunction(original) or not any(_arguments(call, None)):
+        return
+    signature = inspect.signature(original)
+
+    @functools.wraps(original)
+    def overridden(*arguments: Any, **keywords: Any) -> Any:
+        built = id(arguments[0] if is_class else keywords)
+        # A subclass calls its parent's constructor. SB3's load calls one, and then undoes it.
+        if built in _under_construction or keywords.get("_init_setup_model") is False:
+            return original(*arguments, **keywords)
+        passed = _Passed(signature, list(arguments), keywords, is_class)
+        _override(call, next(numbers), passed)
+        _under_construction.add(built)
+        try:
+            return original(*passed.arguments, **passed.keywords)
+        finally:
+            _under_construction.discard(built)
+
+    setattr(*((target, "__init__") if is_class else (owner, name)), overridden)
+
+
+class _Passed:
+    """The arguments of one call, by name, wherever they stand."""
+
+    def __init__(
+        self,
+        signature: inspect.Signature,
+        arguments: list[Any],
+        keywords: dict[str, Any],
+        has_self: bool,
+    ) -> None:
+        self.parameters, self.arguments, self.keywords = signature.parameters, arguments, keywords
+        names = [p.name for p in self.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        self._positional, self._has_self = names[: len(arguments)], has_self
+
+    def get(self, name: str) -> Any:
+        if name in self._positional:
+            return self.arguments[self._positional.index(name)]
+        parameter = self.parameters.get(name)
+        return self.keywords.get(name, parameter and parameter.default)
+
+    def set(self, name: str, value: Any) -> None:
+        if name in self._positional:
+            self.arguments[self._positional.index(name)] = value
+        else:
+            self.keywords[name] = value
+
+    def place(self, name: str) -> dict[str, Any]:
+        """Where the script's source has the argument."""
+        is_positional = name in self._positional
+        position = self._positional.index(name) - self._has_self if is_positional else None
+        return {"keyword": name, "position": position, "is_passed": name in self.keywords}
+
+
+def _arguments(call: str, count: int | None) -> Iterator[tuple[str, str, Any]]:
+    """The key, the argument and the new value of all that this call notes. None is any call."""
+    keys = dict.fromkeys(_inspected(call, count or 1) if is_inspecting() else ()) | given()
+    for key, value in keys.items():
+        own_call, argument, meant = parts(key)
+        meant = meant or (1 if call in ENV_MAKERS else count)
+        if own_call == call and argument != CLASS and count in (None, meant):
+            yield key, argument, value
+
+
+def _inspected(call: str, count: int) -> Iterator[str]:
+    suffix = f"@{count}" if call in ENV_MAKERS and count > 1 else ""
+    for argument in (*KNOWN_ARGUMENTS.get(call, ()), *([N_ENVS] if call in SB3_AGENTS else [])):
+        yield f"{call}.{argument}{suffix}"
+
+
+def _override(call: str, count: int, passed: _Passed) -> None:
+    for key, argument, value in _arguments(call, count):
+        if call in SB3_AGENTS and argument == N_ENVS:
+            if (env_id := vector_envs.plain_env_id(passed.get("env"))) is None:
+                continue
+            facts = {**passed.place("env"), "value": 1, "env_id": env_id}
+            if value not in (None, 1):
+                passed.set("env", vector_envs.copies(env_id, value))
+        elif value is not None or argument in passed.parameters:
+            own = passed.get(argument)
+            facts = {**passed.place(argument), "value": _plain(own), "is_schedule": callable(own)}
+            if value is not None:
+                passed.set(argument, value)
+        else:
+            continue
+        if count <= _MOST_NOTED_CALLS:
+            note("argument", key=key, **facts, **call_site())
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple) and value[1:] == ("step",):  # SB3's train_freq
+        value = value[0]
+    is_word = isinstance(value, bool) or (isinstance(value, str) and value.isidentifier())
+    return value if is_word else number(value)

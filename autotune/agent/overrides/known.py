@@ -1,0 +1,67 @@
+"""The calls whose arguments are looked at for knobs. An override may name any other call too."""
+
+from __future__ import annotations
+
+_SB3_ARGUMENTS = (
+    *("n_steps", "batch_size", "n_epochs", "train_freq", "gradient_steps"),
+    *("learning_rate", "qf_learning_rate", "seed"),
+)
+_SB3_AGENTS = {
+    "stable_baselines3": ("A2C", "DDPG", "DQN", "PPO", "SAC", "TD3"),
+    "sb3_contrib": ("CrossQ", "MaskablePPO", "QRDQN", "RecurrentPPO", "TQC", "TRPO"),
+    "sbx": ("CrossQ", "DDPG", "DQN", "PPO", "SAC", "TD3", "TQC"),
+}
+SB3_AGENTS = tuple(f"{package}.{name}" for package, own in _SB3_AGENTS.items() for name in own)
+MAKE_VEC_ENV = "stable_baselines3.common.env_util.make_vec_env"
+RLLIB_CONFIG = "ray.rllib.AlgorithmConfig"
+
+# A script may also call these for its evaluation, so an override is for one call only.
+ENV_MAKERS = {MAKE_VEC_ENV: ("n_envs",), "gymnasium.make_vec": ("num_envs",)}
+
+_TIANSHOU_ARGUMENTS = (
+    *("collection_step_num_env_steps", "batch_size", "update_step_num_repetitions"),
+    "update_step_num_gradient_steps_per_sample",
+)
+KNOWN_ARGUMENTS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(SB3_AGENTS, _SB3_ARGUMENTS),
+    **ENV_MAKERS,
+    "tianshou.trainer.OffPolicyTrainerParams": _TIANSHOU_ARGUMENTS,
+    "tianshou.trainer.OnPolicyTrainerParams": _TIANSHOU_ARGUMENTS,
+    RLLIB_CONFIG: (
+        *("num_env_runners", "num_envs_per_env_runner", "rollout_fragment_length"),
+        *("train_batch_size_per_learner", "minibatch_size", "num_epochs", "training_intensity"),
+        *("lr", "seed"),
+    ),
+}
+
+# Two arguments that no library has. The first gives an SB3 agent that many copies of its one env.
+# The second builds a vector env as its counterpart, in this process or in subprocesses.
+N_ENVS, CLASS = "n_envs", "class"
+IN_PROCESS = ("DummyVecEnv", "SyncVectorEnv")
+VECTOR_ENVS = {
+    "stable_baselines3.common.vec_env.DummyVecEnv": "SubprocVecEnv",
+    "stable_baselines3.common.vec_env.SubprocVecEnv": "DummyVecEnv",
+    "gymnasium.vector.SyncVectorEnv": "AsyncVectorEnv",
+    "gymnasium.vector.AsyncVectorEnv": "SyncVectorEnv",
+}
+
+VALIDATE_ARGS = "torch.distributions.validate_args"
+FUSED_ADAM = "torch.optim.Adam.fused"
+FREEZE_GC = "gc.freeze"
+TF32 = "torch.backends.cuda.matmul.allow_tf32"
+CUDNN_BENCHMARK = "torch.backends.cudnn.benchmark"
+# Each switch with the script's own value, and the line that changes it.
+SWITCHES = {
+    VALIDATE_ARGS: (
+        True,
+        "import torch; torch.distributions.Distribution.set_default_validate_args(False)",
+    ),
+    FUSED_ADAM: (
+        False,
+        "import functools, torch; torch.optim.Adam.__init__ = "
+        "functools.partialmethod(torch.optim.Adam.__init__, fused=True)",
+    ),
+    FREEZE_GC: (False, "import gc, torch._dynamo; gc.freeze()"),
+    TF32: (False, f"import torch; {TF32} = True"),
+    CUDNN_BENCHMARK: (False, f"import torch; {CUDNN_BENCHMARK} = True"),
+}

@@ -1,0 +1,1 @@
+"""Turns a bare command into a space file, and searches that."""

@@ -1,0 +1,157 @@
+"""Reads the notes that a run's processes left, and finds their places in the script's source."""
+
+import ast
+import contextlib
+import json
+import os
+import tokenize
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from autotune.agent.files.view import is_within
+from autotune.agent.notes import NOTES_FILE
+from autotune.agent.overrides.known import CLASS, RLLIB_CONFIG, SWITCHES
+from autotune.agent.overrides.values import parts
+from autotune.script_facts import (
+    CallArgument,
+    Edit,
+    ScriptFacts,
+    ScriptSetting,
+    TrainingFacts,
+    ZooSettings,
+)
+
+_Note = dict[str, Any]
+_MOST_SOURCE_CHARS = 4000
+
+
+def read_script_facts(
+    folder: Path, workdir: str, original: Callable[[str], str]
+) -> ScriptFacts | None:
+    """``original`` gives the user's own path for one in the run's view of the project."""
+    if not (folder / NOTES_FILE).exists():
+        return None
+    notes: dict[str, list[_Note]] = defaultdict(list)
+    for line in (folder / NOTES_FILE).read_bytes().splitlines():
+        with contextlib.suppress(ValueError):  # a process may be ended as it writes
+            note = json.loads(line)
+            notes[note["kind"]].append(note)
+    first_calls = {note["key"]: note for note in reversed(notes["argument"])}
+    zoo = [ZooSettings(note["flag"], note["n_envs"], note["rate"]) for note in notes["zoo"]]
+    return ScriptFacts(
+        arguments=tuple(_argument(n, workdir, original) for n in reversed(first_calls.values())),
+        settings=_settings(notes),
+        zoo=next(iter(zoo), None),
+        training=_training(notes),
+    )
+
+
+def _settings(notes: dict[str, list[_Note]]) -> tuple[ScriptSetting, ...]:
+    """A script may parse its command line twice, and the later parser knows more."""
+    finals = {k: v for note in reversed(notes["final_values"]) for k, v in note["values"].items()}
+    settings = []
+    for key, note in {note["key"]: note for note in notes["setting"]}.items():
+        value, final = note["value"], finals.get(key)
+        about = note.get("help", ""), tuple(note.get("choices", ()))
+        if value is not None or final is not None:
+            value = final if value is None else value
+            changed = final if final != value else None
+            settings.append(ScriptSetting(key, note["name"], value, *about, final_value=changed))
+    return tuple(settings)
+
+
+def _training(notes: dict[str, list[_Note]]) -> TrainingFacts:
+    envs = {note["pid"]: note["count"] for note in notes["envs"]}
+    optimisers, cycles = notes["optimiser"], notes["cycle"]
+    first, last = optimisers[0] if optimisers else {}, cycles[-1] if cycles else {}
+    return TrainingFacts(
+        envs=sum(envs.values()) or None,
+        cycle_steps=sorted(c["steps"] for c in cycles)[len(cycles) // 2] if cycles else None,
+        learning_rates=tuple(rate for note in optimisers for rate in note["rates"]),
+        weights=max((note["weights"] for note in optimisers), default=None),
+        seed=first.get("seed"),
+        threads=first.get("threads"),
+        sets_threads=first.get("sets_threads", False),
+        shares=last.get("shares", {}),
+        adam_sec=last.get("adam_sec"),
+    )
+
+
+def _argument(note: _Note, workdir: str, original: Callable[[str], str]) -> CallArgument:
+    file = original(note["file"]) if note.get("file") else ""
+    line, edit = note.get("line", 0), None
+    with contextlib.suppress(OSError, SyntaxError, ValueError), tokenize.open(file) as opened:
+        source = opened.read()
+        if note["key"] in SWITCHES:
+            line = _last_import_line(ast.parse(source))
+        elif note.get("is_direct"):
+            edit = _edit(source, note)
+    roots = [root for root in (workdir, os.path.realpath(workdir)) if is_within(file, [root])]
+    shown = os.path.relpath(file, roots[0]) if roots else file
+    return CallArgument(
+        note["key"], note["value"], shown, line, note.get("is_schedule", False), edit
+    )
+
+
+def _last_import_line(tree: ast.Module) -> int:
+    imports = (node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom))
+    return max((node.end_lineno or 0 for node in imports), default=0)
+
+
+def _edit(source: str, note: _Note) -> Edit | None:
+    dotted, argument, _ = parts(note["key"])
+    names = ("build", "build_algo") if dotted == RLLIB_CONFIG else (dotted.rpartition(".")[2],)
+    calls = [
+        node
+        for node in ast.walk(ast.parse(source))
+        if isinstance(node, ast.Call) and node.lineno <= note["line"] <= (node.end_lineno or 0)
+    ]
+    named = [own for own in calls if ast.unparse(own.func).rpartition(".")[2] in names]
+    if len(named or calls) != 1:
+        return None
+    (call,) = named or calls
+    is_chain = dotted == RLLIB_CONFIG  # only its last link is shown
+    first_line = call.func.end_lineno or 0 if is_chain else call.lineno
+    lines = source.split("\n")[first_line - 1 : call.end_lineno]
+    if sum(map(len, lines)) > _MOST_SOURCE_CHARS:
+        return None
+
+    def offset(line: int | None, column: int | None) -> int:
+        *earlier, own = lines[: (line or 0) - first_line + 1]
+        return sum(len(text) + 1 for text in earlier) + len(own.encode()[:column].decode())
+
+    def end_of(node: ast.expr | ast.keyword) -> int:
+        return offset(node.end_lineno, node.end_col_offset)
+
+    def edit(start: int, end: int, before: str = "", after: str = "") -> Edit:
+        return Edit(first_line, "\n".join(lines), start, end, before, after)
+
+    if is_chain or argument == CLASS:
+        if not named:
+            return None
+        end = end_of(call.func)
+        start = end - len(ast.unparse(call.func).rpartition(".")[2])
+        return (
+            edit(start, start, f"update_from_dict({{{argument!r}: ", "}).")
+            if is_chain
+            else edit(start, end)
+        )
+    given = [own.value for own in call.keywords if own.arg == note["keyword"]]
+    position = note["position"]
+    if position is not None and not any(isinstance(own, ast.Starred) for own in call.args):
+        given = call.args[position : position + 1]
+    if given:
+        span = offset(given[0].lineno, given[0].col_offset), end_of(given[0])
+        if env_id := note.get("env_id"):
+            return edit(*span, f"make_vec_env({env_id!r}, n_envs=", ")")
+        return edit(*span)
+    if note["is_passed"] or position is not None:  # through * or **
+        return None
+    if not (call.args or call.keywords):
+        return edit(end_of(call) - 1, end_of(call) - 1, f"{argument}=", ", ")
+    last: list[ast.expr | ast.keyword] = [*call.keywords[-1:]]
+    # An expression may end inside brackets of its own, but a keyword's end includes those.
+    end = end_of(last[0]) if last else len("\n".join(lines)[: end_of(call) - 1].rstrip(" \n,"))
+    return edit(end, end, f", {argument}=")

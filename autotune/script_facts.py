@@ -1,0 +1,76 @@
+"""The stored record of what one run showed of its script: its settings, calls and training."""
+
+from dataclasses import dataclass, field
+
+Plain = bool | int | float | str | None
+
+
+@dataclass(frozen=True)
+class ScriptSetting:
+    """A setting that the script's command line can change."""
+
+    key: str  # as under `flags` in a space file
+    name: str
+    value: Plain
+    help: str = ""
+    choices: tuple[str, ...] = ()
+    final_value: Plain = None  # once training had begun, if the script had changed it by then
+
+
+@dataclass(frozen=True)
+class Edit:
+    """Where a value goes in the source: ``source[start:end]`` gives way to it."""
+
+    first_line: int
+    source: str  # the whole lines of the call
+    start: int
+    end: int
+    before: str = ""  # the text that is written before the value, and after it
+    after: str = ""
+
+
+@dataclass(frozen=True)
+class CallArgument:
+    """An argument that an override can change, as the script passed it."""
+
+    key: str  # as under `overrides` in a space file
+    value: Plain  # None if it is no plain value
+    file: str = ""  # relative to the working folder, if it lies within that
+    line: int = 0  # for a switch, the line after which it can be set
+    is_schedule: bool = False
+    edit: Edit | None = None  # None unless the script's own line makes the call
+
+
+@dataclass(frozen=True)
+class ZooSettings:
+    """What RL Zoo has read from its file of hyperparameters."""
+
+    flag: str
+    n_envs: int
+    rate: str  # as written there, such as lin_0.001
+
+
+@dataclass(frozen=True)
+class TrainingFacts:
+    """What was not seen is None."""
+
+    envs: int | None = None
+    cycle_steps: int | None = None  # from one round of updates to the next
+    learning_rates: tuple[float, ...] = ()
+    weights: int | None = None
+    seed: int | None = None  # torch's
+    threads: int | None = None  # torch's
+    sets_threads: bool = False
+    # The shares of the CPU time that go to argument checks, Adam and full garbage collections.
+    shares: dict[str, float] = field(default_factory=dict)
+    adam_sec: float | None = None  # for one step
+
+
+@dataclass(frozen=True)
+class ScriptFacts:
+    """Only ``arguments`` is filled in every run. The rest is of a run that looks for settings."""
+
+    arguments: tuple[CallArgument, ...] = ()
+    settings: tuple[ScriptSetting, ...] = ()
+    zoo: ZooSettings | None = None
+    training: TrainingFacts = TrainingFacts()

@@ -1,0 +1,310 @@
+"""Changes each candidate in a short run, to see what it really does."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from autotune.agent.overrides.known import FUSED_ADAM
+from autotune.config.values import is_number
+from autotune.records import SpeedMeasurement
+from autotune.text import literal
+from autotune.workflows.discover.candidates import Candidate, runs_in_process
+from autotune.workflows.discover.quantities import (
+    BATCH,
+    CYCLE,
+    ENVS,
+    SAMPLES,
+    SHOWN_BY,
+    UPDATES,
+    quantities,
+    roles_with_value,
+    training_of,
+)
+from autotune.workflows.discover.roles import SAME_QUANTITY, Role, words
+from autotune.workflows.discover.together import explain, one_for_each_quantity
+
+Changes = dict[Candidate, Any]
+# Runs the script with these changes. It gives None once the time for checks is used up.
+Runner = Callable[[Changes], SpeedMeasurement | None]
+
+FUSING = Candidate("overrides", FUSED_ADAM, "fused_adam", False, Role.SWITCH)
+
+# A setting has an effect if a quantity moves with at least this power of it.
+_LEAST_POWER = 0.4
+_MOST_UNNAMED_CHECKS = 8
+# Below this share of the time in the envs, processes for them cost more than they save.
+_LEAST_ENV_SHARE = 0.25
+# A check lowers these, which makes its run quicker. It raises the others.
+_LOWERED = (Role.ROLLOUT, Role.EPOCHS, Role.UPDATES, Role.RATIO)
+_BY_READING = (Role.LEARNING_RATE, Role.SEED)  # their values are read from the optimiser
+
+
+@dataclass(frozen=True)
+class Knob:
+    candidate: Candidate
+    role: Role
+    # The power of its value with which each quantity moves. None if it could not be checked.
+    powers: Mapping[str, float] | None = None
+    starts_processes: bool = False
+
+
+@dataclass
+class Checks:
+    baseline: SpeedMeasurement
+    run: Runner
+    cores: int
+    knobs: list[Knob] = field(default_factory=list)
+    dropped: dict[Candidate, str] = field(default_factory=dict)  # with the reason
+    tried: list[tuple[Changes, SpeedMeasurement]] = field(default_factory=list)
+    # Changes that make a run quicker. Later checks start from them, and compare with their run.
+    shortcut: Changes = field(default_factory=dict)
+    fused: SpeedMeasurement | None = None  # a run with fused Adam
+
+    def __post_init__(self) -> None:
+        self._reference, self._unnamed_checks = self.baseline, 0
+        self._followers: set[str] = set()  # the keys of call arguments that a knob has changed
+        self._must_fuse = bool(training_of(self.baseline).adam_sec)
+
+    def check_all(self, candidates: Sequence[Candidate]) -> None:
+        for section in ("flags", "config_file", "overrides", "tuner"):
+            own = [c for c in candidates if c.section == section]
+            own.sort(key=lambda c: (not c.is_named, c.role is not Role.ROLLOUT, c.value == 1))
+            self._check_together([c for c in own if c.is_named and self._is_open(c)])
+            for candidate in own:
+                if candidate.role not in (*_BY_READING, Role.VECTOR_ENV) and self._is_open(
+                    candidate
+                ):
+                    self._check(candidate)
+            self._check_by_reading([c for c in own if c.role in _BY_READING and self._is_open(c)])
+        for candidate in candidates:
+            if candidate.role is Role.VECTOR_ENV and self._is_open(candidate):
+                self._check_vector_env(candidate)
+        if self._must_fuse:
+            self._check_by_reading([FUSING])
+
+    def attempt(self, changes: Changes) -> SpeedMeasurement | None:
+        changes = self.shortcut | changes
+        if run := self.run(changes):
+            self.tried.append((changes, run))
+        return run
+
+    def _is_open(self, candidate: Candidate) -> bool:
+        """False if it needs no check, since another setting does its work or it is dropped."""
+        if candidate in self.dropped or any(knob.candidate == candidate for knob in self.knobs):
+            return False
+        kept = [knob for knob in self.knobs if knob.candidate.section != candidate.section]
+        if candidate.key in self._followers or any(_is_same(candidate, k.candidate) for k in kept):
+            return False
+        roles = next((own for own in SAME_QUANTITY if candidate.role in own), {candidate.role})
+        is_explained = any(knob.role in roles for knob in self.knobs)
+        if is_explained and candidate.role in (Role.SEED, Role.VECTOR_ENV):
+            return False
+        if candidate.overwritten_with is not None and candidate.role is not Role.SEED:
+            reason = f"the script overwrites it with {literal(candidate.overwritten_with)}"
+            return self._drop(candidate, reason)
+        return candidate.is_named or not (
+            is_explained or self._unnamed_checks >= _MOST_UNNAMED_CHECKS
+        )
+
+    def _drop(self, candidate: Candidate, reason: str) -> bool:
+        if candidate.is_named:  # the user has no reason to expect any other among the knobs
+            self.dropped[candidate] = reason
+        return False
+
+    def _keep_unchecked(self, candidate: Candidate) -> None:
+        if candidate.is_named:
+            self.knobs.append(Knob(candidate, candidate.role))
+
+    def _keep(self, knob: Knob, run: SpeedMeasurement) -> None:
+        self.knobs.append(knob)
+        before, after = (
+            {own.key: own.value for own in (m.script.arguments if m.script else ())}
+            for m in (self._reference, run)
+        )
+        self._followers |= {key for key in before if after.get(key, before[key]) != before[key]}
+
+    def _check_together(self, candidates: Sequence[Candidate]) -> None:
+        """For those whose names and values agree. It leaves the rest to runs of their own."""
+        reference = self._reference
+        numbers = (own for own in candidates if is_number(own.value))
+        likely = [own for own in numbers if own.role in roles_with_value(reference, own.value)]
+        sizes = {own: self._other_values(own)[0] for own in one_for_each_quantity(likely)}
+        if len(sizes) < 2 or CYCLE not in quantities(reference):
+            return
+        readings = self._changes_to_read([own for own in candidates if own.role in _BY_READING])
+        run = self.attempt(sizes | readings)
+        if run is None or not run.ok:
+            return
+        self._read(readings, run)
+        if training_of(run).weights == training_of(reference).weights:
+            explained = explain(sizes, quantities(reference), quantities(run)) or {}
+            for own, powers in explained.items():
+                role = _role_by_effect(own, powers, False, False) or own.role
+                self._keep(Knob(own, role, powers, run.processes > reference.processes), run)
+
+    def _check(self, candidate: Candidate) -> None:
+        if candidate.role is Role.THREADS or not self._can_see(candidate.role):
+            return self._keep_unchecked(candidate)
+        self._unnamed_checks += not candidate.is_named
+        failure = None
+        for value in self._other_values(candidate):
+            if (run := self.attempt({candidate: value})) is None:
+                return self._keep_unchecked(candidate)
+            if run.ok:
+                return self._judge(candidate, value, run)
+            failure = failure or (value, run)
+        assert failure
+        self._drop(candidate, _refusal(*failure))
+        return None
+
+    def _can_see(self, role: Role) -> bool:
+        seen = quantities(self.baseline)
+        if role in (Role.ROLLOUT, Role.FREQUENCY) and UPDATES in seen:
+            return True
+        return self.baseline.ok and (role not in SHOWN_BY or SHOWN_BY[role] in seen)
+
+    def _other_values(self, candidate: Candidate) -> list[Any]:
+        """The second is for a script that refuses the first."""
+        value, seen = candidate.value, quantities(self._reference)
+        if candidate.role is Role.GPUS:
+            return [value - 1 if value else 1]
+        if isinstance(value, float):
+            return [value / 2, value * 2]
+        divisor = 4 if candidate.role is Role.ROLLOUT and value >= 64 and value % 4 == 0 else 2
+        values = [max(2 * value, 1), value // divisor] if value > 1 else [value + 1]
+        fills_cycle = 1 <= seen.get(CYCLE, 0) / seen.get(BATCH, math.inf) < 8
+        is_lowered = candidate.role in _LOWERED or (candidate.role is Role.BATCH and fills_cycle)
+        return values[::-1] if is_lowered else values
+
+    def _judge(self, candidate: Candidate, value: float, run: SpeedMeasurement) -> None:
+        reference = self._reference
+        weights = {training_of(m).weights for m in (reference, run)} - {None}
+        if len(weights) > 1:
+            self._drop(candidate, "it changes the network")
+            return
+        before, after = quantities(reference), quantities(run)
+        scale = math.log(value / candidate.value) if value and candidate.value else math.log(2)
+        powers = {q: math.log(after[q] / before[q]) / scale for q in before if q in after}
+        grows = run.processes != reference.processes
+        has_threads = run.threads != reference.threads
+        role = _role_by_effect(candidate, powers, grows, has_threads)
+        if role is None and SHOWN_BY.get(candidate.role, UPDATES) not in powers:
+            self._keep_unchecked(candidate)
+        elif role is None:
+            self._drop(candidate, f"the script ignores it, and trained alike with {literal(value)}")
+        else:
+            self._keep(Knob(candidate, role, powers, grows), run)
+            has_room = after.get(CYCLE, 0) >= 2 * after.get(BATCH, math.inf)
+            if role is Role.ROLLOUT and value < candidate.value and has_room:
+                self.shortcut, self._reference = self.shortcut | {candidate: value}, run
+
+    def _check_by_reading(self, candidates: Sequence[Candidate]) -> None:
+        """These share a run, since each has its own figure. If it fails, each gets another."""
+        if not self._can_see(Role.LEARNING_RATE):
+            for candidate in candidates:
+                self._keep_unchecked(candidate)
+            return None
+        changes = self._changes_to_read(candidates) if candidates else {}
+        run = self.attempt(changes) if changes else None
+        if run and run.ok:
+            return self._read(changes, run)
+        self._must_fuse = self._must_fuse and not changes
+        for candidate, value in changes.items():
+            if run and len(changes) > 1:
+                self._check_by_reading([candidate])
+            elif run and candidate is not FUSING:
+                self._drop(candidate, _refusal(value, run))
+            elif candidate is not FUSING:
+                self._keep_unchecked(candidate)
+        return None
+
+    def _changes_to_read(self, candidates: Sequence[Candidate]) -> Changes:
+        """Each rate gets another factor, by which it is known."""
+        every = [*candidates, FUSING] if self._must_fuse else candidates
+        return {own: _changed(own, 0.7 ** (n + 1)) for n, own in enumerate(every)}
+
+    def _read(self, changes: Changes, run: SpeedMeasurement) -> None:
+        for candidate, value in changes.items():
+            if candidate is FUSING:
+                self.fused, self._must_fuse = run, False
+            else:
+                self._judge_by_reading(candidate, value, run)
+
+    def _judge_by_reading(self, candidate: Candidate, value: float, run: SpeedMeasurement) -> None:
+        before, after = training_of(self._reference), training_of(run)
+        if candidate.role is Role.SEED:
+            # A seed may well reach only the envs or numpy, which are not watched.
+            if candidate.is_named or after.seed == value:
+                self._keep(Knob(candidate, Role.SEED, {}), run)
+            return
+        pairs = zip(before.learning_rates, after.learning_rates, strict=False)
+        factor = value / candidate.value
+        if any(math.isclose(new, old * factor, rel_tol=0.15) for old, new in pairs):
+            self._keep(Knob(candidate, Role.LEARNING_RATE, {}), run)
+        else:
+            self._drop(candidate, "no optimiser's learning rate follows it")
+
+    def _check_vector_env(self, candidate: Candidate) -> None:
+        if not self.baseline.ok:
+            return
+        changes: Changes = {candidate: candidate.other_choice}
+        if runs_in_process(candidate.value):
+            if self.cores == 1 or self.baseline.phase_share.get("env", 0) < _LEAST_ENV_SHARE:
+                return
+            if quantities(self.baseline).get(ENVS) == 1:  # a lone env stays in this process
+                envs = [knob.candidate for knob in self.knobs if knob.role is Role.ENVS]
+                if not envs:
+                    return
+                changes[envs[0]] = 2
+        run = self.attempt(changes)
+        if run and not run.ok:
+            self._drop(candidate, _refusal(candidate.other_choice, run))
+        elif run and run.processes != self._reference.processes:
+            self._keep(Knob(candidate, Role.VECTOR_ENV, {}), run)
+
+
+def _changed(candidate: Candidate, factor: float) -> Any:
+    if candidate.role is Role.SEED:
+        return 1234 + int(100 * factor)
+    return True if candidate is FUSING else float(f"{candidate.value * factor:.3g}")
+
+
+def _is_same(one: Candidate, other: Candidate) -> bool:
+    """A key of the config file often has a flag of its name too."""
+    names = {words(own.name.rpartition(".")[2]) for own in (one, other)}
+    return len(names) == 1 and one.value == other.value
+
+
+def _refusal(value: Any, run: SpeedMeasurement) -> str:
+    return f"the script refuses {literal(value)} ({run.reason.rstrip('.')[:120]})"
+
+
+def _role_by_effect(
+    candidate: Candidate, powers: Mapping[str, float], has_processes: bool, has_threads: bool
+) -> Role | None:
+    guess = candidate.role
+    moves = {name: power for name, power in powers.items() if abs(power) >= _LEAST_POWER}
+    if guess is Role.GPUS or (guess is Role.REPLAY_THREADS and (has_threads or has_processes)):
+        return guess
+    if guess is Role.WORKERS and has_processes:
+        return guess
+    if ENVS in moves:
+        return Role.ENVS
+    if CYCLE in moves:
+        return (
+            Role.FREQUENCY
+            if moves.get(SAMPLES, moves.get(UPDATES, 0)) < 0 and BATCH not in moves
+            else Role.ROLLOUT
+        )
+    if BATCH in moves:
+        return Role.BATCH if moves[BATCH] > 0 else Role.MINIBATCHES
+    if moves.get(UPDATES, 0) < 0:
+        return Role.FREQUENCY
+    if UPDATES in moves:
+        if isinstance(candidate.value, float):
+            return Role.RATIO
+        return guess if guess in (Role.EPOCHS, Role.RATIO) else Role.UPDATES
+    if guess is Role.WORKERS and has_threads:
+        return guess
+    return Role.WORKERS if has_processes and candidate.is_named else None
