@@ -35,6 +35,8 @@ _SURE_CHECKS, _BUDGET_SHARE = 2, 0.2
 _STARTUP_TIMEOUT_SEC = 120.0
 # A check needs only a few cycles, unless actors and a learner each go at their own pace.
 _CHECK_SEC, _ASYNCHRONOUS_CHECK_SEC = 0.1, 2.0
+# Short cycles may differ from each other, as where an actor is updated in every second one.
+_CHECK_CYCLES, _LONG_CHECK_SEC = 30, 1.5
 # A check that takes this many times as long as the baseline's run, and this long, has hung.
 _HUNG_FACTOR, _HUNG_SEC = 4, 20.0
 
@@ -91,8 +93,10 @@ class _Runs:
         if self.count > _SURE_CHECKS and time.monotonic() > self._last_start:
             return None
         seen = quantities(self.baseline)
-        is_asynchronous = UPDATES in seen and CYCLE not in seen
-        seconds = _ASYNCHRONOUS_CHECK_SEC if is_asynchronous else _CHECK_SEC
+        seconds = _ASYNCHRONOUS_CHECK_SEC if UPDATES in seen else _CHECK_SEC
+        if CYCLE in seen:
+            cycles_sec = _CHECK_CYCLES * seen[CYCLE] / self.baseline.rate
+            seconds = max(cycles_sec if cycles_sec < _LONG_CHECK_SEC else 0.0, _CHECK_SEC)
         timing = replace(self._timing, duration_sec=seconds)
         limit_sec = max(_HUNG_FACTOR * self.baseline.wall_sec, _HUNG_SEC)
         return self._run(changes, timing, UPDATES in seen, limit_sec)

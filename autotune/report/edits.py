@@ -50,8 +50,9 @@ def line_changes(run: Run, overrides: Mapping[str, Any]) -> list[LineChange]:
             by_call[argument.file, edit.first_line, edit.source].append((edit, code))
         else:
             advice = f"give {call.rpartition('.')[2]} {name}={value!r}."
-            if name == CLASS and value in _CHOSEN_BY:
-                advice = f"use {value} in place of {argument.value}, as {_CHOSEN_BY[value]} does."
+            if name == CLASS:
+                how = f", as {_CHOSEN_BY[value]} does" if value in _CHOSEN_BY else ""
+                advice = f"use {value} in place of {argument.value}{how}."
             changes.append(LineChange(argument.file, argument.line, advice))
     for (file, line, source), edits in by_call.items():
         count = source.count("\n") + 1

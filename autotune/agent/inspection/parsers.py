@@ -42,6 +42,8 @@ def _found(
 ) -> None:
     """``key`` is as under ``flags`` in a space file. Other text may be secret, and is left out."""
     value = read()
+    if value is None and key in _readers:  # a second parse, to see which flags were typed
+        return
     words = [own for own in choices if isinstance(own, str)] if isinstance(choices, list) else []
     if isinstance(value, str) and (value in words or value.endswith(_CONFIG_SUFFIXES)):
         shown: Any = value

@@ -37,12 +37,15 @@ KNOWN_ARGUMENTS: dict[str, tuple[str, ...]] = {
 # Two arguments that no library has. The first gives an SB3 agent that many copies of its one env.
 # The second builds a vector env as its counterpart, in this process or in subprocesses.
 N_ENVS, CLASS = "n_envs", "class"
-IN_PROCESS = ("DummyVecEnv", "SyncVectorEnv")
+IN_PROCESS = ("DummyVecEnv", "SyncVectorEnv", "DummyVectorEnv")
 VECTOR_ENVS = {
     "stable_baselines3.common.vec_env.DummyVecEnv": "SubprocVecEnv",
     "stable_baselines3.common.vec_env.SubprocVecEnv": "DummyVecEnv",
     "gymnasium.vector.SyncVectorEnv": "AsyncVectorEnv",
     "gymnasium.vector.AsyncVectorEnv": "SyncVectorEnv",
+    "tianshou.env.DummyVectorEnv": "SubprocVectorEnv",
+    "tianshou.env.ShmemVectorEnv": "DummyVectorEnv",
+    "tianshou.env.SubprocVectorEnv": "DummyVectorEnv",
 }
 
 VALIDATE_ARGS = "torch.distributions.validate_args"

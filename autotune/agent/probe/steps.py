@@ -159,7 +159,8 @@ def _note_training_envs(known: _Env) -> None:
         from ..inspection.parsers import note_final_values
 
         note_final_values()
-        note("envs", count=sum(own.episodes.envs for own in list(_by_id.values()) if own.is_noted))
+        training = [own for own in list(_by_id.values()) if own.is_noted]
+        note("envs", count=sum(own.episodes.envs or 1 for own in training))
 
 
 def _book_evaluation(known: _Env, rollout: roles.Rollout, ends: Ends) -> None:

@@ -55,10 +55,9 @@ def _settings(notes: dict[str, list[_Note]]) -> tuple[ScriptSetting, ...]:
     for key, note in {note["key"]: note for note in notes["setting"]}.items():
         value, final = note["value"], finals.get(key)
         about = note.get("help", ""), tuple(note.get("choices", ()))
-        if value is not None or final is not None:
-            value = final if value is None else value
-            changed = final if final != value else None
-            settings.append(ScriptSetting(key, note["name"], value, *about, final_value=changed))
+        value = final if value is None else value
+        changed = final if final != value else None
+        settings.append(ScriptSetting(key, note["name"], value, *about, final_value=changed))
     return tuple(settings)
 
 

@@ -80,6 +80,8 @@ def _candidate(
         other = _other_vector_env(value, setting.choices)
         return Candidate(*identity, value, Role.VECTOR_ENV, other_choice=other) if other else None
     guess = guess_role(setting.name, setting.help)
+    if guess.role is Role.SEED and guess.is_sure:  # it often has no default
+        return Candidate(*identity, value, Role.SEED)
     if guess.is_forbidden or not isinstance(value, int | float):
         return None
     role = guess.role if guess.is_sure else _role_by_value(guess, value, run, has_total)

@@ -102,15 +102,15 @@ class Checks:
             return False
         if candidate.overwritten_with is not None and candidate.role is not Role.SEED:
             reason = f"the script overwrites it with {literal(candidate.overwritten_with)}"
-            return self._drop(candidate, reason)
+            self._drop(candidate, reason)
+            return False
         return candidate.is_named or not (
             is_explained or self._unnamed_checks >= _MOST_UNNAMED_CHECKS
         )
 
-    def _drop(self, candidate: Candidate, reason: str) -> bool:
+    def _drop(self, candidate: Candidate, reason: str) -> None:
         if candidate.is_named:  # the user has no reason to expect any other among the knobs
             self.dropped[candidate] = reason
-        return False
 
     def _keep_unchecked(self, candidate: Candidate) -> None:
         if candidate.is_named:
@@ -129,12 +129,12 @@ class Checks:
         reference = self._reference
         numbers = (own for own in candidates if is_number(own.value))
         likely = [own for own in numbers if own.role in roles_with_value(reference, own.value)]
-        sizes = {own: self._other_values(own)[0] for own in one_for_each_quantity(likely)}
-        if len(sizes) < 2 or CYCLE not in quantities(reference):
-            return
+        chosen = one_for_each_quantity(likely, quantities(reference))
+        sizes = {own: self._other_values(own)[0] for own in chosen}
         readings = self._changes_to_read([own for own in candidates if own.role in _BY_READING])
-        run = self.attempt(sizes | readings)
-        if run is None or not run.ok:
+        if not sizes or not self._can_see(Role.LEARNING_RATE):
+            return
+        if (run := self.attempt(sizes | readings)) is None or not run.ok:
             return
         self._read(readings, run)
         if training_of(run).weights == training_of(reference).weights:
@@ -147,25 +147,32 @@ class Checks:
         if candidate.role is Role.THREADS or not self._can_see(candidate.role):
             return self._keep_unchecked(candidate)
         self._unnamed_checks += not candidate.is_named
-        failure = None
+        reasons = []
         for value in self._other_values(candidate):
             if (run := self.attempt({candidate: value})) is None:
-                return self._keep_unchecked(candidate)
-            if run.ok:
-                return self._judge(candidate, value, run)
-            failure = failure or (value, run)
-        assert failure
-        self._drop(candidate, _refusal(*failure))
-        return None
+                return (
+                    self._keep_unchecked(candidate)
+                    if not reasons
+                    else self._drop(candidate, reasons[0])
+                )
+            if run.ok and self._settles(candidate, value, run):
+                return None
+            alike = f"the script ignores it, and trained alike with {literal(value)}"
+            if CYCLE not in quantities(self.baseline):
+                alike = f"{literal(value)} changed nothing that could be measured"
+            reasons.append(alike if run.ok else _refusal(value, run))
+            if run.ok and not candidate.is_named:
+                break
+        return self._drop(candidate, reasons[0])
 
     def _can_see(self, role: Role) -> bool:
         seen = quantities(self.baseline)
-        if role in (Role.ROLLOUT, Role.FREQUENCY) and UPDATES in seen:
+        if role is Role.FREQUENCY and UPDATES in seen:
             return True
         return self.baseline.ok and (role not in SHOWN_BY or SHOWN_BY[role] in seen)
 
     def _other_values(self, candidate: Candidate) -> list[Any]:
-        """The second is for a script that refuses the first."""
+        """The second is for a script that refuses the first, or rounds it back to its own."""
         value, seen = candidate.value, quantities(self._reference)
         if candidate.role is Role.GPUS:
             return [value - 1 if value else 1]
@@ -177,27 +184,31 @@ class Checks:
         is_lowered = candidate.role in _LOWERED or (candidate.role is Role.BATCH and fills_cycle)
         return values[::-1] if is_lowered else values
 
-    def _judge(self, candidate: Candidate, value: float, run: SpeedMeasurement) -> None:
+    def _settles(self, candidate: Candidate, value: float, run: SpeedMeasurement) -> bool:
+        """Keeps or drops the candidate by this run. False if the change did nothing."""
         reference = self._reference
         weights = {training_of(m).weights for m in (reference, run)} - {None}
         if len(weights) > 1:
             self._drop(candidate, "it changes the network")
-            return
+            return True
         before, after = quantities(reference), quantities(run)
         scale = math.log(value / candidate.value) if value and candidate.value else math.log(2)
         powers = {q: math.log(after[q] / before[q]) / scale for q in before if q in after}
         grows = run.processes != reference.processes
         has_threads = run.threads != reference.threads
-        role = _role_by_effect(candidate, powers, grows, has_threads)
+        role = _role_by_effect(
+            candidate, powers, grows or run.actors != reference.actors, has_threads
+        )
         if role is None and SHOWN_BY.get(candidate.role, UPDATES) not in powers:
             self._keep_unchecked(candidate)
         elif role is None:
-            self._drop(candidate, f"the script ignores it, and trained alike with {literal(value)}")
+            return False
         else:
             self._keep(Knob(candidate, role, powers, grows), run)
             has_room = after.get(CYCLE, 0) >= 2 * after.get(BATCH, math.inf)
             if role is Role.ROLLOUT and value < candidate.value and has_room:
                 self.shortcut, self._reference = self.shortcut | {candidate: value}, run
+        return True
 
     def _check_by_reading(self, candidates: Sequence[Candidate]) -> None:
         """These share a run, since each has its own figure. If it fails, each gets another."""

@@ -29,8 +29,9 @@ def learn_couplings(
     rules: Sequence[str],
 ) -> list[str]:
     """The rules to add to ``rules``."""
-    sizes = {name: knob for name, knob in knobs.items() if knob.role in _SIZES and knob.powers}
-    if all(knob.candidate.key.startswith(_TOLERANT) for knob in sizes.values()):
+    sizes = {name: knob for name, knob in knobs.items() if knob.role in _SIZES}
+    is_tolerant = all(knob.candidate.key.startswith(_TOLERANT) for knob in sizes.values())
+    if is_tolerant or not checks.baseline.ok:
         return []
     baseline = {name: knob.candidate.value for name, knob in knobs.items()}
 

@@ -95,7 +95,7 @@ _NEVER = (
     r"|hidden|layers?|units|neurons|width|depth|dims?|features|channels|net|network|arch"
     r"|task|level|difficulty|skip|stack|repeat|eps|epsilon|exploration|noise|coef|clip|entropy"
     r"|buffer|memory|capacity|starts?|warmup|init|delay|decay|anneal\w*|min|max|id|dir|path|rank"
-    r"|policy_freq\w*|device|gpu|cuda"
+    r"|policy_freq\w*|policies|agents|population|seeds|runs|device|gpu|cuda"
 )
 _NEVER_BY_HELP = (
     r"\b(total|in all|overall|altogether|whole run|how long|stop|discount|hidden|layers?|neurons"

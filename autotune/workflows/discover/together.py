@@ -8,14 +8,24 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from autotune.workflows.discover.candidates import Candidate
-from autotune.workflows.discover.quantities import BATCH, CYCLE, ENVS, SAMPLES, UPDATES, Quantities
+from autotune.workflows.discover.quantities import (
+    BATCH,
+    CYCLE,
+    ENVS,
+    SAMPLES,
+    SHOWN_BY,
+    UPDATES,
+    Quantities,
+)
 from autotune.workflows.discover.roles import SAME_QUANTITY, Role
 
 _Product = dict[Candidate, int]  # each setting's power
 _TOLERANCE = 0.1
 
 
-def one_for_each_quantity(candidates: Sequence[Candidate]) -> list[Candidate]:
+def one_for_each_quantity(candidates: Sequence[Candidate], seen: Quantities) -> list[Candidate]:
+    if CYCLE not in seen:  # actors and a learner each go at their own pace
+        candidates = [own for own in candidates if own.role in (Role.ENVS, Role.BATCH)]
     groups = ([own for own in candidates if own.role in roles] for roles in SAME_QUANTITY)
     return [group[0] for group in groups if group]
 
@@ -24,19 +34,21 @@ def explain(
     changes: Mapping[Candidate, float], before: Quantities, after: Quantities
 ) -> dict[Candidate, dict[str, float]] | None:
     """The power with which each quantity follows each setting."""
-    if not {ENVS, CYCLE, BATCH, UPDATES} <= before.keys() & after.keys():
-        return None
+    seen = before.keys() & after.keys()
     by_role = {own.role: {own: 1} for own in changes}
     found: dict[str, _Product] = {}
 
     def fits(quantity: str, *ways: _Product) -> bool:
-        ratio = after[quantity] / before[quantity]
+        ratio = after[quantity] / before[quantity] if quantity in seen else math.nan
         fitting = [
             own for own in ways if math.isclose(_ratio(own, changes), ratio, rel_tol=_TOLERANCE)
         ]
         found[quantity] = fitting[0] if fitting else {}
         return bool(fitting) and all(own == fitting[0] for own in fitting)
 
+    if CYCLE not in before:
+        direct = {own: SHOWN_BY[own.role] for own in changes}
+        return {own: {name: 1} for own, name in direct.items() if fits(name, {own: 1})}
     envs = by_role.get(Role.ENVS, {})
     length = by_role.get(Role.ROLLOUT) or by_role.get(Role.FREQUENCY, {})
     if not (fits(ENVS, envs) and fits(CYCLE, length, _times(length, envs))):
@@ -48,8 +60,12 @@ def explain(
         batches = [_over(cycle, by_role[Role.MINIBATCHES])]
     if not fits(BATCH, *batches):
         return None
-    amount = by_role.get(Role.EPOCHS) or by_role.get(Role.UPDATES) or by_role.get(Role.RATIO, {})
-    if not fits(UPDATES, amount, _over(amount, found[BATCH]), _over(amount, cycle)):
+    updates = (
+        [_over({}, found[BATCH])] if before[BATCH] <= before[CYCLE] else [_over({}, cycle), {}]
+    )
+    for role, shared_by in ((Role.EPOCHS, found[BATCH]), (Role.UPDATES, cycle), (Role.RATIO, {})):
+        updates = [_over(by_role[role], shared_by)] if role in by_role else updates
+    if not fits(UPDATES, *updates):
         return None
     found[SAMPLES] = _times(found[UPDATES], found[BATCH])
     return {own: {name: product.get(own, 0) for name, product in found.items()} for own in changes}
