@@ -44,14 +44,14 @@ COMMANDS = {
     "check": (1, ""),
     "report": (1, "--storage"),
     "run": (1, "--pick --steps"),
-    "init": (0, ""),
+    "init": (0, "--target-return"),
 }
 RATIOS = "updates_per_step samples_per_step"
 METRICS = f"""env_steps_per_sec {RATIOS} gpu_util_pct gpu_util_peak_pct gpu_memory_gib
     gpu_joules_per_kstep cpu_cores ram_gib policy_lag"""
 KEYS = {
     "": """trainer command environ config_file progress fixed space baseline derived rules
-        objectives limits guard budget measure verify isolate trial_args""",
+        objectives limits guard budget measure verify isolate trial_args workdir flags overrides""",
     "config_file": "path set",
     "progress": "format steps updates returns scale evaluation training",
     "objectives": f"{METRICS} time_to_target_sec",
@@ -94,7 +94,7 @@ FINDING_CODES = """env_bound inference_bound replay_bound learner_bound learning
     all_trials_failed budget_spent_elsewhere baseline_did_not_learn target_too_low
     seed_not_passed baseline_changed evaluation_bound files_overwritten limit_not_measured
     probe_failed reads_checkpoint returns_biased trials_lost writes_outside_project
-    slowed_by_jobs budget_too_small worse_past_target"""
+    slowed_by_jobs budget_too_small worse_past_target override_not_applied"""
 FORMAT_NAMES = "auto tqdm sb3 rllib acme sample_factory rsl_rl rl_games"
 
 

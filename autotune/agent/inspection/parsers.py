@@ -20,16 +20,18 @@ from ..notes import note, number
 
 _HELP_CHARS = 160
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
-_readers: dict[str, Callable[[], Any]] = {}  # each gives a setting's current value, by its key
+# By a setting's key: its parsed value, and for each parse a function that reads its current one.
+_readers: dict[str, tuple[Any, list[Callable[[], Any]]]] = {}
 
 
 def note_final_values() -> None:
     """A script may compute a setting from others, whatever it was given."""
     values = {}
     while _readers:
-        key, read = _readers.popitem()
+        key, (parsed, reads) = _readers.popitem()
         with contextlib.suppress(Exception):
-            values[key] = _as_number(read())
+            current = (_as_number(read()) for read in reads)
+            values[key] = next((own for own in current if own != parsed), parsed)
     if values:
         note("final_values", values=values)
 
@@ -48,7 +50,8 @@ def _found(
     if isinstance(value, str) and (value in words or value.endswith(_CONFIG_SUFFIXES)):
         shown: Any = value
     elif (shown := _as_number(value)) is not None or value is None:
-        _readers[key] = read
+        parsed, earlier = _readers.get(key, (shown, []))
+        _readers[key] = shown, [*earlier, read] if parsed == shown else [read]
     else:
         return
     about = " ".join(str(about or "").split())[:_HELP_CHARS]

@@ -10,6 +10,8 @@ from ..notes import call_site, note
 from .known import CLASS, IN_PROCESS
 from .values import given
 
+_IDLE = {("render_mode", "None"), ("render_mode", "'rgb_array'")}
+
 
 def watch(call: str, module: Any, name: str) -> None:
     """Makes the class's constructor return its counterpart, if an override names that."""
@@ -32,7 +34,10 @@ def watch(call: str, module: Any, name: str) -> None:
 
 
 def plain_env_id(env: Any) -> str | None:
-    """The id from which ``gymnasium.make`` would make this very env. None if there is none."""
+    """The id from which ``gymnasium.make`` would make this very env. None if there is none.
+
+    A render mode that only draws when it is asked to makes no difference to training.
+    """
     if isinstance(env, str):
         return env
     gymnasium = import_module("gymnasium")
@@ -44,7 +49,7 @@ def plain_env_id(env: Any) -> str | None:
         return None
     own, theirs = (
         (
-            {name: value for name, value in one.kwargs.items() if value is not None},
+            {name: value for name, value in one.kwargs.items() if (name, repr(value)) not in _IDLE},
             one.max_episode_steps,
             getattr(one, "additional_wrappers", None),
         )

@@ -1,0 +1,172 @@
+"""A bare command in place of a space file, with real scripts."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import home_made
+import pytest
+import yaml
+from support import QUICK, cli, summary
+
+import autotune
+from autotune.store.run import read_run
+
+COMMAND = [sys.executable, "t.py"]
+
+# It needs no torch, so it starts at once. A step of all envs takes as long as a step of one.
+PACED = """
+import argparse, time, gymnasium, numpy
+parser = argparse.ArgumentParser()
+parser.add_argument("--num-envs", type=int, default=2)
+parser.add_argument("--api-key")
+parser.add_argument("--note")
+args = parser.parse_args()
+assert args.api_key in (None, "zq81kd72mxp04vn63wt5")
+open("model.txt", "w").write("overwritten")
+envs = gymnasium.make_vec("CartPole-v1", args.num_envs)
+envs.reset()
+while True:
+    time.sleep(0.005)
+    envs.step(numpy.zeros(args.num_envs, int))
+"""
+
+
+def test_a_search_of_a_bare_command_hands_back_that_command():
+    Path("t.py").write_text(PACED)
+    Path("model.txt").write_text("mine")
+    command = [*COMMAND, "--note", "a {b} #c: $d", "--api-key", "zq81kd72mxp04vn63wt5"]
+    listed = [word.replace("{", "{{").replace("}", "}}") for word in command]
+    given = {"command": listed, "measure": QUICK, "trial_args": ["--note", "trial"]}
+    result = autotune.search(**given, budget={"trials": 14})
+    facts, file = summary("results/t"), Path("results/t/space.yaml")
+    typed = shlex.join(command[:-1]) + ' "${API_KEY:?export this secret first}"'
+    assert facts["baseline"]["command"].endswith(f"&& {typed}")
+    best = facts["picks"][facts["best_pick"]]
+    assert best["command"].endswith(f"{typed} --num-envs {result.best['num_envs']}")
+    assert result.speedup > 1
+    # The range ended at 64, and the best config lay there.
+    assert yaml.safe_load(file.read_text())["space"]["num_envs"][-1] > 64
+    assert Path("model.txt").read_text() == "mine"
+    assert not [p for p in Path("results").rglob("*.*") if b"zq81kd72mxp04" in p.read_bytes()]
+
+    stored = read_run(Path("results/t")).measurements
+    assert autotune.search(**given, budget={"trials": 14}).best == result.best
+    assert cli("search", file).returncode == 0
+    assert read_run(Path("results/t")).measurements == stored
+    assert [path.name for path in Path("results").iterdir()] == ["t"]
+    other = cli("search", "--out", "results/t", "--", *COMMAND)
+    assert (other.returncode, "holds another search" in other.stderr) == (2, True)
+
+
+def test_init_finds_settings_with_names_of_their_own():
+    more = "parser.add_argument('--batch-size', type=int, default=50)"
+    log = Path("argv.log").absolute()
+    Path("project").mkdir()
+    checks = f"print(given['far'], given['quota'], file=open({str(log)!r}, 'a'), flush=True)"
+    Path("project/t.py").write_text(home_made.script(more, f"{checks}; assert chunk % bite == 0"))
+    done = cli("init", "--", *COMMAND, "--games", "4", cwd="project")
+    assert "Left out --batch-size: the script ignores it" in done.stderr
+    keys = yaml.safe_load(Path("project/space.yaml").read_text())
+    keys["baseline"].pop("num_threads", None)
+    assert keys["baseline"] == {"games": 4, "chunk": 32, "bite": 16, "passes": 3, "alpha_lr": 0.003}
+    assert keys["flags"]["--luck"] == "{seed}"
+    assert "chunk % bite == 0" in keys["rules"]
+    assert set(log.read_text().splitlines()) == {"0.9 5000000"}
+    files = {path.name for path in Path("project").iterdir()}
+    assert files == {"t.py", "space.yaml", "autotune.schema.json"}
+    assert cli("check", "project/space.yaml").returncode == 0
+
+
+@pytest.mark.parametrize(("words", "suffix"), [(["--config"], "yaml"), ([], "json")])
+def test_the_keys_of_a_config_file_are_knobs(words, suffix):
+    Path(f"c.{suffix}").write_text(json.dumps({"env": {"copies": 3}, "eval": {"num_envs": 3}}))
+    parse = "import sys, yaml; count = yaml.safe_load(open(sys.argv[-1]))['env']['copies']"
+    loop = PACED[PACED.index("envs = ") :].replace("args.num_envs", "count")
+    Path("t.py").write_text(f"import time, gymnasium, numpy\n{parse}\n{loop}")
+    given = {"measure": QUICK, "budget": {"trials": 3}}
+    autotune.search(command=[*COMMAND, *words, f"c.{suffix}"], **given)
+    keys = yaml.safe_load(Path("results/t/space.yaml").read_text())
+    assert keys["config_file"] == {"path": f"c.{suffix}", "set": {"env.copies": "{copies}"}}
+
+
+def test_a_script_with_nothing_to_find_gets_a_message_and_a_draft():
+    Path("t.py").write_text("print('hello')")
+    done = cli("search", "--", *COMMAND)
+    assert done.returncode == 1
+    assert "without counting an env step" in done.stderr
+    assert "A draft of the space file is in results/t/space.yaml" in done.stderr
+    assert "No setting to tune was found" in cli("init", "--", *COMMAND).stderr
+    assert list(yaml.safe_load(Path("space.yaml").read_text())["space"]) == ["num_threads"]
+
+
+def test_a_script_that_crashes_gets_no_file_from_init():
+    Path("t.py").write_text("import missing_library")
+    done = cli("init", "--", *COMMAND)
+    assert (done.returncode, "missing_library" in done.stderr) == (1, True)
+    assert not Path("space.yaml").exists()
+
+
+def test_a_diagnosis_names_the_scripts_flag_and_the_next_command():
+    Path("t.py").write_text(home_made.script().replace("games", "num_envs"))
+    Path("t.py").write_text(
+        Path("t.py")
+        .read_text()
+        .replace("        rows += seen", "        rows += seen; __import__('time').sleep(0.01)")
+    )
+    output = cli("diagnose", "--time", "1s", "--", *COMMAND).stdout
+    assert "The count of envs is set by --num_envs, now 2." in output
+    assert output.endswith(f"autotune search -- {shlex.join(COMMAND)}\n")
+
+
+LIBRARY = """
+import time, gymnasium, numpy
+class Agent:
+    def __init__(self, name, envs=1, pause=0.005):
+        print("envs", envs, flush=True)
+        self.envs, self.pause = gymnasium.make_vec(name, envs), pause
+    def learn(self, seconds):
+        self.envs.reset()
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            time.sleep(self.pause)
+            self.envs.step(numpy.zeros(self.envs.num_envs, int))
+"""
+
+
+def search_with(overrides):
+    keys = {"space": {"n": [1, 16]}, "baseline": {"n": 1}, "measure": QUICK, "out": "run"}
+    return autotune.search(command=COMMAND, overrides=overrides, **keys)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        'Agent("CartPole-v1")',
+        'Agent("CartPole-v1", 1)',
+        'Agent(\n    "CartPole-v1",  # é\n    pause=(0.005),\n)',
+    ],
+)
+def test_an_override_comes_with_the_edit_that_does_the_same(call):
+    Path("library.py").write_text(LIBRARY)
+    Path("t.py").write_text(f"from library import Agent\n\nagent = {call}\nagent.learn(0.6)\n")
+    assert search_with({"library.Agent.envs": "{n}"}).best == {"n": 16}
+    assert cli("run", "run").stdout == "envs 16\n"
+    pick = summary("run")["picks"]["fastest"]
+    assert re.fullmatch(r"autotune run \S+ --pick fastest", pick["command"])
+    (edit,) = pick["edits"]
+    assert (edit["file"], edit["line"]) == ("t.py", 3)
+    lines = Path("t.py").read_text().splitlines()
+    lines[2:-1] = edit["code"].splitlines()
+    Path("t.py").write_text("\n".join(lines))
+    assert subprocess.check_output(COMMAND, text=True) == "envs 16\n"
+
+
+def test_an_override_that_meets_no_call_is_reported():
+    Path("library.py").write_text(LIBRARY)
+    Path("t.py").write_text("from library import Agent\nAgent('CartPole-v1').learn(9)")
+    search_with({"library.Agnet.envs": "{n}"})
+    assert "override_not_applied" in [own["code"] for own in summary("run")["findings"]]

@@ -1,0 +1,104 @@
+"""Finding the knobs of real libraries' scripts, as they stand."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from elsewhere import interpreter
+from support import cli, summary
+
+import autotune
+
+PPO = "n_steps=256, n_epochs=2"
+
+
+def found(*command, before=()):
+    words = [*before, sys.executable, "-m", "autotune", "init", "--", *command]
+    plan = subprocess.run(words, capture_output=True, text=True, check=True).stderr
+    assert "not checked" not in plan
+    keys = yaml.safe_load(Path("space.yaml").read_text())
+    for name in ("num_threads", "validate_args", "fused_adam", "freeze_gc", "vec_env"):
+        keys["baseline"].pop(name, None)  # these depend on the machine, or on what was timed
+    return keys
+
+
+def trainers_python():
+    return interpreter("TRAINERS_PYTHON", "RL Zoo and Tianshou")
+
+
+def test_ten_lines_of_sb3_are_tuned_and_the_edit_does_the_same():
+    source = f"""import gymnasium
+from stable_baselines3 import PPO
+
+model = PPO("MlpPolicy", gymnasium.make("CartPole-v1"), {PPO})
+print(model.n_envs, model.n_steps, model.batch_size, model.policy.optimizer.defaults["fused"])
+model.learn(0 if "AUTOTUNE_TRIAL" not in __import__("os").environ else 10**7)
+"""
+    Path("t.py").write_text(source)
+    given = {"measure": {"warmup": 0.1, "duration": 0.3}, "budget": {"trials": 5}}
+    best = autotune.search(command=[sys.executable, "t.py"], **given).best
+    facts = summary("results/t")
+    assert facts["best_pick"] != "baseline"
+    fused = best.get("fused_adam") or None
+    expected = f"{best['n_envs']} {best['n_steps']} {best['batch_size']} {fused}\n"
+    assert cli("run", "results/t").stdout == expected
+    lines = ["from stable_baselines3.common.env_util import make_vec_env", *source.splitlines()]
+    for edit in reversed(facts["picks"][facts["best_pick"]]["edits"]):
+        is_added = edit["advice"].startswith("after")
+        lines[edit["line"] + is_added : edit["line"] + 1] = edit["code"].splitlines()
+    Path("t.py").write_text("\n".join(lines))
+    assert subprocess.check_output([sys.executable, "t.py"], text=True) == expected
+
+
+def test_the_training_env_is_told_from_the_evaluations_and_may_move_into_the_process():
+    Path("t.py").write_text(f"""
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import SubprocVecEnv
+
+if __name__ == "__main__":
+    for_evaluation = make_vec_env("CartPole-v1", 3)
+    envs = make_vec_env("CartPole-v1", 2, vec_env_cls=SubprocVecEnv, vec_env_kwargs={{"start_method": "fork"}})
+    PPO("MlpPolicy", envs, {PPO}).learn(10**7)
+""")
+    keys = found(sys.executable, "t.py")
+    assert keys["baseline"]["n_envs"] == 2
+    assert "stable_baselines3.common.env_util.make_vec_env.n_envs@2" in keys["overrides"]
+    assert keys["space"]["vec_env"] == ["SubprocVecEnv", "DummyVecEnv"]
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "own"),
+    [
+        ("ppo", {"n_envs": 8, "n_steps": 32, "n_epochs": 20, "learning_rate": 0.001}),
+        ("dqn", {"n_envs": 1, "train_freq": 256, "gradient_steps": 128, "learning_rate": 0.0023}),
+    ],
+)
+def test_rl_zoos_hyperparameters(algorithm, own):
+    words = ["--algo", algorithm, "--env", "CartPole-v1", "--hyperparams", "batch_size:128"]
+    keys = found(trainers_python(), "-m", "rl_zoo3.train", *words)
+    assert keys["baseline"] == own | {"batch_size": 128}
+    assert all(f"--hyperparams {name}:" in keys["flags"] for name in own)
+
+
+def test_rllibs_config(with_rllib):
+    Path("t.py").write_text("""
+import ray
+from ray.rllib.algorithms.ppo import PPOConfig
+
+ray.init(address="local", num_cpus=3, include_dashboard=False)
+config = PPOConfig().environment("CartPole-v1").env_runners(num_env_runners=0)
+algorithm = config.training(train_batch_size_per_learner=1024, num_epochs=2).build_algo()
+while True:
+    algorithm.train()
+""")
+    assert found("python", "t.py", before=with_rllib)["baseline"] == {
+        "num_envs_per_env_runner": 1,
+        "num_env_runners": 0,
+        "train_batch_size_per_learner": 1024,
+        "minibatch_size": 128,
+        "num_epochs": 2,
+        "lr": 5e-5,
+    }

@@ -1,0 +1,188 @@
+"""Finding knobs, on simulated scripts whose settings act in known ways."""
+
+from dataclasses import replace
+from itertools import product
+
+import pytest
+from support import CPU_MACHINE, GPU_MACHINE, toy_experiment
+
+from autotune.config.expressions import Expression
+from autotune.records import RATE, SpeedMeasurement, Stage, Status
+from autotune.script_facts import ScriptFacts, ScriptSetting, TrainingFacts
+from autotune.workflows.discover.plan import make_plan
+from autotune.workflows.discover.ranges import wider_ranges
+from autotune.workflows.discover.roles import Role, guess_role
+
+
+@pytest.mark.parametrize(
+    ("role", "names"),
+    [
+        (
+            Role.ENVS,
+            "num_envs n_envs numEnvs NUM_ENVS env.num_envs num_envs_per_worker training_num",
+        ),
+        (Role.ROLLOUT, "rollout rollouts horizon_length num_steps_per_env unroll_length"),
+        (Role.BATCH, "batch_size minibatch_size algo.per_rank_batch_size buffer.batch_size"),
+        (Role.MINIBATCHES, "num_minibatches mini_batches num_mini_batches"),
+        (Role.EPOCHS, "update_epochs n_epochs mini_epochs num_learning_epochs loss.ppo_epochs"),
+        (Role.FREQUENCY, "train_freq train_frequency update_interval TRAINING_INTERVAL"),
+        (Role.RATIO, "utd_ratio algo.replay_ratio update_per_step samples_per_insert"),
+        (Role.LEARNING_RATE, "lr learning_rate q_lr optim.lr LR"),
+        (Role.WORKERS, "num_workers num_env_runners num_distributed_actors"),
+    ],
+)
+def test_the_usual_names_have_their_roles(role, names):
+    assert {name: guess_role(name).role for name in names.split()} == dict.fromkeys(
+        names.split(), role
+    )
+
+
+@pytest.mark.parametrize(
+    "name",
+    "total_timesteps max_iterations gamma hidden_size num_layers num_test_envs eval.num_envs "
+    "buffer_size learning_starts target_network_frequency lr_decay policy_frequency "
+    "logger.test_interval max_episode_steps num_policies".split(),
+)
+def test_the_task_the_network_and_the_length_are_never_candidates(name):
+    assert guess_role(name).is_forbidden
+
+
+class Script:
+    """``train(values)`` gives the envs, cycle, batch and updates per cycle, or raises."""
+
+    def __init__(self, defaults, train, helps=None):
+        self.defaults, self.train, self.helps, self.runs = defaults, train, helps or {}, []
+
+    def __call__(self, changes):
+        values = self.defaults | {own.name: value for own, value in changes.items()}
+        self.runs.append(values)
+        try:
+            envs, cycle, batch, updates = self.train(values)
+        except AssertionError:
+            return SpeedMeasurement({}, Stage.EXPLORE, 0, 0, Status.CRASHED, "AssertionError")
+        settings = tuple(
+            ScriptSetting(f"--{name}", name, value, self.helps.get(name, ""))
+            for name, value in self.defaults.items()
+        )
+        training = TrainingFacts(envs, cycle, (values.get("lr", 0.01),), values.get("w", 1), 1, 4)
+        metrics = {RATE: 100, "updates_per_step": updates / cycle}
+        metrics["samples_per_step"] = batch * updates / cycle
+        facts = ScriptFacts(settings=settings, training=training)
+        return SpeedMeasurement({}, Stage.EXPLORE, 0, 0, Status.OK, metrics=metrics, script=facts)
+
+    def plan(self, machine=CPU_MACHINE, gpus=0, seeks_target=False):
+        return make_plan(self({}), self, None, machine, gpus, seeks_target, False)
+
+    def touched(self):
+        return {name for run in self.runs for name in run if run[name] != self.defaults[name]}
+
+
+def roles(plan):
+    return {name: knob.role for name, knob in plan.knobs.items() if name != "num_threads"}
+
+
+PPO = {"num_envs": 4, "num_steps": 128, "num_minibatches": 4, "update_epochs": 4, "lr": 3e-4}
+
+
+def ppo(v):
+    cycle = v["num_envs"] * v["num_steps"]
+    updates = v["num_minibatches"] * v["update_epochs"]
+    return v["num_envs"], cycle, cycle / v["num_minibatches"], updates
+
+
+def test_usual_names_are_all_checked_in_one_run():
+    script = Script(PPO | {"total_timesteps": 512, "gamma": 0.99, "hidden": 128}, ppo)
+    plan = script.plan()
+    assert {name for name in PPO if script.runs[1][name] != PPO[name]} == script.touched() == {*PPO}
+    assert list(roles(plan).values()) == [
+        *(Role.ENVS, Role.ROLLOUT, Role.MINIBATCHES, Role.EPOCHS, Role.LEARNING_RATE)
+    ]
+    assert plan.derived == {
+        "updates_per_step": "num_minibatches * update_epochs / num_envs / num_steps",
+        "samples_per_step": "update_epochs",
+    }
+
+
+@pytest.mark.parametrize("name", [name for name in PPO if name != "lr"])
+def test_an_ignored_setting_is_dropped_though_it_shares_a_run(name):
+    plan = Script(PPO, lambda values: ppo(values | {name: PPO[name]})).plan()
+    assert set(roles(plan)) == PPO.keys() - {name}
+    assert ["ignores it" in reason for reason in plan.dropped.values()] == [True]
+
+
+def test_a_misleading_name_gets_the_role_that_it_is_measured_to_have():
+    def train(v):
+        return v["batch_size"], v["batch_size"] * v["k"], 64, v["reps"]
+
+    script = Script({"batch_size": 2, "k": 5, "reps": 3, "num_steps": 10_000}, train)
+    assert roles(script.plan()) == {
+        "batch_size": Role.ENVS,
+        "k": Role.FREQUENCY,
+        "reps": Role.UPDATES,
+    }
+    assert "num_steps" not in script.touched()
+
+
+def test_a_refused_setting_is_dropped_with_the_scripts_reason():
+    def train(v):
+        assert v["num_envs"] == 1
+        return 1, v["train_freq"], v["batch_size"], 1
+
+    plan = Script({"num_envs": 1, "train_freq": 10, "batch_size": 128}, train).plan()
+    assert set(roles(plan)) == {"train_freq", "batch_size"}
+    assert list(plan.dropped.values()) == ["the script refuses 2 (AssertionError)"]
+
+
+def test_a_width_that_equals_the_batch_is_no_knob():
+    plan = Script({"w": 64, "b": 64}, lambda v: (1, 4, v["b"], 1)).plan()
+    assert roles(plan) == {"b": Role.BATCH}
+
+
+@pytest.mark.parametrize(
+    "condition",
+    ["num_envs % num_minibatches == 0", "num_steps % num_envs == 0", "num_envs <= 4", "1"],
+)
+def test_a_coupling_is_learned_in_a_few_runs(condition):
+    def train(values):
+        assert Expression(condition, PPO).value(values)
+        return ppo(values)
+
+    script = Script(PPO, train)
+    plan = script.plan()
+    points = [dict(zip(plan.ranges, own, strict=True)) for own in product(*plan.ranges.values())]
+
+    def valid(rules):
+        parsed = [Expression(rule, PPO) for rule in rules]
+        return [point for point in points if all(rule.value(point) for rule in parsed)]
+
+    usual = Script(PPO, ppo).plan().rules
+    assert valid(plan.rules) == valid([*usual, condition])
+    assert len(script.runs) <= 14
+
+
+def test_only_a_search_for_a_target_varies_the_learning_rate():
+    assert Script(PPO, ppo).plan().ranges["lr"] == [3e-4]
+    plan = Script(PPO, ppo).plan(seeks_target=True)
+    assert (plan.ranges["lr"], plan.derived) == ({"min": 1e-4, "max": 0.01, "log": True}, {})
+
+
+def test_ranges_follow_the_machine():
+    on_cpu = Script(PPO, ppo).plan(replace(CPU_MACHINE, cores=6)).ranges
+    on_gpu = Script(PPO, ppo).plan(GPU_MACHINE, gpus=1).ranges
+    assert (on_cpu["num_threads"], "num_gpus" in on_cpu) == ([1, 2, 4, 6], False)
+    assert (on_cpu["num_envs"][-1], on_gpu["num_envs"][-1], on_gpu["num_gpus"]) == (64, 256, [0, 1])
+
+
+def test_a_range_is_widened_only_at_the_end_that_the_best_config_has_reached():
+    space = toy_experiment(
+        space={"a": [1, 2, 4], "b": [4, 8, 16], "c": [1, 2, 4], "d": [2, 4], "num_threads": [1, 2]}
+        | {"lr": {"min": 1e-4, "max": 1e-2, "log": True}},
+        baseline={"a": 1, "b": 16, "c": 1, "d": 2, "num_threads": 1, "lr": 1e-3},
+        rules=["d <= 4"],
+    ).space
+    best = {"a": 4, "b": 4, "c": 2, "d": 4, "num_threads": 2, "lr": 0.0089}
+    assert wider_ranges(space, best) == {
+        "a": [1, 2, 4, 8],
+        "b": [2, 4, 8, 16],
+        "lr": {"min": 1e-4, "max": 0.02, "log": True},
+    }
