@@ -36,7 +36,7 @@ class Messages(logging.Handler):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--time", default="4m")
+    parser.add_argument("--time", default="3m")
     parser.add_argument("--space", type=Path, help="a hand-written file, in place of the command")
     parser.add_argument("command", nargs="*")
     args = parser.parse_args()
@@ -48,6 +48,9 @@ def main() -> None:
     out, began = Path(tempfile.mkdtemp(dir="results")), time.monotonic()
     given = {"workdir": str(Path.cwd())} if args.space else {"command": args.command}
     result = autotune.search(args.space, out=out, budget={"time": args.time}, **given)
+    # The time bounds the exploration. The confirmation is then finished, however long it takes.
+    budget = {"trials": len(result.trials), "time": None}
+    result = autotune.search(args.space, out=out, budget=budget, **given)
     seconds = time.monotonic() - began
     summary = json.loads((out / "summary.json").read_text())
     print(*messages.plan, repr(result), sep="\n")

@@ -20,7 +20,8 @@ def is_command(words: Sequence[str]) -> bool:
             raise SpaceError(f"Give one space file, or a command after --. {words[1]} is too much.")
         return True
     if " " in first and not os.path.exists(first):
-        return " -" in first or bool(shutil.which(first.partition(" ")[0]))
+        program = first.partition(" ")[0]
+        return " -" in first or "=" in program or bool(shutil.which(program))
     return sys.argv[-2:-1] == ["--"] and not names_file and bool(shutil.which(first))
 
 

@@ -30,7 +30,8 @@ _MERGED = ("budget", "measure", "verify")
 _FOR_VERIFY = {"verify", "progress"}
 # As an override, this keeps the further objectives of a file that already has this one.
 TO_TARGET = {TIME: "min"}
-RUN_FILE = "run.json"
+RUN_FILE, DISCOVERY_LOG = "run.json", "logs/discovery-{:02}.log"
+_OF_A_RUN = (RUN_FILE, DISCOVERY_LOG.format(0))
 MAX_CONFIG_BYTES = 128 * 1024
 
 
@@ -130,7 +131,7 @@ def load_space(
     folder = Path("results", (file.stem if file else name).strip("<>()"))
     overrides_verify = _FOR_VERIFY & set(map(folded_key, overrides)) and not request.seeks_target
     file_name = os.path.relpath(file, workdir) if file and not overrides_verify else None
-    if file and has_own_workdir and (file.parent / RUN_FILE).exists():
+    if file and has_own_workdir and any((file.parent / name).exists() for name in _OF_A_RUN):
         folder = file.parent  # where a search with no file has written it
     return LoadedSpace(
         request, code, folder, file_name, source, tuple(map(secrets_of(request).hide, notices))

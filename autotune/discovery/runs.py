@@ -5,13 +5,13 @@ import math
 import os
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
 from autotune.agent.notes import INSPECT_VARIABLE, TIMED
-from autotune.config.experiment import THREAD_VARIABLES
-from autotune.config.load import MAX_CONFIG_BYTES, SUFFIXES, LoadedSpace, load_space
+from autotune.config.load import DISCOVERY_LOG, MAX_CONFIG_BYTES, SUFFIXES, LoadedSpace, load_space
 from autotune.config.request import DEFAULT_TARGET_BUDGET_SEC
 from autotune.config.secret_keys import share_secrets
 from autotune.execution.backend import OutOfTime
@@ -21,17 +21,17 @@ from autotune.execution.planner import Listener, ProgressUpdate
 from autotune.execution.tasks import SpeedTask
 from autotune.records import SpeedMeasurement, Status, Timing
 from autotune.store.disk import write_files
-from autotune.store.run import LOGS_FOLDER
 from autotune.targets.flags import KEY
 from autotune.text import settings
 from autotune.workflows.diagnose.findings.gpus import used_gpus
-from autotune.workflows.discover.candidates import ConfigFile
+from autotune.workflows.discover.candidates import ConfigFile, best_config_file
 from autotune.workflows.discover.checks import Changes
 from autotune.workflows.discover.plan import Plan, command_for, entries, make_plan
 from autotune.workflows.discover.quantities import CYCLE, UPDATES, quantities
 
 # After this many checks, no further one starts once this share of a budget of time is spent.
 _SURE_CHECKS, _BUDGET_SHARE = 2, 0.2
+_LEAST_BUDGET_SEC = 300.0
 _STARTUP_TIMEOUT_SEC = 120.0
 # A check needs only a few cycles, unless actors and a learner each go at their own pace.
 _CHECK_SEC, _ASYNCHRONOUS_CHECK_SEC = 0.1, 2.0
@@ -64,7 +64,7 @@ def discover(bare: LoadedSpace, folder: Path, listener: Listener) -> Discovery:
             runs.machine,
             gpus_used=len(used_gpus(runs.machine, baseline)),
             seeks_target=request.seeks_target,
-            has_thread_variable=not request.environ.keys().isdisjoint(THREAD_VARIABLES),
+            variables=request.environ,
         )
     return Discovery(plan, baseline, runs.count, time.monotonic() - began)
 
@@ -75,10 +75,7 @@ class _Runs:
     ) -> None:
         self._bare, self._backend, self._scratch, self._listener = bare, backend, scratch, listener
         request, self.count = bare.request, 0
-        budget_sec = request.budget.time or (
-            DEFAULT_TARGET_BUDGET_SEC if request.seeks_target else math.inf
-        )
-        self._last_start = time.monotonic() + _BUDGET_SHARE * budget_sec
+        began = time.monotonic()
         self.machine = backend.machine(None)
         self._timing = replace(
             request.measure.timing(self.machine),
@@ -87,7 +84,15 @@ class _Runs:
             startup_timeout_sec=request.measure.startup_timeout or _STARTUP_TIMEOUT_SEC,
         )
         self.baseline = self._run({}, self._timing, None, math.inf)
-        self.config = _config_file(bare, self.baseline)
+        self.config = best_config_file(list(_config_files(bare, self.baseline)))
+        # With no budget of time, a search takes at least a fresh run's time for each trial.
+        budget_sec = (request.budget.trials or math.inf) * self.baseline.wall_sec
+        budget_sec = (
+            DEFAULT_TARGET_BUDGET_SEC
+            if request.seeks_target
+            else max(budget_sec, _LEAST_BUDGET_SEC)
+        )
+        self._last_start = began + _BUDGET_SHARE * (request.budget.time or budget_sec)
 
     def check(self, changes: Changes) -> SpeedMeasurement | None:
         if self.count > _SURE_CHECKS and time.monotonic() > self._last_start:
@@ -120,7 +125,7 @@ class _Runs:
         invocation = experiment.invocation({}, 0, self._scratch / str(number), speed_trial=True)
         invocation = replace(invocation, environ=invocation.environ | {INSPECT_VARIABLE: TIMED})
         write_files(invocation)
-        request, log = experiment.request, f"{LOGS_FOLDER}/discovery-{number:02}.log"
+        request, log = experiment.request, DISCOVERY_LOG.format(number)
         job = Job(
             task=task,
             copies=(TrainerCopy(experiment.space.values({}), invocation, 0, log),),
@@ -157,13 +162,13 @@ class _Runs:
         return loaded
 
 
-def _config_file(bare: LoadedSpace, baseline: SpeedMeasurement) -> ConfigFile | None:
-    """The first that the command names, or else that a flag has by default."""
+def _config_files(bare: LoadedSpace, baseline: SpeedMeasurement) -> Iterator[ConfigFile]:
+    """Those that the command names, and then those that a flag has by default."""
     facts, words = baseline.script, bare.request.command or []
     given = facts.settings if facts else ()
     # RL Zoo and Hydra read such files too, but take each value on the command line.
     if facts and (facts.zoo or any(own.key.endswith("=") for own in given)):
-        return None
+        return
     named: list[tuple[str, str | None]] = []
     flags = {own.value: own.key for own in given if isinstance(own.value, str)}
     for before, word in pairwise(words):
@@ -180,7 +185,6 @@ def _config_file(bare: LoadedSpace, baseline: SpeedMeasurement) -> ConfigFile | 
             and os.path.isfile(file)
             and file.stat().st_size <= MAX_CONFIG_BYTES
         ):
-            return ConfigFile(
+            yield ConfigFile(
                 path, passed_by, file.read_text(encoding="utf-8-sig", errors="replace")
             )
-    return None

@@ -48,7 +48,13 @@ def _widen(file: Path, state: RunState, best: Config) -> None:
     experiment = state.run.experiment
     if len({experiment.space.key(m.config) for m in state.run.measurements}) < _LEAST_CONFIGS:
         return
-    if not (wider := wider_ranges(experiment.space, best)):
+    first, now = state.run.header.history[0].request["space"], experiment.asked.space
+    # A range that the user has narrowed stays as it is.
+    found = {name for name in first.keys() & now.keys() if all(v in now[name] for v in first[name])}
+    wider = {
+        name: own for name, own in wider_ranges(experiment.space, best).items() if name in found
+    }
+    if not wider:
         return
     values = {name: knob_values(own) for name, own in wider.items()}
     asked = experiment.asked

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shlex
 import tempfile
 from collections.abc import Iterator, Mapping
 from itertools import count
@@ -65,13 +66,16 @@ def space_for(
     workdir = os.path.relpath(os.path.realpath(bare.code.workdir), os.path.realpath(folder))
     text = space_file(found.plan, bare.request, workdir)
     if file.exists() and file.read_bytes() != text.encode():
-        file.rename(unused_path(folder / f"{SPACE_FILE}.old"))
+        kept = file.rename(unused_path(folder / f"{SPACE_FILE}.old"))
+        listener.notice(f"The earlier {SPACE_FILE} had no trial yet, and is now {kept}.")
     write_atomically(file, text)
     if not found.baseline.ok:
         error = baseline_error(found.baseline, folder)
         raise TrainerError(f"{error}\nA draft of the space file is in {file}.")
     _show(found, listener)
-    listener.notice(f"To change the plan, edit {file} and search that.")
+    listener.notice(
+        f"To change the plan, edit it and run: autotune search {shlex.quote(str(file))}"
+    )
     return _load(bare, file, {})
 
 
@@ -134,10 +138,9 @@ def _is_of(bare: LoadedSpace, file: Path) -> bool:
         return False
     loaded = load_space(file, {})
     ours, theirs = bare.request, loaded.request
-    words = ours.command or [], theirs.command or []
+    config = theirs.config_file.path if theirs.config_file else ""
     return (
-        len(words[0]) == len(words[1])
-        and all(stored in (own, "{config_file}") for own, stored in zip(*words, strict=True))
+        ours.command == [config if own == "{config_file}" else own for own in theirs.command or ()]
         and (ours.environ, ours.fixed, ours.seeks_target)
         == (theirs.environ, theirs.fixed, theirs.seeks_target)
         and os.path.samefile(bare.code.workdir, loaded.code.workdir)
@@ -147,10 +150,16 @@ def _is_of(bare: LoadedSpace, file: Path) -> bool:
 def _is_free_for(bare: LoadedSpace, folder: Path) -> bool:
     with contextlib.suppress(AutotuneError):
         if not _has_begun(folder):
-            has_file = (folder / SPACE_FILE).exists()
-            return folder.is_dir() and (not has_file or _is_of(bare, folder / SPACE_FILE))
+            if (folder / SPACE_FILE).exists():
+                return _is_of(bare, folder / SPACE_FILE)
+            # The script may keep its own results there. Only the logs of a first attempt may be.
+            return folder.is_dir() and all(p.match("logs/discovery-*.log") for p in _files(folder))
         run = read_run(folder)
         is_same_code = run.header.trainer.source_digest == bare.code.id.source_digest
         is_same_code = is_same_code and not run.changed_files(Path(bare.code.workdir))
         return is_same_code and _is_of(bare, folder / SPACE_FILE)
     return False
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    return (path for path in folder.rglob("*") if not path.is_dir())

@@ -33,6 +33,7 @@ class Job:
     evaluation_functions: tuple[str, ...] = ()  # as named under progress
     training_functions: tuple[str, ...] = ()
     isolates: bool = False
+    inspects: bool = False  # the script's settings are noted
     # Of the earlier runs: the digests of the files that they loaded, and the writes that were kept.
     loaded_files: dict[str, str] = field(default_factory=dict)
     kept_bytes: int = 0
@@ -59,6 +60,7 @@ def make_job(task: Task, journal: Journal) -> Job:
         write_files(invocation)
         invocation = replace(invocation, environ=invocation.environ | environ)
         copies.append(TrainerCopy(values, invocation, seed, log))
+    is_first = not any(m.ok for m in journal.run.measurements)
     pauses = [m.longest_pause_sec for m in journal.run.measurements if m.ok]
     alike = (m for m in journal.run.speed_runs if m.config == task.config)
     return Job(
@@ -72,6 +74,9 @@ def make_job(task: Task, journal: Journal) -> Job:
         evaluation_functions=tuple(experiment.request.progress.evaluation),
         training_functions=tuple(experiment.request.progress.training),
         isolates=experiment.request.isolates,
+        # A diagnosis names the script's flags, and a baseline's values are checked against them.
+        inspects=isinstance(task, ProfileTask)
+        or (is_first and experiment.request.flags is not None),
         loaded_files=journal.run.loaded_files,
         kept_bytes=sum(m.files.kept_bytes for m in journal.run.measurements if m.files),
         gpus_seen=max((len(m.gpus) for m in alike), default=0),

@@ -57,9 +57,9 @@ def line_changes(run: Run, overrides: Mapping[str, Any]) -> list[LineChange]:
     for (file, line, source), edits in by_call.items():
         count = source.count("\n") + 1
         lines = "this line" if count == 1 else f"these {count} lines"
-        imports = "".join(f", with `{own}` among the imports" for own in _imports(edits))
+        imports = "".join(f"add `{own}` to the imports. Then " for own in _imports(edits))
         changes.append(
-            LineChange(file, line, f"change {lines} to{imports}:", _edited(source, edits))
+            LineChange(file, line, f"{imports}change {lines} to:", _edited(source, edits))
         )
     for (file, line), codes in switches.items():
         advice = "after this line, add:" if line else "at its top, add:"

@@ -17,6 +17,7 @@ SEVERITY_OF_CODE = {
     "at_edge_of_space": Severity.PROBLEM,
     "baseline_changed": Severity.PROBLEM,
     "baseline_did_not_learn": Severity.PROBLEM,
+    "baseline_mismatch": Severity.PROBLEM,
     "budget_spent_elsewhere": Severity.PROBLEM,
     "budget_too_small": Severity.PROBLEM,
     "bursty_gpu": Severity.PROBLEM,
@@ -88,7 +89,12 @@ class Finding:
         """True if it casts doubt on every figure of the result."""
         return self.code in (
             *("baseline_changed", "budget_too_small", "limit_not_measured", "reads_checkpoint"),
-            *("override_not_applied", "returns_biased", "training_not_measured"),
+            *(
+                "baseline_mismatch",
+                "override_not_applied",
+                "returns_biased",
+                "training_not_measured",
+            ),
         )
 
 

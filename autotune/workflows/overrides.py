@@ -1,8 +1,9 @@
-"""The finding about overrides that no call of the script has met."""
+"""Findings about flags and overrides that do not do what the space file says."""
 
 from collections.abc import Iterator
 
 from autotune.store.run import Run
+from autotune.text import literal
 from autotune.workflows.finding import Finding
 
 
@@ -18,4 +19,28 @@ def overrides_not_applied(run: Run) -> Iterator[Finding]:
             "Name the function or class as it is imported, and then its argument, as in "
             "stable_baselines3.PPO.batch_size.",
             {"overrides": len(missed)},
+        )
+
+
+def baseline_mismatch(run: Run) -> Iterator[Finding]:
+    """With ``flags``, the baseline's values are not passed, so they must be the script's own."""
+    request, space = run.experiment.request, run.experiment.space
+    own_runs = (m for m in run.measurements if m.script and space.is_baseline(m.config))
+    facts = next((m.script for m in own_runs), None)
+    if request.flags is None or facts is None:
+        return
+    seen = [(request.flags.get(own.key), own.value) for own in facts.settings]
+    seen += [(request.overrides.get(own.key), own.value) for own in facts.arguments]
+    wrong = [
+        f"{name} is {literal(value)}, where baseline says {literal(space.baseline[name])}"
+        for template, value in seen
+        for name in space.knobs
+        if template == f"{{{name}}}" and value not in (None, space.baseline[name])
+    ]
+    if wrong:
+        yield Finding(
+            "baseline_mismatch",
+            f"In the command as it stands, {'; '.join(wrong)}. Trials with the baseline's value "
+            "therefore ran with another. Correct baseline, and search in a new folder.",
+            {"knobs": len(wrong)},
         )

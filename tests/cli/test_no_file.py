@@ -13,6 +13,7 @@ import yaml
 from support import QUICK, cli, summary
 
 import autotune
+from autotune.discovery.space_files import folder_for, load_bare
 from autotune.store.run import read_run
 
 COMMAND = [sys.executable, "t.py"]
@@ -91,6 +92,23 @@ def test_the_keys_of_a_config_file_are_knobs(words, suffix):
     autotune.search(command=[*COMMAND, *words, f"c.{suffix}"], **given)
     keys = yaml.safe_load(Path("results/t/space.yaml").read_text())
     assert keys["config_file"] == {"path": f"c.{suffix}", "set": {"env.copies": "{copies}"}}
+    assert folder_for(load_bare({"command": [*COMMAND, *words, f"c.{suffix}"]})).name == "t"
+    assert folder_for(load_bare({"command": [*COMMAND, *words, f"d.{suffix}"]})).name == "t-2"
+
+
+def test_a_folder_of_the_scripts_own_is_not_taken():
+    Path("t.py").touch()
+    Path("results/t").mkdir(parents=True)
+    Path("results/t/summary.json").touch()
+    assert folder_for(load_bare({"command": COMMAND})).name == "t-2"
+
+
+def test_a_baseline_that_the_command_does_not_have_is_reported():
+    Path("t.py").write_text(PACED)
+    keys = {"space": {"n": [4]}, "baseline": {"n": 4}, "flags": {"--num-envs": "{n}"}}
+    autotune.search(command=COMMAND, measure=QUICK, out="run", **keys)
+    findings = {own["code"]: own["message"] for own in summary("run")["findings"]}
+    assert "n is 2, where baseline says 4" in findings["baseline_mismatch"]
 
 
 def test_a_script_with_nothing_to_find_gets_a_message_and_a_draft():
@@ -145,7 +163,7 @@ def search_with(overrides):
 @pytest.mark.parametrize(
     "call",
     [
-        'Agent("CartPole-v1")',
+        'Agent(\n    "CartPole-v1",  # the env\n)',
         'Agent("CartPole-v1", 1)',
         'Agent(\n    "CartPole-v1",  # é\n    pause=(0.005),\n)',
     ],

@@ -60,7 +60,8 @@ from stable_baselines3.common.vec_env import SubprocVecEnv
 
 if __name__ == "__main__":
     for_evaluation = make_vec_env("CartPole-v1", 3)
-    envs = make_vec_env("CartPole-v1", 2, vec_env_cls=SubprocVecEnv, vec_env_kwargs={{"start_method": "fork"}})
+    forked = dict(start_method="fork")
+    envs = make_vec_env("CartPole-v1", 2, vec_env_cls=SubprocVecEnv, vec_env_kwargs=forked)
     PPO("MlpPolicy", envs, {PPO}).learn(10**7)
 """)
     keys = found(sys.executable, "t.py")
@@ -101,4 +102,18 @@ while True:
         "minibatch_size": 128,
         "num_epochs": 2,
         "lr": 5e-5,
+    }
+
+
+def test_an_env_that_the_script_has_changed_is_not_replaced_by_copies():
+    Path("t.py").write_text(f"""
+import gymnasium
+from stable_baselines3 import PPO
+
+env = gymnasium.make("CartPole-v1")
+env.unwrapped.gravity = 20.0
+PPO("MlpPolicy", env, {PPO}).learn(10**7)
+""")
+    assert set(found(sys.executable, "t.py")["baseline"]) == {
+        *("n_steps", "batch_size", "n_epochs", "learning_rate")
     }

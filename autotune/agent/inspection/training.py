@@ -104,8 +104,10 @@ def attach(torch: ModuleType) -> None:
 
 
 def _hook(torch: ModuleType, watch: Callable[[Any], None]) -> Callable[..., None]:
+    is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)  # since 2.3
+
     def hook(optimiser: Any, *_: Any) -> None:
-        if not torch.compiler.is_compiling():
+        if not is_compiling():
             watch(optimiser)
 
     return hook

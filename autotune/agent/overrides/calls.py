@@ -10,7 +10,7 @@ from typing import Any
 
 from ..notes import call_site, is_inspecting, note, number
 from . import vector_envs
-from .known import CLASS, ENV_MAKERS, KNOWN_ARGUMENTS, N_ENVS, SB3_AGENTS
+from .known import CLASS, ENV_MAKERS, KNOWN_ARGUMENTS, N_ENVS, SB3_AGENTS, SKRL_AGENTS
 from .values import given, parts
 
 _MOST_NOTED_CALLS = 8
@@ -99,6 +99,15 @@ def _override(call: str, count: int, passed: _Passed) -> None:
             facts = {**passed.place("env"), "value": 1, "env_id": env_id}
             if value not in (None, 1):
                 passed.set("env", vector_envs.copies(env_id, value))
+        elif call in SKRL_AGENTS and argument not in passed.parameters:
+            config = passed.get("cfg")
+            settings = config if isinstance(config, dict) else vars(config)
+            if argument not in settings:
+                continue
+            spelling = f"[{argument!r}]" if settings is config else f".{argument}"
+            facts = {**passed.place("cfg"), "value": _plain(settings[argument]), "member": spelling}
+            if value is not None:
+                settings[argument] = value
         elif value is not None or argument in passed.parameters:
             own = passed.get(argument)
             facts = {**passed.place(argument), "value": _plain(own), "is_schedule": callable(own)}

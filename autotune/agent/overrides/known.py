@@ -22,8 +22,19 @@ _TIANSHOU_ARGUMENTS = (
     *("collection_step_num_env_steps", "batch_size", "update_step_num_repetitions"),
     "update_step_num_gradient_steps_per_sample",
 )
+# skrl's agents take their settings in the argument cfg. `rollouts` is left out, since the script
+# must give its memory the same size.
+SKRL_AGENTS = tuple(
+    f"skrl.agents.torch.{name.lower()}.{name}"
+    for name in ("A2C", "DDPG", "DDQN", "DQN", "PPO", "RPO", "SAC", "TD3", "TRPO")
+)
+_SKRL_SETTINGS = (
+    *("mini_batches", "learning_epochs", "batch_size", "gradient_steps", "update_interval"),
+    "learning_rate",
+)
 KNOWN_ARGUMENTS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(SB3_AGENTS, _SB3_ARGUMENTS),
+    **dict.fromkeys(SKRL_AGENTS, _SKRL_SETTINGS),
     **ENV_MAKERS,
     "tianshou.trainer.OffPolicyTrainerParams": _TIANSHOU_ARGUMENTS,
     "tianshou.trainer.OnPolicyTrainerParams": _TIANSHOU_ARGUMENTS,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 from importlib import import_module
 from typing import Any
@@ -55,7 +56,19 @@ def plain_env_id(env: Any) -> str | None:
         )
         for one in (spec, usual)
     )
-    return str(spec.id) if repr(own) == repr(theirs) else None
+    if repr(own) != repr(theirs):
+        return None
+    with contextlib.closing(
+        gymnasium.make(spec.id)
+    ) as fresh:  # the script may have changed its own
+        changed = _constants(fresh).items() - _constants(env).items()
+    return None if changed else str(spec.id)
+
+
+def _constants(env: Any) -> dict[str, Any]:
+    attributes = vars(env.unwrapped).items()
+    plain = ((name, own) for name, own in attributes if isinstance(own, (int, float, str)))
+    return {name: own for name, own in plain if not name.startswith("_")}
 
 
 def copies(env_id: str, count: int) -> Any:

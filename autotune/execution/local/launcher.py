@@ -142,7 +142,7 @@ class Launcher:
         if _COMPILER_CACHE not in inherited:  # by default it is lost with the TMPDIR
             environ[_COMPILER_CACHE] = str(self.reaper.scratch / "compiled")
         environ |= agent_environ(copy.invocation, inherited)
-        if is_profiled and job.counting is not Counting.METER:  # its advice names the flags
+        if job.inspects and job.counting is not Counting.METER:
             environ[INSPECT_VARIABLE] = "1"
         if job.counting is not Counting.PROBE:
             environ[NO_PROBE_VARIABLE] = "1"

@@ -4,6 +4,7 @@ import ast
 import contextlib
 import json
 import os
+import re
 import tokenize
 from collections import defaultdict
 from collections.abc import Callable
@@ -141,6 +142,10 @@ def _edit(source: str, note: _Note) -> Edit | None:
     position = note["position"]
     if position is not None and not any(isinstance(own, ast.Starred) for own in call.args):
         given = call.args[position : position + 1]
+    if member := note.get("member"):  # it is set on the argument, in a line before the call
+        is_named = given and isinstance(given[0], ast.Name) and re.match(r"\s*[\w.]+ = ", lines[0])
+        indent = lines[0][: -len(lines[0].lstrip())]
+        return edit(0, 0, f"{indent}{ast.unparse(given[0])}{member} = ", "\n") if is_named else None
     if given:
         span = offset(given[0].lineno, given[0].col_offset), end_of(given[0])
         if env_id := note.get("env_id"):
@@ -150,7 +155,7 @@ def _edit(source: str, note: _Note) -> Edit | None:
         return None
     if not (call.args or call.keywords):
         return edit(end_of(call) - 1, end_of(call) - 1, f"{argument}=", ", ")
-    last: list[ast.expr | ast.keyword] = [*call.keywords[-1:]]
-    # An expression may end inside brackets of its own, but a keyword's end includes those.
-    end = end_of(last[0]) if last else len("\n".join(lines)[: end_of(call) - 1].rstrip(" \n,"))
-    return edit(end, end, f", {argument}=")
+    end = max(map(end_of, [*call.args, *call.keywords]))
+    rest = re.sub("#.*", "", "\n".join(lines)[end : end_of(call) - 1])
+    # A positional argument may end inside brackets of its own.
+    return None if ")" in rest else edit(end, end, f", {argument}=")

@@ -1,6 +1,7 @@
 """The settings of a script that may be knobs, by their names and by their values."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -13,8 +14,14 @@ from autotune.errors import ConfigError
 from autotune.records import SpeedMeasurement
 from autotune.script_facts import ScriptFacts, ScriptSetting, ZooSettings
 from autotune.targets.config_tree import Node, documents
-from autotune.workflows.discover.quantities import SHOWN_BY, quantities, roles_with_value
-from autotune.workflows.discover.roles import Guess, Role, guess_role, is_total_steps
+from autotune.workflows.discover.quantities import ENVS, SHOWN_BY, quantities, roles_with_value
+from autotune.workflows.discover.roles import (
+    Guess,
+    Role,
+    guess_role,
+    is_iteration_count,
+    is_total_steps,
+)
 
 Section = Literal["flags", "config_file", "overrides", "tuner"]
 
@@ -54,6 +61,24 @@ class ConfigFile:
     text: str
 
 
+def best_config_file(files: Sequence[ConfigFile]) -> ConfigFile | None:
+    """The one with the most names of knobs. A file that the script writes may hold them too."""
+
+    def knobs(file: ConfigFile) -> int:
+        guesses = (guess_role(own.name) for own in _config_settings(file))
+        return sum(guess.is_sure and guess.role is not Role.SEED for guess in guesses)
+
+    inputs = [file for file in files if not re.search("out|log|result|save", file.key or "")]
+    return max(inputs, key=knobs, default=None)
+
+
+def counts_iterations(run: SpeedMeasurement, config: ConfigFile | None) -> bool:
+    """True if a setting gives the run's length in cycles of updates, and none in env steps."""
+    in_file = _config_settings(config) if config else ()
+    names = [own.name for own in (*(run.script or ScriptFacts()).settings, *in_file)]
+    return any(map(is_iteration_count, names)) and not any(map(is_total_steps, names))
+
+
 def find_candidates(run: SpeedMeasurement, config: ConfigFile | None = None) -> list[Candidate]:
     """Flags come first, since a command is the easiest thing to change."""
     facts = run.script or ScriptFacts()
@@ -85,7 +110,7 @@ def _candidate(
     if guess.is_forbidden or not isinstance(value, int | float):
         return None
     role = guess.role if guess.is_sure else _role_by_value(guess, value, run, has_total)
-    if role is None:
+    if role is None or (not guess.is_sure and _is_of_the_task(setting, role, value, run)):
         return None
     if role is Role.SEED:
         return Candidate(*identity, value, role, guess.role is role)
@@ -96,6 +121,20 @@ def _candidate(
     if not (setting.final_value or _is_tunable(role, value)):
         return None
     return Candidate(*identity, value, role, bool(guess.role), overwritten_with=setting.final_value)
+
+
+def _is_of_the_task(
+    setting: ScriptSetting, role: Role, value: float, run: SpeedMeasurement
+) -> bool:
+    """Where each episode ends in an update, its length looks like a rollout's."""
+    if role not in (Role.ENVS, Role.SEED) and re.match(r"(env|task)\w*\.", setting.name):
+        return True
+    if role not in (Role.ROLLOUT, Role.FREQUENCY) or not (
+        run.counts and run.counts.episodes and value
+    ):
+        return False
+    unfinished = run.counts.training_steps / value - run.counts.episodes
+    return 0 <= unfinished <= quantities(run).get(ENVS, 1)
 
 
 def _is_tunable(role: Role, value: Any) -> bool:
@@ -113,7 +152,7 @@ def _role_by_value(
         fitting = [own for own in fitting if own in (Role.LEARNING_RATE, Role.RATIO, guess.role)]
     if fitting:
         return guess.role if guess.role in fitting else fitting[0]
-    if guess.role is None or value > _MOST_UNNAMED:
+    if guess.role is None or guess.is_doubted or value > _MOST_UNNAMED:
         return None
     if guess.role is Role.SEED or guess.role not in SHOWN_BY:
         return guess.role

@@ -246,7 +246,11 @@ class Checks:
         before, after = training_of(self._reference), training_of(run)
         if candidate.role is Role.SEED:
             # A seed may well reach only the envs or numpy, which are not watched.
-            if candidate.is_named or after.seed == value:
+            parsed = {own.key: own.value for own in run.script.settings} if run.script else {}
+            has_arrived = parsed.get(candidate.key, value) == value
+            if not has_arrived:
+                self._drop(candidate, "it does not reach the script")
+            elif candidate.is_named or after.seed == value:
                 self._keep(Knob(candidate, Role.SEED, {}), run)
             return
         pairs = zip(before.learning_rates, after.learning_rates, strict=False)

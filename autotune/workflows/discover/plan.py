@@ -2,17 +2,23 @@
 
 import keyword
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from autotune.agent.overrides.known import FREEZE_GC, VALIDATE_ARGS
+from autotune.config.experiment import THREAD_VARIABLES
 from autotune.config.expressions import CONSTANTS
 from autotune.config.values import knob_values
 from autotune.records import TRAINING_RATIOS, Machine, SpeedMeasurement
 from autotune.settings import TUNER_KNOBS
 from autotune.targets.placeholders import RUN_PLACEHOLDERS
-from autotune.workflows.discover.candidates import Candidate, ConfigFile, find_candidates
+from autotune.workflows.discover.candidates import (
+    Candidate,
+    ConfigFile,
+    counts_iterations,
+    find_candidates,
+)
 from autotune.workflows.discover.checks import FUSING, Checks, Knob, Runner
 from autotune.workflows.discover.couplings import learn_couplings
 from autotune.workflows.discover.quantities import training_of
@@ -49,11 +55,14 @@ def make_plan(
     machine: Machine,
     gpus_used: int,
     seeks_target: bool,
-    has_thread_variable: bool,
+    variables: Collection[str],
 ) -> Plan:
+    """``variables`` are those that the command sets, which no knob may."""
     candidates = find_candidates(baseline, config)
     no_gpu = [] if machine.gpus else [own for own in candidates if own.role is Role.GPUS]
-    if gpus_used and not any(own.role is Role.GPUS for own in candidates):
+    if "CUDA_VISIBLE_DEVICES" in variables:
+        candidates = [own for own in candidates if own.role is not Role.GPUS]
+    elif gpus_used and not any(own.role is Role.GPUS for own in candidates):
         candidates.append(Candidate("tuner", "num_gpus", "num_gpus", gpus_used, Role.GPUS))
     checks = Checks(baseline, run, machine.cores)
     checks.check_all([own for own in candidates if own not in no_gpu])
@@ -62,6 +71,7 @@ def make_plan(
     savings = dict(_savings(checks))
     found = [*checks.knobs, *(Knob(c, c.role, {}) for c in savings if savings[c] >= _LEAST_SAVING)]
     training = training_of(baseline)
+    has_thread_variable = any(name in variables for name in THREAD_VARIABLES)
     is_free = machine.cores > 1 and not (training.sets_threads or has_thread_variable)
     if not any(knob.role is Role.THREADS for knob in found) and (is_free or not _tuned(found)):
         threads = training.threads or machine.cores
@@ -70,14 +80,15 @@ def make_plan(
     knobs = _by_name(found)
     tuned = {name: knob for name, knob in knobs.items() if knob.role is not Role.SEED}
     ranges = {name: range_of(knob, machine, seeks_target) for name, knob in tuned.items()}
-    rules = Formulas(tuned, baseline, checks.tried).rules(machine.cores)
+    by_iterations = counts_iterations(baseline, config)
+    rules = Formulas(tuned, baseline, checks.tried).rules(machine.cores, by_iterations)
     values = {name: knob_values(own) for name, own in ranges.items()}
     couplings = learn_couplings(checks, tuned, values, list(rules))
     return Plan(
         knobs=knobs,
         ranges=ranges,
         derived={} if seeks_target else Formulas(tuned, baseline, checks.tried).training_ratios(),
-        rules=rules | dict.fromkeys(couplings, "the script failed without this"),
+        rules=rules | dict.fromkeys(couplings, "a run that broke this failed"),
         savings={candidate.key: share for candidate, share in savings.items()},
         dropped=checks.dropped,
         config=config if any(knob.candidate.section == "config_file" for knob in found) else None,
@@ -110,11 +121,15 @@ def _savings(checks: Checks) -> Iterator[tuple[Candidate, float]]:
 
 def _by_name(knobs: Sequence[Knob]) -> dict[str, Knob]:
     named: dict[str, Knob] = {}
-    for knob in sorted(knobs, key=lambda knob: list(Role).index(knob.role)):
+    for knob in sorted(knobs, key=_place):
         name = next(own for own in _names(knob) if own not in named)
         if knob.role is not Role.SEED or name == "seed":  # one seed is enough
             named[name] = knob
     return named
+
+
+def _place(knob: Knob) -> tuple[int, bool]:
+    return list(Role).index(knob.role), knob.role is Role.SEED and knob.candidate.name != "seed"
 
 
 def _names(knob: Knob) -> Iterator[str]:

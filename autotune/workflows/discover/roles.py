@@ -40,6 +40,7 @@ SAME_QUANTITY = (
 class Guess:
     role: Role | None = None
     is_sure: bool = False  # the name has no other meaning in common use
+    is_doubted: bool = False  # its help or its section says that it is something else
     is_forbidden: bool = False  # it belongs to the task, the network, the run's length or the like
 
 
@@ -93,7 +94,7 @@ _BESIDE_TRAINING = (
 _NEVER = (
     r"total|timesteps|budget|iterations?|iters|episodes?|gamma|discount|lambda|lam|tau|target"
     r"|hidden|layers?|units|neurons|width|depth|dims?|features|channels|net|network|arch"
-    r"|task|level|difficulty|skip|stack|repeat|eps|epsilon|exploration|noise|coef|clip|entropy"
+    r"|task|level|difficulty|limit|skip|stack|repeat|eps|epsilon|exploration|noise|coef|clip|entropy"
     r"|buffer|memory|capacity|starts?|warmup|init|delay|decay|anneal\w*|min|max|id|dir|path|rank"
     r"|policy_freq\w*|policies|agents|population|seeds|runs|device|gpu|cuda"
 )
@@ -102,7 +103,10 @@ _NEVER_BY_HELP = (
     r"|units|width|eval\w*|test\w*|log|logg\w+|sav\w+|checkpoint|print\w*|episodes?|capacity"
     r"|target|explor\w+|difficulty|task)\b"
 )
-_TOTAL = r"(total|max|train_for)_\w*(steps|frames)|(n_|num_)?timesteps"
+_OFTEN_OF_OTHER_THINGS = (Role.ROLLOUT, Role.EPOCHS, Role.FREQUENCY, Role.UPDATES)
+_TASKS_SEED = r"(map|maze|task|level|layout|terrain)_seed|seed (of|for) the (map|maze|task|level)"
+_TOTAL = r"(total|train_for)_(?!ep)\w*(steps|frames)|(n_|num_|max_)?(env_steps|timesteps)"
+_ITERATIONS = r"((n|num|max|total)_)?(iterations|iters)"
 _HELP_CHARS = 100  # a long text goes on to speak of other settings
 
 
@@ -112,8 +116,13 @@ def guess_role(name: str, about: str = "") -> Guess:
         return Guess(is_forbidden=True)
     if learning_rate_names([own]) and not _has_word("max|target", own):
         return Guess(Role.LEARNING_RATE, is_sure=True)
+    if re.search(_TASKS_SEED, f"{whole} {about}"):
+        return Guess(is_forbidden=True)
     if role := _first(_SURE_NAMES, own, re.fullmatch):
-        return Guess(role, is_sure=True)
+        is_doubted = role in _OFTEN_OF_OTHER_THINGS and bool(
+            re.search(_NEVER_BY_HELP, about) or _has_word("target", whole)
+        )
+        return Guess(role, is_sure=not is_doubted, is_doubted=is_doubted)
     if _has_word(_NEVER, own) or re.search(_NEVER_BY_HELP, about):
         return Guess(is_forbidden=True)
     return Guess(_first(_HELP, about, re.search) or _first(_LIKELY_NAMES, own, re.fullmatch))
@@ -121,6 +130,10 @@ def guess_role(name: str, about: str = "") -> Guess:
 
 def is_total_steps(name: str) -> bool:
     return bool(re.fullmatch(_TOTAL, words(name.rpartition(".")[2])))
+
+
+def is_iteration_count(name: str) -> bool:
+    return bool(re.fullmatch(_ITERATIONS, words(name.rpartition(".")[2])))
 
 
 def words(name: str) -> str:

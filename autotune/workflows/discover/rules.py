@@ -67,9 +67,9 @@ class Formulas:
             (values.get(c, c.value) / c.value) ** p for c, p in powers
         )
 
-    def rules(self, cores: int) -> dict[str, str]:
+    def rules(self, cores: int, keeps_cycle: bool) -> dict[str, str]:
         """Each with its reason."""
-        return dict([*self._of_cycle(), *self._of_batch(), *self._of_processes(cores)])
+        return dict([*self._of_cycle(keeps_cycle), *self._of_batch(), *self._of_processes(cores)])
 
     def _is_knob(self, candidate: Candidate) -> bool:
         return any(knob.candidate == candidate for knob in self._all.values())
@@ -92,10 +92,13 @@ class Formulas:
     def _named(self, role: Role) -> list[str]:
         return [name for name, knob in self._knobs.items() if knob.role is role]
 
-    def _of_cycle(self) -> Iterator[tuple[str, str]]:
+    def _of_cycle(self, keeps_cycle: bool) -> Iterator[tuple[str, str]]:
         if not self._powers.get(CYCLE):
             return
         cycle, steps = self.text(CYCLE), self._seen[CYCLE]
+        if keeps_cycle:
+            yield f"{cycle} == {steps:.0f}", "the run's length is counted in these"
+            return
         low, high = (factor * steps for factor in _CYCLE_FACTORS)
         reason = "the env steps from one round of updates to the next"
         if not self._named(Role.ROLLOUT):

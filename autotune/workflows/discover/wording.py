@@ -62,7 +62,7 @@ def _about(plan: Plan, knob: Knob) -> str:
     if knob.role is Role.SWITCH:
         return f"a switch that saves {percent(plan.savings[knob.candidate.key])} of the time"
     is_held = knob.role is Role.LEARNING_RATE and knob in _single_valued(plan)
-    about = f"{knob.role}, tuned only with --target-return" if is_held else str(knob.role)
+    about = f"{knob.role}, held unless found with --target-return" if is_held else str(knob.role)
     return about if knob.powers is not None else f"{about} (by its name; not checked)"
 
 

@@ -37,12 +37,12 @@ def test_the_usual_names_have_their_roles(role, names):
     )
 
 
-@pytest.mark.parametrize(
-    "name",
-    "total_timesteps max_iterations gamma hidden_size num_layers num_test_envs eval.num_envs "
-    "buffer_size learning_starts target_network_frequency lr_decay policy_frequency "
-    "logger.test_interval max_episode_steps num_policies".split(),
-)
+FORBIDDEN = """total_timesteps max_iterations gamma hidden_size num_layers num_test_envs
+    eval.num_envs buffer_size learning_starts target_network_frequency lr_decay policy_frequency
+    logger.test_interval max_episode_steps num_policies time_limit task.seed map_seed"""
+
+
+@pytest.mark.parametrize("name", FORBIDDEN.split())
 def test_the_task_the_network_and_the_length_are_never_candidates(name):
     assert guess_role(name).is_forbidden
 
@@ -70,8 +70,8 @@ class Script:
         facts = ScriptFacts(settings=settings, training=training)
         return SpeedMeasurement({}, Stage.EXPLORE, 0, 0, Status.OK, metrics=metrics, script=facts)
 
-    def plan(self, machine=CPU_MACHINE, gpus=0, seeks_target=False):
-        return make_plan(self({}), self, None, machine, gpus, seeks_target, False)
+    def plan(self, machine=CPU_MACHINE, gpus=0, seeks_target=False, variables=()):
+        return make_plan(self({}), self, None, machine, gpus, seeks_target, variables)
 
     def touched(self):
         return {name for run in self.runs for name in run if run[name] != self.defaults[name]}
@@ -186,3 +186,18 @@ def test_a_range_is_widened_only_at_the_end_that_the_best_config_has_reached():
         "b": [2, 4, 8, 16],
         "lr": {"min": 1e-4, "max": 0.02, "log": True},
     }
+
+
+def test_a_run_that_is_counted_in_iterations_keeps_its_length():
+    assert "num_envs * num_steps == 512" in Script(PPO | {"iterations": 500}, ppo).plan().rules
+
+
+def test_a_help_text_casts_doubt_on_a_usual_name():
+    script = Script(PPO | {"n_epochs": 50}, ppo, {"n_epochs": "total number of training epochs"})
+    script.plan()
+    assert "n_epochs" not in script.touched()
+
+
+def test_what_the_command_sets_by_a_variable_is_no_knob():
+    variables = ["CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS"]
+    assert Script(PPO, ppo).plan(GPU_MACHINE, 1, variables=variables).ranges.keys() == PPO.keys()
