@@ -56,7 +56,7 @@ def test_a_search_of_a_bare_command_hands_back_that_command():
 
     stored = read_run(Path("results/t")).measurements
     assert autotune.search(**given, budget={"trials": 14}).best == result.best
-    assert cli("search", file).returncode == 0
+    assert cli("search", file, environ={"API_KEY": command[-1]}).returncode == 0
     assert read_run(Path("results/t")).measurements == stored
     assert [path.name for path in Path("results").iterdir()] == ["t"]
     other = cli("search", "--out", "results/t", "--", *COMMAND)

@@ -21,7 +21,7 @@ from autotune.workflows.target.speeds import Changes
 _UPDATES_POWER, _SAMPLES_POWER, _RATIO_BEND = 0.35, 0.07, 0.03
 # A trainer that replays each env step very often, as SAC does, learns mostly by its count of
 # updates. Between these numbers of samples per env step, the first power rises to the second.
-_REPLAY_SAMPLES, _REPLAY_UPDATES_POWER = (16, 256), 0.75
+_REPLAY_SAMPLES, _REPLAY_UPDATES_POWER = (32, 256), 0.6
 
 # A policy improves only so much in one cycle of collecting and updating. If the baseline needs this
 # many cycles, half of its env steps are taken to grow with the length of a cycle.
@@ -45,11 +45,12 @@ def first_guess(history: History, configs: Sequence[Config], changes: Changes) -
     every = [history.space.baseline, *configs]
     # Where the training is not seen, any gain in speed may come from training less.
     speed = changes.speed if changes.known_ratios else changes.speed / 2
-    log_steps = _by_ratios(history, changes) + _by_cycle(history, changes)
+    log_steps = by_ratios(history, changes) + _by_cycle(history, changes)
     return log_steps + _by_rollout(every) + _by_learning_rate(every, changes) - speed
 
 
-def _by_ratios(history: History, changes: Changes) -> Floats:
+def by_ratios(history: History, changes: Changes) -> Floats:
+    """The log of the env steps that it costs to train less on each."""
     samples = history.trial_of(history.space.baseline).metrics.get("samples_per_step") or 1.0
     powers = _UPDATES_POWER, _REPLAY_UPDATES_POWER
     power = float(np.interp(np.log(samples), np.log(_REPLAY_SAMPLES), powers))

@@ -18,7 +18,7 @@ from autotune.records import Config
 from autotune.stats.gaussian_process import GaussianProcess, Prior
 from autotune.stats.intervals import Floats, pooled_squares
 from autotune.workflows.coordinates import coordinates
-from autotune.workflows.target.first_guess import first_guess
+from autotune.workflows.target.first_guess import by_ratios, first_guess
 from autotune.workflows.target.history import PAST_TARGET, History
 from autotune.workflows.target.speeds import Changes, SpeedModel
 
@@ -31,9 +31,11 @@ _LEARNING_PRIOR = Prior(curvature=2.0, slope=0.05, remainder=0.2, width=1.0)
 _SEED_NOISE, _LABEL_NOISE = 0.35, 0.3
 # However well its neighbours are known, a config that has not been trained may differ by this much.
 _NUGGET = 0.05
-# Trainers differ by this much in the power with which fewer updates cost more env steps. One run
-# is off from the guess by the second figure for other reasons.
-_POWER_DEVIATION, _GUESS_DEVIATION = 0.15, 0.6
+# What less training costs is the least sure part of the guess: nothing for a DQN that waits for its
+# epsilon to fall, and almost in proportion for SAC. So that part is scaled by a factor with this
+# deviation. One run is off from the guess by the second figure for other reasons.
+_SCALE_DEVIATION, _GUESS_DEVIATION = 0.5, 0.5
+_ARRIVALS = 3  # a config is of use only if this many runs in a row arrive before the script ends
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,10 @@ class TimeModel:
         estimates = [history.usual.estimate(run.learning) for _, run in runs]
         logs = np.log(np.exp([own.log_sec for own in estimates]) + self._extra_start_sec(configs))
         guess, changes = self._first_guess(configs)
-        self._power = _power_correction(changes.updates, logs - guess)
+        self._line = _Line(by_ratios(history, changes), logs - guess)
         self._learning = GaussianProcess.fit(
             self._points(configs),
-            logs - guess - self._power * changes.updates,
+            logs - guess - self._line.mean(by_ratios(history, changes)),
             self._seed_noise(),
             _LEARNING_PRIOR,
             np.array([own.variance for own in estimates]),
@@ -76,17 +78,18 @@ class TimeModel:
     def predict(self, configs: Sequence[Config]) -> Prediction:
         points, (guess, changes) = self._points(configs), self._first_guess(configs)
         correction, deviation = self._learning.predict(points)
-        log_sec = guess + self._power * changes.updates + correction
+        ratios = by_ratios(self._history, changes)
+        log_sec = guess + self._line.mean(ratios) + correction
         is_new = np.array([not self._history.training_runs(config) for config in configs])
         log_chance = np.zeros(len(configs))
         for model in self._obstacles:
             excess, doubt = model.predict(points)
             log_chance += log_ndtr(-excess / np.hypot(doubt, _LABEL_NOISE))
-        deviation = np.hypot(deviation, is_new * _NUGGET)
+        deviation = np.hypot(deviation, is_new * np.hypot(_NUGGET, self._line.deviation(ratios)))
         if last_step := self._history.last_step:
             rate = self._history.trial_of(self._history.space.baseline).rate
             room = math.log(last_step / rate) - changes.speed - log_sec
-            log_chance += log_ndtr(room / np.hypot(deviation, _SEED_NOISE))
+            log_chance += _ARRIVALS * log_ndtr(room / np.hypot(deviation, _SEED_NOISE))
         return Prediction(log_sec, deviation, changes.speed_deviation, log_chance)
 
     def risk(self, configs: Sequence[Config]) -> Floats:
@@ -141,11 +144,20 @@ class TimeModel:
         return GaussianProcess.fit(self._points(configs), np.array(labels, float), _LABEL_NOISE)
 
 
-def _power_correction(updates: Floats, residuals: Floats) -> float:
-    """The slope of the guess's errors over the log of the updates, shrunk towards 0.
+class _Line:
+    """The guess's errors as a line over one part of it, with a slope that is shrunk towards 0.
 
-    The Gaussian process knows only single knobs, of which several set the updates together.
+    The Gaussian process knows only single knobs, of which several set the training together.
     """
-    updates, residuals = updates - updates.mean(), residuals - residuals.mean()
-    prior = (_GUESS_DEVIATION / _POWER_DEVIATION) ** 2
-    return float(updates @ residuals / (updates @ updates + prior))
+
+    def __init__(self, parts: Floats, errors: Floats) -> None:
+        self._centre = parts.mean()
+        centred = parts - self._centre
+        self._weight = centred @ centred + (_GUESS_DEVIATION / _SCALE_DEVIATION) ** 2
+        self._slope = centred @ errors / self._weight
+
+    def mean(self, parts: Floats) -> Floats:
+        return np.asarray(self._slope * (parts - self._centre))
+
+    def deviation(self, parts: Floats) -> Floats:
+        return np.asarray(_GUESS_DEVIATION * abs(parts - self._centre) / np.sqrt(self._weight))
