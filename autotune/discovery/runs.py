@@ -27,7 +27,7 @@ from autotune.workflows.diagnose.findings.gpus import used_gpus
 from autotune.workflows.discover.candidates import ConfigFile, best_config_file
 from autotune.workflows.discover.checks import Changes
 from autotune.workflows.discover.plan import Plan, command_for, entries, make_plan
-from autotune.workflows.discover.quantities import CYCLE, UPDATES, quantities
+from autotune.workflows.discover.quantities import CYCLE, UPDATES, quantities, training_of
 
 # After this many checks, no further one starts once this share of a budget of time is spent.
 _SURE_CHECKS, _BUDGET_SHARE = 2, 0.2
@@ -84,6 +84,10 @@ class _Runs:
             startup_timeout_sec=request.measure.startup_timeout or _STARTUP_TIMEOUT_SEC,
         )
         self.baseline = self._run({}, self._timing, None, math.inf)
+        if training_of(self.baseline).has_optimiser and UPDATES not in quantities(self.baseline):
+            # It was still filling its buffer.
+            waited = self._run({}, self._timing, True, math.inf)
+            self.baseline = waited if waited.ok else self.baseline
         self.config = best_config_file(list(_config_files(bare, self.baseline)))
         # With no budget of time, a search takes at least a fresh run's time for each trial.
         budget_sec = (request.budget.trials or math.inf) * self.baseline.wall_sec

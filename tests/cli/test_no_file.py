@@ -10,10 +10,11 @@ from pathlib import Path
 import home_made
 import pytest
 import yaml
+from simulation import Recorder
 from support import QUICK, cli, summary
 
 import autotune
-from autotune.discovery.space_files import folder_for, load_bare
+from autotune.discovery.space_files import folder_for, load_bare, starter_text
 from autotune.store.run import read_run
 
 COMMAND = [sys.executable, "t.py"]
@@ -188,3 +189,14 @@ def test_an_override_that_meets_no_call_is_reported():
     Path("t.py").write_text("from library import Agent\nAgent('CartPole-v1').learn(9)")
     search_with({"library.Agnet.envs": "{n}"})
     assert "override_not_applied" in [own["code"] for own in summary("run")["findings"]]
+
+
+@pytest.mark.slow
+def test_updates_that_start_late_are_waited_for():
+    late = "for _ in range(600): time.sleep(0.01); envs[0].reset(); envs[0].step(0)\n"
+    source = home_made.script().replace(
+        'for _ in range(given["quota"]', f'{late}for _ in range(given["quota"]'
+    )
+    Path("t.py").write_text(f"import time\n{source}")
+    keys = {"command": COMMAND, "measure": {"duration": 0.2}, "budget": {"time": 1}}
+    assert "warmup_steps: 600" in starter_text(load_bare(keys), Recorder())

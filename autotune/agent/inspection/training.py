@@ -30,11 +30,11 @@ class _Training:
         self.cpu_sec = {"checks": 0.0, "adam": 0.0, "gc": 0.0}
 
     def before_step(self, optimiser: Any) -> None:
-        if id(optimiser) not in self.optimisers:
-            self.optimisers.add(id(optimiser))
-            self._note_optimiser(optimiser)
         probe = sys.modules.get(f"{__package__.rpartition('.')[0]}.probe.state")
         steps = probe.counters.steps if probe else 0
+        if id(optimiser) not in self.optimisers:
+            self.optimisers.add(id(optimiser))
+            self._note_optimiser(optimiser, steps)
         if self.last_steps is not None and steps > self.last_steps:
             self._note_cycle(steps - self.last_steps)
         self.last_steps, self.step_began = steps, thread_time()
@@ -64,13 +64,14 @@ class _Training:
 
         return timed
 
-    def _note_optimiser(self, optimiser: Any) -> None:
+    def _note_optimiser(self, optimiser: Any, steps: int) -> None:
         note_final_values()
         groups = optimiser.param_groups
         note(
             "optimiser",
             rates=[float(group["lr"]) for group in groups if "lr" in group],
             weights=sum(own.numel() for group in groups for own in group["params"]),
+            steps=steps,
             seed=self.torch.initial_seed(),
             threads=self.torch.get_num_threads(),
             sets_threads=self.sets_threads,

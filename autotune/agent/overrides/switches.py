@@ -9,7 +9,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from ..notes import note
+from ..notes import is_inspecting, note
 from .known import CUDNN_BENCHMARK, FREEZE_GC, FUSED_ADAM, SWITCHES, TF32, VALIDATE_ARGS
 from .values import given
 
@@ -25,6 +25,8 @@ def attach(torch: ModuleType) -> None:
         if not is_set:
             is_set = True
             _switch(torch)
+            if is_inspecting():
+                note("has_optimiser")
 
     @functools.wraps(adam)
     def fusing(self: Any, *arguments: Any, **keywords: Any) -> None:

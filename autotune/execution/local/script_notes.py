@@ -69,6 +69,8 @@ def _training(notes: dict[str, list[_Note]]) -> TrainingFacts:
     return TrainingFacts(
         envs=sum(envs.values()) or None,
         cycle_steps=sorted(c["steps"] for c in cycles)[len(cycles) // 2] if cycles else None,
+        has_optimiser=bool(notes["has_optimiser"]),
+        first_update_steps=first.get("steps"),
         learning_rates=tuple(rate for note in optimisers for rate in note["rates"]),
         weights=max((note["weights"] for note in optimisers), default=None),
         seed=first.get("seed"),

@@ -30,6 +30,7 @@ from autotune.workflows.learning_rates import learning_rate_names
 # A switch that saves less of the time is not worth an edit of the script.
 _LEAST_SAVING = 0.02
 _CLEARLY_QUICKER = 0.8  # a step of fused Adam must take at most this share of the usual time
+_LATE_UPDATE_SEC = 5.0
 _TUNER_NAMES = {Role.THREADS: "num_threads", Role.GPUS: "num_gpus", Role.SEED: "seed"}
 _RESERVED = {*TUNER_KNOBS, *RUN_PLACEHOLDERS, *TRAINING_RATIOS, *CONSTANTS}
 
@@ -46,6 +47,7 @@ class Plan:
     dropped: dict[Candidate, str]  # with the reason
     config: ConfigFile | None
     uses_gpu: bool
+    warmup_steps: int  # 0 unless the first update comes so late that a search would not wait for it
 
 
 def make_plan(
@@ -93,7 +95,16 @@ def make_plan(
         dropped=checks.dropped,
         config=config if any(knob.candidate.section == "config_file" for knob in found) else None,
         uses_gpu=gpus_used > 0,
+        warmup_steps=_warmup_steps(baseline),
     )
+
+
+def _warmup_steps(baseline: SpeedMeasurement) -> int:
+    """A rollout's steps do not count, since another config has shorter ones."""
+    training, line = training_of(baseline), baseline.timeline
+    steps = (training.first_update_steps or 0) - (training.cycle_steps or 0)
+    is_late = line and (line.first_update_sec or 0) > _LATE_UPDATE_SEC
+    return max(steps, 0) if is_late else 0
 
 
 def _tuned(knobs: Sequence[Knob]) -> bool:

@@ -102,7 +102,7 @@ def space_file(plan: Plan, request: Request, workdir: str) -> str:
     rules = {**plan.rules, **dict.fromkeys(request.rules, "")}
     lines += ["", "rules:"] if rules else []
     lines += [_commented(f"  - {_scalar(rule)}", reason) for rule, reason in rules.items()]
-    lines += ["", *(f"{key}: {flow_text(value)}" for key, value in _given(request).items())]
+    lines += ["", *(f"{key}: {flow_text(value)}" for key, value in _given(plan, request).items())]
     return "\n".join(lines) + "\n"
 
 
@@ -143,7 +143,7 @@ def _commented(line: str, comment: str) -> str:
     return f"{line.ljust(_COMMENT_COLUMN)}  # {comment}" if comment else line
 
 
-def _given(request: Request) -> dict[str, Any]:
+def _given(plan: Plan, request: Request) -> dict[str, Any]:
     """The keys, and the settings within them, that differ from their defaults."""
     plain = Request.model_validate({"command": ["any"], "objectives": request.objectives})
     own, usual = request.model_dump(), plain.model_dump()
@@ -151,6 +151,8 @@ def _given(request: Request) -> dict[str, Any]:
     given = {key: own[key] for key in _GIVEN_KEYS if own[key] != usual[key]}
     for key in given.keys() & {"progress", "measure", "verify"}:
         given[key] = {name: value for name, value in own[key].items() if value != usual[key][name]}
+    if plan.warmup_steps:
+        given["measure"] = {"warmup_steps": plan.warmup_steps, **given.get("measure", {})}
     budget = {
         name: value for name, value in own["budget"].items() if value or usual["budget"][name]
     }

@@ -63,10 +63,10 @@ class TimeModel:
         estimates = [history.usual.estimate(run.learning) for _, run in runs]
         logs = np.log(np.exp([own.log_sec for own in estimates]) + self._extra_start_sec(configs))
         guess, changes = self._first_guess(configs)
-        self._line = _Line(by_ratios(history, changes), logs - guess)
+        self._line = _Line(self._shortfall(changes), logs - guess)
         self._learning = GaussianProcess.fit(
             self._points(configs),
-            logs - guess - self._line.mean(by_ratios(history, changes)),
+            logs - guess - self._line.mean(self._shortfall(changes)),
             self._seed_noise(),
             _LEARNING_PRIOR,
             np.array([own.variance for own in estimates]),
@@ -78,7 +78,7 @@ class TimeModel:
     def predict(self, configs: Sequence[Config]) -> Prediction:
         points, (guess, changes) = self._points(configs), self._first_guess(configs)
         correction, deviation = self._learning.predict(points)
-        ratios = by_ratios(self._history, changes)
+        ratios = self._shortfall(changes)
         log_sec = guess + self._line.mean(ratios) + correction
         is_new = np.array([not self._history.training_runs(config) for config in configs])
         log_chance = np.zeros(len(configs))
@@ -96,6 +96,10 @@ class TimeModel:
         """To be added to the log of the time, since a long leap is seldom as good as predicted."""
         proven = [trial.config for trial in self._trials if trial.eligible or trial.is_baseline]
         return np.asarray(_RISK * self._squared_distances(configs, proven).min(axis=1))
+
+    def _shortfall(self, changes: Changes) -> Floats:
+        """That less training is costly does not show that more than the baseline's would pay."""
+        return np.maximum(by_ratios(self._history, changes), 0)
 
     def _squared_distances(self, configs: Sequence[Config], others: Sequence[Config]) -> Floats:
         """In ranges of knobs. Another choice, such as a faster kind of env, is no long leap."""

@@ -64,7 +64,8 @@ class Script:
             ScriptSetting(f"--{name}", name, value, self.helps.get(name, ""))
             for name, value in self.defaults.items()
         )
-        training = TrainingFacts(envs, cycle, (values.get("lr", 0.01),), values.get("w", 1), 1, 4)
+        learning = {"learning_rates": (values.get("lr", 0.01),), "weights": values.get("w", 1)}
+        training = TrainingFacts(envs, cycle, seed=1, threads=4, **learning)
         metrics = {RATE: 100, "updates_per_step": updates / cycle}
         metrics["samples_per_step"] = batch * updates / cycle
         facts = ScriptFacts(settings=settings, training=training)
