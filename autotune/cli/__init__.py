@@ -151,7 +151,7 @@ def diagnose(
 ) -> None:
     """Watch a trainer as it stands, and say what limits it and whether that is normal."""
     with _exit_status():
-        from autotune.cli.diagnose import load_subject, next_command, training_sec
+        from autotune.cli.diagnose import load_subject, training_sec
         from autotune.config.load import user_path
 
         seconds, (loaded, fresh) = training_sec(time), load_subject(subject)
@@ -161,8 +161,7 @@ def diagnose(
         from autotune.operations import run_diagnosis
 
         work = partial(run_diagnosis, loaded, folder, seconds=seconds, copies=copies)
-        outcome = watch(work, folder, is_diagnosis=True)
-        show(next_command(subject, outcome))
+        watch(work, folder, is_diagnosis=True)
 
 
 @app.command("verify")

@@ -211,9 +211,10 @@ def _read(file: Path) -> Document:
         if file.exists() and not file.is_file() and not file.is_fifo():
             raise ConfigError("is a folder or a device. Give the path of a space file.")
         if file.suffix in (".py", ".sh"):
+            line = f"{'python' if file.suffix == '.py' else 'sh'} {file}"
             raise ConfigError(
                 "is a script. Name it in a space file's command, or run "
-                f"`autotune search -- {'python' if file.suffix == '.py' else 'sh'} {file}`."
+                f"`autotune search -- {line}` or `autotune diagnose -- {line}`."
             )
         document = read_document(file)
     except FileNotFoundError:

@@ -55,10 +55,26 @@ def how_to_train(command: RunCommand) -> list[str]:
     """The lines that tell a user."""
     if not command.changes:
         return [f"To train: {command.line}"]
+    is_needed = command.line != command.own_line
     changes = [f"  {line}" for change in command.changes for line in str(change).splitlines()]
     return [
         f"To train: {command.own_line}",
-        "First change these lines:",
+        "First change these lines:" if is_needed else "For all of the gain, also change these:",
         *changes,
         f"Or, with no edit: {command.unedited_line}",
     ]
+
+
+def next_searches(run: Run) -> list[str]:
+    """The lines that end a diagnosis."""
+    experiment, file = run.experiment, run.header.space_file
+    if file and not experiment.request.space:
+        return [f"Next: add a space to {file}, and search it."]
+    subject = shlex.quote(os.path.relpath(run.workdir / file)) if file else ""
+    if not file and experiment.request.command:
+        subject = f"-- {experiment.invocation({}, 0, Path(), speed_trial=False).shell_line()}"
+    lines = [
+        f"To reach a return sooner: autotune search --target-return auto {subject}",
+        f"For more env steps per second: autotune search {subject}",
+    ]
+    return lines if subject else []

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from autotune.report import labels
-from autotune.report.run_commands import how_to_train, run_commands
+from autotune.report.run_commands import how_to_train, next_searches, run_commands
 from autotune.store.run import Run
 from autotune.text import figure, printable
 from autotune.workflows.diagnose import wording as diagnose_wording
@@ -40,7 +40,9 @@ def result_view(run: Run, outcome: Outcome) -> RenderableType:
     if outcome.is_diagnosis:
         if counted:
             parts.append(plain(counted))
-        return Group(*parts, *_diagnosis(outcome, notes), report_line)
+        return Group(
+            *parts, *_diagnosis(outcome, notes), report_line, *map(_whole, next_searches(run))
+        )
     for knob, (old, new) in labels.recommended_changes(outcome).items():
         parts.append(plain(f"  {knob}: {old} -> {new}"))
     if labels.named_trials(outcome):

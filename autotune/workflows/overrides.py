@@ -8,6 +8,8 @@ from autotune.workflows.finding import Finding
 
 
 def overrides_not_applied(run: Run) -> Iterator[Finding]:
+    if not run.experiment.request.overrides:
+        return
     runs = [m for m in run.measurements if m.ok]
     applied = {argument.key for m in runs if m.script for argument in m.script.arguments}
     since_edit = [m for m in run.measurements[run.header.history[-1].first_measurement :] if m.ok]
