@@ -157,7 +157,7 @@ def _edit(source: str, note: _Note) -> Edit | None:
         return None
     if not (call.args or call.keywords):
         return edit(end_of(call) - 1, end_of(call) - 1, f"{argument}=", ", ")
-    end = max(map(end_of, [*call.args, *call.keywords]))
+    end = max([*map(end_of, call.args), *map(end_of, call.keywords)])
     rest = re.sub("#.*", "", "\n".join(lines)[end : end_of(call) - 1])
     # A positional argument may end inside brackets of its own.
     return None if ")" in rest else edit(end, end, f", {argument}=")

@@ -147,7 +147,7 @@ class Checks:
         if candidate.role is Role.THREADS or not self._can_see(candidate.role):
             return self._keep_unchecked(candidate)
         self._unnamed_checks += not candidate.is_named
-        reasons = []
+        reasons: list[str] = []
         for value in self._other_values(candidate):
             if (run := self.attempt({candidate: value})) is None:
                 return (
