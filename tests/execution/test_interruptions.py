@@ -6,6 +6,7 @@ import random
 import resource
 import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 import time
@@ -17,6 +18,7 @@ import psutil
 import pytest
 from support import cli, is_alive, rows, start_cli, summary, wait_for, write_space
 
+from autotune.execution.local.terminate import end_processes
 from autotune.store.run import read_run
 
 FOLDER = Path("results/space")
@@ -179,3 +181,17 @@ def test_a_search_killed_at_20_random_moments_ends_complete_and_consistent(tmp_p
     assert summary(FOLDER)["picks"]["fastest"]["speedup"] == pytest.approx(20, rel=0.1)
     assert not list(scratch.iterdir())
     assert not list(FOLDER.glob(".*.draft"))
+
+
+def test_ctrl_c_while_processes_are_ended_is_raised_once_they_have_gone():
+    interrupts = [KeyboardInterrupt(), KeyboardInterrupt()]
+    with subprocess.Popen(["sleep", "30"]) as child:
+
+        def find():
+            if interrupts:
+                raise interrupts.pop()
+            return [psutil.Process(child.pid)] if child.poll() is None else []
+
+        with pytest.raises(KeyboardInterrupt):
+            end_processes(find)
+        assert child.poll() == -signal.SIGKILL

@@ -20,8 +20,18 @@ def end_processes(
 ) -> None:
     """Signal whatever ``find`` returns until it returns nothing.
 
-    psutil checks a process's start time before each signal, so a reused pid is never hit.
+    A Ctrl-C cuts the grace period short, and is raised once they have ended. Raised at once, it
+    would have the caller remove files that they still need.
     """
+    try:
+        _signal_until_gone(find, grace_sec)
+    except KeyboardInterrupt:
+        end_processes(find, grace_sec=0)
+        raise
+
+
+def _signal_until_gone(find: Callable[[], list[psutil.Process]], grace_sec: float) -> None:
+    """psutil checks a process's start time before each signal, so a reused pid is never hit."""
     start = last_client_at = time.monotonic()
     asked: set[psutil.Process] = set()
     # A listing is not atomic, and can miss a process that forks and exits: so look twice.
