@@ -84,6 +84,7 @@ def test_init_finds_settings_with_names_of_their_own():
 
 
 @pytest.mark.parametrize(("words", "suffix"), [(["--config"], "yaml"), ([], "json")])
+@pytest.mark.slow
 def test_the_keys_of_a_config_file_are_knobs(words, suffix):
     Path(f"c.{suffix}").write_text(json.dumps({"env": {"copies": 3}, "eval": {"num_envs": 3}}))
     parse = "import sys, yaml; count = yaml.safe_load(open(sys.argv[-1]))['env']['copies']"
@@ -169,6 +170,7 @@ def search_with(overrides):
         'Agent(\n    "CartPole-v1",  # é\n    pause=(0.005),\n)',
     ],
 )
+@pytest.mark.slow
 def test_an_override_comes_with_the_edit_that_does_the_same(call):
     Path("library.py").write_text(LIBRARY)
     Path("t.py").write_text(f"from library import Agent\n\nagent = {call}\nagent.learn(0.6)\n")
@@ -184,6 +186,7 @@ def test_an_override_comes_with_the_edit_that_does_the_same(call):
     assert subprocess.check_output(COMMAND, text=True) == "envs 16\n"
 
 
+@pytest.mark.slow
 def test_an_override_that_meets_no_call_is_reported():
     Path("library.py").write_text(LIBRARY)
     Path("t.py").write_text("from library import Agent\nAgent('CartPole-v1').learn(9)")
