@@ -16,6 +16,7 @@ from autotune.script_facts import ScriptFacts, ScriptSetting, ZooSettings
 from autotune.targets.config_tree import Node, documents
 from autotune.workflows.discover.quantities import ENVS, SHOWN_BY, quantities, roles_with_value
 from autotune.workflows.discover.roles import (
+    SAME_QUANTITY,
     Guess,
     Role,
     guess_role,
@@ -120,7 +121,8 @@ def _candidate(
         value = int(value)
     if not (setting.final_value or _is_tunable(role, value)):
         return None
-    return Candidate(*identity, value, role, bool(guess.role), overwritten_with=setting.final_value)
+    is_named = guess.role is role or any({guess.role, role} <= group for group in SAME_QUANTITY)
+    return Candidate(*identity, value, role, is_named, overwritten_with=setting.final_value)
 
 
 def _is_of_the_task(

@@ -93,7 +93,7 @@ _BESIDE_TRAINING = (
 )
 _NEVER = (
     r"total|timesteps|budget|iterations?|iters|episodes?|gamma|discount|lambda|lam|tau|target"
-    r"|hidden|layers?|units|neurons|width|depth|dims?|features|channels|net|network|arch"
+    r"|hidden|layers?|units|neurons|width|depth|dims?|features|channels|net|network|arch|recurrence"
     r"|task|level|difficulty|limit|skip|stack|repeat|eps|epsilon|exploration|noise|coef|clip|entropy"
     r"|buffer|memory|capacity|starts?|warmup|init|delay|decay|anneal\w*|min|max|id|dir|path|rank"
     r"|policy_freq\w*|policies|agents|population|seeds|runs|device|gpu|cuda"

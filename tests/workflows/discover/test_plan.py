@@ -39,7 +39,7 @@ def test_the_usual_names_have_their_roles(role, names):
 
 FORBIDDEN = """total_timesteps max_iterations gamma hidden_size num_layers num_test_envs
     eval.num_envs buffer_size learning_starts target_network_frequency lr_decay policy_frequency
-    logger.test_interval max_episode_steps num_policies time_limit task.seed map_seed"""
+    logger.test_interval max_episode_steps num_policies time_limit task.seed map_seed recurrence"""
 
 
 @pytest.mark.parametrize("name", FORBIDDEN.split())
@@ -202,3 +202,11 @@ def test_a_help_text_casts_doubt_on_a_usual_name():
 def test_what_the_command_sets_by_a_variable_is_no_knob():
     variables = ["CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS"]
     assert Script(PPO, ppo).plan(GPU_MACHINE, 1, variables=variables).ranges.keys() == PPO.keys()
+
+
+def test_a_setting_whose_help_and_value_suggest_different_roles_is_not_kept_unchecked():
+    defaults = {name: PPO[name] for name in PPO if name != "update_epochs"} | {"span": 1}
+    helps = {"span": "It defaults to the rollout's length."}
+    script = Script(defaults, lambda values: ppo(values | {"update_epochs": 1}), helps)
+    plan = make_plan(script({}), lambda changes: None, None, CPU_MACHINE, 0, False, ())
+    assert set(roles(plan)) == defaults.keys() - {"span"}
