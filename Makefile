@@ -21,9 +21,10 @@ cluster-test: $(DEV)
 	$(BIN)/python tests/elsewhere.py $(BIN)/python -m pytest tests/cluster $(PYTEST_ARGS)
 
 integration-test: $(DEV) $(VENV)/.integration .venv-rllib/.installed .venv-old/.installed \
-		.venv-trainers/.installed
+		.venv-trainers/.installed .venv-sample-factory/.installed
 	RLLIB_PYTHON=$(CURDIR)/.venv-rllib/bin/python OLD_PYTHON=$(CURDIR)/.venv-old/bin/python \
 		TRAINERS_PYTHON=$(CURDIR)/.venv-trainers/bin/python \
+		SAMPLE_FACTORY_PYTHON=$(CURDIR)/.venv-sample-factory/bin/python \
 		$(BIN)/python -m pytest tests/integration $(PYTEST_ARGS)
 
 lint: $(DEV)
@@ -61,6 +62,11 @@ $(VENV)/.integration: $(DEV)
 .venv-trainers/.installed: tests/integration/requirements-trainers.txt
 	$(PYTHON) -m venv .venv-trainers
 	.venv-trainers/bin/python -m pip install --quiet --no-compile -r $<
+	touch $@
+
+.venv-sample-factory/.installed: tests/integration/requirements-sample-factory.txt
+	$(PYTHON) -m venv .venv-sample-factory
+	.venv-sample-factory/bin/python -m pip install --quiet -r $<
 	touch $@
 
 .venv-lowest/.installed: pyproject.toml .ci/lowest-pins .ci/lowest-env

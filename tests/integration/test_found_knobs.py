@@ -14,10 +14,10 @@ import autotune
 PPO = "n_steps=256, n_epochs=2"
 
 
-def found(*command, before=()):
+def found(*command, before=(), starts_cold=False):
     words = [*before, sys.executable, "-m", "autotune", "init", "--", *command]
     plan = subprocess.run(words, capture_output=True, text=True, check=True).stderr
-    if not before:  # RLlib starts cold for each check, and a slow machine has no time for them all
+    if not starts_cold:  # with a start-up for each check, a slow machine has no time for them all
         assert "not checked" not in plan
     keys = yaml.safe_load(Path("space.yaml").read_text())
     for name in ("num_threads", "validate_args", "fused_adam", "freeze_gc", "vec_env"):
@@ -96,7 +96,7 @@ algorithm = config.training(train_batch_size_per_learner=1024, num_epochs=2).bui
 while True:
     algorithm.train()
 """)
-    assert found("python", "t.py", before=with_rllib)["baseline"] == {
+    assert found("python", "t.py", before=with_rllib, starts_cold=True)["baseline"] == {
         "num_envs_per_env_runner": 1,
         "num_env_runners": 0,
         "train_batch_size_per_learner": 1024,
@@ -118,3 +118,13 @@ PPO("MlpPolicy", env, {PPO}).learn(10**7)
     assert set(found(sys.executable, "t.py")["baseline"]) == {
         *("n_steps", "batch_size", "n_epochs", "learning_rate")
     }
+
+
+def test_sample_factorys_own_example():
+    python = interpreter("SAMPLE_FACTORY_PYTHON", "Sample Factory")
+    typed = {"num_workers": 2, "num_envs_per_worker": 20, "batch_size": 512}
+    others = {"env": "CartPole-v1", "device": "cpu", "use_rnn": False, "recurrence": 1}
+    words = [f"--{name}={value}" for name, value in (typed | others).items()]
+    keys = found(python, "-m", "sf_examples.train_gym_env", *words, starts_cold=True)
+    assert keys["baseline"].items() >= (typed | {"learning_rate": 1e-4}).items()
+    assert not keys["space"].keys() & {"recurrence", "num_policies", "gamma"}
