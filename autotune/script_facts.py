@@ -57,7 +57,7 @@ class TrainingFacts:
     envs: int | None = None
     cycle_steps: int | None = None  # from one round of updates to the next
     has_optimiser: bool = False  # one of torch's was made, whether or not it has stepped
-    first_update_steps: int | None = None  # the env steps before that
+    first_update_steps: int | None = None  # the env steps before its first step
     learning_rates: tuple[float, ...] = ()
     weights: int | None = None
     seed: int | None = None  # torch's

@@ -2,7 +2,7 @@
 
     python benchmarks/no_file.py [--time T] [--space FILE] -- COMMAND...
 
-Run it in the script's folder. It searches the bare command, or else the hand-written space file,
+Run it in the script's folder. It searches the bare command, or else the given space file,
 for env steps per second. It prints the plan, the share of the time that finding the knobs took, and
 the confirmed speed-up. docs/benchmarks.md lists the scripts, which are not part of this repository.
 """
@@ -37,7 +37,7 @@ class Messages(logging.Handler):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--time", default="3m")
-    parser.add_argument("--space", type=Path, help="a hand-written file, in place of the command")
+    parser.add_argument("--space", type=Path, help="a space file, in place of the command")
     parser.add_argument("command", nargs="*")
     args = parser.parse_args()
     logger, messages = logging.getLogger("autotune"), Messages()

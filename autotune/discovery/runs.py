@@ -85,8 +85,8 @@ class _Runs:
         )
         self.baseline = self._run({}, self._timing, None, math.inf)
         if training_of(self.baseline).has_optimiser and UPDATES not in quantities(self.baseline):
-            # It was still filling its buffer.
-            waited = self._run({}, self._timing, True, math.inf)
+            # No update yet, as while a replay buffer fills: run again, and wait for the first.
+            waited = self._run({}, self._timing, expects_updates=True, limit_sec=math.inf)
             self.baseline = waited if waited.ok else self.baseline
         self.config = best_config_file(list(_config_files(bare, self.baseline)))
         # With no budget of time, a search takes at least a fresh run's time for each trial.

@@ -173,7 +173,8 @@ def test_a_search_killed_at_20_random_moments_ends_complete_and_consistent(tmp_p
     measurements = read_run(FOLDER).measurements
     assert measurements[: len(kept)] == kept
     slots = Counter((m.config["rate"], m.round) for m in measurements if not m.disturbance)
-    del slots[1000, 0]  # exploration repeats the baseline, to follow the machine's drift
+    # Exploration repeats the baseline after every 10 runs, to follow the machine's drift.
+    assert slots.pop((1000, 0), 0) <= 1 + len(measurements) // 10
     assert max(slots.values(), default=1) == 1  # on a busy machine, every run may be disturbed
     assert len(journal.read_text().splitlines()) <= len(measurements) + 20
     trials = rows(FOLDER / "trials.csv")

@@ -16,12 +16,12 @@ from autotune.script_facts import ScriptFacts, ScriptSetting, ZooSettings
 from autotune.targets.config_tree import Node, documents
 from autotune.workflows.discover.quantities import ENVS, SHOWN_BY, quantities, roles_with_value
 from autotune.workflows.discover.roles import (
-    SAME_QUANTITY,
     Guess,
     Role,
     guess_role,
     is_iteration_count,
     is_total_steps,
+    roles_of_same_quantity,
 )
 
 Section = Literal["flags", "config_file", "overrides", "tuner"]
@@ -121,7 +121,7 @@ def _candidate(
         value = int(value)
     if not (setting.final_value or _is_tunable(role, value)):
         return None
-    is_named = guess.role is role or any({guess.role, role} <= group for group in SAME_QUANTITY)
+    is_named = guess.role in roles_of_same_quantity(role)
     return Candidate(*identity, value, role, is_named, overwritten_with=setting.final_value)
 
 

@@ -21,7 +21,7 @@ from autotune.workflows.discover.quantities import (
     roles_with_value,
     training_of,
 )
-from autotune.workflows.discover.roles import SAME_QUANTITY, Role, words
+from autotune.workflows.discover.roles import Role, roles_of_same_quantity, words
 from autotune.workflows.discover.together import explain, one_for_each_quantity
 
 Changes = dict[Candidate, Any]
@@ -96,7 +96,7 @@ class Checks:
         kept = [knob for knob in self.knobs if knob.candidate.section != candidate.section]
         if candidate.key in self._followers or any(_is_same(candidate, k.candidate) for k in kept):
             return False
-        roles = next((own for own in SAME_QUANTITY if candidate.role in own), {candidate.role})
+        roles = roles_of_same_quantity(candidate.role)
         is_explained = any(knob.role in roles for knob in self.knobs)
         if is_explained and candidate.role in (Role.SEED, Role.VECTOR_ENV):
             return False

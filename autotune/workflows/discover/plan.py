@@ -100,7 +100,7 @@ def make_plan(
 
 
 def _warmup_steps(baseline: SpeedMeasurement) -> int:
-    """A rollout's steps do not count, since another config has shorter ones."""
+    """The env steps before a late first update, less one rollout, whose length is a knob."""
     training, line = training_of(baseline), baseline.timeline
     steps = (training.first_update_steps or 0) - (training.cycle_steps or 0)
     is_late = line and (line.first_update_sec or 0) > _LATE_UPDATE_SEC

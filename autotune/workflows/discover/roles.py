@@ -128,6 +128,11 @@ def guess_role(name: str, about: str = "") -> Guess:
     return Guess(_first(_HELP, about, re.search) or _first(_LIKELY_NAMES, own, re.fullmatch))
 
 
+def roles_of_same_quantity(role: Role) -> set[Role]:
+    """The role itself is among them."""
+    return next((group for group in SAME_QUANTITY if role in group), {role})
+
+
 def is_total_steps(name: str) -> bool:
     return bool(re.fullmatch(_TOTAL, words(name.rpartition(".")[2])))
 

@@ -35,7 +35,8 @@ _NUGGET = 0.05
 # epsilon to fall, and almost in proportion for SAC. So that part is scaled by a factor with this
 # deviation. One run is off from the guess by the second figure for other reasons.
 _SCALE_DEVIATION, _GUESS_DEVIATION = 0.5, 0.5
-_ARRIVALS = 3  # a config is of use only if this many runs in a row arrive before the script ends
+# A config is of use only if this many runs in a row reach the target before the script ends.
+_RUNS_TO_PROVE = 3
 
 
 @dataclass(frozen=True)
@@ -63,10 +64,11 @@ class TimeModel:
         estimates = [history.usual.estimate(run.learning) for _, run in runs]
         logs = np.log(np.exp([own.log_sec for own in estimates]) + self._extra_start_sec(configs))
         guess, changes = self._first_guess(configs)
-        self._line = _Line(self._shortfall(changes), logs - guess)
+        costs, errors = self._less_training_cost(changes), logs - guess
+        self._cost_correction = _LinearCorrection(costs, errors)
         self._learning = GaussianProcess.fit(
             self._points(configs),
-            logs - guess - self._line.mean(self._shortfall(changes)),
+            errors - self._cost_correction.mean(costs),
             self._seed_noise(),
             _LEARNING_PRIOR,
             np.array([own.variance for own in estimates]),
@@ -78,18 +80,19 @@ class TimeModel:
     def predict(self, configs: Sequence[Config]) -> Prediction:
         points, (guess, changes) = self._points(configs), self._first_guess(configs)
         correction, deviation = self._learning.predict(points)
-        ratios = self._shortfall(changes)
-        log_sec = guess + self._line.mean(ratios) + correction
+        costs = self._less_training_cost(changes)
+        log_sec = guess + self._cost_correction.mean(costs) + correction
         is_new = np.array([not self._history.training_runs(config) for config in configs])
         log_chance = np.zeros(len(configs))
         for model in self._obstacles:
             excess, doubt = model.predict(points)
             log_chance += log_ndtr(-excess / np.hypot(doubt, _LABEL_NOISE))
-        deviation = np.hypot(deviation, is_new * np.hypot(_NUGGET, self._line.deviation(ratios)))
+        untried_deviation = np.hypot(_NUGGET, self._cost_correction.deviation(costs))
+        deviation = np.hypot(deviation, is_new * untried_deviation)
         if last_step := self._history.last_step:
             rate = self._history.trial_of(self._history.space.baseline).rate
             room = math.log(last_step / rate) - changes.speed - log_sec
-            log_chance += _ARRIVALS * log_ndtr(room / np.hypot(deviation, _SEED_NOISE))
+            log_chance += _RUNS_TO_PROVE * log_ndtr(room / np.hypot(deviation, _SEED_NOISE))
         return Prediction(log_sec, deviation, changes.speed_deviation, log_chance)
 
     def risk(self, configs: Sequence[Config]) -> Floats:
@@ -97,8 +100,11 @@ class TimeModel:
         proven = [trial.config for trial in self._trials if trial.eligible or trial.is_baseline]
         return np.asarray(_RISK * self._squared_distances(configs, proven).min(axis=1))
 
-    def _shortfall(self, changes: Changes) -> Floats:
-        """That less training is costly does not show that more than the baseline's would pay."""
+    def _less_training_cost(self, changes: Changes) -> Floats:
+        """The part of the guess that is due to training less per env step than the baseline.
+
+        It is 0 for a config that trains more: a high cost of less does not show that more pays.
+        """
         return np.maximum(by_ratios(self._history, changes), 0)
 
     def _squared_distances(self, configs: Sequence[Config], others: Sequence[Config]) -> Floats:
@@ -148,7 +154,7 @@ class TimeModel:
         return GaussianProcess.fit(self._points(configs), np.array(labels, float), _LABEL_NOISE)
 
 
-class _Line:
+class _LinearCorrection:
     """The guess's errors as a line over one part of it, with a slope that is shrunk towards 0.
 
     The Gaussian process knows only single knobs, of which several set the training together.
