@@ -8,7 +8,6 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +27,7 @@ from autotune.execution.slots.layout import check_jobs
 from autotune.records import Config, Preflight
 from autotune.report.outputs import write_outputs
 from autotune.store.journal import Journal, open_journal
-from autotune.store.run import RUN_FILE, Run, read_run
+from autotune.store.run import RUN_FILE, Run, read_diagnosis, read_run
 from autotune.store.stored_secrets import stored_secrets
 from autotune.text import plural
 from autotune.workflows.diagnose.planner import plan_diagnosis
@@ -129,9 +128,20 @@ def run_verify(
 
 
 def run_diagnosis(
-    loaded: LoadedSpace, folder: Path, listener: Listener, seconds: float, copies: int
+    loaded: LoadedSpace,
+    folder: Path,
+    listener: Listener,
+    seconds: float,
+    copies: int,
+    against: Path | None = None,
 ) -> tuple[Run, Outcome]:
-    workflow = partial(plan_diagnosis, seconds=seconds, copies=copies)
+    earlier = read_diagnosis(against) if against else None
+
+    def workflow(state: RunState) -> Iterator[Planner[Any, Any]]:
+        if earlier:
+            state.journal.compare_with(earlier)
+        yield from plan_diagnosis(state, seconds, copies)
+
     return _Operation(workflow, loaded, folder, listener, is_diagnosis=True).run(None)
 
 

@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 from autotune.file_use import FileUse
 from autotune.script_facts import ScriptFacts
+from autotune.stack_profile import Profile
 
 Config = dict[str, Any]
 Returns = Literal["training", "evaluation"]  # the episodes whose return a target is for
@@ -336,6 +337,7 @@ class ProfileMeasurement(SpeedMeasurement):
 
     variant: Config = field(default_factory=dict)  # how it differs from the baseline
     copy_rates: tuple[float, ...] = ()  # of copies side by side, whose total is in the metrics
+    profile: Profile | None = None  # only the main run is sampled
 
     @property
     def slot(self) -> Hashable:

@@ -49,7 +49,7 @@ class Counters:
         self.sink = sink
         self.clock = clock
         self._reset()
-        _live.add(self)
+        live.add(self)
 
     def _reset(self) -> None:
         self.steps = self.updates = self.samples = self.episodes = 0
@@ -64,6 +64,9 @@ class Counters:
         # In a diagnosis: the actions chosen, how many of them ran a network, and their seconds.
         self.acts = [0, 0, 0.0]
         self.lags = [0, 0.0]  # the number of updates that gave a policy lag, and the lags' sum
+        # The threads that were seen to count, at the moments of publishing.
+        self.stepping_threads: set[int] = set()
+        self.updating_threads: set[int] = set()
         self.lock = threading.RLock()
         self._updated = self._flushes_at_exit = self._published_evaluating = False
         self._next_mark = self._next_tick = self._first_update = float("-inf")
@@ -75,6 +78,7 @@ class Counters:
             mark = self._updated and now >= self._next_mark
             self._updated = False
             if mark or now >= self._next_tick:
+                self.stepping_threads.add(get_ident())
                 self._publish(now, mark)
 
     def add_evaluation_steps(self, count: int) -> None:
@@ -120,6 +124,7 @@ class Counters:
             self.updates += 1
             self.samples += samples
             self._updated = True
+            self.updating_threads.add(get_ident())
             now = self.clock()
             if self.updates == 1:
                 self._first_update = self._next_tick = now
@@ -179,16 +184,16 @@ def _flush(reference: weakref.ref[Counters]) -> None:
         counters.flush()
 
 
-_live: weakref.WeakSet[Counters] = weakref.WeakSet()
+live: weakref.WeakSet[Counters] = weakref.WeakSet()
 
 
 def _before_fork() -> None:
-    for counters in list(_live):
+    for counters in list(live):
         counters.sink.before_fork()
 
 
 def _after_fork() -> None:
-    for counters in list(_live):
+    for counters in list(live):
         counters._reset()
         counters.sink.after_fork()
 

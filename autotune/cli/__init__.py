@@ -141,15 +141,18 @@ def search(
 @app.command()
 def diagnose(
     subject: Subject,
-    time: Annotated[str, Option(metavar="T", help="How long to watch it train.")] = "30s",
+    time: Annotated[str, Option(metavar="T", help="How long to watch it train.")] = "20s",
     out: Annotated[
         str | None, Option(metavar="DIR", help="The run folder. By default a new one in results/.")
     ] = None,
     copies: Annotated[
         int, Option(metavar="N", min=1, max=64, help="Also run 1 to N copies side by side.")
     ] = 1,
+    against: Annotated[
+        str | None, Option(metavar="DIR", help="An earlier diagnosis: say what has changed since.")
+    ] = None,
 ) -> None:
-    """Watch a trainer as it stands, and say what limits it and whether that is normal."""
+    """Watch a trainer as it stands. Name the lines that slow it, and what a fix is worth."""
     with _exit_status():
         from autotune.cli.diagnose import load_subject, training_sec
         from autotune.config.load import user_path
@@ -160,8 +163,9 @@ def diagnose(
         from autotune.cli.progress import watch
         from autotune.operations import run_diagnosis
 
+        earlier = None if against is None else user_path(against)
         work = partial(run_diagnosis, loaded, folder, seconds=seconds, copies=copies)
-        watch(work, folder, is_diagnosis=True)
+        watch(partial(work, against=earlier), folder, is_diagnosis=True)
 
 
 @app.command("verify")

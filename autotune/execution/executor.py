@@ -7,7 +7,7 @@ from autotune.execution.backend import Backend, JobEnd, NodeLost, OutOfTime
 from autotune.execution.job import Job, make_job
 from autotune.execution.planner import Planner, RunState, Workflow
 from autotune.execution.tasks import NodeCheck, Task
-from autotune.records import Measurement, Status
+from autotune.records import Measurement, ProfileMeasurement, Status
 
 
 class Executor:
@@ -67,7 +67,10 @@ class Executor:
 
     def _store(self, planner: Planner[Any, Any], job: Job, measurement: Measurement) -> None:
         state, task = self._state, job.task
-        reason = state.run.experiment.secrets.hide(measurement.reason)
+        hide = state.run.experiment.secrets.hide
+        if isinstance(measurement, ProfileMeasurement) and measurement.profile:
+            measurement = replace(measurement, profile=measurement.profile.with_text(hide))
+        reason = hide(measurement.reason)
         measurement = replace(measurement, node=task.node, log=job.copies[0].log, reason=reason)
         if isinstance(task, NodeCheck):
             if not measurement.ok:

@@ -78,6 +78,9 @@ class ProfileTask(SpeedTask):
 
     variant: Config = field(default_factory=dict)  # as in ProfileMeasurement
     watch_sec: float = 0.0  # it runs this long from the first env step, even if the rate is known
+    # It goes on for up to this long while a trainer that has an optimiser has made no update.
+    update_wait_sec: float = 0.0
+    sample_interval_sec: float | None = None  # None if its stacks are not sampled
     copies: int = 1  # to run side by side
     resources: Config = field(default_factory=dict)  # overrides num_gpus or num_threads
     environ: dict[str, str] = field(default_factory=dict)

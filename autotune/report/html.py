@@ -11,6 +11,7 @@ from autotune.report import curves, effects, labels, plots
 from autotune.report.run_commands import RunCommand
 from autotune.report.tables import knob_names
 from autotune.text import figure, printable, settings, text
+from autotune.workflows.diagnose import against, ranking
 from autotune.workflows.diagnose import wording as diagnose_wording
 from autotune.workflows.outcome import Outcome
 from autotune.workflows.verify import wording as verify_wording
@@ -30,6 +31,7 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.filters.update(with_code=_with_code, figure=figure, text=text, settings=settings)
 _TEMPLATES.globals.update(labels=labels, diagnose=diagnose_wording, verify=verify_wording)
+_TEMPLATES.globals.update(ranking=ranking, against=against)
 
 
 def report_html(outcome: Outcome, commands: dict[str, RunCommand], title: str) -> str:

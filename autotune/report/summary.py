@@ -16,6 +16,8 @@ from autotune.report.counts import counts
 from autotune.report.run_commands import RunCommand
 from autotune.report.tables import rounded
 from autotune.text import printable, significant
+from autotune.workflows.diagnose.against import Change, Move
+from autotune.workflows.diagnose.ranking import RankedLine, ranked_lines
 from autotune.workflows.diagnose.wording import phase_rows
 from autotune.workflows.finding import Finding
 from autotune.workflows.outcome import Outcome
@@ -42,6 +44,10 @@ def summary(outcome: Outcome, commands: dict[str, RunCommand]) -> dict[str, Any]
         "picks": picks,
         "findings": [_finding(finding) for finding in outcome.findings],
         "phases": {row.name: round(row.share, 4) for row in phases},
+        "lines": [_line(row) for row in ranked_lines(baseline.runs[0])]
+        if baseline and baseline.runs
+        else [],
+        "against": _change(outcome.change) if outcome.change else None,
         "counts": counts(outcome),
         "verify": _verify(outcome),
         "time_to_target": _time_to_target(outcome.target) if outcome.target else None,
@@ -81,6 +87,26 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "severity": finding.severity.value,
         "evidence": {k: significant(v) if isinstance(v, float) else v for k, v in evidence},
         "location": finding.location and asdict(finding.location),
+    }
+
+
+def _line(row: RankedLine) -> dict[str, Any]:
+    place = {"file": row.line.file, "line": row.line.line, "function": row.line.function}
+    about = {"code": row.line.code, "beneath": row.beneath or None, "phase": row.phase}
+    return {**place, **about, "share": round(row.share, 4)}
+
+
+def _change(change: Change) -> dict[str, Any]:
+    def moved(moves: list[Move]) -> list[dict[str, Any]]:
+        costs = ((own.name, significant(own.before_sec), significant(own.now_sec)) for own in moves)
+        return [dict(zip(("name", "before_sec", "now_sec"), own, strict=True)) for own in costs]
+
+    return {
+        "folder": change.folder,
+        "speedup": round(change.ratio, 4),
+        "speedup_interval": change.interval and list(map(_finite, change.interval)),
+        "phases": moved(change.phases),
+        "lines": moved(change.lines),
     }
 
 

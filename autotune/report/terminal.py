@@ -13,10 +13,14 @@ from autotune.report.run_commands import how_to_train, next_searches, run_comman
 from autotune.store.run import Run
 from autotune.text import figure, printable
 from autotune.workflows.diagnose import wording as diagnose_wording
+from autotune.workflows.diagnose.against import MOVE_COLUMNS
+from autotune.workflows.diagnose.ranking import LINE_COLUMNS
 from autotune.workflows.finding import Finding
 from autotune.workflows.outcome import Outcome
 from autotune.workflows.verify import wording as verify_wording
 from autotune.workflows.verify.verdicts import Verdict, Verification
+
+_LINES_SHOWN = 6
 
 
 def plain(message: str, style: str = "") -> Text:
@@ -32,7 +36,10 @@ def result_view(run: Run, outcome: Outcome) -> RenderableType:
     opening = [f for f in outcome.findings if f.is_shown_first]
     notes = [_note(finding) for finding in outcome.findings if finding not in opening]
     parts: list[RenderableType] = [*map(_note, opening)]
-    parts += [plain(answer.headline, "bold"), plain(answer.detail)]
+    parts.append(plain(answer.headline, "bold"))
+    if outcome.is_diagnosis:  # its findings are its answer
+        parts += [Text(), *(part for note in notes for part in (note, Text()))]
+    parts.append(plain(answer.detail))
     if frames := labels.frames_note(outcome):
         parts.append(plain(frames))
     report_line = _whole(f"Report: {run.folder / 'report.html'}")
@@ -40,9 +47,7 @@ def result_view(run: Run, outcome: Outcome) -> RenderableType:
     if outcome.is_diagnosis:
         if counted:
             parts.append(plain(counted))
-        return Group(
-            *parts, *_diagnosis(outcome, notes), report_line, *map(_whole, next_searches(run))
-        )
+        return Group(*parts, *_diagnosis(outcome), report_line, *map(_whole, next_searches(run)))
     for knob, (old, new) in labels.recommended_changes(outcome).items():
         parts.append(plain(f"  {knob}: {old} -> {new}"))
     if labels.named_trials(outcome):
@@ -69,15 +74,17 @@ def _note(finding: Finding) -> Text:
     return Text.assemble(code, plain(finding.message))
 
 
-def _diagnosis(outcome: Outcome, notes: Sequence[Text]) -> Iterator[RenderableType]:
+def _diagnosis(outcome: Outcome) -> Iterator[RenderableType]:
     phases = diagnose_wording.phase_rows(outcome.baseline) if outcome.baseline else []
     runs = diagnose_wording.run_rows(outcome.baseline, outcome.follow_ups)
+    if lines := diagnose_wording.line_rows(outcome.baseline)[:_LINES_SHOWN]:
+        yield _table(LINE_COLUMNS[:-1], lines, as_text=(0, 2, 3))
     if phases:
         yield _table(diagnose_wording.PHASE_COLUMNS, [row.cells for row in phases])
     if runs:
         yield _table(diagnose_wording.RUN_COLUMNS, runs)
-    for note in notes:
-        yield from (note, Text())
+    if outcome.change and outcome.change.rows:
+        yield _table(MOVE_COLUMNS, outcome.change.rows)
 
 
 def _verification(checked: Verification) -> Iterator[RenderableType]:
@@ -90,14 +97,18 @@ def _verification(checked: Verification) -> Iterator[RenderableType]:
             yield plain(f"Trial {arm.trial.label} is {verify_wording.verdict_words(arm, checked)}")
 
 
-def _table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+def _table(
+    columns: Sequence[str], rows: Sequence[Sequence[str]], as_text: Sequence[int] = (0,)
+) -> Table:
     """A table that leaves out the columns which are empty in every row."""
     shown = [index for index in range(len(columns)) if any(row[index] for row in rows)]
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for index in shown:
-        table.add_column(columns[index], justify="right" if index else "left")
+        table.add_column(
+            columns[index], justify="left" if index in as_text else "right", overflow="fold"
+        )
     for row in rows:
-        table.add_row(*(row[index] for index in shown))
+        table.add_row(*(plain(row[index]) for index in shown))
     return table
 
 

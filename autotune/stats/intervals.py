@@ -77,6 +77,14 @@ def speedups(
     return result
 
 
+def ratio_interval(ratio: float, variances: Sequence[tuple[float, float]]) -> tuple[float, float]:
+    """Welch's 95% interval, from a log-ratio's variances and their degrees of freedom."""
+    total = sum(own for own, _ in variances)
+    freedom = total**2 / max(sum(own**2 / count for own, count in variances), 1e-12)
+    factor = math.exp(_quantile(math.floor(freedom), ALPHA) * math.sqrt(total))
+    return ratio / factor, ratio * factor
+
+
 def means_differ(
     earlier: Sequence[float],
     later: Sequence[float],

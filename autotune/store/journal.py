@@ -20,6 +20,7 @@ from autotune.records import Measurement, TrainerCode
 from autotune.store import codec
 from autotune.store.differences import refuse_differences
 from autotune.store.disk import sync_folder, unused_path, write_atomically, writing
+from autotune.store.earlier import Earlier, write_earlier
 from autotune.store.edits import refuse_edits
 from autotune.store.run import (
     FORMAT,
@@ -84,6 +85,10 @@ class Journal:
         _write_header(run.folder, header)
         self._header_bytes = (run.folder / RUN_FILE).read_bytes()
         self.run = replace(run, header=header, experiment=Experiment(request, header.machine))
+
+    def compare_with(self, earlier: Earlier) -> None:
+        write_earlier(self.run.folder, earlier)
+        self.run = replace(self.run, earlier=earlier)
 
     def append(self, measurement: Measurement) -> None:
         """The line is on disk when this returns. A line torn by a crash is ended first."""

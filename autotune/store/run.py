@@ -17,11 +17,13 @@ from autotune.records import (
     LearningMeasurement,
     Machine,
     Measurement,
+    ProfileMeasurement,
     SpeedMeasurement,
     Stage,
     TrainerId,
 )
 from autotune.store import codec
+from autotune.store.earlier import EARLIER_FILE, Earlier, read_earlier
 from autotune.store.workdir import find_workdir
 from autotune.targets.loaded_files import changed_files
 
@@ -75,6 +77,7 @@ class Run:
     experiment: Experiment
     measurements: tuple[Measurement, ...]
     unreadable_lines: int = 0
+    earlier: Earlier | None = None
 
     @property
     def speed_runs(self) -> list[SpeedMeasurement]:
@@ -142,7 +145,25 @@ def read_run(folder: Path) -> Run:
         experiment = Experiment(Request.model_validate(header.request), header.machine)
     except (ValidationError, ConfigError) as error:
         raise _damaged(folder, error) from None
-    return Run(folder, header, experiment, *_read_measurements(folder))
+    try:
+        earlier = read_earlier(folder)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise ResumeError(
+            f"{folder / EARLIER_FILE} cannot be read ({error}). Remove it to open the diagnosis "
+            "without its comparison."
+        ) from None
+    return Run(folder, header, experiment, *_read_measurements(folder), earlier)
+
+
+def read_diagnosis(folder: Path) -> Earlier:
+    """Its main run, for a comparison. Raises ResumeError."""
+    run = read_run(folder)
+    if not run.header.is_diagnosis:
+        raise ResumeError(f"{folder} holds a search. --against takes the folder of a diagnosis.")
+    for main in reversed(run.measurements):
+        if isinstance(main, ProfileMeasurement) and main.ok and not main.variant:
+            return Earlier(str(folder), main)
+    raise ResumeError(f"The diagnosis in {folder} measured nothing to compare with.")
 
 
 def _read_header(folder: Path) -> Header:

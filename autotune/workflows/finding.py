@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+Evidence = dict[str, float | str | None]
+
 
 class Severity(StrEnum):
     PROBLEM = "problem"  # something to fix, in the trainer or in how it was measured
@@ -30,10 +32,13 @@ SEVERITY_OF_CODE = {
     "files_overwritten": Severity.PROBLEM,
     "gpu_memory_reserved": Severity.PROBLEM,
     "gpu_unused": Severity.PROBLEM,
+    "healthy": Severity.NORMAL,
     "inference_bound": Severity.INFO,
     "learner_bound": Severity.INFO,
     "learning_started": Severity.NORMAL,
+    "library_warning": Severity.INFO,
     "limit_not_measured": Severity.PROBLEM,
+    "many_threads": Severity.INFO,
     "measure_next": Severity.PROBLEM,
     "memory_growth": Severity.PROBLEM,
     "no_effect": Severity.PROBLEM,
@@ -47,8 +52,11 @@ SEVERITY_OF_CODE = {
     "returns_biased": Severity.PROBLEM,
     "room_for_copies": Severity.INFO,
     "seed_not_passed": Severity.PROBLEM,
+    "slow_line": Severity.PROBLEM,
+    "slow_switch": Severity.PROBLEM,
     "slowed_by_jobs": Severity.PROBLEM,
     "slowing_down": Severity.PROBLEM,
+    "speed_changed": Severity.INFO,
     "target_too_low": Severity.PROBLEM,
     "too_many_threads": Severity.PROBLEM,
     "training_not_measured": Severity.PROBLEM,
@@ -74,11 +82,11 @@ class Finding:
     message: str  # the evidence in words, and then the advice
     evidence: Mapping[str, float | str | None] = field(default_factory=dict)  # None is unknown
     location: Location | None = None
-    is_normal: bool = False  # this case is harmless, whatever the code's usual severity
+    own_severity: Severity | None = None  # where this case differs from the code's usual one
 
     @property
     def severity(self) -> Severity:
-        return Severity.NORMAL if self.is_normal else SEVERITY_OF_CODE[self.code]
+        return self.own_severity or SEVERITY_OF_CODE[self.code]
 
     @property
     def is_problem(self) -> bool:

@@ -1,10 +1,11 @@
 """Everything that follows from a run folder's measurements, put together from the workflows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from autotune.records import ProfileMeasurement
 from autotune.store.run import Run
-from autotune.workflows.diagnose.analysis import diagnose
+from autotune.workflows.diagnose.against import Change, compare
+from autotune.workflows.diagnose.analysis import diagnose, ranked
 from autotune.workflows.diagnose.wording import diagnosis_answer
 from autotune.workflows.file_findings import file_findings
 from autotune.workflows.finding import Finding
@@ -35,6 +36,7 @@ class Outcome(SearchResult):
     verification: Verification | None = None
     follow_ups: list[ProfileMeasurement] | None = None  # None unless it is a diagnosis
     target: TargetResult | None = None  # None unless it is a search for the time to a target
+    change: Change | None = None  # since the diagnosis that --against named
 
     @property
     def is_diagnosis(self) -> bool:
@@ -68,7 +70,7 @@ class Outcome(SearchResult):
             return Answer(nothing, f"The baseline failed: {self.baseline.reason}")
         codes = {finding.code for finding in self.findings}
         if self.is_diagnosis:
-            return diagnosis_answer(self.experiment.machine, self.baseline, "slowing_down" in codes)
+            return diagnosis_answer(self.experiment.machine, self.baseline, self.findings)
         if self.target:
             return target_answer(self.target)
         verified = self.verification and verify_answer(self, self.verification)
@@ -85,8 +87,14 @@ def assess(run: Run) -> Outcome:
         trials = build_trials(experiment, [m for m in runs if not m.variant][-1:])
         follow_ups = [m for m in runs if m.variant]
         found = [f for t in trials if t.runs for f in diagnose(experiment, t, follow_ups)]
-        found += of_files + load
-        return Outcome(experiment, trials, set(), {}, None, found, follow_ups=follow_ups)
+        found, change = found + of_files + load, None
+        for main in (trial.runs[0] for trial in trials if trial.runs):
+            found = ranked(main, found)
+            if run.earlier:
+                change = compare(run.earlier.folder, run.earlier.measurement, main)
+                found.append(change.finding)
+        diagnosed = Outcome(experiment, trials, set(), {}, None, found, follow_ups=follow_ups)
+        return replace(diagnosed, change=change)
     if experiment.request.seeks_target:
         target = target_result(run)
         found = [*target_findings(target), *of_files, *load]

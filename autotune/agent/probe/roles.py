@@ -16,6 +16,7 @@ import os
 import re
 import sys
 import threading
+import weakref
 from collections.abc import Iterator
 from types import CodeType, FrameType
 
@@ -41,9 +42,13 @@ class History:
         self.around_updates: set[CodeType] = set()  # the functions that were running at an update
 
 
+histories: weakref.WeakSet[History] = weakref.WeakSet()  # of all threads, for the profiler
+
+
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.history = History()
+        histories.add(self.history)
 
 
 thread = _Thread()
@@ -263,7 +268,9 @@ def _has_word(function: str, wanted: tuple[str, ...]) -> bool:
 
 
 def _reset_after_fork() -> None:
+    histories.clear()
     thread.history = History()
+    histories.add(thread.history)
     vars(state.thread).clear()  # back to the defaults of its class
 
 

@@ -97,6 +97,11 @@ def _start_agent() -> None:
     for adapter in ["overrides", "inspection"] if "AUTOTUNE_INSPECT" in os.environ else wanted:
         for module in import_module(f"{_PACKAGE}.{adapter}").modules():
             finder.add(module, adapter)
+    if "AUTOTUNE_PROFILE" in os.environ:
+        try:
+            import_module(f"{_PACKAGE}.profiler.sampler").start()
+        except Exception as error:
+            sys.stderr.write(f"[autotune: this process cannot be profiled: {error!r}]\n")
 
 
 if __name__ == "sitecustomize":

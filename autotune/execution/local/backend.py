@@ -19,10 +19,20 @@ from autotune.execution.local.run_files import RunFiles
 from autotune.execution.local.scratch import remove_tree
 from autotune.execution.local.script_notes import read_script_facts
 from autotune.execution.local.supervisor import Supervisor, Suspended
+from autotune.execution.profiling.builder import Sampled, build_profile
+from autotune.execution.profiling.source import Sources
 from autotune.execution.sensors.machine import describe_machine, with_cpu_load
 from autotune.execution.sensors.nvml import find_gpus
 from autotune.file_use import FileUse
-from autotune.records import Machine, Measurement, Preflight, Stage, Status, TrainerCode
+from autotune.records import (
+    Machine,
+    Measurement,
+    Preflight,
+    ProfileMeasurement,
+    Stage,
+    Status,
+    TrainerCode,
+)
 from autotune.targets.digest import files_digest
 from autotune.targets.loaded_files import changed_files, is_command
 
@@ -117,6 +127,8 @@ class LocalBackend(Backend):
                 measurement = supervisor.run(folder, self._run_folder, try_fork)
                 files = launcher.files.use(job)
                 script = read_script_facts(folder, self._code.workdir, launcher.files.original)
+                if supervisor.sampled:
+                    measurement = self._with_profile(measurement, supervisor.sampled, files)
             self._refuse_an_edited_trainer(job, files, start_ns)
             if measurement.ok or measurement.warm_start:
                 launcher.read_imports(folder)
@@ -128,6 +140,15 @@ class LocalBackend(Backend):
             ) from error
         finally:
             remove_tree(folder)
+
+    def _with_profile(self, run: Measurement, sampled: Sampled, files: FileUse) -> Measurement:
+        assert isinstance(run, ProfileMeasurement) and run.timeline
+        workdir = self._code.workdir
+        modules = [os.path.join(workdir, name) for name in files.loaded if name.endswith(".py")]
+        sources = Sources(workdir, self._launcher.files.original)
+        profile = build_profile(sampled, run.timeline, sources, modules)
+        samplers = min(len(sampled.processes), run.processes)  # each has a thread of autotune's
+        return replace(run, profile=profile, threads=max(run.threads - samplers, run.processes))
 
     def _refuse_an_edited_trainer(self, job: Job, files: FileUse, start_ns: int) -> None:
         code, written = self._code, {*files.created, *files.changed, *files.outside}

@@ -17,6 +17,7 @@ from autotune.agent import protocol
 from autotune.agent.files.view import NO_PROBE_VARIABLE, VIEW_FILE, VIEW_VARIABLE, FileView
 from autotune.agent.imports import IMPORTS_FILE
 from autotune.agent.notes import INSPECT_VARIABLE, OVERRIDES_VARIABLE
+from autotune.agent.profiler import PROFILE_VARIABLE
 from autotune.agent.protocol import OUTPUT_FIFO, TRIAL_VARIABLE, LaunchSpec, TrialContext
 from autotune.execution.job import Job, TrainerCopy
 from autotune.execution.local.fifo import Fifo
@@ -144,6 +145,8 @@ class Launcher:
         environ |= agent_environ(copy.invocation, inherited)
         if job.inspects and job.counting is not Counting.METER:
             environ[INSPECT_VARIABLE] = "1"
+        if isinstance(task, ProfileTask) and task.sample_interval_sec:
+            environ[PROFILE_VARIABLE] = str(task.sample_interval_sec)
         if job.counting is not Counting.PROBE:
             environ[NO_PROBE_VARIABLE] = "1"
         return environ

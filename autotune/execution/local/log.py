@@ -14,7 +14,7 @@ class Log:
 
     def __init__(self, path: Path, header: str) -> None:
         self._file: BinaryIO | None = None
-        self._tail = b""
+        self._head = self._tail = b""
         self._total_bytes = 0
         with contextlib.suppress(OSError):
             path.parent.mkdir(exist_ok=True)
@@ -23,12 +23,17 @@ class Log:
 
     def write(self, output: bytes) -> None:
         if output:
-            self._store(output[: max(HEAD_BYTES - self._total_bytes, 0)])
+            for_head = output[: max(HEAD_BYTES - self._total_bytes, 0)]
+            self._store(for_head)
+            self._head += for_head
             self._total_bytes += len(output)
             self._tail = (self._tail + output)[-TAIL_BYTES:]
 
     def last_lines(self) -> list[str]:
         return plain_lines(self._tail)
+
+    def kept_lines(self) -> list[str]:
+        return plain_lines(self._head) + (self.last_lines() if self._head != self._tail else [])
 
     def close(self) -> None:
         unwritten = self._total_bytes - HEAD_BYTES

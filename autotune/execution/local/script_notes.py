@@ -49,6 +49,12 @@ def read_script_facts(
     )
 
 
+def has_optimiser(folder: Path) -> bool:
+    """It can be asked while the run goes on."""
+    notes = folder / NOTES_FILE
+    return notes.exists() and b'"kind": "has_optimiser"' in notes.read_bytes()
+
+
 def _settings(notes: dict[str, list[_Note]]) -> tuple[ScriptSetting, ...]:
     """A script may parse its command line twice, and the later parser knows more."""
     finals = {k: v for note in reversed(notes["final_values"]) for k, v in note["values"].items()}

@@ -12,17 +12,20 @@ from pathlib import Path
 from autotune.agent.worker import STACK_DUMP_SIGNAL
 from autotune.execution.backend import NeedsMoreCores, OutOfTime
 from autotune.execution.job import Job
+from autotune.execution.local.examination import examine
 from autotune.execution.local.launcher import Launcher
 from autotune.execution.local.trial_process import TrialProcess
 from autotune.execution.measuring.learning_stop import LearningStop
 from autotune.execution.measuring.metrics import speed_metrics, with_speed_figures
 from autotune.execution.measuring.rates import finished_span, first_warm_boundary, rates_over
 from autotune.execution.measuring.stream import Stream
+from autotune.execution.profiling.builder import Sampled
 from autotune.execution.sensors import host
 from autotune.execution.sensors.core_demand import CoreDemand
 from autotune.execution.sensors.gpu_sensor import GpuSensor
 from autotune.execution.sensors.host_sensor import HostSensor
 from autotune.execution.sensors.nvml import NvmlGpu
+from autotune.execution.sensors.threads import ThreadSensor
 from autotune.execution.tasks import ProfileTask
 from autotune.records import (
     BUSY_CPU_PCT,
@@ -64,6 +67,8 @@ class Supervisor:
         self._demand = None if job.ram_share_bytes is None else CoreDemand(self._reaper)
         self._suspensions_before = self._reaper.suspensions
         self._copies: list[TrialProcess] = []
+        self._threads: ThreadSensor | None = None
+        self.sampled: Sampled | None = None  # once a profiled run has been measured
         self._was_suspended = self._all_are_warm = self._has_read_pss = False
 
     def run(self, folder: Path, run_folder: Path, try_fork: bool) -> Measurement:
@@ -75,7 +80,7 @@ class Supervisor:
                     scratch, log = folder / str(index or ""), run_folder / copy.log
                     process = TrialProcess(job, copy, launcher, scratch, log, try_fork, stack)
                     self._copies.append(process)
-                measurement = self._measure()
+                measurement = self._measure(folder)
             except BaseException as error:
                 self._reaper.end_trial()
                 if isinstance(error, OutOfTime | Suspended | NeedsMoreCores):
@@ -84,7 +89,7 @@ class Supervisor:
         self._gpus.await_release()
         return measurement
 
-    def _measure(self) -> Measurement:
+    def _measure(self, folder: Path) -> Measurement:
         fork_server, stop = self._copies[0].started.fork_server, self._copies[0].stop
         shares = self._spare_ram_share, self._job.ram_share_bytes
         self._host = HostSensor(self._reaper, fork_server, *shares)
@@ -96,6 +101,11 @@ class Supervisor:
             measurement = self._successful(result)
         if isinstance(stop, LearningStop) and isinstance(measurement, LearningMeasurement):
             measurement = replace(measurement, learning=stop.result())
+        task = self._task
+        if isinstance(task, ProfileTask) and task.sample_interval_sec and measurement.ok:
+            uses = self._threads.uses(self._reaper.trial_processes()) if self._threads else {}
+            trainer, interval_sec = self._copies[0], task.sample_interval_sec
+            self.sampled = examine(trainer, folder, interval_sec, uses, self._goes_on)
         self._end(measurement.status)
         return replace(
             measurement,
@@ -137,7 +147,13 @@ class Supervisor:
             self._read_pss_in_warm_up(now)
             self._host.sample(force=is_warm != was_warm)
             self._gpus.sample(self._host.pids, force=is_warm != was_warm)
+            if is_warm and not was_warm and isinstance(self._task, ProfileTask):
+                self._threads = ThreadSensor(self._reaper.trial_processes())
             was_warm = is_warm
+
+    def _goes_on(self) -> bool:
+        self._poll(2 * _POLL_SEC)
+        return self._copies[0].exit_code is None and not self._host.memory_emergency()
 
     def _metrics(self, stream: Stream, span: Span) -> dict[str, float]:
         self._host.sample(force=True)

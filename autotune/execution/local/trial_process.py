@@ -4,6 +4,7 @@ import contextlib
 import json
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from autotune.execution.local.failures import explain_exit, explain_stall
 from autotune.execution.local.fifo import Fifo
 from autotune.execution.local.launcher import Launcher, Started
 from autotune.execution.local.log import Log
+from autotune.execution.local.script_notes import has_optimiser
 from autotune.execution.measuring.learning_stop import LearningStop
 from autotune.execution.measuring.output_reader import OutputReader
 from autotune.execution.measuring.speed_stop import SpeedStop
@@ -49,6 +51,7 @@ class TrialProcess:
         self.stop: StopCondition[Any] = kind(
             job.task, job.counting, job.longest_pause_sec, time.monotonic()
         )
+        self.stop.has_optimiser = partial(has_optimiser, folder)
         self.exit_code: int | None = None
         self._agent_failure: AgentFailure | None = None
 

@@ -38,9 +38,18 @@ class SpeedStop(StopCondition[SpeedTask]):
         watch_sec = task.watch_sec if isinstance(task, ProfileTask) else 0.0
         if self.stream.last_evaluated(now) == now:  # a meter gives its time only at its end
             watch_sec *= 2
-        too_soon = began and now - began < watch_sec
+        too_soon = began and (now - began < watch_sec or self._awaits_learning(now - began, now))
         span = None if too_soon else self._span_of(task.timing.duration_sec)
         return span or self._stall(now, task.expects_updates)
+
+    def _awaits_learning(self, watched_sec: float, now: float) -> bool:
+        """A diagnosis waits for the first update, and then sees half of its time of learning."""
+        task, first = self._task, self.stream.updating.first
+        if not isinstance(task, ProfileTask) or not task.update_wait_sec:
+            return False
+        if first is not None:
+            return now - first < task.watch_sec / 2
+        return watched_sec < task.update_wait_sec and self.has_optimiser()
 
     def check_at_exit(self) -> Span | Failure:
         stream, timing = self.stream, self._task.timing

@@ -36,6 +36,7 @@ class StopCondition(ABC, Generic[TaskType]):
     ) -> None:
         self.stream = Stream(task.timing.warmup_steps)
         self.cutoff_reason = ""  # set if the run was stopped early
+        self.has_optimiser: Callable[[], bool] = bool  # whether the script has made one by now
         self._task, self.counting = task, counting
         self._longest_pause_sec = longest_pause_sec
         self._watching_since = now

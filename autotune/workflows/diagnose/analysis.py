@@ -1,6 +1,7 @@
 """Collects the findings of a diagnosis, from its main run and from the short runs after it."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from autotune.config.experiment import Experiment
@@ -9,17 +10,32 @@ from autotune.targets.target import Counting
 from autotune.text import duration, percent
 from autotune.workflows.diagnose import variants, windows
 from autotune.workflows.diagnose.findings import gpus, scaling
-from autotune.workflows.diagnose.findings.bottleneck import bottleneck
+from autotune.workflows.diagnose.findings.bottleneck import bottleneck, has_replay_threads
 from autotune.workflows.diagnose.findings.copies import room_for_copies
+from autotune.workflows.diagnose.findings.evaluation import slow_evaluation
+from autotune.workflows.diagnose.findings.growth import growing_lines
+from autotune.workflows.diagnose.findings.healthy import healthy
+from autotune.workflows.diagnose.findings.lines import slow_lines
 from autotune.workflows.diagnose.findings.memory import memory_growth, ram_growth
 from autotune.workflows.diagnose.findings.probe import probe_failed
 from autotune.workflows.diagnose.findings.scaling import Comparison, HardwareUse
+from autotune.workflows.diagnose.findings.switches import (
+    library_warnings,
+    needless_subprocesses,
+    slow_switches,
+)
+from autotune.workflows.diagnose.findings.threads import background_thread, thread_use
 from autotune.workflows.diagnose.findings.trend import trend
 from autotune.workflows.diagnose.phases import OTHER, phase_split
+from autotune.workflows.diagnose.ranking import attribution_of
 from autotune.workflows.diagnose.variants import COPIES, NO_GPU, ONE_GPU, ONE_THREAD
-from autotune.workflows.finding import Finding
+from autotune.workflows.finding import Finding, Severity
 from autotune.workflows.trials import Trial
 from autotune.workflows.unmeasured import limit_not_measured
+
+_NOTABLE_GAIN = 1.4
+# The order of the findings that are no problem and promise no such gain. The rest follow.
+_OTHERS_FIRST = {"learning_started": 2, "healthy": 3, "epsilon_falling": 4}
 
 
 def diagnose(
@@ -37,8 +53,17 @@ def diagnose(
         return (replace(finding, message=f"{finding.message} {doubt}") for finding in findings)
 
     yield from probe_failed([main, *follow_ups])
-    yield from if_training(bottleneck(machine, baseline, "The trainer"))
-    yield from trend(main, run_of(variants.LATE_REGIME))
+    causes = list(_causes(main))
+    yield from causes
+    if not any(own.is_problem or own.code == "evaluation_bound" for own in causes):
+        has_threads = has_replay_threads(experiment)
+        yield from if_training(
+            bottleneck(machine, baseline, "The trainer", has_threads=has_threads)
+        )
+    has_growth = any(own.code == "slowing_down" for own in causes)
+    for finding in trend(main, run_of(variants.LATE_REGIME)):
+        if not (has_growth and finding.code in ("slowing_down", "noisy")):
+            yield finding
     yield from memory_growth(experiment, main)
     threads = _compared(main, main.threads, {1: run_of(ONE_THREAD)})
     yield from if_training(scaling.too_many_threads(threads))
@@ -56,6 +81,46 @@ def diagnose(
         yield Finding("over_limit", f"The run breaks a {baseline.reason}. {advice}", evidence)
     for gap in (*_gaps(experiment.target.counting, main), *_failed_follow_ups(follow_ups)):
         yield Finding("measure_next", gap, {"measured_sec": main.measured_sec})
+
+
+def ranked(main: SpeedMeasurement, findings: Iterable[Finding]) -> list[Finding]:
+    """The problems by what fixing them could gain, and then the rest. It adds `healthy`, if so."""
+    found = [_for_a_diagnosis(finding) for finding in findings]
+    found += healthy(main, found)
+
+    def rank(finding: Finding) -> tuple[int, float]:
+        gain = finding.evidence.get("possible_gain")
+        if finding.is_problem:  # a run that cannot finish has the most to gain
+            usual = math.inf if finding.code in ("memory_growth", "slow_switch") else 1.0
+            return 0, -(gain if isinstance(gain, float) else usual)
+        if isinstance(gain, float) and gain >= _NOTABLE_GAIN:
+            return 1, -gain
+        return _OTHERS_FIRST.get(finding.code, len(_OTHERS_FIRST) + 2), 0.0
+
+    return sorted(found, key=rank)
+
+
+def _for_a_diagnosis(finding: Finding) -> Finding:
+    """Only what is wrong with the trainer is a problem, and not what weakens the measurement."""
+    is_doubt = finding.code in ("noisy", "busy_machine", "measure_next")
+    return replace(finding, own_severity=Severity.INFO) if is_doubt else finding
+
+
+def _causes(main: SpeedMeasurement) -> Iterator[Finding]:
+    """What the sampled stacks show. A line that grows is reported once, as growing."""
+    found = attribution_of(main)
+    if found is None:
+        return
+    growing = list(growing_lines(main, found))
+    yield from growing
+    grown = {finding.location for finding in growing if finding.is_problem}
+    yield from (own for own in slow_lines(main, found) if own.location not in grown)
+    yield from slow_evaluation(main, found)
+    yield from slow_switches(main, found)
+    yield from needless_subprocesses(main, found)
+    yield from background_thread(found)
+    yield from thread_use(main, found.profile)
+    yield from library_warnings(found.profile)
 
 
 def _compared(
@@ -90,13 +155,11 @@ def _gaps(counting: Counting, main: SpeedMeasurement) -> Iterator[str]:
             f"No phase was timed, so what limits the speed is unknown. {how} the loop's parts "
             'with meter.phase("env"), "inference", "replay" and "learn".'
         )
-    elif shares.limiting_phase == OTHER:
+    elif shares.limiting_phase == OTHER and shares.learner_limits is None:
         untimed = percent(shares.loop[OTHER])
-        how = "Put more of it under meter.phase."
-        if main.by_probe:
-            how = "Profile it, as with py-spy."
+        how = "" if main.by_probe else "Put more of it under meter.phase."
         if shares.learner is None:
-            yield f"{untimed} of the time is in no timed phase. {how}"
+            yield f"{untimed} of the time is in no timed phase. {how}".strip()
         else:
             yield (
                 f"The learner mostly waits, yet {untimed} of the actors' time is in no timed "

@@ -17,13 +17,18 @@ from autotune.workflows.wording import speed_line
 _FOLLOW_UP_SHARE = 1 / 6
 # The share of the time that must be measured. A script that ends after that is still diagnosed.
 _LEAST_SHARE = 1 / 4
+# A trainer that has not begun to learn is watched for up to this many times as long.
+_UPDATE_WAIT_FACTOR = 6
+# It is not round, so as not to fall in step with a trainer's own timers.
+_SAMPLE_INTERVAL_SEC, _MOST_SAMPLES = 0.00613, 20_000
 _GROW_GPU_MEMORY = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 
 def plan_diagnosis(state: RunState, seconds: float, copies: int) -> Iterator["_Diagnosis"]:
     state.listener.notice(
-        f"Watching {duration(seconds)} of training. Short runs may follow, each of which "
-        "starts the trainer again."
+        f"Watching {duration(seconds)} of training, or up to "
+        f"{duration(_UPDATE_WAIT_FACTOR * seconds)} if learning begins late. Short runs may "
+        "follow, each of which starts the trainer again."
     )
     yield _Diagnosis(state, seconds, copies)
 
@@ -39,7 +44,13 @@ class _Diagnosis(Planner[ProfileTask, ProfileMeasurement]):
             least_sec = min(_LEAST_SHARE * self._seconds, self._experiment.timing.duration_sec)
             # It does not wait for an update, since having none is a finding and not a failure.
             main = self._task({}, least_sec)
-            return replace(main, watch_sec=self._seconds, expects_updates=False)
+            return replace(
+                main,
+                watch_sec=self._seconds,
+                expects_updates=False,
+                update_wait_sec=_UPDATE_WAIT_FACTOR * self._seconds,
+                sample_interval_sec=max(_SAMPLE_INTERVAL_SEC, self._seconds / _MOST_SAMPLES),
+            )
         planned = self._variants_left()
         return self._task(planned[0], self._follow_up_sec) if planned else None
 

@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from autotune.agent.counters import EVALUATION
+from autotune.agent.counters import EVALUATION, TRAINING_PHASES
 from autotune.records import Machine, ProfileMeasurement, SpeedMeasurement
 from autotune.text import duration, figure, percent, plural, times
 from autotune.workflows.diagnose import phases
 from autotune.workflows.diagnose.findings.gpus import used_gpus
-from autotune.workflows.diagnose.phases import LEARNER_PHASES, OTHER, PHASE_NAMES, WAITING
+from autotune.workflows.diagnose.phases import OTHER, PHASE_NAMES, WAITING
+from autotune.workflows.diagnose.ranking import ranked_lines
 from autotune.workflows.diagnose.variants import variant_name
+from autotune.workflows.finding import Finding
 from autotune.workflows.trials import Trial
 from autotune.workflows.wording import Answer
 
@@ -38,24 +40,39 @@ def phase_rows(trial: Trial) -> list[PhaseRow]:
     if shares.learner is not None:
         is_timed = len(shares.learner) > 1
         sides = {"actors: ": shares.loop, "learner: ": shares.learner if is_timed else {}}
-        waiting_side = "actors: " if shares.limiting_phase in LEARNER_PHASES else "learner: "
+        waiting_side = "actors: " if shares.limiting_side is shares.learner else "learner: "
     rows = []
     for side, own in sides.items():
         for name, of_training in own.items():
             share = of_training * (1 - evaluation)
-            gain = None if name == WAITING or side == waiting_side else phases.max_gain(share)
-            if share >= 0.005 or name not in (OTHER, WAITING):
+            gain = (
+                None
+                if (side and name == WAITING) or side == waiting_side
+                else phases.max_gain(share)
+            )
+            if share >= 0.005 or name in TRAINING_PHASES:
                 rows.append(PhaseRow(side + name, share, gain))
     return rows + last
 
 
-def diagnosis_answer(machine: Machine, baseline: Trial, slows_down: bool) -> Answer:
+def line_rows(trial: Trial | None) -> list[tuple[str, ...]]:
+    """Under ``ranking.LINE_COLUMNS``."""
+    return [row.cells for row in ranked_lines(trial.runs[0])] if trial and trial.runs else []
+
+
+def diagnosis_answer(machine: Machine, baseline: Trial, findings: Sequence[Finding]) -> Answer:
     headline = f"{figure(baseline.rate)} env steps/s"
-    if slows_down:
+    problems = [finding for finding in findings if finding.is_problem]
+    if any(finding.code == "slowing_down" for finding in problems):
         headline += " and falling"
     evaluation = phases.evaluation_share(baseline.runs)
     if evaluation >= phases.BOUND_SHARE:
         headline += f" between evaluations, which take {percent(evaluation)} of the time"
+    elif problems and (place := problems[0].location):
+        what = "with RAM growing at" if problems[0].code == "memory_growth" else "held back by"
+        headline += f", {what} {place.file}:{place.line}"
+    elif any(finding.code == "healthy" for finding in findings):
+        headline += ", and nothing is wrong"
     elif shares := phases.phase_split(baseline.runs):
         if phase := shares.limiting_phase:
             headline += f", limited by {PHASE_NAMES[phase]}"

@@ -11,7 +11,7 @@ import autotune
 from autotune.store.run import read_run
 
 SYMPTOMS = ROOT / "search_spaces" / "symptoms"
-PLANTED = ROOT / "benchmarks" / "planted.py"
+PLANTED = ROOT / "tests" / "planted.py"
 BRIEF = {"warmup": 0.1, "duration": 0.4}
 
 

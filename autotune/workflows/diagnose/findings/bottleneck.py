@@ -4,11 +4,15 @@ from collections.abc import Container, Iterator
 from enum import StrEnum
 
 from autotune.agent.counters import EVALUATION
-from autotune.records import Machine
+from autotune.config.experiment import Experiment
+from autotune.records import Machine, SpeedMeasurement
+from autotune.stack_profile import ThreadRole
 from autotune.text import figure, percent, sentences, times
 from autotune.workflows.diagnose import phases
 from autotune.workflows.diagnose.findings.gpus import gpu_of, used_gpus
-from autotune.workflows.diagnose.phases import OTHER, PHASE_NAMES, WAITING
+from autotune.workflows.diagnose.phases import PHASE_NAMES, WAITING
+from autotune.workflows.diagnose.places import location, quoted
+from autotune.workflows.diagnose.ranking import attribution_of, ranked_lines
 from autotune.workflows.discover.advice import own_settings
 from autotune.workflows.discover.roles import Role
 from autotune.workflows.finding import Finding
@@ -18,6 +22,9 @@ from autotune.workflows.trials import Trial
 _IDLE_GPU_PCT = 30.0
 # From this share on, evaluation makes these figures differ visibly from the table of phases.
 _NOTABLE_SHARE = 0.01
+
+# A step through a worker's pipes costs about this much more than one in the process.
+_WORTH_A_PROCESS_SEC = 300e-6
 
 _CODES = {
     "env": "env_bound",
@@ -38,6 +45,7 @@ class Change(StrEnum):
 # The alternatives for each phase, with the change that each one makes.
 _Remedies = tuple[tuple[str, Change | None], ...]
 _CHEAPER_ENV = "make the env cheaper", None
+_PREALLOCATE = "keep the data in preallocated arrays", None
 _REMEDIES: dict[str, _Remedies] = {
     "env": (
         ("step more envs at once, in processes or in a native vector env", Change.MORE_ENVS),
@@ -51,7 +59,7 @@ _REMEDIES: dict[str, _Remedies] = {
     ),
     "replay": (
         ("sample ahead in threads (replay_threads)", Change.REPLAY_THREADS),
-        ("keep the data in preallocated arrays", None),
+        _PREALLOCATE,
         ("draw fewer and larger batches", Change.LARGER_UPDATES),
     ),
     "learn": (
@@ -89,6 +97,7 @@ def bottleneck(
     subject: str,
     refuted: Container[Change] = (),
     tried: Container[Change] = (),
+    has_threads: bool = False,
 ) -> Iterator[Finding]:
     """``subject`` names the trial at the start of a sentence.
 
@@ -99,18 +108,16 @@ def bottleneck(
         yield _evaluation_bound(trial, evaluation, subject)
         return
     phase = shares.limiting_phase if shares else None
-    if shares is None or phase is None or phase == OTHER:
+    if shares is None or phase not in _CODES:
         return
+    remedies = _that_apply(trial.runs[-1], phase, has_threads)
     if shares.learner is None:
-        facts, remedy = (
-            _in_one_loop(shares.loop, phase, subject),
-            _advice(_REMEDIES[phase], refuted),
-        )
+        facts, remedy = _in_one_loop(shares.loop, phase, subject), _advice(remedies, refuted)
         if phase == "env":
             remedy += " A faster GPU would not help."
     else:
         facts = _side_by_side(shares.loop, shares.learner, phase, subject)
-        remedy = _advice(_MORE_ACTORS.get(phase) or _REMEDIES[phase], refuted)
+        remedy = _advice(_MORE_ACTORS.get(phase) or remedies, refuted)
     if phase == "learn" and Change.LARGER_UPDATES not in tried:
         remedy = f"{remedy.removesuffix('.')}, and check with verify that it still learns."
     remedy = sentences(remedy, _in_the_script(trial, phase))
@@ -118,9 +125,38 @@ def bottleneck(
         facts += " That includes drawing the batches, which this run could not tell apart."
     if evaluation >= _NOTABLE_SHARE:
         facts += f" These figures leave out evaluation, which takes {percent(evaluation)} in all."
-    share = {**shares.loop, **(shares.learner or {})}[phase]
-    message = sentences(facts, _on_the_gpu(machine, trial, phase), remedy)
-    yield Finding(_CODES[phase], message, {"phase": phase, "share_of_time": share})
+    message, place = sentences(facts, _on_the_gpu(machine, trial, phase), remedy), None
+    if top := next((row for row in ranked_lines(trial.runs[-1]) if row.phase == phase), None):
+        within = f", in `{top.beneath}`" if top.beneath else ""
+        message += f" Its largest part is {quoted(top.line)}{within}, with {percent(top.share)}."
+        place = location(top.line)
+    share = shares.limiting_side.get(phase, 0.0)
+    yield Finding(_CODES[phase], message, {"phase": phase, "share_of_time": share}, place)
+
+
+def has_replay_threads(experiment: Experiment) -> bool:
+    """True if the trainer takes the setting of that name."""
+    name, space = "replay_threads", experiment.space
+    return name in space.values(space.baseline) or name in experiment.target.settings.settings
+
+
+def _that_apply(run: SpeedMeasurement, phase: str, has_threads: bool) -> _Remedies:
+    """Leaves out what the script does already, and what it has no setting for."""
+    remedies, found = _REMEDIES[phase], attribution_of(run)
+    if not has_threads and not own_settings(run, (Role.REPLAY_THREADS,)):
+        remedies = tuple(own for own in remedies if own[1] is not Change.REPLAY_THREADS)
+    if found is None:
+        return remedies
+    if phase == "replay" and any(holder.reserved_bytes for holder in found.profile.holders[:1]):
+        remedies = tuple(own for own in remedies if own is not _PREALLOCATE)
+    if phase == "env":
+        workers = found.profile.threads.get(ThreadRole.ENV_WORKER, 0)
+        step_sec = phases.step_sec(run, "env")
+        if workers and workers < found.profile.cores:
+            return ("add envs while there are free cores", Change.MORE_ENVS), _CHEAPER_ENV
+        if workers or found.profile.cores == 1 or step_sec < _WORTH_A_PROCESS_SEC:
+            return _CHEAPER_ENV, ("use a natively vectorised version of it", None)
+    return remedies
 
 
 def _in_the_script(trial: Trial, phase: str) -> str:
@@ -174,8 +210,8 @@ def _side_by_side(
 ) -> str:
     if phase in phases.LEARNER_PHASES:
         return (
-            f"{subject} has a learner that spends {percent(learner[phase])} of its time on "
-            f"{PHASE_NAMES[phase]}, and waits for the actors for {percent(learner[WAITING])}."
+            f"{subject} has a learner that spends {percent(learner.get(phase, 0.0))} of its time "
+            f"on {PHASE_NAMES[phase]}, and waits for the actors for {percent(learner[WAITING])}."
         )
     other = next(name for name in phases.ACTOR_PHASES if name != phase)
     fed = "fed by"
@@ -183,7 +219,7 @@ def _side_by_side(
         fed = f"that waits {percent(learner[WAITING])} of its time for"
     return (
         f"{subject} has a learner {fed} the actors. They "
-        f"spend {percent(actor[phase])} of theirs on {PHASE_NAMES[phase]}, and "
+        f"spend {percent(actor.get(phase, 0.0))} of theirs on {PHASE_NAMES[phase]}, and "
         f"{percent(actor.get(other, 0.0))} on {PHASE_NAMES[other]}."
     )
 

@@ -7,7 +7,7 @@ from statistics import median
 from autotune.config.experiment import Experiment
 from autotune.records import CONTEXT_BYTES, GIB, Gpu, GpuUse, Machine, SpeedMeasurement
 from autotune.text import duration, figure, percent, sentences
-from autotune.workflows.finding import Finding
+from autotune.workflows.finding import Finding, Severity
 
 # A peak this high, and this many times the mean, is what people notice in nvidia-smi.
 BURST_PEAK_PCT, BURST_FACTOR = 40.0, 3.0
@@ -90,7 +90,8 @@ def bursty_gpu(run: SpeedMeasurement, suggests_more_envs: bool = True) -> Iterat
     else:
         cause = "No update was seen to compare them with."
     evidence = {"gpu_util_pct": mean, "gpu_util_peak_pct": peak, "period_sec": period_sec}
-    yield Finding("bursty_gpu", f"{facts} {cause}", evidence, is_normal=follows_updates)
+    severity = Severity.NORMAL if follows_updates else None
+    yield Finding("bursty_gpu", f"{facts} {cause}", evidence, own_severity=severity)
 
 
 def gpu_memory_reserved(

@@ -10,8 +10,11 @@ from autotune.config.experiment import Experiment
 from autotune.records import GIB, SpeedMeasurement, Stage, Timeline
 from autotune.targets.target import ReplayBuffer
 from autotune.text import duration, figure, size
+from autotune.workflows.diagnose.findings.holders import Growing, growing_holder
+from autotune.workflows.diagnose.places import location
+from autotune.workflows.diagnose.ranking import attribution_of
 from autotune.workflows.diagnose.windows import quarters, steady
-from autotune.workflows.finding import Finding
+from autotune.workflows.finding import Evidence, Finding, Severity
 
 # Allocators and huge pages move a process by a few MiB.
 LEAST_GROWTH_BYTES = 8 * 2**20
@@ -19,6 +22,8 @@ LEAST_GROWTH_BYTES = 8 * 2**20
 _LEAST_SHARE, _MOST_SHARE = 0.05, 0.7
 # Growth that would take longer than this to fill the machine outlasts most runs.
 _HORIZON_SEC = 48 * 3600
+# A buffer of unknown size is a problem only if it fills the machine sooner than this.
+_SOON_SEC = 2 * 3600
 _HARMLESS_GIB = 1.0
 _IMAGE_BYTES = 84 * 84  # a step this large most likely holds a frame
 
@@ -77,7 +82,12 @@ def _growth(line: Timeline, bytes_per_step: float) -> Growth:
 
 def memory_growth(experiment: Experiment, run: SpeedMeasurement) -> Iterator[Finding]:
     buffer = _buffer(experiment, run)
-    growth = _projected_growth(run, buffer)
+    growth, found, held = _projected_growth(run, buffer), attribution_of(run), None
+    if found and buffer is None and (line := run.timeline) and line.ram_gib:
+        per_step = growth.bytes_per_step if growth else None
+        held = growing_holder(found.profile, line.steps[-1], per_step)
+        if held and growth is None and held.bytes_per_step:
+            growth = _growth(line, held.bytes_per_step)
     if growth is None:
         return
     machine, limit = experiment.machine, experiment.request.limits.get("ram_gib")
@@ -102,11 +112,40 @@ def memory_growth(experiment: Experiment, run: SpeedMeasurement) -> Iterator[Fin
             f"The full buffer of {capacity:,} steps takes "
             f"{size(growth.bytes_per_step * capacity)}, for {figure(end_bytes / GIB)} GiB in all."
         )
+    if held:
+        parts.append(held.words)
+        end_bytes = growth.bytes_now + held.full_bytes - held.holder.bytes
+    if found and found.profile.run_length and not buffer:
+        name, length = found.profile.run_length
+        last_bytes = growth.bytes_now + growth.bytes_per_step * (length - growth.steps_now)
+        if last_bytes < end_bytes:
+            end_bytes = last_bytes
+            at_end = f"At the run's end (`{name}` is {length:,})"
+            parts.append(f"{at_end}, that makes {figure(end_bytes / GIB)} GiB.")
     passed = {words: gib for words, gib in ceilings.items() if gib * GIB < end_bytes}
     parts += [_when(words, gib, growth) for words, gib in passed.items()]
-    parts.append(_advice(growth, min(passed.values()), buffer) if passed else "That fits.")
-    evidence = {"bytes_per_step": growth.bytes_per_step, "ram_gib": growth.bytes_now / GIB}
-    yield Finding("memory_growth", " ".join(parts), evidence, is_normal=not passed)
+    is_leak = bool(held and held.is_leak)
+    if held and held.remedy:
+        parts.append(held.remedy)
+    elif passed:
+        parts.append(_advice(growth, min(passed.values()), buffer, held))
+    else:
+        parts.append("That fits.")
+    severity = Severity.PROBLEM if passed else Severity.NORMAL
+    if is_leak and not passed:
+        is_large = end_bytes - growth.bytes_now >= _HARMLESS_GIB * GIB
+        severity = Severity.PROBLEM if is_large else Severity.INFO
+    elif found and end_bytes == math.inf and not is_leak:  # it may well end before it is full
+        left_sec = (min(ceilings.values()) * GIB - growth.bytes_now) / growth.bytes_per_sec
+        severity = Severity.PROBLEM if left_sec < _SOON_SEC else Severity.INFO
+    evidence: Evidence = {
+        "bytes_per_step": growth.bytes_per_step,
+        "ram_gib": growth.bytes_now / GIB,
+        "final_ram_gib": end_bytes / GIB if end_bytes < math.inf else None,
+        "holder": held.holder.name if held else None,
+    }
+    place = location(held.holder.place) if held and held.holder.place else None
+    yield Finding("memory_growth", " ".join(parts), evidence, place, severity)
 
 
 def _when(words: str, gib: float, growth: Growth) -> str:
@@ -116,7 +155,9 @@ def _when(words: str, gib: float, growth: Growth) -> str:
     return f"At this rate it will {words} in {duration(left / growth.bytes_per_sec)}."
 
 
-def _advice(growth: Growth, most_gib: float, buffer: ReplayBuffer | None) -> str:
+def _advice(
+    growth: Growth, most_gib: float, buffer: ReplayBuffer | None, held: Growing | None
+) -> str:
     fits = growth.steps_now + (most_gib * GIB - growth.bytes_now) / growth.bytes_per_step
     if fits < 1:
         return "It takes more than that before it stores a step."
@@ -126,4 +167,6 @@ def _advice(growth: Growth, most_gib: float, buffer: ReplayBuffer | None) -> str
         compress = f", or set {buffer.compression_setting}" if buffer.compression_setting else ""
         return f"Keep {buffer.size_setting} under {steps}{compress}."
     frames = ", or store each frame once, as uint8" if growth.bytes_per_step >= _IMAGE_BYTES else ""
+    if held:
+        return f"Keep it under {steps} steps{frames}."
     return f"If that is a replay buffer, keep it under {steps} steps{frames}. If not, it is a leak."

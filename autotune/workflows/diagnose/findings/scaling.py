@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 from autotune.text import figure, plural, times
 from autotune.workflows.diagnose.phases import samples_per_update
-from autotune.workflows.finding import Finding
+from autotune.workflows.finding import Finding, Severity
 
 # Hardware is wasted if the speed grows more slowly than this power of it: under 1.19x for twice
 # as much, 1.68x for 8 times and 2.09x for 19 times.
 WASTE_EXPONENT = 0.25
 # Threads that take less than this many times the cores cost too little to speak of.
 MANY_CORES_FACTOR = 1.4
+# They are a problem if fewer are this much faster, or if they waste this many cores.
+_COSTLY_FACTOR, _COSTLY_CORES = 1.5, 3
 # Single runs this close are a tie.
 TIE_FACTOR = 1.05
 
@@ -40,6 +42,7 @@ def too_many_threads(compared: Comparison) -> Iterator[Finding]:
         factor = cores / max(own or cores, 1.0)
         if factor >= MANY_CORES_FACTOR and more.rate < side.rate * factor**WASTE_EXPONENT:
             speed = side.rate / more.rate
+            is_costly = speed >= _COSTLY_FACTOR or cores - (own or cores) >= _COSTLY_CORES
             yield Finding(
                 "too_many_threads",
                 f"{compared.subject} takes {figure(cores)} cores, in {more.threads} threads, for "
@@ -48,7 +51,9 @@ def too_many_threads(compared: Comparison) -> Iterator[Finding]:
                 f"OMP_NUM_THREADS={side.count}, or num_threads in a space file. On a shared "
                 "machine, limits: {cpu_cores: {max: N}} makes a search find the best config "
                 "within N cores.",
-                {"cpu_cores": cores, "fewer_threads": side.count, "speed_with_fewer": speed},
+                {"cpu_cores": cores, "fewer_threads": side.count, "speed_with_fewer": speed}
+                | {"possible_gain": max(speed, 1.0)},
+                own_severity=None if is_costly else Severity.INFO,
             )
             return
 

@@ -7,9 +7,12 @@ from itertools import pairwise
 from statistics import median
 
 from autotune.records import SpeedMeasurement, Timeline
+from autotune.stack_profile import SourceLine
 from autotune.text import duration, figure, percent, times
 from autotune.workflows.diagnose import phases
 from autotune.workflows.diagnose.phases import ACTOR_PHASES, LEARNER_PHASES, OTHER, PHASE_NAMES
+from autotune.workflows.diagnose.places import location_if_any, mention, quoted
+from autotune.workflows.diagnose.ranking import attribution_of
 from autotune.workflows.diagnose.windows import Window, quarters, steady
 from autotune.workflows.finding import Finding
 
@@ -50,7 +53,9 @@ def trend(run: SpeedMeasurement, late: SpeedMeasurement | None = None) -> Iterat
     if run.timeline is None:
         return
     parts = quarters(run.timeline)
-    yield from _learning_started(run.timeline, parts)
+    found = attribution_of(run)
+    setting = mention(found.profile, ["learning_starts"]) if found else None
+    yield from _learning_started(run.timeline, parts, setting)
     if not parts:
         return
     epsilon = _epsilon_by_counts(parts) or _epsilon_by_late_run(run, parts, late)
@@ -92,7 +97,7 @@ def _costs(run: SpeedMeasurement, part: Window) -> dict[str, float]:
     shares = phases.phase_split([run])
     costs = {name: part.step_sec(name) for name in part.line.phase_sec}
     if shares and shares.learner is not None:
-        side = LEARNER_PHASES if shares.limiting_phase in LEARNER_PHASES else ACTOR_PHASES
+        side = LEARNER_PHASES if shares.limiting_side is shares.learner else ACTOR_PHASES
         return {name: costs.get(name, 0.0) for name in side}
     return {**costs, OTHER: max(max(run.actors, 1) * part.step_sec() - sum(costs.values()), 0.0)}
 
@@ -127,7 +132,9 @@ def _slowing_down(run: SpeedMeasurement, parts: Sequence[Window], phase: str | N
     )
 
 
-def _learning_started(line: Timeline, parts: Sequence[Window]) -> Iterator[Finding]:
+def _learning_started(
+    line: Timeline, parts: Sequence[Window], setting: SourceLine | None
+) -> Iterator[Finding]:
     filling = Window(line, 0, max(bisect_right(line.sec, line.first_update_sec or 0) - 1, 0))
     steps, rate = line.steps[filling.last], (parts[0] if parts else steady(line)).rate
     is_a_fill = steps >= max(_FILL_CYCLES * line.cycle_steps, _LEAST_FILL_STEPS)
@@ -137,8 +144,9 @@ def _learning_started(line: Timeline, parts: Sequence[Window]) -> Iterator[Findi
             f"The first {steps:,.0f} env steps or so made no update, and ran at "
             f"{figure(filling.rate)} a second. Once learning began, the rate was {figure(rate)}. "
             "This single drop is normal. A printed average since the start keeps sinking towards "
-            "that rate long after.",
+            "that rate long after." + (f" See {quoted(setting)}." if setting else ""),
             {"steps": steps, "steps_per_sec_before": filling.rate, "steps_per_sec_after": rate},
+            location_if_any(setting),
         )
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from autotune.config.experiment import Experiment
 from autotune.records import SpeedMeasurement
 from autotune.text import plural
-from autotune.workflows.diagnose.findings.bottleneck import Change, bottleneck
+from autotune.workflows.diagnose.findings.bottleneck import Change, bottleneck, has_replay_threads
 from autotune.workflows.diagnose.findings.gpus import bursty_gpu, gpu_memory_reserved, gpu_unused
 from autotune.workflows.diagnose.findings.memory import memory_growth
 from autotune.workflows.diagnose.findings.probe import probe_failed
@@ -61,9 +61,8 @@ def search_findings(result: SearchResult) -> Iterator[Finding]:
 def _of_trial(result: SearchResult, trial: Trial, name: str) -> Iterator[Finding]:
     """What more than half of the trial's runs show, with the figures of the latest."""
     experiment, refuted = result.experiment, refuted_changes(result, trial)
-    yield from bottleneck(
-        experiment.machine, trial, f"The {name}", refuted, tried_changes(result, trial)
-    )
+    tried, has_threads = tried_changes(result, trial), has_replay_threads(experiment)
+    yield from bottleneck(experiment.machine, trial, f"The {name}", refuted, tried, has_threads)
     for found in in_most([_of_run(experiment, run, refuted) for run in trial.runs]):
         basis = f"In {len(found)} of the {name}'s {plural(len(trial.runs), 'run')}."
         yield replace(found[-1], message=f"{basis} {found[-1].message}")

@@ -1,0 +1,16 @@
+"""Samples the stacks of a trainer's process during a diagnosis, and examines it afterwards.
+
+Each process appends JSON lines to a file of its own in the run's scratch folder. This file is
+loaded as every Python process of a trial starts, so it imports nothing.
+"""
+
+# It holds the seconds between two samples.
+PROFILE_VARIABLE = "AUTOTUNE_PROFILE"
+FILE_PREFIX = "profile-"
+# The tuner creates these files once the rate has been measured, since what they ask for is slow.
+EXAMINE_FILE, SWITCH_OFF_FILE = "examine", "switch-off"
+
+# What the probe's wrapper around a function shows that function to be.
+ENV, NETWORK, UPDATE = "env", "network", "update"
+# What a thread was doing beneath its innermost frame.
+GARBAGE, PROBE = "garbage", "probe"

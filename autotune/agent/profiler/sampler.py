@@ -1,0 +1,153 @@
+"""Samples every Python thread of this process by the wall clock, and writes what it finds."""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import functools
+import gc
+import json
+import os
+import signal
+import sys
+import time
+from collections import deque
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from . import (
+    EXAMINE_FILE,
+    FILE_PREFIX,
+    PROFILE_VARIABLE,
+    SWITCH_OFF_FILE,
+    stacks,
+    switches,
+    timer,
+    work,
+)
+
+_WRITE_EVERY_SEC = 0.25
+# Taking the GIL costs the trainer more than a signal does, so other threads are sampled rarely.
+_THREAD_INTERVALS = 5
+# Python handles no signal during a call of compiled code. After this long, the thread looks.
+_LONG_CALL_SEC = 0.2
+_SWITCHES_EVERY_SEC = 2.0
+_ENTRY_INSTRUCTIONS = 8  # a function begins within so many bytes of code
+
+
+class Sampler:
+    def __init__(self, folder: str, interval_sec: float) -> None:
+        self._folder, self._interval_sec = folder, interval_sec
+        self._path = os.path.join(folder, f"{FILE_PREFIX}{os.getpid()}-{os.urandom(3).hex()}")
+        self._main, self._tables = _thread.get_ident(), stacks.Tables()
+        self._samples: deque[tuple[float, int, int, Any]] = deque()
+        self._ticks: dict[int, int] = {}  # by thread, at its last sample
+        self._for_main: deque[Callable[[FrameType | None], None]] = deque()
+        self._examination: Any = None
+        self._has_switched_off = False
+        self._switches: list[str] = []
+        self._next_switches = 0.0
+        self._origin = time.monotonic()
+        self._has_timer = timer.start(interval_sec, self._on_signal)
+        self._origin = time.monotonic() - interval_sec / 2  # a signal comes in the middle of a tick
+        _thread.start_new_thread(self._run, ())  # threading.enumerate must not show it
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        """An error here would be raised in the script's own code."""
+        try:
+            while self._for_main:
+                self._for_main.popleft()(frame)
+            # Python looks for signals as a function begins, and that time was the caller's.
+            is_entry = frame is not None and frame.f_lasti < _ENTRY_INSTRUCTIONS
+            if frame and is_entry and frame.f_lineno == frame.f_code.co_firstlineno:
+                frame = frame if frame.f_code is on_collection.__code__ else frame.f_back
+            self._take(self._main, frame)
+        except Exception:
+            pass
+
+    def _take(self, thread: int, frame: FrameType | None) -> None:
+        """A sample stands for the ticks since the last, since signals merge during a long call."""
+        now = time.monotonic()
+        tick = int((now - self._origin) / self._interval_sec)
+        ticks, self._ticks[thread] = tick - self._ticks.get(thread, tick - 1), tick
+        if ticks > 0 and self._examination is None:
+            self._samples.append((now, thread, ticks, stacks.read(frame)))
+
+    def _run(self) -> None:
+        next_write = 0.0
+        with contextlib.suppress(OSError):  # the folder is removed when the run has ended
+            while True:
+                is_alone = self._sample_threads()
+                if time.monotonic() >= next_write:
+                    next_write = time.monotonic() + _WRITE_EVERY_SEC
+                    self._write()
+                time.sleep(_WRITE_EVERY_SEC if is_alone else _THREAD_INTERVALS * self._interval_sec)
+
+    def _sample_threads(self) -> bool:
+        """Returns True if the timer alone is enough."""
+        frames = sys._current_frames()
+        del frames[_thread.get_ident()]
+        last_sec = self._origin + self._ticks.get(self._main, 0) * self._interval_sec
+        is_signalled = self._has_timer and signal.getsignal(timer.SIGNAL) == self._on_signal
+        if is_signalled and time.monotonic() - last_sec < _LONG_CALL_SEC:
+            frames.pop(self._main, None)
+        for thread, frame in frames.items():
+            self._take(thread, frame)
+        return is_signalled and frames.keys() <= {self._main}
+
+    def _write(self) -> None:
+        tables, samples = self._tables, []
+        for _ in range(len(self._samples)):
+            at, thread, ticks, frames = self._samples.popleft()
+            samples.append((round(at, 3), thread, ticks, tables.number(frames)))
+        record = {"samples": samples, "main": self._main, **work.facts()}
+        record["sampler"] = _thread.get_native_id()
+        try:
+            record.update(self._look_closer())
+        except Exception as error:  # the samples are still good
+            record["error"] = repr(error)
+        record.update(frames=tables.new_frames, stacks=tables.new_stacks)
+        tables.new_frames, tables.new_stacks = [], []
+        descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        try:
+            os.write(descriptor, json.dumps(record).encode() + b"\n")
+        finally:
+            os.close(descriptor)
+
+    def _look_closer(self) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        if self._examination is None and time.monotonic() >= self._next_switches:
+            self._next_switches = time.monotonic() + _SWITCHES_EVERY_SEC
+            found["switches"], found["rollouts"] = self._switches, work.rollouts()
+            self._for_main.append(lambda _: setattr(self, "_switches", switches.that_are_on()))
+        if self._examination is None and self._is_asked(EXAMINE_FILE):
+            from .examination import Examination
+
+            self._examination = Examination(self._in_main_thread)
+            found["switches"], found["rollouts"] = self._switches, work.rollouts()
+        elif self._examination and (result := self._examination.result(self._tables)):
+            found["examination"] = result
+        if self._switches and not self._has_switched_off and self._is_asked(SWITCH_OFF_FILE):
+            self._has_switched_off = True
+            self._in_main_thread(lambda _: switches.turn_off())
+        return found
+
+    def _is_asked(self, name: str) -> bool:
+        return os.path.exists(os.path.join(self._folder, name))
+
+    def _in_main_thread(self, action: Callable[[FrameType | None], None]) -> None:
+        self._for_main.append(action)
+        signal.pthread_kill(self._main, timer.SIGNAL)
+
+
+def on_collection(phase: str, facts: dict[str, int]) -> None:
+    """A signal that comes during a garbage collection is handled here, which marks the sample."""
+
+
+def start() -> None:
+    folder = json.loads(os.environ["AUTOTUNE_TRIAL"])["folder"]
+    begin = functools.partial(Sampler, folder, float(os.environ[PROFILE_VARIABLE]))
+    begin()
+    gc.callbacks.append(on_collection)
+    os.register_at_fork(after_in_child=begin)

@@ -1,0 +1,95 @@
+"""Numbers a process's frames and stacks, so that each is written only once."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+from dis import findlinestarts
+from types import CodeType, FrameType
+from typing import Any
+
+from . import ENV, GARBAGE, NETWORK, PROBE, UPDATE
+
+_AGENT_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_NOT_THE_USERS = (
+    "<",
+    os.path.dirname(os.__file__) + os.sep,
+    os.path.dirname(_AGENT_FOLDER[:-1]) + os.sep,  # the built-in trainers, in an editable install
+)
+# By the name of the agent's function that makes the call.
+_MARKS = {
+    **dict.fromkeys(("called", "called_with_one", "called_with_none", "call_env"), ENV),
+    "call_network": NETWORK,
+    "call_update": UPDATE,
+    "watched_backward": UPDATE,
+}
+_MOST_FRAMES = 200
+
+
+@functools.cache
+def is_own(file: str) -> bool:
+    """True for the user's code, and False for an installed library's."""
+    return "-packages/" not in file and not file.startswith(_NOT_THE_USERS)
+
+
+def read(frame: FrameType | None) -> list[tuple[CodeType, int, dict[str, Any]]]:
+    """Each frame's code, instruction and globals, the innermost first. It must be quick."""
+    frames = []
+    while frame is not None:
+        frames.append((frame.f_code, frame.f_lasti, frame.f_globals))
+        frame = frame.f_back
+    return frames
+
+
+class Tables:
+    def __init__(self) -> None:
+        self._frames: dict[tuple[int, int, str], int] = {}
+        self._stacks: dict[tuple[Any, ...], int] = {}
+        self._kept: list[CodeType] = []  # so that no id is used again
+        self.new_frames: list[list[Any]] = []
+        self.new_stacks: list[list[Any]] = []
+
+    def number(self, frames: list[tuple[CodeType, int, dict[str, Any]]]) -> int:
+        numbers, mark, beneath = [], "", ""
+        for code, instruction, names in reversed(frames[-_MOST_FRAMES:]):
+            if code.co_name == "on_collection" and code.co_filename.startswith(_AGENT_FOLDER):
+                beneath = GARBAGE
+                break
+            if code.co_filename.startswith(_AGENT_FOLDER):
+                mark, beneath = _MARKS.get(code.co_name, mark), PROBE
+                continue
+            key = id(code), instruction, mark
+            if key not in self._frames:
+                self._frames[key] = len(self._frames)
+                self._kept.append(code)
+                self.new_frames.append(_describe(code, instruction, names, mark))
+            numbers.append(self._frames[key])
+            mark = beneath = ""
+        if beneath == PROBE and mark in (NETWORK, UPDATE):  # what it calls has no Python frame
+            beneath = mark
+        stack = beneath, *numbers
+        if stack not in self._stacks:
+            self._stacks[stack] = len(self._stacks)
+            self.new_stacks.append(list(stack))
+        return self._stacks[stack]
+
+
+def _describe(code: CodeType, instruction: int, names: dict[str, Any], mark: str) -> list[Any]:
+    file, end = code.co_filename, None
+    if is_own(file) and hasattr(code, "co_positions"):  # since 3.11; it tells which call this is
+        place = next(itertools.islice(code.co_positions(), max(instruction, 0) // 2, None), None)
+        end = place and [place[1], place[3]]
+    name = getattr(code, "co_qualname", code.co_name)
+    path = file if file.startswith("<") else os.path.abspath(file)
+    module = str(names.get("__name__", ""))
+    return [path, _line(code, instruction), name, module, is_own(file), mark, end]
+
+
+def _line(code: CodeType, instruction: int) -> int:
+    line = code.co_firstlineno
+    for start, number in findlinestarts(code):
+        if start > instruction:
+            break
+        line = number or line
+    return line

@@ -1,0 +1,1 @@
+"""Turns what the agent's profiler wrote into a diagnosed run's ``Profile``."""

@@ -1,0 +1,252 @@
+"""Builds the stored profile from the processes' samples and the user's source."""
+
+import re
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autotune.execution.profiling import late_samples
+from autotune.execution.profiling.log_warnings import warnings_in
+from autotune.execution.profiling.process_files import ProcessProfile, RawFrame, RawStack
+from autotune.execution.profiling.regions import Regions, mark_of
+from autotune.execution.profiling.source import Sources
+from autotune.execution.profiling.thread_groups import thread_groups
+from autotune.execution.sensors.threads import ThreadUse
+from autotune.records import Timeline
+from autotune.stack_profile import (
+    Frame,
+    Holder,
+    LibraryWarning,
+    Profile,
+    Region,
+    SourceLine,
+    Stack,
+    ThreadRole,
+)
+from autotune.text import significant
+
+_PARTS = 8
+_MOST_STACKS, _MOST_MENTIONS, _MOST_FILES = 3000, 3, 200
+# The settings whose lines a finding may want to show.
+_SETTINGS = """set_detect_anomaly detect_anomaly tracemalloc cProfile Profile setprofile profile
+    set_num_threads CUDA_LAUNCH_BLOCKING run_functions_eagerly run_eagerly jax_disable_jit
+    disable_jit jax_debug_nans render_mode human eval_freq save_freq log_interval tensorboard_log
+    progress_bar learning_starts buffer_size vectorization_mode retain_graph"""
+
+_Seconds = dict[RawStack, NDArray[np.float64]]  # in each part of the run
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """What the supervisor has seen of a profiled run."""
+
+    processes: list[ProcessProfile]
+    interval_sec: float
+    cores: int
+    began: float  # the first env step, on the monotonic clock
+    rate_with_switches_off: float | None
+    log_lines: list[str]
+    threads: dict[int, ThreadUse]
+
+
+def build_profile(
+    sampled: Sampled, line: Timeline, sources: Sources, own_files: Iterable[str]
+) -> Profile | None:
+    """None if no thread was sampled, as when the trainer is no Python program."""
+    rows = np.linspace(line.steady_from, len(line.sec) - 1, _PARTS + 1).round().astype(int)
+    edges = tuple(dict.fromkeys(rows.tolist()))
+    times = [sampled.began + line.sec[row] for row in edges]
+    frames, threads = _Frames(sources, sampled.processes), Counter[ThreadRole]()
+    totals: dict[tuple[Any, ...], NDArray[np.float64]] = defaultdict(
+        lambda: np.zeros(len(times) - 1)
+    )
+    for process, role, seconds in _threads(sampled, times):
+        threads[role] += bool(seconds)
+        rollouts = [(t, tuple(map(tuple, path))) for t, path in process.latest.get("rollouts", [])]
+        regions = Regions(sources, seconds, rollouts)
+        usual = Region.UPDATING if role is ThreadRole.LEARNER else Region.COLLECTING
+        for stack, own in seconds.items():
+            totals[frames.of(stack), role, regions.of(stack, usual), stack.beneath] += own
+    if not totals:
+        return None
+    largest = sorted(totals.items(), key=lambda item: -item[1].sum())[:_MOST_STACKS]
+    stacks = (
+        Stack(numbers, role, region, tuple(own.round(4).tolist()), beneath)
+        for (numbers, role, region, beneath), own in largest
+    )
+    running = (f.file for process in sampled.processes for f in process.frames if f.is_own)
+    files = list(dict.fromkeys([*running, *own_files]))[:_MOST_FILES]
+    examined = [process.examination for process in sampled.processes if process.examination]
+    switches = {
+        name for process in sampled.processes for name in process.latest.get("switches", ())
+    }
+    return Profile(
+        interval_sec=sampled.interval_sec,
+        edges=edges,
+        frames=tuple(frames.numbers),
+        stacks=tuple(stacks),
+        cores=sampled.cores,
+        threads=dict(threads),
+        thread_groups=thread_groups(sampled.threads, sampled.processes),
+        mentions=_mentions(frames.numbers, sources, files),
+        holders=tuple(_holders(examined, sources, files, frames.counted_lines)),
+        run_length=_run_length(examined, line.steps[-1]),
+        switches=tuple(sorted(switches)),
+        rate_with_switches_off=sampled.rate_with_switches_off,
+        warnings=tuple(
+            LibraryWarning(text, sources[file].line(number) if file in files else None)
+            for text, file, number in warnings_in(sampled.log_lines)
+        ),
+    )
+
+
+def _threads(
+    sampled: Sampled, times: Sequence[float]
+) -> Iterator[tuple[ProcessProfile, ThreadRole, _Seconds]]:
+    """The threads that train, and the env workers. Where nothing counts, the main threads."""
+    processes = sampled.processes
+    is_split = any(set(p.latest.get("updating", ())) - set(p.latest["stepping"]) for p in processes)
+    is_counted = any(process.is_working for process in processes)
+    for process in processes:
+        stepping, updating, main = (process.latest[k] for k in ("stepping", "updating", "main"))
+        roles = dict.fromkeys(updating, ThreadRole.LEARNER)
+        roles |= dict.fromkeys(stepping, ThreadRole.ACTOR if is_split else ThreadRole.LOOP)
+        if process.latest["is_env_worker"]:
+            roles = {main: ThreadRole.ENV_WORKER}
+        elif not is_counted and any(frame.is_own for frame in process.frames):
+            roles = {main: ThreadRole.LOOP}
+        for thread, role in roles.items():
+            if seconds := _seconds(process, thread, times, sampled.interval_sec):
+                yield process, role, _moved(process, seconds) if thread == main else seconds
+        for native, thread in process.latest["threads"] if process.is_working else ():
+            if thread not in roles and (use := sampled.threads.get(native)) and use.cores > 0.02:
+                seconds = _seconds(process, thread, times, sampled.interval_sec)
+                yield process, ThreadRole.BACKGROUND, {s: use.cores * x for s, x in seconds.items()}
+
+
+def _seconds(
+    process: ProcessProfile, thread: int, times: Sequence[float], interval_sec: float
+) -> _Seconds:
+    seconds: _Seconds = defaultdict(lambda: np.zeros(len(times) - 1))
+    for at, own_thread, ticks, number in process.samples:
+        if own_thread == thread and times[0] < at <= times[-1] and process.stacks[number].frames:
+            weight = min(ticks * interval_sec, at - times[0] + interval_sec)
+            seconds[process.stacks[number]][bisect_left(times, at) - 1] += weight
+    return seconds
+
+
+def _moved(process: ProcessProfile, seconds: _Seconds) -> _Seconds:
+    late = {stack: float(own[len(own) // 2 :].sum()) for stack, own in seconds.items()}
+    total = sum(late.values()) or 1.0
+    moves = late_samples.moves(process, {stack: own / total for stack, own in late.items()})
+    for stack, own in list(seconds.items()):
+        if (place := late_samples.innermost_place(stack)) in moves:
+            move = moves[place]
+            seconds[move.to] = seconds[move.to] + move.share * own
+            seconds[stack] = (1 - move.share) * own
+    return seconds
+
+
+class _Frames:
+    """Numbers the frames of all processes, and adds what the source and the counts show."""
+
+    def __init__(self, sources: Sources, processes: Sequence[ProcessProfile]) -> None:
+        self._sources = sources
+        self.numbers: dict[Frame, int] = {}
+        self._known: dict[tuple[RawFrame, str], int] = {}
+        self._runs: dict[tuple[str, int, str], float] = defaultdict(
+            float
+        )  # line 0 has a function's calls
+        self._steps = self._updates = 0.0
+        for process in (own for own in processes if own.examination.get("calls")):
+            examined = process.examination
+            self._steps += examined["steps"] / examined["seconds"]
+            self._updates += examined["updates"] / examined["seconds"]
+            runs = [(process.stacks[n].frames[-1][:3], count) for n, count, *_ in examined["lines"]]
+            runs += [((file, 0, name), count) for file, name, count in examined["calls"]]
+            for key, count in runs:
+                self._runs[key] += count / examined["seconds"]
+
+    @property
+    def counted_lines(self) -> set[tuple[str, int]]:
+        return {key[:2] for key, runs in self._runs.items() if runs}
+
+    def of(self, stack: RawStack) -> tuple[int, ...]:
+        callees = [frame.function.rpartition(".")[2] for frame in stack.frames[1:]]
+        return tuple(map(self._number, stack.frames, [*callees, ""]))
+
+    def _number(self, raw: RawFrame, callee: str) -> int:
+        key = raw, callee if raw.is_own else ""
+        if key not in self._known:
+            frame = self._frame(raw, callee)
+            self._known[key] = self.numbers.setdefault(frame, len(self.numbers))
+        return self._known[key]
+
+    def _frame(self, raw: RawFrame, callee: str) -> Frame:
+        runs = self._runs[raw.file, raw.line if raw.is_own else 0, raw.function]
+        if raw.is_own and raw.function.endswith("comp>"):  # it also runs once to find its end
+            runs = max(runs - self._runs[raw.file, 0, raw.function], runs / 2)
+        per_step, per_update = (
+            significant(runs / count) if runs and count else None
+            for count in (self._steps, self._updates)
+        )
+        frame = Frame(self._sources.shown(raw.file), raw.line, raw.function, module=raw.module)
+        frame = replace(frame, mark=mark_of(raw), per_step=per_step, per_update=per_update)
+        if not raw.is_own:
+            # Before Python 3.11 a function's name lacks its class, which findings name for these.
+            is_named = "." in raw.function or not re.search("env|wrapper|callback", raw.module)
+            function = raw.function if is_named else self._sources[raw.file].function(raw.line)
+            return replace(frame, function=function)
+        source = self._sources[raw.file]
+        call, resolved = source.call(raw.line, raw.call_end, callee)
+        frame = replace(frame, **vars(source.line(raw.line)), is_own=True)
+        return replace(frame, call=call, callee=resolved, loop=source.loop(raw.line))
+
+
+def _mentions(
+    frames: Iterable[Frame], sources: Sources, files: Sequence[str]
+) -> dict[str, tuple[SourceLine, ...]]:
+    classes = {frame.function.partition(".")[0] for frame in frames if "." in frame.function}
+    mentions = {}
+    for name in sorted({*_SETTINGS.split(), *filter(lambda own: own[0].isupper(), classes)}):
+        lines = [sources[file].line(n) for file in files for n in sources[file].mentions(name)]
+        if lines:
+            mentions[name] = tuple(dict.fromkeys(lines))[:_MOST_MENTIONS]
+    return mentions
+
+
+def _holders(
+    examined: Sequence[dict[str, Any]],
+    sources: Sources,
+    files: Sequence[str],
+    running: set[tuple[str, int]],
+) -> Iterator[Holder]:
+    """Those of one name in several processes count together."""
+    by_name: dict[str, list[Holder]] = defaultdict(list)
+    for facts in (own for examination in examined for own in examination["holders"]):
+        by_name[facts["name"]].append(Holder(**facts))
+    for name, same in by_name.items():
+        names = re.findall(r"(?:^|\.)(\w+)", name)
+        adding = [(file, n) for file in files for n in sources[file].additions(names[-1])]
+        making = [(f, n) for own in names[::-1] for f in files for n in sources[f].assignments(own)]
+        places = [own for own in adding if own in running] or adding or making
+        if not adding and (same[0].capacity or same[0].reserved_bytes):
+            places = [(f, n) for f in files for n in sources[f].mentions("buffer_size")] or places
+        yield replace(
+            same[0],
+            bytes=sum(own.bytes for own in same),
+            reserved_bytes=sum(own.reserved_bytes for own in same),
+            place=sources[places[0][0]].line(places[0][1]) if places else None,
+        )
+
+
+def _run_length(examined: Sequence[dict[str, Any]], steps: float) -> tuple[str, int] | None:
+    """The least that lies ahead. A name with "total" in it goes before the others."""
+    lengths = [own for examination in examined for own in examination["lengths"].items()]
+    ahead = [(name, value) for name, value in lengths if value > steps]
+    return min(ahead, key=lambda own: ("total" not in own[0].lower(), own[1]), default=None)

@@ -1,0 +1,166 @@
+"""The kinds of work besides learning that a stack can show, each with its remedy."""
+
+import re
+from dataclasses import dataclass
+
+CHECKPOINT, LOGGING, RESET, RENDERING = "checkpoint", "logging", "reset", "rendering"
+WAITING, GARBAGE_COLLECTION = "waiting", "garbage collection"
+
+# The share of the time from which work is a problem, if training does not need it at all. Work
+# that may be needed gets more room: in healthy trainers no such line was seen to take a quarter.
+NEEDLESS_SHARE, COSTLY_SHARE = 0.2, 0.3
+
+
+@dataclass(frozen=True)
+class Activity:
+    name: str
+    remedy: str  # the subject of "... would make training faster"
+    frames: str = "(?!)"  # matches the start of a library's "module:function"
+    calls: str = "(?!)"  # matches the whole name of what the user's line calls
+    phase: str | None = None  # None leaves it to the place in the loop
+    problem_share: float = NEEDLESS_SHARE
+    is_direct: bool = False  # it counts only where the user's own line calls it
+    settings: tuple[str, ...] = ()  # the names that switch it on, where a library's loop runs it
+    hint: str = ""
+
+    def matches_frame(self, module: str, function: str) -> bool:
+        return bool(re.match(self.frames, f"{module}:{function}"))
+
+    def matches_call(self, callee: str) -> bool:
+        return bool(re.fullmatch(self.calls, callee))
+
+
+ANOMALY_TRACES = Activity("anomaly detection", "Turning it off", r"torch\.fx\.traceback:")
+AUTOMATIC_COLLECTION = Activity(
+    "automatic garbage collection",
+    "Keeping data in arrays, calling gc.freeze() after the set-up, or raising gc.set_threshold",
+    phase=GARBAGE_COLLECTION,
+    settings=("set_threshold",),
+)
+RENDER = Activity(
+    "rendering",
+    "Training without rendering",
+    r"(pygame|pyglet|moviepy|imageio|glfw)\b|.*[:.]_?(render|capture_frame)\w*$",
+    r"(pygame|imageio)\..*|cv2\.(imshow|waitKey|imwrite)|.*\.render",
+    RENDERING,
+    settings=("RecordVideo", "VecVideoRecorder", "human", "render_mode"),
+)
+SLEEP = Activity("sleeping", "Removing the pause", calls=r"(time|asyncio)\.sleep", phase=WAITING)
+BLOCKED = Activity(
+    "waiting for another process",
+    "Waiting less often, or in another thread,",
+    r"(multiprocessing\.(connection|queues|synchronize|pool|managers|process|popen\w+)|queue|threading"
+    r"|selectors|socket|ssl|subprocess|concurrent\.futures|http|urllib3?|requests|zmq|grpc|redis"
+    r"|ray\._private|torch\.distributed|faster_fifo|signal_slot)\b",
+    r".*\.(recv\w*|sendall|acquire|wait)|os\.(system|popen)",
+    WAITING,
+    COSTLY_SHARE,
+)
+ENV_RESET = Activity(
+    "resetting the env",
+    "Building once what each reset builds anew",
+    phase=RESET,
+    problem_share=COSTLY_SHARE,
+)
+KERAS_LOOP = Activity(
+    "Keras's predict or fit",
+    "Calling the model inside a tf.function, or using predict_on_batch and train_on_batch,",
+    r"(tf_)?(keras|tensorflow\.python\.keras)\b.*[:.](predict|fit|evaluate)$",
+    hint="Keras's predict and fit set up a data pipeline at each call, for whole data sets.",
+)
+GRAPH_BUILDING = Activity(
+    "adding to TensorFlow's graph",
+    "Creating the ops once, before the loop,",
+    r"tensorflow\.python\.(framework\.op_def_library:|client\.session:.*_extend_graph"
+    r"|eager\.[\w.]*:.*(_maybe_define_function|trace_function|_create_graph_function))",
+    problem_share=0.1,
+    hint="That is a bug: the graph grows or is traced again, although it should be built once.",
+)
+TENSOR_FROM_LIST = Activity(
+    "converting data to tensors",
+    "Keeping the data in one preallocated array, and using torch.from_numpy,",
+    calls=r"torch\.(tensor|as_tensor|\w*Tensor)",
+    problem_share=COSTLY_SHARE,
+)
+
+# Of those that match one frame, the first wins.
+ACTIVITIES = (
+    Activity(
+        "saving",
+        "Saving rarely",
+        r"(torch\.serialization:(_legacy_)?save|numpy\.lib\.\w*npyio\w*:_?save|joblib\..*:dump"
+        r"|stable_baselines3\.common\.save_util|(orbax|safetensors|h5py|shutil|flax\.serialization)\b"
+        r"|.*[:.]_?(save|save_weights|save_model|save_checkpoint|save_replay_buffer)$)",
+        r"(\w*pickle|dill|joblib)\.dump|torch\.save",
+        CHECKPOINT,
+        settings=("save_freq",),
+    ),
+    Activity(
+        "reading a file",
+        "Reading it once, before the loop,",
+        r"torch\.serialization:load|numpy\.lib\.\w*npyio\w*:(load|genfrom)|pandas\.io\..*:read_"
+        r"|json:load$|yaml:|joblib\..*:load|PIL\.Image:open",
+        r"(\w*pickle|dill)\.load|cv2\.imread",
+    ),
+    Activity(
+        "plotting",
+        "Plotting rarely, or after the run,",
+        r"(matplotlib|seaborn|plotly|IPython\.(core\.)?display|pandas\.plotting)\b",
+        phase=LOGGING,
+    ),
+    RENDER,
+    Activity(
+        "logging",
+        "Logging less often",
+        r"(logging|loguru|tqdm|rich|wandb|mlflow|comet_ml|neptune|aim|clearml|tensorboardX?|csv"
+        r"|torch\.utils\.tensorboard|tensorflow\..*summary\w*|psutil|pynvml|GPUtil|pprint"
+        r"|pandas\.io\.formats|[\w.]*\.(loggers?))\b|json:dump|.*[:.](_?dump_logs|to_csv)$"
+        r"|torch\._tensor_str:|numpy\._?core\.arrayprint:",
+        r"print|open|os\.fsync|.*\.(write|writerows?|writelines|flush|commit)",
+        LOGGING,
+        settings=("log_interval", "tensorboard_log", "progress_bar"),
+    ),
+    SLEEP,
+    BLOCKED,
+    Activity(
+        "collecting garbage",
+        "Leaving that to Python",
+        calls=r"gc\.collect|torch\.cuda\.empty_cache",
+        frames=r".*[:.]clear_session$",
+        phase=GARBAGE_COLLECTION,
+    ),
+    KERAS_LOOP,
+    GRAPH_BUILDING,
+    Activity(
+        "compiling",
+        "Compiling once, with shapes that stay the same,",
+        r"jax\._src\.(compiler|interpreters\.(partial_eval|mlir)):|torch\._dynamo\.convert_frame:",
+    ),
+    Activity(
+        "building an env, a network or an optimiser",
+        "Building it once, before the loop,",
+        r"gym(nasium)?\.envs\.registration:make|torch\.(optim|nn\.modules)\..*[:.]__init__$"
+        r"|importlib\._bootstrap",
+        is_direct=True,
+    ),
+    Activity(
+        "copying",
+        "Copying less, or less often,",
+        r"copy:deepcopy|.*[:.](load_state_dict|state_dict|set_weights|get_weights)$",
+        is_direct=True,
+    ),
+    Activity(
+        "working on a table",
+        "Taking the columns out as numpy arrays once",
+        r"pandas\b",
+        problem_share=COSTLY_SHARE,
+        is_direct=True,
+    ),
+    Activity(
+        "copying a whole array",
+        "Writing into a preallocated array",
+        calls=r"numpy\.(concatenate|append|[vh]stack|roll|insert|delete)|torch\.(cat|concat|roll)",
+        problem_share=COSTLY_SHARE,
+    ),
+    TENSOR_FROM_LIST,
+)

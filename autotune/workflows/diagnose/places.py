@@ -1,0 +1,125 @@
+"""Finds the line to show for a group of samples, and puts it into words."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from autotune.stack_profile import Frame, Profile, SourceLine
+from autotune.text import figure
+from autotune.workflows.diagnose.attribution import Attribution, Sample, line_key, total
+from autotune.workflows.finding import Location
+
+_MOST_CODE_CHARS = 70
+_K = TypeVar("_K", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class Place:
+    line: SourceLine  # the user's, if there is any
+    subject: str  # as in "train.py:45, `torch.save(...)`,"
+    counted: Frame | None = None  # the frame whose count of runs speaks for it
+    is_the_users: bool = True  # False for a library's work that no line of the user's asks for
+
+    @property
+    def location(self) -> Location:
+        return location(self.line)
+
+
+def location(line: SourceLine) -> Location:
+    return Location(line.file, line.line, line.function)
+
+
+def location_if_any(line: SourceLine | None) -> Location | None:
+    return location(line) if line else None
+
+
+def code_of(line: SourceLine) -> str:
+    """Without its comment, and cut short if it is long."""
+    code = re.sub(r"\s+#[^'\"]*$", "", line.code).replace("`", "'")
+    return code if len(code) <= _MOST_CODE_CHARS else f"{code[: _MOST_CODE_CHARS - 3]}..."
+
+
+def quoted(line: SourceLine) -> str:
+    """As in "train.py:3, `x = 1`"."""
+    return f"{line.file}:{line.line}, `{code_of(line) or line.function}`"
+
+
+def mention(profile: Profile, names: Iterable[str]) -> SourceLine | None:
+    """The user's first line with the first of these names that any line has."""
+    return next((profile.mentions[name][0] for name in names if name in profile.mentions), None)
+
+
+def grouped(samples: Iterable[Sample], key: Callable[[Sample], _K | None]) -> list[list[Sample]]:
+    """The largest group first. A sample whose key is None is left out."""
+    groups: dict[_K | None, list[Sample]] = defaultdict(list)
+    for sample in samples:
+        groups[key(sample)].append(sample)
+    groups.pop(None, None)
+    return sorted(groups.values(), key=total, reverse=True)
+
+
+def place_key(found: Attribution, sample: Sample) -> Hashable:
+    """The user's line. Where that runs a library's loop or env, also the function beneath."""
+    line = sample.line
+    if line and not _passes_through(found, sample):
+        return line_key(line)
+    beneath = found.beneath(sample)
+    return line and line_key(line), beneath and (beneath.file, beneath.function)
+
+
+def place_of(found: Attribution, samples: Sequence[Sample], settings: Iterable[str] = ()) -> Place:
+    """Of the samples' largest part. ``settings`` may name the line that set a library to it."""
+    largest = grouped(samples, lambda own: place_key(found, own))[0]
+    sample = max(largest, key=lambda own: total([own]))
+    line, beneath = sample.line, found.beneath(sample)
+    if line and not (beneath and _passes_through(found, sample)):
+        by_call = grouped(largest, lambda own: own.line.call if own.line else None)[0]
+        call = by_call[0].line.call if by_call[0].line else ""
+        is_one_call = call and call[0] != "." and total(by_call) >= 0.7 * total(largest)
+        code = f"{call}(...)" if is_one_call and f"{call}()" not in line.code else code_of(line)
+        return Place(line, f"{line.file}:{line.line}, `{code}`,", line)
+    beneath = beneath or sample.frames[-1]
+    below = sample.frames[sample.line_depth + 1 : sample.frames.index(beneath) + 1]
+    parts = (f for f in reversed(below) if f.mark or "Callback." in f.function or f is beneath)
+    classes = [frame.function.partition(".")[0] for frame in parts]
+    if named := mention(found.profile, (*settings, *classes[:1])):
+        subject = f"`{beneath.function}`, set up at {named.file}:{named.line},"
+        return Place(named, subject, _counted(sample))
+    if line:
+        return Place(
+            line, f"`{beneath.function}`, beneath {quoted(line)},", _counted(sample), False
+        )
+    return Place(beneath, f"{quoted(beneath)},", _counted(sample), False)
+
+
+def how_often(frame: Frame | None, envs: int) -> str:
+    """As in "runs at every step". It is empty if the line ran too rarely to be counted."""
+    if frame is None or frame.per_step is None:
+        return ""
+    for count, unit in ((frame.per_step * envs, "step"), (frame.per_update, "update")):
+        if count and 0.9 <= count <= 1.1:
+            return f"runs at every {unit}"
+    if frame.per_step * envs < 1 and (frame.per_update or 0) > 1:
+        return f"runs {figure(frame.per_update)} times per update"
+    if frame.per_step * envs > 1:
+        return f"runs {figure(frame.per_step)} times per env step"
+    return f"runs about every {float(f'{1 / frame.per_step:.2g}'):,.0f} env steps"
+
+
+def _passes_through(found: Attribution, sample: Sample) -> bool:
+    """True if the user's line only hands over to a library's training loop, or to an env."""
+    below = sample.frames[sample.line_depth + 1 :]
+    if not sample.line or any(depth > sample.line_depth for depth in sample.env_depths):
+        return True
+    is_loop = any((f.file, f.function) in found.loop_functions for f in below if not f.mark)
+    return is_loop and line_key(sample.line) in found.step_lines
+
+
+def _counted(sample: Sample) -> Frame | None:
+    """The outermost function of its activity. A callback itself runs far more often."""
+    activity, below = sample.activity, sample.frames[sample.line_depth + 1 :]
+    return next(
+        (f for f in below if activity and activity.matches_frame(f.module, f.function)), None
+    )
