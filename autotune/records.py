@@ -198,6 +198,7 @@ class Counts:
     episodes: int | None = None
     evaluation_steps: int | None = None
     evaluation_sec: float | None = None  # for which the training paused
+    compile_sec: float | None = None  # JAX's, from the start of the process
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ class TrainingFacts:
 
     envs: int | None = None
     cycle_steps: int | None = None  # from one round of updates to the next
-    has_optimiser: bool = False  # one of torch's was made, whether or not it has stepped
+    has_optimiser: bool = False  # one was made, whether or not it has stepped
     first_update_steps: int | None = None  # the env steps before its first step
     learning_rates: tuple[float, ...] = ()
     weights: int | None = None
@@ -70,9 +70,10 @@ class TrainingFacts:
 
 @dataclass(frozen=True)
 class ScriptFacts:
-    """Only ``arguments`` is filled in every run. The rest is of a run that looks for settings."""
+    """Only a run that looks for settings has more than ``arguments`` and ``libraries``."""
 
     arguments: tuple[CallArgument, ...] = ()
     settings: tuple[ScriptSetting, ...] = ()
     zoo: ZooSettings | None = None
     training: TrainingFacts = TrainingFacts()
+    libraries: tuple[str, ...] = ()  # those of TensorFlow and JAX that it imported

@@ -60,7 +60,7 @@ class Channel:
         return self._stopped
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def trial_counters(folder: str) -> Counters:
     """The counters that all the meters of this process share during a trial."""
     counters = Counters(Channel(folder))

@@ -55,6 +55,7 @@ class Counters:
         self.steps = self.updates = self.samples = self.episodes = 0
         self.return_sum = 0.0
         self.evaluation_steps = 0
+        self.compile_sec = 0.0
         self.evaluations = Evaluations()
         self.evaluating_threads: set[int] = set()  # those inside meter.phase("evaluation")
         self.revisions = 0  # how often the probe has moved work between training and evaluation
@@ -119,14 +120,15 @@ class Counters:
         self.start_order = StartOrder()
         self.return_series += 1
 
-    def add_update(self, samples: int) -> None:
+    def add_update(self, samples: int, count: int = 1) -> None:
+        """``samples`` are those of all ``count`` updates together."""
         with self.lock:
-            self.updates += 1
+            self.updates += count
             self.samples += samples
             self._updated = True
             self.updating_threads.add(get_ident())
             now = self.clock()
-            if self.updates == 1:
+            if self.updates == count:
                 self._first_update = self._next_tick = now
             if now >= self._next_tick:
                 self._publish(now, False)

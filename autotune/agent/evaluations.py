@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from threading import get_ident
+from typing import Dict, List
 
-_Rows = dict[int, list[float]]  # the returns of each row of a vector env
+_Rows = Dict[int, List[float]]  # the returns of each row of a vector env
 
 
 class Evaluations:

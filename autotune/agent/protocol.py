@@ -106,6 +106,7 @@ class Reading:
     # The latest whole evaluation: its number, from 1, its episodes, their mean return, and the
     # standard error of that mean.
     evaluation: Sequence[float] = ()
+    compile_sec: float = 0.0  # that JAX has spent on tracing and compiling
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,8 @@ _READING = (
     + ",".join(f'"{name}":%.6f' for name in PHASES)
     + '},"episodes":%d,"return_sum":%.12e,"mark":%d,"ranked":%d,"polls":%d,"by_meter":%d,'
     + '"acts":[%d,%d,%.6f],"lags":[%d,%.12e],"evaluation_steps":%d,"evaluating":%d,'
-    + '"revisions":%d,"smoothing":[%d,%d,%.12e,%d],"evaluation":[%d,%d,%.7g,%.4g]}\n'
+    + '"revisions":%d,"smoothing":[%d,%d,%.12e,%d],"evaluation":[%d,%d,%.7g,%.4g],'
+    + '"compile_sec":%.2f}\n'
 )
 
 
@@ -145,7 +147,7 @@ def encode_reading(
         *(counters.episodes, return_sum, *flags, *counters.acts, *counters.lags),
         *(counters.evaluation_steps, bool(counters.evaluating_threads), counters.revisions),
         *(series, episodes, smoothed_sum if math.isfinite(smoothed_sum) else 0.0, window),
-        *counters.evaluations.latest,
+        *(*counters.evaluations.latest, counters.compile_sec),
     )
     return line.encode()
 

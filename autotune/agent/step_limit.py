@@ -62,7 +62,7 @@ class StepLimit:
         return self._owner_left or total >= self.limit
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def shared_counters(limit: int | None, path: str | None) -> Counters:
     """The counters that this process uses for a meter that another process made."""
     return Counters(StepLimit(limit, path))

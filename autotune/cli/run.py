@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from autotune.cli.console import show_on_stderr
-from autotune.config.experiment import Experiment
+from autotune.config.experiment import Experiment, with_library_pools
 from autotune.config.load import recall_secrets
 from autotune.errors import AutotuneError, ConfigError, SpaceError, suggest
 from autotune.execution.local.launcher import agent_environ, launch_spec
@@ -57,7 +57,7 @@ def become_trainer(run: Run, pick: str | None, steps: int | None) -> NoReturn:
     write_files(invocation)
     shown = invocation.shell_line() if invocation.argv else json.dumps(as_written(given))
     show_on_stderr(f"Running {name}: {shown}")
-    environ = {**os.environ, **invocation.environ}
+    environ = {**os.environ, **with_library_pools(invocation).environ}
     if overrides := {key: own for key, own in invocation.overrides.items() if own is not None}:
         show_on_stderr(f"With overrides: {settings(as_written(overrides))}")
         environ |= agent_environ(invocation, environ)

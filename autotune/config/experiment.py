@@ -18,6 +18,7 @@ from autotune.targets.placeholders import InvocationTemplate
 from autotune.targets.target import Target
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_POOL_VARIABLES = ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "NPROC")
 
 
 def target_of(request: Request) -> Target:
@@ -43,6 +44,17 @@ def target_of(request: Request) -> Target:
         include={"steps", "updates", "returns"}, exclude_none=True
     )
     return make_target(request.trainer, template, output_format(request.progress.format, patterns))
+
+
+def with_library_pools(invocation: Invocation) -> Invocation:
+    """Has TensorFlow's and XLA's thread pools follow OpenMP's, which num_threads limits.
+
+    Every trial gets this. A command that is shown has it only if the trainer needs it.
+    """
+    if not set(THREAD_VARIABLES) <= invocation.environ.keys():
+        return invocation
+    pools = dict.fromkeys(_POOL_VARIABLES, invocation.environ[THREAD_VARIABLES[0]])
+    return replace(invocation, environ=pools | invocation.environ)
 
 
 class Experiment:

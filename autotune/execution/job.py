@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
+from autotune.config.experiment import with_library_pools
 from autotune.execution.tasks import LearningTask, ProfileTask, Task
 from autotune.invocation import Invocation
 from autotune.records import Config
@@ -58,7 +59,7 @@ def make_job(task: Task, journal: Journal) -> Job:
         learns = isinstance(task, LearningTask)
         invocation = experiment.invocation(config, seed, trial_dir, task.speed_trial, learns)
         write_files(invocation)
-        invocation = replace(invocation, environ=invocation.environ | environ)
+        invocation = with_library_pools(replace(invocation, environ=invocation.environ | environ))
         copies.append(TrainerCopy(values, invocation, seed, log))
     is_first = not any(m.ok for m in journal.run.measurements)
     pauses = [m.longest_pause_sec for m in journal.run.measurements if m.ok]

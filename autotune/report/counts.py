@@ -6,7 +6,7 @@ from autotune.records import Counts
 from autotune.workflows.outcome import Outcome
 
 _COUNTS = ("training_steps", "evaluation_steps", "updates", "samples", "episodes")
-_SECONDS = ("seconds", "evaluation_sec")
+_SECONDS = ("seconds", "evaluation_sec", "compile_sec")
 
 
 def counts(outcome: Outcome) -> dict[str, Any] | None:

@@ -87,6 +87,8 @@ def counts_note(outcome: Outcome) -> str:
         note += (
             f" Evaluation took {duration(totals['evaluation_sec'])} of that; no rate includes it."
         )
+    if totals["compile_sec"]:
+        note += f" JAX compiled for {duration(totals['compile_sec'])}; the rate is from after that."
     return note
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.agent.overrides.known import SWITCHES
+from autotune.config.experiment import with_library_pools
 from autotune.config.load import recall_secrets
 from autotune.invocation import Invocation
 from autotune.records import Config
@@ -38,6 +39,8 @@ def _run_command(run: Run, name: str, config: Config) -> RunCommand:
     folder = Path(os.path.abspath(run.folder))
     trial_dir = folder / PICKS_FOLDER / name
     invocation = run.experiment.invocation(config, run.header.seed, trial_dir, speed_trial=False)
+    if any(own.script and own.script.libraries for own in run.measurements):
+        invocation = with_library_pools(invocation)
     by_tuner = shlex.join(["autotune", "run", str(folder), "--pick", name])
     if not invocation.argv:
         return RunCommand(invocation, by_tuner)

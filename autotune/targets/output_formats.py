@@ -22,8 +22,10 @@ class OutputFormat:
 
 FORMATS = {
     # The group `total` tells one bar from another. The bar with the largest total is followed.
+    # Tensorforce's bar counts episodes, and gives the `length` of the latest.
     "tqdm": OutputFormat(
-        steps=rf"(?<![\d./]){_COUNT}(?:/(?P<total>[\d.]+|\?)| ?[A-Za-z]+) +\[ ?[\d:]+ ?[<,]",
+        steps=rf"(?<![\d./]){_COUNT}(?:/(?P<total>[\d.]+|\?)| ?[A-Za-z]+) +\[ ?[\d:]+ ?[<,]"
+        r"(?: return=\S+ ts/ep=(?P<length>\d+))?",
         skip_from=r"^\s*(?:[Ee]val(?:uat[a-z]+)?|[Tt]esting|[Vv]alidat[a-z]+)\b[^|]*: +\d",
     ),
     # PPO's n_updates counts epochs, so it is not read. Evaluation prints its table in mid-rollout.
@@ -42,9 +44,10 @@ FORMATS = {
         evaluation_key="evaluation",
         never_restarts=True,
     ),
+    # A distributed agent names whose steps they are. In one process, only the line's label does.
     "acme": OutputFormat(
-        steps=rf"Actor Steps = {_COUNT}",
-        updates=rf"Learner Steps = {_COUNT}",
+        steps=rf"(?:Actor |\[Environment Loop\].*\| )Steps = {_COUNT}",
+        updates=rf"(?:Learner |\[Learner\](?:.*\|)? )Steps = {_COUNT}",
         returns=rf"Episode Return = {_REAL}",
         skip_from=r"\[Eval",
         never_restarts=True,

@@ -1,8 +1,7 @@
 """Counts torch's gradient updates, and the samples behind each.
 
-An update is one round of the optimisers: it ends when one of them steps again, so SAC's three
-count once. Its samples are the rows of the last layer before the loss, read from the autograd
-graph, which needs no hook on any forward pass.
+The samples are the rows of the last layer before the loss, read from the autograd graph, which
+needs no hook on any forward pass.
 """
 
 from __future__ import annotations
@@ -13,9 +12,9 @@ import sys
 import threading
 from collections import Counter, deque
 from types import FrameType, ModuleType
-from typing import Any
+from typing import Any, Tuple
 
-from ..probe import compiled, forwards, roles, state
+from ..probe import compiled, forwards, state, updates
 
 # For each kind of layer, the axis of its output that counts samples.
 _SAMPLE_AXIS = {
@@ -37,13 +36,11 @@ _CHECK_EVERY = 17  # a prime, so as not to fall in step with an epoch
 _MAX_FRAMES = 6  # between an optimiser's step and the one that it calls
 _PASSED_MODULES = {"torch._tensor", "torch._dynamo.eval_frame", compiled.__name__, __name__}
 
-CallSite = tuple[int, int]  # the code object and instruction that called backward
+CallSite = Tuple[int, int]  # the code object and instruction that called backward
 
 
 class _Round(threading.local):
     def __init__(self) -> None:
-        self.optimisers: set[int] = set()
-        self.samples = 0
         # Since the last optimiser step. Passes from one line accumulate gradients over parts of
         # a batch; passes from different lines are different losses on the same batch.
         self.rows: dict[CallSite, int] = {}
@@ -137,15 +134,7 @@ def _note_step(optimiser: int) -> None:
         forwards.arm()
     samples = max(_round.rows.values(), default=0)
     _round.rows.clear()
-    if optimiser in _round.optimisers or not _round.optimisers:
-        roles.note_update()
-        _round.optimisers.clear()
-        _round.samples = samples
-        state.counters.add_update(samples)
-    _round.optimisers.add(optimiser)
-    if samples > _round.samples:
-        state.counters.add_samples(samples - _round.samples)
-        _round.samples = samples
+    updates.note_step(optimiser, samples)
 
 
 def _note_backward(tensors: Any) -> None:

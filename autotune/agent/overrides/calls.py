@@ -77,7 +77,7 @@ class _Passed:
 
 def _arguments(call: str, count: int | None) -> Iterator[tuple[str, str, Any]]:
     """The key, the argument and the new value of all that this call notes. None is any call."""
-    keys = dict.fromkeys(_inspected(call, count or 1) if is_inspecting() else ()) | given()
+    keys = {**dict.fromkeys(_inspected(call, count or 1) if is_inspecting() else ()), **given()}
     for key, value in keys.items():
         own_call, argument, meant = parts(key)
         meant = meant or (1 if call in ENV_MAKERS else count)

@@ -32,9 +32,24 @@ _SKRL_SETTINGS = (
     *("mini_batches", "learning_epochs", "batch_size", "gradient_steps", "update_interval"),
     "learning_rate",
 )
+_ACME_AGENTS = (
+    *("d4pg.D4PG", "ddpg.DDPG", "dmpo.DistributionalMPO", "dqn.DQN", "impala.IMPALA", "mpo.MPO"),
+    "r2d2.R2D2",
+)
+_ACME_ARGUMENTS = ("batch_size", "samples_per_insert", "prefetch_size", "learning_rate")
+_TENSORFORCE_AGENTS = (
+    *("ActorCritic", "AdvantageActorCritic", "DeepQNetwork", "DeterministicPolicyGradient"),
+    *("DoubleDQN", "DuelingDQN", "ProximalPolicyOptimization", "TrustRegionPolicyOptimization"),
+    "VanillaPolicyGradient",
+)
+_TENSORFORCE_ARGUMENTS = ("batch_size", "update_frequency", "multi_step", "learning_rate")
 KNOWN_ARGUMENTS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(SB3_AGENTS, _SB3_ARGUMENTS),
     **dict.fromkeys(SKRL_AGENTS, _SKRL_SETTINGS),
+    **{f"acme.agents.tf.{name}": _ACME_ARGUMENTS for name in _ACME_AGENTS},
+    "acme.datasets.make_reverb_dataset": ("num_parallel_calls",),
+    **{f"tensorforce.agents.{name}": _TENSORFORCE_ARGUMENTS for name in _TENSORFORCE_AGENTS},
+    "tensorforce.Runner": ("num_parallel",),
     **ENV_MAKERS,
     "tianshou.trainer.OffPolicyTrainerParams": _TIANSHOU_ARGUMENTS,
     "tianshou.trainer.OnPolicyTrainerParams": _TIANSHOU_ARGUMENTS,

@@ -34,7 +34,10 @@ def _wrap(owner: type, name: str) -> None:
 
 def _override(config: Any) -> None:
     names = KNOWN_ARGUMENTS[RLLIB_CONFIG] if is_inspecting() else ()
-    for key, value in (dict.fromkeys(f"{RLLIB_CONFIG}.{name}" for name in names) | given()).items():
+    for key, value in {
+        **dict.fromkeys(f"{RLLIB_CONFIG}.{name}" for name in names),
+        **given(),
+    }.items():
         call, name, _ = parts(key)
         if call != RLLIB_CONFIG or (value is None and not hasattr(config, name)):
             continue

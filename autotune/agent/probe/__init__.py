@@ -8,12 +8,12 @@ import json
 import os
 import sys
 
-_OLDEST_PYTHON = (3, 9)
+_OLDEST_PYTHON = (3, 8)
 
 
 def _load() -> None:
     if sys.version_info < _OLDEST_PYTHON:
-        raise ImportError(f"it needs Python 3.9 or later, not {sys.version.split()[0]}")
+        raise ImportError(f"it needs Python 3.8 or later, not {sys.version.split()[0]}")
     importlib.import_module(f"{__name__}.state")
 
 

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import functools
 import importlib
-from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, Callable
 
 from . import forwards, state, steps
 

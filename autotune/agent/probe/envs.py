@@ -8,53 +8,68 @@ from __future__ import annotations
 
 import functools
 import multiprocessing.process
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import FunctionType
 from typing import Any
 
 from . import actors, compiled, state
 from .steps import WORKER_FLAG, book_call, book_reset, book_step
 
-_STEPS = ("step", "step_wait", "recv")
-_RESETS = ("reset", "reset_wait", "async_reset")
-_OTHERS = ("step_async", "send")
+# How a call of each of gymnasium's methods is booked, and of those that others have added.
+_ACCOUNTS: Mapping[str, compiled.Account] = {
+    **dict.fromkeys(("step", "step_wait", "recv"), book_step),
+    **dict.fromkeys(("reset", "reset_wait", "async_reset"), book_reset),
+    **dict.fromkeys(("step_async", "send"), book_call),
+}
 _STARS = 0x04 | 0x08  # the flags of code with *arguments or **keywords
 _thread = state.thread
 
 
-def watch_subclasses(base: type, is_vector: bool) -> None:
+def watch_subclasses(
+    base: type,
+    is_vector: bool,
+    accounts: Mapping[str, compiled.Account] = _ACCOUNTS,
+    without: type | None = None,
+) -> None:
     """Wraps the methods of an env's base class and of all its subclasses, present and future."""
     _flag_env_workers()
+    accounts = {**accounts, "__init__": book_call} if is_vector else accounts
+
+    def watch(cls: type) -> None:
+        if without not in cls.__mro__:
+            _watch_class(cls, accounts)
+
     own_hook = vars(base).get("__init_subclass__")
 
     def __init_subclass__(cls: type, **keywords: Any) -> None:
         inherited = super(base, cls).__init_subclass__  # type: ignore[arg-type]
         (own_hook.__get__(None, cls) if own_hook else inherited)(**keywords)
         try:
-            _watch_class(cls, is_vector)
+            watch(cls)
         except Exception as error:
             state.give_up(error)
 
     base.__init_subclass__ = classmethod(__init_subclass__)  # type: ignore[assignment,method-assign,arg-type]
     family = [base]
     while family:
-        _watch_class(family[-1], is_vector)
+        watch(family[-1])
         family += type.__subclasses__(family.pop())
 
 
-def _watch_class(cls: type, is_vector: bool) -> None:
-    for name in (*_STEPS, *_RESETS, *_OTHERS, *(["__init__"] if is_vector else [])):
+def _watch_class(cls: type, accounts: Mapping[str, compiled.Account]) -> None:
+    for name, account in accounts.items():
         # Wrap the method on the class that defines it, perhaps a mixin, to keep the lookup order.
         owner = next((parent for parent in cls.__mro__ if name in vars(parent)), None)
         method = vars(owner)[name] if owner else None
         if isinstance(method, FunctionType) and not hasattr(method, "_autotune_watched"):
-            setattr(owner, name, _watched(method, name))
+            setattr(owner, name, _watched(method, name, account))
 
 
-def _watched(method: Callable[..., Any], name: str) -> Callable[..., Any]:
+def _watched(
+    method: Callable[..., Any], name: str, account: compiled.Account
+) -> Callable[..., Any]:
     # A class of the script is pickled by value for its workers, and this wrapper with it. So it
     # refers only to modules and functions that can be imported there.
-    account = book_step if name in _STEPS else book_reset if name in _RESETS else book_call
 
     def built(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
         thread = state.thread
@@ -118,7 +133,7 @@ def _outermost(
     return result
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def _flag_env_workers() -> None:
     """A process that a vector env starts must not count the steps that its parent counts.
 

@@ -22,6 +22,12 @@ def attach(torch: ModuleType) -> None:
         watching, _register = True, torch.nn.modules.module.register_module_forward_pre_hook
 
 
+def start() -> None:
+    """For a library whose adapter notes the forward passes itself."""
+    global watching
+    watching = watching or (state.trial.profile and not state.compiles)
+
+
 def stop() -> None:
     global watching
     watching = False
@@ -40,7 +46,7 @@ def count_action(seconds: float) -> None:
 def arm() -> None:
     global _handle
     state.thread.first_forward = None
-    if _handle is None:
+    if _handle is None and _register:
         _handle = _register(_on_forward)
 
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, Sequence, Tuple
 
 from . import state
 
@@ -16,7 +15,7 @@ _MONITORS = {"Monitor", "VecMonitor", "RecordEpisodeStatistics"}
 _MONITOR_PACKAGES = ("gymnasium.", "stable_baselines3.")
 _MAX_WRAPPERS = 50
 
-Ends = Sequence[tuple[int, float]]  # the env and the return of each episode that has ended
+Ends = Sequence[Tuple[int, float]]  # the env and the return of each episode that has ended
 
 
 class Episodes:

@@ -188,6 +188,16 @@ def note_update() -> None:
     state.counters.finish_evaluation()
 
 
+def is_named_for_evaluation(caller: FrameType) -> bool:
+    """For steps that are only traced here. The functions' names are then all there is to go by."""
+    stack = [
+        frame.f_code for frame in _stack(caller) if "-packages/" not in frame.f_code.co_filename
+    ]
+    if (trains := _stated_role(stack)) is not None:
+        return not trains
+    return any(_has_word(code.co_name, _EVALUATION_WORDS) for code in stack)
+
+
 def evaluates_apart() -> bool:
     """True if the training is in other threads or processes, so that it ends no evaluation here."""
     return not thread.history.intervals and not _has_training_rollout() and actors.are_elsewhere()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import threading
+from collections.abc import Callable
 from time import perf_counter as perf_counter
 from time import thread_time
 
@@ -26,6 +27,8 @@ thread = ThreadState()
 trial = TrialContext.current()
 counters = Counters(Channel(trial.folder, by_meter=False))
 working = True
+before_step: Callable[[], None] | None = None  # books the updates that have ended meanwhile
+_gaps: set[str] = set()
 compiles = False  # the script has called torch.compile
 
 
@@ -61,6 +64,13 @@ def give_up(error: Exception) -> None:
     if working:
         working = False
         report_failure(f"the probe has stopped counting: {error!r}", is_fatal=True)
+
+
+def report_gap(message: str) -> None:
+    """Says once that some work cannot be seen. The rest is still counted."""
+    if message not in _gaps:
+        _gaps.add(message)
+        report_failure(message)
 
 
 def report_failure(message: str, is_fatal: bool = False) -> None:

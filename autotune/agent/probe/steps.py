@@ -83,6 +83,8 @@ def book_step(env: Any, keywords: dict[str, Any], result: Any, start: float) -> 
     last, now = _thread.last_event, state.perf_counter()
     env_sec, inference_sec = now - start, 0.0 if last is None else start - last
     _thread.last_event = now
+    if state.before_step:
+        state.before_step()
     counters, episodes, rollout = state.counters, known.episodes, known.rollout
     if rollout is None or not rollout.goes_on or known.interval != rollout.history.intervals:
         takes_over = rollout is not None and rollout is not rollout.history.latest

@@ -11,6 +11,6 @@ FILE_PREFIX = "profile-"
 EXAMINE_FILE, SWITCH_OFF_FILE = "examine", "switch-off"
 
 # What the probe's wrapper around a function shows that function to be.
-ENV, NETWORK, UPDATE = "env", "network", "update"
+ENV, NETWORK, UPDATE, NEW_GRAPH = "env", "network", "update", "new graph"
 # What a thread was doing beneath its innermost frame.
 GARBAGE, PROBE = "garbage", "probe"

@@ -13,7 +13,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from types import FunctionType, ModuleType
 from typing import Any
@@ -23,6 +23,7 @@ from . import sizes, stacks
 _MOST_SEC, _MOST_DEPTH, _MOST_HOLDERS = 1.0, 6, 12
 _FEW_ITEMS = 32  # a container with no more is searched, and a larger one is weighed
 _LEAST_BYTES = 2**16
+REVERB_TABLE = "Reverb table"
 USUAL_ITEMS, _TIMED_READS = 1_000_000, 64
 _CAPACITY = re.compile(r"_*(capacity|maxlen|maxsize|(max|buffer|memory|mem)_?(size|len|length))")
 _TOTAL_STEPS = re.compile(
@@ -40,6 +41,7 @@ class Holder:
     reserved_bytes: int = 0  # of arrays, with the pages that are not yet written
     keeps_graphs: bool = False  # it has tensors that autograd still tracks
     item_fields: int = 0  # the length of an item that is a tuple
+    made_at: tuple[str, int] | None = None  # the file and line, for one that no variable names
     index_sec: float | None = None  # for a growing deque: to read a random item, once it is full
 
 
@@ -50,8 +52,16 @@ class Census:
     lengths: dict[str, int] = field(default_factory=dict)
 
 
+# Adapters add a function for each container that lies in a library's own memory. Its bytes are 0.
+outside_python: list[Callable[[], Holder]] = []
+
+
 def census() -> Census:
     found, deadline = Census(), time.monotonic() + _MOST_SEC
+    for describe in outside_python:
+        with contextlib.suppress(Exception):  # another version may not say how full it is
+            holder = describe()
+            found.holders[holder.name] = holder
     queue = deque((name, value, 0, "", None) for name, value in _variables())
     seen: dict[int, Any] = {}
     while queue and time.monotonic() < deadline:
@@ -77,13 +87,13 @@ def compared(before: Census, after: Census) -> dict[str, Any]:
         has_grown = now.bytes > then.bytes if now.items is None else now.items > (then.items or 0)
         if has_grown and now.kind == "deque" and now.bytes >= _LEAST_BYTES:
             now.index_sec = _index_sec(now.capacity or USUAL_ITEMS)
-        if max(now.bytes, now.reserved_bytes) >= _LEAST_BYTES:
+        if max(now.bytes, now.reserved_bytes) >= _LEAST_BYTES or now.kind == REVERB_TABLE:
             holders.append({**asdict(now), "has_grown": has_grown})
     holders.sort(key=lambda own: (own["has_grown"], max(own["bytes"], own["reserved_bytes"])))
     return {"holders": holders[::-1][:_MOST_HOLDERS], "lengths": after.lengths}
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def _index_sec(items: int) -> float:
     """It is timed on a deque of its own. The time grows in proportion to the length."""
     timed = deque(itertools.repeat(None, min(items, USUAL_ITEMS)))

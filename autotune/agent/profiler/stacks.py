@@ -9,7 +9,7 @@ from dis import findlinestarts
 from types import CodeType, FrameType
 from typing import Any
 
-from . import ENV, GARBAGE, NETWORK, PROBE, UPDATE
+from . import ENV, GARBAGE, NETWORK, NEW_GRAPH, PROBE, UPDATE
 
 _AGENT_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _NOT_THE_USERS = (
@@ -22,12 +22,13 @@ _MARKS = {
     **dict.fromkeys(("called", "called_with_one", "called_with_none", "call_env"), ENV),
     "call_network": NETWORK,
     "call_update": UPDATE,
+    "call_changed_graph": NEW_GRAPH,
     "watched_backward": UPDATE,
 }
 _MOST_FRAMES = 200
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def is_own(file: str) -> bool:
     """True for the user's code, and False for an installed library's."""
     return "-packages/" not in file and not file.startswith(_NOT_THE_USERS)

@@ -90,6 +90,8 @@ def _start_agent() -> None:
     if "AUTOTUNE_TRIAL" in os.environ and "AUTOTUNE_NO_PROBE" not in os.environ:
         for module, name in import_module(f"{_PACKAGE}.adapters").ADAPTER_OF_MODULE.items():
             finder.add(module, f"adapters.{name}")
+    for library in ("tensorflow", "jax") if "AUTOTUNE_TRIAL" in os.environ else ():
+        finder.add(library, "thread_pools")
     if os.path.exists(os.environ.get("AUTOTUNE_FILES", "")):
         import_module(f"{_PACKAGE}.files.watch").start()
         finder.add("torch.serialization", "files.watch")

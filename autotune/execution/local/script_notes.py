@@ -46,6 +46,7 @@ def read_script_facts(
         settings=_settings(notes),
         zoo=next(iter(zoo), None),
         training=_training(notes),
+        libraries=tuple(sorted({note["name"] for note in notes["library"]})),
     )
 
 
@@ -78,7 +79,7 @@ def _training(notes: dict[str, list[_Note]]) -> TrainingFacts:
         has_optimiser=bool(notes["has_optimiser"]),
         first_update_steps=first.get("steps"),
         learning_rates=tuple(rate for note in optimisers for rate in note["rates"]),
-        weights=max((note["weights"] for note in optimisers), default=None),
+        weights=max((note["weights"] for note in optimisers if "weights" in note), default=None),
         seed=first.get("seed"),
         threads=first.get("threads"),
         sets_threads=first.get("sets_threads", False),

@@ -81,6 +81,7 @@ def _counts(stream: Stream) -> Counts:
         episodes=stream.episodes or None,
         evaluation_steps=evaluation_steps if source == "probe" else evaluation_steps or None,
         evaluation_sec=paused_sec if source == "probe" else paused_sec or None,
+        compile_sec=max(reading.compile_sec for reading in latest) or None,
     )
 
 

@@ -23,6 +23,7 @@ _SAMPLED_LINES = 8
 class _PrintedCount(NamedTuple):
     value: float
     size: float  # the total of its progress bar
+    length: float = 1.0  # the env steps for each count
 
 
 class _Counter:
@@ -53,7 +54,7 @@ class _Counter:
                         continue
                     self._has_restarted = True
                 if gain := seen.value - (last.value if seen.value >= last.value else 0):
-                    self.total += gain
+                    self.total += gain * seen.length
                     self.moved_at = self._peeked_at if seen in peeked else now
             if last is None or seen.size >= last.size:
                 self._last = seen
@@ -74,7 +75,8 @@ class _Counter:
             for match in self.pattern.matches(line):
                 if (value := number(match[1])) is not None and value >= 0:
                     size = number(match["total"]) if "total" in match.re.groupindex else None
-                    found.append(_PrintedCount(value, math.inf if size is None else size))
+                    length = float(match.groupdict().get("length") or 1)
+                    found.append(_PrintedCount(value, math.inf if size is None else size, length))
         return found
 
 

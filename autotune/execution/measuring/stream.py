@@ -9,6 +9,8 @@ from autotune.agent.protocol import Reading
 
 # The time between two readings went to evaluation alone if that took this share of it.
 _WHOLLY_EVALUATION = 0.9
+# Compiling that takes this share of the span so far is kept out of it, up to so many times.
+_COMPILE_SHARE, _COMPILE_RESTARTS = 0.01, 10
 
 
 def evaluation_sec(reading: Reading) -> float:
@@ -66,10 +68,12 @@ class Stream:
         self.longest_pause_sec = 0.0
         self.paused_sec = 0.0  # for which evaluations have held up the training
         self.polled = False  # some process checks meter.running
-        self.not_before = -math.inf  # copies side by side are measured once all are warm
+        self.not_before = (
+            -math.inf
+        )  # the end of compiling, or when all copies side by side are warm
         self.revised_at = -math.inf  # when the probe last corrected its totals
         self.agent_error = ""  # why some counts may be missing
-        self._warmup_steps = warmup_steps
+        self._warmup_steps, self._restarts_left = warmup_steps, _COMPILE_RESTARTS
         self._cycle_starts = Moments()
         self._updaters: set[str] = set()  # since the last cycle start
         self._evaluated_at: dict[str, float] = {}  # by source; infinite while it is under way
@@ -110,6 +114,8 @@ class Stream:
         self.polled = self.polled or reading.polls
         self.episodes += reading.episodes - previous.episodes
         source.readings.append(reading)
+        if reading.compile_sec > previous.compile_sec:
+            self._note_compiling(reading.time, reading.compile_sec - previous.compile_sec)
         if reading.revisions > previous.revisions:
             self._revise(source)
         if reading.evaluating or reading.evaluation_steps or evaluation_sec(reading):
@@ -125,6 +131,12 @@ class Stream:
         if steps > 0:
             self._note_steps(reading)
         source.steps_seen, source.updates_seen = self.steps, self.updates
+
+    def _note_compiling(self, time: float, seconds: float) -> None:
+        """The measurement starts again after it. Compiling that goes on and on is a real cost."""
+        since = max(self.not_before, self.updating.first or time)
+        if seconds >= _COMPILE_SHARE * (time - since) and time > since and self._restarts_left:
+            self.not_before, self._restarts_left = time, self._restarts_left - 1
 
     def _revise(self, source: Source) -> None:
         """Takes out of the earlier readings what has proved wrong, so that no total falls."""

@@ -229,9 +229,11 @@ def _holders(
     """Those of one name in several processes count together."""
     by_name: dict[str, list[Holder]] = defaultdict(list)
     for facts in (own for examination in examined for own in examination["holders"]):
-        by_name[facts["name"]].append(Holder(**facts))
+        made_at = facts.pop("made_at", None)
+        place = sources[made_at[0]].line(made_at[1]) if made_at else None
+        by_name[facts["name"]].append(Holder(**facts, place=place))
     for name, same in by_name.items():
-        names = re.findall(r"(?:^|\.)(\w+)", name)
+        names = re.findall(r"(?:^|\.)(\w+)", name) or [name]
         adding = [(file, n) for file in files for n in sources[file].additions(names[-1])]
         making = [(f, n) for own in names[::-1] for f in files for n in sources[f].assignments(own)]
         places = [own for own in adding if own in running] or adding or making
@@ -241,7 +243,7 @@ def _holders(
             same[0],
             bytes=sum(own.bytes for own in same),
             reserved_bytes=sum(own.reserved_bytes for own in same),
-            place=sources[places[0][0]].line(places[0][1]) if places else None,
+            place=sources[places[0][0]].line(places[0][1]) if places else same[0].place,
         )
 
 

@@ -59,7 +59,9 @@ class Regions:
         for depth, (file, line) in enumerate(path):
             beside = [own[depth] for own in steps if own[:depth] == path[:depth] and own[depth:]]
             if (file, line) not in beside:
-                block = self._sources[file].block(line, [n for f, n in beside if f == file])
+                block = line, line  # a library makes its update in one call
+                if "-packages/" not in file:
+                    block = self._sources[file].block(line, [n for f, n in beside if f == file])
                 self._blocks.setdefault(path[:depth], {})[file, block] = region
                 return
 

@@ -73,7 +73,7 @@ GRAPH_BUILDING = Activity(
     "Creating the ops once, before the loop,",
     r"tensorflow\.python\.(framework\.op_def_library:|client\.session:.*_extend_graph"
     r"|eager\.[\w.]*:.*(_maybe_define_function|trace_function|_create_graph_function))",
-    problem_share=0.1,
+    problem_share=0.02,
     hint="That is a bug: the graph grows or is traced again, although it should be built once.",
 )
 TENSOR_FROM_LIST = Activity(

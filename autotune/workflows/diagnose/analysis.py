@@ -9,6 +9,7 @@ from autotune.records import Config, ProfileMeasurement, SpeedMeasurement
 from autotune.targets.target import Counting
 from autotune.text import duration, percent
 from autotune.workflows.diagnose import variants, windows
+from autotune.workflows.diagnose.activities import GRAPH_BUILDING
 from autotune.workflows.diagnose.findings import gpus, scaling
 from autotune.workflows.diagnose.findings.bottleneck import bottleneck, has_replay_threads
 from autotune.workflows.diagnose.findings.copies import room_for_copies
@@ -61,8 +62,10 @@ def diagnose(
             bottleneck(machine, baseline, "The trainer", has_threads=has_threads)
         )
     has_growth = any(own.code == "slowing_down" for own in causes)
+    builds_graph = any(own.evidence.get("kind") == GRAPH_BUILDING.name for own in causes)
     for finding in trend(main, run_of(variants.LATE_REGIME)):
-        if not (has_growth and finding.code in ("slowing_down", "noisy")):
+        is_explained = has_growth and finding.code in ("slowing_down", "noisy")
+        if not is_explained and not (builds_graph and finding.code == "epsilon_falling"):
             yield finding
     yield from memory_growth(experiment, main)
     threads = _compared(main, main.threads, {1: run_of(ONE_THREAD)})
@@ -141,7 +144,7 @@ def _gaps(counting: Counting, main: SpeedMeasurement) -> Iterator[str]:
     """What the main run could not show, and how to measure it."""
     line, shares = main.timeline, phase_split([main])
     if "updates_per_step" not in main.metrics and not main.probe_error:
-        how = "give progress a pattern for updates (the probe sees only torch's optimisers)"
+        how = "give progress a pattern for updates (the probe sees torch, TensorFlow and optax)"
         if counting is Counting.METER:
             how = "call meter.update(batch_size) after each"
         yield (
@@ -149,7 +152,9 @@ def _gaps(counting: Counting, main: SpeedMeasurement) -> Iterator[str]:
             "trainer was still filling its buffer, these figures are of that alone: raise --time. "
             f"Otherwise {how}."
         )
-    if shares is None:
+    if shares is None and main.counts and main.counts.compile_sec:
+        yield "It trains inside one compiled function, whose phases and lines cannot be told apart."
+    elif shares is None:
         how = "Use progress: auto, or time" if counting is Counting.OUTPUT else "Time"
         yield (
             f"No phase was timed, so what limits the speed is unknown. {how} the loop's parts "

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autotune.agent.counters import EVALUATION
-from autotune.agent.profiler import ENV, GARBAGE, NETWORK, PROBE, UPDATE
+from autotune.agent.profiler import ENV, GARBAGE, NETWORK, NEW_GRAPH, PROBE, UPDATE
 from autotune.stack_profile import Frame, Profile, Region, Stack, ThreadRole
 from autotune.workflows.diagnose import activities
 from autotune.workflows.diagnose.activities import ACTIVITIES, BLOCKED, Activity
@@ -196,6 +196,8 @@ class Attribution:
         """From the outside in."""
         frames = sample.frames
         for at, frame in enumerate(frames):
+            if frame.mark == NEW_GRAPH:
+                yield activities.GRAPH_BUILDING
             if frame.is_own:
                 if _OWN_RENDERING.fullmatch(frame.function):
                     yield activities.RENDER

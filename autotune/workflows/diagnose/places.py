@@ -81,6 +81,8 @@ def place_of(found: Attribution, samples: Sequence[Sample], settings: Iterable[s
         code = f"{call}(...)" if is_one_call and f"{call}()" not in line.code else code_of(line)
         return Place(line, f"{line.file}:{line.line}, `{code}`,", line)
     beneath = beneath or sample.frames[-1]
+    if (own := _counted(sample)) and "Callback." not in beneath.function:
+        beneath = own  # such as an env's render, rather than its step
     below = sample.frames[sample.line_depth + 1 : sample.frames.index(beneath) + 1]
     parts = (f for f in reversed(below) if f.mark or "Callback." in f.function or f is beneath)
     classes = [frame.function.partition(".")[0] for frame in parts]

@@ -55,12 +55,13 @@ _SURE_NAMES = {
     Role.BATCH: r"(per_rank_|train_)?(mini_?)?batch(_?size)?(_per_learner)?",
     Role.MINIBATCHES: rf"({_COUNT})?mini_?batches|num_mini_?batch|num_batches_per_epoch",
     Role.EPOCHS: rf"({_COUNT})?(update|ppo|learning|mini|opt|optim|k)_epochs?|n_epochs"
-    r"|update_step_num_repetitions|repeat_per_collect|num_sgd_iter",
+    r"|update_step_num_repetitions|repeat_per_collect|num_sgd_iter|multi_step",
     Role.FREQUENCY: r"(train(ing)?|update|learn)_(freq(uency)?|interval|every|period)",
     Role.UPDATES: rf"({_COUNT})?grad(ient)?_steps",
     Role.RATIO: r"(utd|replay)(_ratio)?|(num_)?updates?_per_step|\w*gradient_steps_per_sample"
     r"|training_intensity|samples_per_insert",
-    Role.REPLAY_THREADS: rf"({_COUNT})?(replay|prefetch|sampler|learner)_threads",
+    Role.REPLAY_THREADS: rf"({_COUNT})?(replay|prefetch|sampler|learner)_threads"
+    r"|num_parallel_calls",
     Role.GPUS: rf"({_COUNT})?gpus",
     Role.THREADS: rf"({_COUNT})?(torch_|cpu_)?threads",
     Role.SEED: r"(random_|rng_)?seed",

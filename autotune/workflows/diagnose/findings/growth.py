@@ -21,7 +21,7 @@ from autotune.workflows.diagnose.findings.holders import holder_on, indexes_a_de
 from autotune.workflows.diagnose.findings.lines import gain_words
 from autotune.workflows.diagnose.places import Place, grouped, place_key, place_of
 from autotune.workflows.diagnose.windows import LEAST_TREND_SEC, PARTS, Window
-from autotune.workflows.finding import Finding, Severity
+from autotune.workflows.finding import Evidence, Finding, Severity
 
 # The standard errors by which a slope must exceed zero. Dozens of lines are tested, but only a few
 # name a container that is seen to grow.
@@ -97,7 +97,8 @@ def growing_lines(run: SpeedMeasurement, found: Attribution) -> Iterator[Finding
         if is_seen:
             activity = grouped(samples, lambda own: own.activity or "")[0][0].activity
             if holder is None and samples[0].phase == "replay":
-                holder = next((own for own in profile.holders if own.capacity), None)
+                bounded = (own for own in profile.holders if own.capacity)
+                holder = min(bounded, key=lambda own: own.capacity or 0, default=None)
             finding = _finding(profile, place, holder, fit, (ends[0], ends[-1]), rest_sec, activity)
             is_harmless = not place.is_the_users and not activity and share < _LIBRARY_SHARE
             yield replace(finding, own_severity=Severity.INFO) if is_harmless else finding
@@ -153,7 +154,8 @@ def _finding(
     )
     advice = f"{remedy} would make training {gain_words(gain)} by then."
     is_small = gain < _PROBLEM_GAIN and activity is not activities.GRAPH_BUILDING
-    evidence = {"first_steps_per_sec": rates[0], "last_steps_per_sec": rates[1]}
+    evidence: Evidence = {"kind": activity.name if activity else None}
+    evidence |= {"first_steps_per_sec": rates[0], "last_steps_per_sec": rates[1]}
     evidence |= {"final_steps_per_sec": rates[2], "final_env_steps": end}
     evidence |= {"share_of_time": shares[1], "possible_gain": gain}
     message = sentences(facts, cause, outlook, "" if is_small else advice)

@@ -2,8 +2,9 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from autotune.agent.profiler.memory import REVERB_TABLE
 from autotune.records import GIB
 from autotune.stack_profile import Holder, Profile, SourceLine
 from autotune.text import size
@@ -58,6 +59,11 @@ def growing_holder(profile: Profile, steps: float, bytes_per_step: float | None)
     if bytes_per_step is None:  # a short run may hide what a large buffer will take
         bounded = (own for own in candidates if GIB < own.full_bytes < math.inf)
         return max(bounded, key=lambda own: own.full_bytes, default=None)
+
+    for own in candidates:
+        if own.holder.kind == REVERB_TABLE:  # its size is known only from the growth of the run
+            holder = replace(own.holder, bytes=round(bytes_per_step * steps))
+            return _growing(holder, steps)
 
     def part(own: Growing) -> float:
         explained = own.bytes_per_step / bytes_per_step

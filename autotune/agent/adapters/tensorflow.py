@@ -1,0 +1,228 @@
+"""Counts TensorFlow's updates: in a session's graph, in eager code and in a ``tf.function``.
+
+An optimiser that is called during tracing marks the graph, and each call of a marked graph counts.
+The samples are the rows of the last layer, which is the first whose gradient is computed.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import math
+import re
+import threading
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from types import ModuleType
+from typing import Any
+
+from ..probe import forwards, state, updates
+from ..probe.updates import call_network, call_update
+
+_LAYERS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Conv2D")
+_APPLIES = re.compile("(Resource)?(Sparse)?Apply")
+_CONTROL_FLOW = re.compile("(Cond|While)\\w*FuncGraph")
+_MOST_CACHED_FETCHES = 1000
+
+
+@dataclass(frozen=True)
+class _Steps:
+    """What one call of a graph does with one optimiser."""
+
+    optimiser: Any
+    rows: int  # 0 if the graph leaves the size of the batch open
+    count: int | None  # None if that depends on a tf.cond or a tf.while_loop
+
+
+class _Thread(threading.local):
+    rows: int | None = None  # of the first gradient since the last step of an optimiser
+    last_rows = 0
+    is_applying = False
+
+
+_thread = _Thread()
+_marks: weakref.WeakKeyDictionary[Any, dict[int, _Steps]] = weakref.WeakKeyDictionary()
+_ops: Any = None
+
+
+def attach(tf: ModuleType) -> None:
+    global _ops
+    _ops = importlib.import_module("tensorflow.python.framework.ops")
+    function = importlib.import_module("tensorflow.python.eager.function").ConcreteFunction
+    session = importlib.import_module("tensorflow.python.client.session").BaseSession
+    gradients = [own for name, own in _ops._gradient_registry._registry.items() if name in _LAYERS]
+    # Nothing is changed until all of it has been found.
+    call, run, watched = (
+        function._call_flat,
+        session.run,
+        [_sized(own["type"]) for own in gradients],
+    )
+    function._call_flat, session.run = _watched_call(call), _watched_run(run)
+    for entry, own in zip(gradients, watched):
+        entry["type"] = own
+    watch_optimiser(tf.compat.v1.train.Optimizer, "apply_gradients")
+    forwards.start()
+
+
+def watch_optimiser(kind: type, method: str) -> None:
+    apply, construct = getattr(kind, method), kind.__init__  # type: ignore[misc]
+
+    @functools.wraps(apply)
+    def applied(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        if _thread.is_applying or _ops is None:  # one optimiser wraps another
+            return apply(self, *arguments, **keywords)
+        _thread.is_applying = True
+        try:
+            result = call_update(apply, self, *arguments, **keywords)
+        finally:
+            _thread.is_applying = False
+        _guarded(_note_application, self)
+        return result
+
+    @functools.wraps(construct)
+    def constructed(self: Any, *arguments: Any, **keywords: Any) -> None:
+        construct(self, *arguments, **keywords)
+        names = vars(self)
+        own = (names.get(name) for name in ("_lr", "_learning_rate", "learning_rate"))
+        given = (keywords.get("learning_rate"), names.get("_hyper", {}).get("learning_rate"), *own)
+        updates.note_optimiser(next((rate for rate in given if isinstance(rate, float)), None))
+
+    applied.autograph_info__ = constructed.autograph_info__ = None  # type: ignore[attr-defined]
+    setattr(kind, method, applied)
+    kind.__init__ = constructed  # type: ignore[misc]
+
+
+def _guarded(function: Callable[..., None], *arguments: Any) -> None:
+    if state.working:
+        try:
+            function(*arguments)
+        except Exception as error:
+            state.give_up(error)
+
+
+def _sized(gradient: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(gradient)
+    def sized(op: Any, grad: Any) -> Any:
+        if _thread.rows is None:
+            shape = tuple(grad.shape) if getattr(grad.shape, "rank", None) else (None, 0)
+            sizes = shape[:1] if op.type == "Conv2D" else shape[:-1]
+            _thread.rows = math.prod(int(getattr(size, "value", size) or 0) for size in sizes)
+        return gradient(op, grad)
+
+    return sized
+
+
+def _note_application(optimiser: Any) -> None:
+    # The gradient of a traced network is built once, and a second optimiser may share a gradient.
+    rows = _thread.last_rows = _thread.last_rows if _thread.rows is None else _thread.rows
+    _thread.rows = None
+    if _ops.inside_function():
+        _mark(_Steps(optimiser, rows, 1))
+    elif _ops.executing_eagerly_outside_functions():
+        updates.book_steps(id(optimiser), rows)
+
+
+def _mark(steps: _Steps) -> None:
+    """Adds to the function that is being traced, which may have this in a branch or a loop."""
+    graph = _ops.get_default_graph()
+    while _CONTROL_FLOW.fullmatch(type(graph).__name__):
+        graph, steps = graph.outer_graph, replace(steps, count=None)
+    marks = _marks.setdefault(graph, {})
+    if earlier := marks.get(id(steps.optimiser)):
+        steps = replace(steps, count=earlier.count and steps.count and earlier.count + steps.count)
+    marks[id(steps.optimiser)] = steps
+
+
+def _watched_call(call: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(call)
+    def watched(self: Any, inputs: Any, *arguments: Any, **keywords: Any) -> Any:
+        marks = _marks.get(self.graph)
+        if not marks:
+            return call_network(call, self, inputs, *arguments, **keywords)
+        if _ops.inside_function():
+            for steps in marks.values():
+                _guarded(_mark, steps)
+        if _ops.inside_function() or updates.this_round.is_counted_above:
+            return call_update(call, self, inputs, *arguments, **keywords)
+        before = [0 if own.count else _own_count(own.optimiser) for own in marks.values()]
+        result = call_update(call, self, inputs, *arguments, **keywords)
+        _guarded(_book_call, marks, before, inputs)
+        return result
+
+    return watched
+
+
+def _book_call(marks: dict[int, _Steps], before: list[int], inputs: Any) -> None:
+    for (key, steps), earlier in zip(marks.items(), before):
+        count = steps.count or _own_count(steps.optimiser) - earlier
+        shapes = (own.shape for own in inputs if own.dtype.is_numpy_compatible)
+        rows = steps.rows or max((shape[0] for shape in shapes if shape.rank), default=0)
+        updates.book_steps(key, rows, count)
+
+
+def _own_count(optimiser: Any) -> int:
+    """Keras's optimisers, and Sonnet's Adam, count their steps in a variable."""
+    for name in ("iterations", "step"):
+        if hasattr(counter := getattr(optimiser, name, None), "numpy"):
+            return int(counter.numpy())  # type: ignore[union-attr]
+    state.report_gap(f"{type(optimiser).__name__} steps in a tf.cond or loop, and keeps no count")
+    return 0
+
+
+def _watched_run(run: Callable[..., Any]) -> Callable[..., Any]:
+    flatten = importlib.import_module("tensorflow.python.util.nest").flatten
+    known: dict[tuple[int, ...], tuple[Any, Any]] = {}  # each keeps its fetches, for their ids
+    versions: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+
+    @functools.wraps(run)
+    def watched(self: Any, fetches: Any, feed_dict: Any = None, *others: Any, **keys: Any) -> Any:
+        flat = flatten(fetches) if isinstance(fetches, (list, tuple, dict)) else [fetches]
+        key, call = tuple(map(id, flat)), call_network
+        if key not in known:
+            if len(known) > _MOST_CACHED_FETCHES:
+                known.clear()
+            known[key] = flat, _trained_by(self.graph, flat)
+            if versions.get(self, self.graph.version) != self.graph.version:
+                call = call_changed_graph
+            versions[self] = self.graph.version
+        trained = known[key][1]
+        if not trained:
+            return call(run, self, fetches, feed_dict, *others, **keys)
+        result = call_update(run, self, fetches, feed_dict, *others, **keys)
+        _guarded(_book_run, trained, feed_dict or {})
+        return result
+
+    return watched
+
+
+def call_changed_graph(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """The profiler knows it by its name: this run is of ops that were added since the last."""
+    return function(*arguments, **keywords)
+
+
+def _trained_by(graph: Any, fetches: list[Any]) -> tuple[str, int] | None:
+    """A name for the variables that these fetches train, and the static size of their batch."""
+    try:
+        elements = [graph.as_graph_element(own) for own in fetches]
+    except Exception:  # such as a sparse tensor; the session says if it is wrong
+        elements = [own for own in fetches if hasattr(own, "op") or hasattr(own, "control_inputs")]
+    waiting = [getattr(own, "op", own) for own in elements]
+    seen, applied, rows = set(waiting), [], 0
+    while waiting:
+        op = waiting.pop()
+        if _APPLIES.match(op.type):
+            applied.append(op.name)
+        elif op.type in _LAYERS and "gradients" not in op.name and op.outputs[0].shape.rank:
+            rows = rows or op.outputs[0].shape.as_list()[0] or 0
+        earlier = {*op.control_inputs, *(tensor.op for tensor in op.inputs)} - seen
+        seen |= earlier
+        waiting += earlier
+    return (min(applied), rows) if applied else None
+
+
+def _book_run(trained: tuple[str, int], feeds: dict[Any, Any]) -> None:
+    sized = (
+        own for own in feeds.values() if isinstance(own, (list, tuple)) or getattr(own, "ndim", 0)
+    )
+    updates.book_steps(trained[0], trained[1] or max(map(len, sized), default=0))
