@@ -69,6 +69,7 @@ class Holder:
     capacity: int | None = None
     reserved_bytes: int = 0
     keeps_graphs: bool = False
+    keeps_views: bool = False
     item_fields: int = 0
     index_sec: float | None = None
     has_grown: bool = False

@@ -1,4 +1,4 @@
-"""Shows a diagnosis the Reverb tables, whose memory lies outside Python."""
+"""Shows a diagnosis the Reverb tables, whose memory lies outside Python, and its threads."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 
 from ..notes import call_site
 from ..probe import state
+from ..profiler.thread_owners import REVERB, starts_threads
 
 
 def attach(server: ModuleType) -> None:
@@ -30,4 +31,5 @@ def attach(server: ModuleType) -> None:
 
         memory.outside_python.append(holder)
 
-    server.Table.__init__ = constructed
+    server.Table.__init__ = starts_threads(constructed, REVERB)
+    server.Server.__init__ = starts_threads(server.Server.__init__, REVERB)

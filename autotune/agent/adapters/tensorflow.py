@@ -19,6 +19,7 @@ from typing import Any
 
 from ..probe import forwards, state, updates
 from ..probe.updates import call_network, call_update
+from ..profiler.thread_owners import DATASET, TENSORFLOW, starts_threads
 
 _LAYERS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Conv2D")
 _APPLIES = re.compile("(Resource)?(Sparse)?Apply")
@@ -63,6 +64,19 @@ def attach(tf: ModuleType) -> None:
         entry["type"] = own
     watch_optimiser(tf.compat.v1.train.Optimizer, "apply_gradients")
     forwards.start()
+    if state.trial.profile:
+        _watch_threads()
+
+
+def _watch_threads() -> None:
+    context = importlib.import_module("tensorflow.python.eager.context").Context
+    iterator = importlib.import_module("tensorflow.python.data.ops.iterator_ops").OwnedIterator
+    session = importlib.import_module("tensorflow.python.client.session").BaseSession
+    initialize = context.ensure_initialized
+    watched = starts_threads(initialize, TENSORFLOW)
+    context.ensure_initialized = lambda self: (initialize if self._initialized else watched)(self)
+    session.__init__ = starts_threads(session.__init__, TENSORFLOW)
+    iterator.__init__ = starts_threads(iterator.__init__, DATASET, lazily=True)
 
 
 def watch_optimiser(kind: type, method: str) -> None:
@@ -221,8 +235,10 @@ def _trained_by(graph: Any, fetches: list[Any]) -> tuple[str, int] | None:
     return (min(applied), rows) if applied else None
 
 
+def _has_rows(value: Any) -> bool:
+    return bool(getattr(value, "ndim", 0))
+
+
 def _book_run(trained: tuple[str, int], feeds: dict[Any, Any]) -> None:
-    sized = (
-        own for own in feeds.values() if isinstance(own, (list, tuple)) or getattr(own, "ndim", 0)
-    )
+    sized = [own for own in feeds.values() if isinstance(own, (list, tuple)) or _has_rows(own)]
     updates.book_steps(trained[0], trained[1] or max(map(len, sized), default=0))

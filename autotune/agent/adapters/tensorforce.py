@@ -88,10 +88,12 @@ def _samples(agent: Any, episodes: _Episodes) -> int:
     """Over all the optimiser's steps in one update. It is 0 if a schedule sets the batch."""
     spec = agent.spec
     update = spec.get("update")
-    batch = update.get("batch_size") if isinstance(update, dict) else spec.get("batch_size", update)
+    batch: Any = (
+        update.get("batch_size") if isinstance(update, dict) else spec.get("batch_size", update)
+    )
     passes, part = spec.get("multi_step") or 1, spec.get("subsampling_fraction") or 1.0
     if not all(isinstance(own, (int, float)) for own in (batch, passes, part)):
         return 0
     if agent.model.update_unit == "episodes":
         batch = sum(list(episodes.ended)[-batch:])
-    return round(passes * (part if isinstance(part, int) and part > 1 else part * batch))  # type: ignore[no-any-return]
+    return round(passes * (part if isinstance(part, int) and part > 1 else part * batch))

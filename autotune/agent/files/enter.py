@@ -49,10 +49,11 @@ def _mount_overlays(view: FileView) -> None:
     folders = [*view.writable, *(folder for layers in view.overlays for folder in layers)]
     opened = {folder: os.open(folder, os.O_PATH) for folder in folders}
     names = {folder: f"/proc/self/fd/{descriptor}" for folder, descriptor in opened.items()}
+    # Without `volatile`, the end of each run waits for the whole disk to be synced.
+    volatile = "" if view.syncs else ",volatile"
     for lower, upper, work in view.overlays:
         layers = f"lowerdir={names[lower]},upperdir={names[upper]},workdir={names[work]}"
-        # Without `volatile`, the end of each run would wait for the whole disk to be synced.
-        _mount("overlay", lower, "overlay", 0, f"{layers},{options},volatile")
+        _mount("overlay", lower, "overlay", 0, f"{layers},{options}{volatile}")
     for folder in view.writable:
         os.makedirs(folder, exist_ok=True)
         _mount(names[folder], folder, None, _MS_BIND)

@@ -24,6 +24,7 @@ class FileView:
     copies: dict[str, str] = field(default_factory=dict)
     not_copied: list[str] = field(default_factory=list)
     guard_socket: str = ""
+    syncs: bool = False  # an fsync really waits for the disk, so that a diagnosis sees its cost
 
     def write(self, path: str) -> None:
         with open(path, "w") as file:

@@ -40,6 +40,7 @@ class Holder:
     capacity: int | None = None  # in items
     reserved_bytes: int = 0  # of arrays, with the pages that are not yet written
     keeps_graphs: bool = False  # it has tensors that autograd still tracks
+    keeps_views: bool = False  # it has small slices, which keep far larger arrays alive
     item_fields: int = 0  # the length of an item that is a tuple
     made_at: tuple[str, int] | None = None  # the file and line, for one that no variable names
     index_sec: float | None = None  # for a growing deque: to read a random item, once it is full
@@ -140,11 +141,9 @@ def _weigh(found: Census, name: str, value: Any, owner_name: str, owner: Any) ->
     """Returns False for an object whose parts must be looked at instead."""
     kind = type(value).__name__
     if issubclass(type(value), sizes.CONTAINERS) and len(value) > _FEW_ITEMS:
-        size, keeps_graphs, fields = sizes.of_container(value)
         capacity = value.maxlen if isinstance(value, deque) else _capacity(owner)
-        found.holders[name] = Holder(
-            name, kind, size, len(value), capacity, 0, keeps_graphs, fields
-        )
+        facts = sizes.of_container(value)
+        found.holders[name] = Holder(name, kind, items=len(value), capacity=capacity, **facts)
         return True
     if (array := sizes.of_array(value)) is None:
         return False

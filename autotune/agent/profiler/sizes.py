@@ -12,6 +12,7 @@ CONTAINERS = (list, deque, dict, set, tuple)
 LONG_GRAPH = 1000  # nodes; a loss has fewer, and a sum of many losses has more
 NODE_BYTES, _TENSOR_BYTES = 600, 400  # what torch's C++ objects take, roughly
 _SAMPLED_RUNS, _RUN_ITEMS, _MOST_DEPTH = 8, 8, 4
+_VIEW_FACTOR = 10
 _LAZY_BYTES = 2**22  # a smaller array is taken to be in RAM as a whole
 
 
@@ -58,8 +59,8 @@ def graph_nodes(value: Any, most: int) -> int:
     return 0 if root is None else len(seen)
 
 
-def of_container(container: Any) -> tuple[int, bool, int]:
-    """Its bytes, whether it keeps autograd's graphs, and the length of an item that is a tuple.
+def of_container(container: Any) -> dict[str, Any]:
+    """Its bytes and what its items are like, as the fields of a ``Holder``.
 
     It weighs some runs of neighbouring items, since those may share arrays, as transitions do.
     """
@@ -69,7 +70,12 @@ def of_container(container: Any) -> tuple[int, bool, int]:
     sampled = [item for start in starts for item in items[start : start + _RUN_ITEMS]]
     each = sum(scale.weigh(item) for item in sampled) / len(sampled)
     fields = len(items[0]) if isinstance(items[0], tuple) else 0
-    return sys.getsizeof(container) + round(each * len(items)), scale.has_graphs, fields
+    return {
+        "bytes": sys.getsizeof(container) + round(each * len(items)),
+        "keeps_graphs": scale.has_graphs,
+        "keeps_views": 0 < _VIEW_FACTOR * scale.seen_bytes < scale.kept_bytes,
+        "item_fields": fields,
+    }
 
 
 class _Scale:
@@ -78,6 +84,7 @@ class _Scale:
     def __init__(self) -> None:
         self._seen: set[int] = set()
         self.has_graphs = False
+        self.seen_bytes = self.kept_bytes = 0  # through the arrays, and in all behind them
 
     def weigh(self, value: Any, depth: int = 0) -> float:
         if id(value) in self._seen or depth > _MOST_DEPTH or callable(value):
@@ -87,6 +94,8 @@ class _Scale:
             address, size = array
             size = 0 if address in self._seen else size
             self._seen.add(address)
+            self.seen_bytes += getattr(value, "nbytes", size)
+            self.kept_bytes += size
             nodes = graph_nodes(value, LONG_GRAPH)
             self.has_graphs = self.has_graphs or nodes > 0
             overhead = _TENSOR_BYTES if hasattr(value, "grad_fn") else 112

@@ -6,7 +6,7 @@ import functools
 import itertools
 import os
 from dis import findlinestarts
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from . import ENV, GARBAGE, NETWORK, NEW_GRAPH, PROBE, UPDATE
@@ -81,10 +81,21 @@ def _describe(code: CodeType, instruction: int, names: dict[str, Any], mark: str
     if is_own(file) and hasattr(code, "co_positions"):  # since 3.11; it tells which call this is
         place = next(itertools.islice(code.co_positions(), max(instruction, 0) // 2, None), None)
         end = place and [place[1], place[3]]
-    name = getattr(code, "co_qualname", code.co_name)
+    name = getattr(code, "co_qualname", None) or _with_class(code, names)
     path = file if file.startswith("<") else os.path.abspath(file)
     module = str(names.get("__name__", ""))
     return [path, _line(code, instruction), name, module, is_own(file), mark, end]
+
+
+def _with_class(code: CodeType, names: dict[str, Any]) -> str:
+    """Before Python 3.11, code does not know its class."""
+    for kind in list(names.values()):
+        method = vars(kind).get(code.co_name) if issubclass(type(kind), type) else None
+        while type(method) is FunctionType and method.__code__ is not code:
+            method = getattr(method, "__wrapped__", None)
+        if type(method) is FunctionType:
+            return f"{kind.__name__}.{code.co_name}"
+    return code.co_name
 
 
 def _line(code: CodeType, instruction: int) -> int:

@@ -7,6 +7,8 @@ import sys
 import threading
 from typing import Any
 
+from . import thread_owners
+
 _AGENT = __package__.rpartition(".")[0]
 
 
@@ -26,6 +28,7 @@ def facts() -> dict[str, Any]:
     others = [own for own in threading.enumerate() if own is not main]
     return {
         "threads": [[os.getpid(), main.ident], *([own.native_id, own.ident] for own in others)],
+        "owners": thread_owners.owners(),
         "stepping": list(own.stepping_threads) if own else [],
         "updating": list(own.updating_threads) if own else [],
         "is_env_worker": hasattr(process, "_autotune_env_worker"),

@@ -74,7 +74,7 @@ class _Evaluator:
                 outputs, ended = given, given[0]
             elif mark.startswith(REWARD):
                 pair = tuple(own.reshape(1, -1) for own in jnp.broadcast_arrays(given[0], ended))
-                outputs, part = given, _Done({}, {mark: pair})  # type: ignore[dict-item]
+                outputs, part = given, _Done({}, {mark: pair})
             elif marks.inner_jaxprs(equation) and marks.work_of([equation]).has_marks:
                 outputs, part = self._nested(equation, given)
             else:
@@ -204,7 +204,7 @@ def _merged(done: _Done, turns: int, arrays: Any) -> tuple[dict[str, Any], dict[
 def _book(site: int, rows: int, done: _Done, turns: Any) -> None:
     own: Any = jax.tree_util.tree_map(np.asarray, done)
     rounds, played = own if turns is None else _merged(own, int(turns), np)
-    pairs = [(name.endswith(EVALUATION), *pair) for name, pair in sorted(played.items())]
+    pairs = [(name.endswith(EVALUATION), x, ends) for name, (x, ends) in sorted(played.items())]
     results.book(site, rounds, rows, pairs)
 
 

@@ -16,6 +16,7 @@ from autotune.execution.local.isolation.overlay import Overlay
 from autotune.execution.local.isolation.private_copy import PrivateCopy
 from autotune.execution.local.isolation.project import home_folders
 from autotune.execution.local.isolation.write_guard import WriteGuard
+from autotune.execution.tasks import ProfileTask
 from autotune.file_use import FileUse
 from autotune.records import TrainerCode
 from autotune.store.run import MAX_WRITTEN_BYTES, written_folder
@@ -57,6 +58,7 @@ class RunFiles:
         own = [os.path.realpath(path) for path in (self._scratch, trial_dir) if path]
         ignored = [*own, *filter(None, [trial_dir])]
         view, way, guard = FileView(self._code.workdir, str(log), ignored), None, None
+        view = replace(view, syncs=isinstance(job.task, ProfileTask))
         if job.isolates:
             way = self._isolation.for_copy(len(self._opened))
             view = way.prepare(view, folder, own)

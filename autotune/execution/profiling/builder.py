@@ -188,9 +188,11 @@ class _Frames:
         return self._known[key]
 
     def _frame(self, raw: RawFrame, callee: str) -> Frame:
-        runs = self._runs[raw.file, raw.line if raw.is_own else 0, raw.function]
+        names = raw.function, raw.function.rpartition(".")[2]  # the second before Python 3.11
+        calls = self._runs[raw.file, 0, names[0]] or self._runs[raw.file, 0, names[1]]
+        runs = self._runs[raw.file, raw.line, raw.function] if raw.is_own else calls
         if raw.is_own and raw.function.endswith("comp>"):  # it also runs once to find its end
-            runs = max(runs - self._runs[raw.file, 0, raw.function], runs / 2)
+            runs = max(runs - calls, runs / 2)
         per_step, per_update = (
             significant(runs / count) if runs and count else None
             for count in (self._steps, self._updates)
@@ -198,10 +200,7 @@ class _Frames:
         frame = Frame(self._sources.shown(raw.file), raw.line, raw.function, module=raw.module)
         frame = replace(frame, mark=mark_of(raw), per_step=per_step, per_update=per_update)
         if not raw.is_own:
-            # Before Python 3.11 a function's name lacks its class, which findings name for these.
-            is_named = "." in raw.function or not re.search("env|wrapper|callback", raw.module)
-            function = raw.function if is_named else self._sources[raw.file].function(raw.line)
-            return replace(frame, function=function)
+            return frame
         source = self._sources[raw.file]
         call, resolved = source.call(raw.line, raw.call_end, callee)
         frame = replace(frame, **vars(source.line(raw.line)), is_own=True)

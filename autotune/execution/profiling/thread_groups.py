@@ -4,19 +4,19 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from autotune.agent.profiler.thread_owners import DATASET, REVERB, TENSORFLOW
 from autotune.execution.profiling.process_files import ProcessProfile
 from autotune.execution.sensors.threads import ThreadUse
 from autotune.stack_profile import BACKGROUND_THREADS, TRAINING_THREADS, ThreadGroup
 
 # By the start of the name that a library gives its threads. The system keeps 15 characters of it.
 _OWNERS = {
-    "pt_": "torch's",
+    "pt_(?!main)": "torch's",
     "cuda": "CUDA's",
     "tf_XLA": "XLA's pools",
-    "tf_data|tf_iterator|tf_prefetch": "the dataset's (tf.data)",
-    "tf_(Sampler|Table|.*Worker|Insert|Read|Confirm|Stream)": "Reverb's",
-    "grpc|default-execut|resolver-execut|timer_manager|event_engine": "gRPC's",
-    "tf_": "TensorFlow's pools",
+    "tf_data|tf_iterator|tf_prefetch": DATASET,
+    "grpc|default-execut|resolver-execut|timer_manager|event_engine|nexting_thread": "gRPC's",
+    "tf_": TENSORFLOW,
 }
 _UNNAMED = "unnamed pools, such as OpenMP's"
 
@@ -25,23 +25,27 @@ def thread_groups(
     uses: Mapping[int, ThreadUse], processes: Sequence[ProcessProfile]
 ) -> tuple[ThreadGroup, ...]:
     """The profiler's own threads are left out."""
-    known: dict[int, str] = {}
+    pythons: dict[int, str] = {}
+    started_by: dict[int, str] = {}
     for process in processes:
         working = {*process.latest["stepping"], *process.latest["updating"]}
-        for native, thread in process.latest.get("threads", ()):
+        started_by |= dict(process.latest["owners"])
+        for native, thread in process.latest["threads"]:
             is_main = thread == process.latest["main"]
             usual = "other processes' main threads" if is_main else BACKGROUND_THREADS
-            known[native] = TRAINING_THREADS if thread in working else usual
-    samplers = {process.latest.get("sampler") for process in processes}
+            pythons[native] = TRAINING_THREADS if thread in working else usual
+    samplers = {process.latest["sampler"] for process in processes}
+    inherited = {uses[native].name for native in pythons if native in uses}  # from their creator
     cores: dict[str, list[float]] = defaultdict(list)
     for native, use in uses.items():
+        name = "" if use.name in inherited else use.name
+        owner = pythons.get(native) or _by_name(name) or started_by.get(native)
+        if owner == "gRPC's" and REVERB in started_by.values():
+            owner = REVERB
         if native not in samplers:
-            cores[known.get(native) or _owner(use.name)].append(use.cores)
+            cores[owner or re.sub(r"[\W\d_]+$", "", name) or _UNNAMED].append(use.cores)
     return tuple(ThreadGroup(name, len(own), round(sum(own), 3)) for name, own in cores.items())
 
 
-def _owner(name: str) -> str:
-    if not name or re.match("python|pt_main", name):  # a thread inherits its creator's name
-        return _UNNAMED
-    named = (owner for start, owner in _OWNERS.items() if re.match(start, name))
-    return next(named, re.sub(r"[\W\d_]+$", "", name) or _UNNAMED)
+def _by_name(name: str) -> str | None:
+    return next((owner for start, owner in _OWNERS.items() if re.match(start, name)), None)

@@ -20,6 +20,7 @@ class Activity:
     phase: str | None = None  # None leaves it to the place in the loop
     problem_share: float = NEEDLESS_SHARE
     is_direct: bool = False  # it counts only where the user's own line calls it
+    is_needed_once: bool = False  # so it counts only if it goes on throughout the run
     settings: tuple[str, ...] = ()  # the names that switch it on, where a library's loop runs it
     hint: str = ""
 
@@ -71,9 +72,10 @@ KERAS_LOOP = Activity(
 GRAPH_BUILDING = Activity(
     "adding to TensorFlow's graph",
     "Creating the ops once, before the loop,",
-    r"tensorflow\.python\.(framework\.op_def_library:|client\.session:.*_extend_graph"
-    r"|eager\.[\w.]*:.*(_maybe_define_function|trace_function|_create_graph_function))",
+    r"tensorflow\.python\.(framework\.op_def_library:"
+    r"|framework\.func_graph:func_graph_from_py_func)",
     problem_share=0.02,
+    is_needed_once=True,
     hint="That is a bug: the graph grows or is traced again, although it should be built once.",
 )
 TENSOR_FROM_LIST = Activity(
@@ -116,7 +118,7 @@ ACTIVITIES = (
         r"|torch\.utils\.tensorboard|tensorflow\..*summary\w*|psutil|pynvml|GPUtil|pprint"
         r"|pandas\.io\.formats|[\w.]*\.(loggers?))\b|json:dump|.*[:.](_?dump_logs|to_csv)$"
         r"|torch\._tensor_str:|numpy\._?core\.arrayprint:",
-        r"print|open|os\.fsync|.*\.(write|writerows?|writelines|flush|commit)",
+        r"print|open|os\.fsync|.*\.(write|writerows?|writelines|flush|commit|execute(many)?)",
         LOGGING,
         settings=("log_interval", "tensorboard_log", "progress_bar"),
     ),
@@ -135,6 +137,7 @@ ACTIVITIES = (
         "compiling",
         "Compiling once, with shapes that stay the same,",
         r"jax\._src\.(compiler|interpreters\.(partial_eval|mlir)):|torch\._dynamo\.convert_frame:",
+        is_needed_once=True,
     ),
     Activity(
         "building an env, a network or an optimiser",

@@ -18,6 +18,7 @@ from autotune.workflows.diagnose.findings.growth import growing_lines
 from autotune.workflows.diagnose.findings.healthy import healthy
 from autotune.workflows.diagnose.findings.lines import slow_lines
 from autotune.workflows.diagnose.findings.memory import memory_growth, ram_growth
+from autotune.workflows.diagnose.findings.network import heavy_network
 from autotune.workflows.diagnose.findings.probe import probe_failed
 from autotune.workflows.diagnose.findings.scaling import Comparison, HardwareUse
 from autotune.workflows.diagnose.findings.switches import (
@@ -26,7 +27,7 @@ from autotune.workflows.diagnose.findings.switches import (
     slow_switches,
 )
 from autotune.workflows.diagnose.findings.threads import background_thread, thread_use
-from autotune.workflows.diagnose.findings.trend import trend
+from autotune.workflows.diagnose.findings.trend import may_count_episodes, trend
 from autotune.workflows.diagnose.phases import OTHER, phase_split
 from autotune.workflows.diagnose.ranking import attribution_of
 from autotune.workflows.diagnose.variants import COPIES, NO_GPU, ONE_GPU, ONE_THREAD
@@ -34,7 +35,7 @@ from autotune.workflows.finding import Finding, Severity
 from autotune.workflows.trials import Trial
 from autotune.workflows.unmeasured import limit_not_measured
 
-_NOTABLE_GAIN = 1.4
+_NOTABLE_GAIN, _NOTABLE_GIB = 1.4, 4.0
 # The order of the findings that are no problem and promise no such gain. The rest follow.
 _OTHERS_FIRST = {"learning_started": 2, "healthy": 3, "epsilon_falling": 4}
 
@@ -63,11 +64,11 @@ def diagnose(
         )
     has_growth = any(own.code == "slowing_down" for own in causes)
     builds_graph = any(own.evidence.get("kind") == GRAPH_BUILDING.name for own in causes)
-    for finding in trend(main, run_of(variants.LATE_REGIME)):
-        is_explained = has_growth and finding.code in ("slowing_down", "noisy")
+    for finding in trend(main, run_of(variants.LATE_REGIME), may_count_episodes(experiment)):
+        is_explained = (has_growth or builds_graph) and finding.code in ("slowing_down", "noisy")
         if not is_explained and not (builds_graph and finding.code == "epsilon_falling"):
             yield finding
-    yield from memory_growth(experiment, main)
+    yield from (f for f in memory_growth(experiment, main) if f.is_problem or not builds_graph)
     threads = _compared(main, main.threads, {1: run_of(ONE_THREAD)})
     yield from if_training(scaling.too_many_threads(threads))
     yield from gpus.gpu_unused(experiment, main, of_all=True)
@@ -94,8 +95,12 @@ def ranked(main: SpeedMeasurement, findings: Iterable[Finding]) -> list[Finding]
     def rank(finding: Finding) -> tuple[int, float]:
         gain = finding.evidence.get("possible_gain")
         if finding.is_problem:  # a run that cannot finish has the most to gain
-            usual = math.inf if finding.code in ("memory_growth", "slow_switch") else 1.0
+            is_named = finding.location and finding.code in ("memory_growth", "slow_switch")
+            usual = math.inf if is_named else 1.0
             return 0, -(gain if isinstance(gain, float) else usual)
+        ram_gib = finding.evidence.get("final_ram_gib")
+        if isinstance(ram_gib, float) and ram_gib >= _NOTABLE_GIB:
+            return 1, 0.0
         if isinstance(gain, float) and gain >= _NOTABLE_GAIN:
             return 1, -gain
         return _OTHERS_FIRST.get(finding.code, len(_OTHERS_FIRST) + 2), 0.0
@@ -106,6 +111,7 @@ def ranked(main: SpeedMeasurement, findings: Iterable[Finding]) -> list[Finding]
 def _for_a_diagnosis(finding: Finding) -> Finding:
     """Only what is wrong with the trainer is a problem, and not what weakens the measurement."""
     is_doubt = finding.code in ("noisy", "busy_machine", "measure_next")
+    is_doubt |= finding.code == "writes_outside_project" and not finding.evidence["replaced"]
     return replace(finding, own_severity=Severity.INFO) if is_doubt else finding
 
 
@@ -117,7 +123,10 @@ def _causes(main: SpeedMeasurement) -> Iterator[Finding]:
     growing = list(growing_lines(main, found))
     yield from growing
     grown = {finding.location for finding in growing if finding.is_problem}
-    yield from (own for own in slow_lines(main, found) if own.location not in grown)
+    slow = [own for own in slow_lines(main, found) if own.location not in grown]
+    yield from slow
+    if not grown and not any(own.is_problem for own in slow):
+        yield from heavy_network(main, found)
     yield from slow_evaluation(main, found)
     yield from slow_switches(main, found)
     yield from needless_subprocesses(main, found)

@@ -163,7 +163,11 @@ class Attribution:
         working = [f for f in below if function_key(f) not in self.loop_functions]
         callbacks = [frame for frame in working if "Callback." in frame.function]
         named = (frame for frame in working if not _is_dispatch(frame))
-        return callbacks[-1] if callbacks else next(named, below[-1] if below else None)
+        beneath = callbacks[-1] if callbacks else next(named, below[-1] if below else None)
+        if beneath and beneath.module.startswith("tensorflow"):  # the caller has the telling name
+            callers = (f for f in below if not f.module.startswith("tensorflow"))
+            return [beneath, *(f for f in callers if not _is_dispatch(f))][-1]
+        return beneath
 
     @cached_property
     def _limiting_sec(self) -> float:
@@ -244,7 +248,7 @@ class Attribution:
         if sample.env_depths:
             return "env"
         inner = [f for f in sample.frames if function_key(f) not in self.loop_functions]
-        names = [f"{f.module.rpartition('.')[2]} {f.function}" for f in inner]
+        names = [f"{f.module.replace('.', ' ')} {f.function}" for f in inner]
         names += [sample.line.code.partition("#")[0]] if sample.line else []
         is_replay = not sample.is_network and any(map(_REPLAY_NAMES.search, names))
         if sample.region is Region.UPDATING:

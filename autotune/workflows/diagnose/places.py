@@ -100,7 +100,8 @@ def how_often(frame: Frame | None, envs: int) -> str:
     """As in "runs at every step". It is empty if the line ran too rarely to be counted."""
     if frame is None or frame.per_step is None:
         return ""
-    for count, unit in ((frame.per_step * envs, "step"), (frame.per_update, "update")):
+    counts = (frame.per_step * envs, frame.per_step, frame.per_update)
+    for count, unit in zip(counts, ("step", "env step", "update"), strict=True):
         if count and 0.9 <= count <= 1.1:
             return f"runs at every {unit}"
     if frame.per_step * envs < 1 and (frame.per_update or 0) > 1:

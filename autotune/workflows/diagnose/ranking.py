@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from autotune.agent.profiler import PROBE
 from autotune.records import ProfileMeasurement, SpeedMeasurement
 from autotune.stack_profile import SourceLine
 from autotune.text import percent
@@ -45,5 +46,6 @@ def ranked_lines(run: SpeedMeasurement) -> list[RankedLine]:
         is_split = not sample.line or place_key(found, sample) != (line.file, line.line)
         phase = grouped(samples, lambda own: own.phase)[0][0].phase
         name = beneath.function if beneath else ""
+        name = "(autotune's counting)" if sample.beneath == PROBE and not beneath else name
         rows.append(RankedLine(line, name, is_split, phase, found.share(samples)))
     return rows

@@ -7,7 +7,7 @@ from autotune.agent.counters import EVALUATION
 from autotune.config.experiment import Experiment
 from autotune.records import Machine, SpeedMeasurement
 from autotune.stack_profile import ThreadRole
-from autotune.text import figure, percent, sentences, times
+from autotune.text import duration, figure, percent, sentences, times
 from autotune.workflows.diagnose import phases
 from autotune.workflows.diagnose.findings.gpus import gpu_of, used_gpus
 from autotune.workflows.diagnose.phases import PHASE_NAMES, WAITING
@@ -23,6 +23,8 @@ _IDLE_GPU_PCT = 30.0
 # From this share on, evaluation makes these figures differ visibly from the table of phases.
 _NOTABLE_SHARE = 0.01
 
+# Updates that take less of the time than this leave a GPU with little to do.
+_RARE_SHARE = 0.1
 # A step through a worker's pipes costs about this much more than one in the process.
 _WORTH_A_PROCESS_SEC = 300e-6
 
@@ -113,6 +115,8 @@ def bottleneck(
     remedies = _that_apply(trial.runs[-1], phase, has_threads)
     if shares.learner is None:
         facts, remedy = _in_one_loop(shares.loop, phase, subject), _advice(remedies, refuted)
+        if phase in phases.ACTOR_PHASES:
+            facts = sentences(facts, _rare_updates(trial.runs[-1], shares.loop))
         if phase == "env":
             remedy += " A faster GPU would not help."
     else:
@@ -203,6 +207,19 @@ def _in_one_loop(loop: dict[str, float], phase: str, subject: str) -> str:
             f"rest {times(1 / loop[phase])}."
         )
     return facts
+
+
+def _rare_updates(run: SpeedMeasurement, loop: dict[str, float]) -> str:
+    """That is what leaves a GPU idle between spikes."""
+    learning, updates = loop.get("learn", 0.0), run.metrics.get("updates_per_step")
+    if not updates or not 0 < learning < _RARE_SHARE or not run.timeline:
+        return ""
+    steps = max(run.timeline.cycle_steps, 1 / updates)
+    return (
+        f"Acting takes {percent(1 - learning)} in all, and updates are rare: they come every "
+        f"{steps:,.0f} env steps, or {duration(steps / run.rate)}. A GPU would be nearly idle "
+        "between them."
+    )
 
 
 def _side_by_side(

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from autotune.agent.counters import EVALUATION
 from autotune.agent.profiler.memory import USUAL_ITEMS
-from autotune.records import SpeedMeasurement
+from autotune.records import SpeedMeasurement, Timeline
 from autotune.stack_profile import Holder, Profile
 from autotune.text import figure, percent, sentences
 from autotune.workflows.diagnose import activities
@@ -20,16 +20,16 @@ from autotune.workflows.diagnose.attribution import Attribution, Sample
 from autotune.workflows.diagnose.findings.holders import holder_on, indexes_a_deque
 from autotune.workflows.diagnose.findings.lines import gain_words
 from autotune.workflows.diagnose.places import Place, grouped, place_key, place_of
-from autotune.workflows.diagnose.windows import LEAST_TREND_SEC, PARTS, Window
+from autotune.workflows.diagnose.windows import LEAST_TREND_SEC, PARTS, Window, quarters
 from autotune.workflows.finding import Evidence, Finding, Severity
 
 # The standard errors by which a slope must exceed zero. Dozens of lines are tested, but only a few
 # name a container that is seen to grow.
 _ERRORS, _ERRORS_WITH_CONTAINER = 4.5, 2.5
 _LEAST_FACTOR, _LEAST_SHARE = 1.4, 0.02  # of its cost over the run, and of the time in the end
-# Each half of the run must show this part of the slope, or the cost has only jumped once.
-_LASTING_PART = 0.4
-_PROBLEM_GAIN = 1.25
+# The halves of the run must show these parts of the slope, or the cost has only jumped once.
+_LASTING_PARTS = (0.15, 0.4)
+_PROBLEM_GAIN, _LEAST_FINAL_RATIO = 1.25, 0.15  # the second is of its time to the rest's
 # A library's own loop grows with its buffer and then stops, so it must be slow already.
 _LIBRARY_SHARE = 0.4
 _USUAL_RUN_STEPS = 1_000_000
@@ -63,11 +63,14 @@ def growing_lines(run: SpeedMeasurement, found: Attribution) -> Iterator[Finding
     training = [own for own in found.limiting if own.phase != EVALUATION]
     whole = np.sum([own.seconds for own in training], axis=0) / profile.interval_sec
 
+    explores = not _asks_as_often(line)
+
     def key(sample: Sample) -> Hashable:
         if sample.activity in (activities.AUTOMATIC_COLLECTION, activities.GRAPH_BUILDING):
             return sample.activity
         # The policy runs more often as epsilon falls, and resets change with the episodes' length.
-        if sample.phase in ("inference", activities.RESET) or sample.activity is activities.BLOCKED:
+        may_vary = sample.phase == activities.RESET or (explores and sample.phase == "inference")
+        if may_vary or sample.activity is activities.BLOCKED:
             return None
         return place_key(found, sample)
 
@@ -84,7 +87,10 @@ def growing_lines(run: SpeedMeasurement, found: Attribution) -> Iterator[Finding
             share >= _LEAST_SHARE
             and fit.slope >= (_ERRORS_WITH_CONTAINER if holder else _ERRORS) * fit.error
             and fit.at(ends[-1]) >= _LEAST_FACTOR * fit.at(ends[0])
-            and all(part.slope + 2 * part.error >= _LASTING_PART * fit.slope for part in parts)
+            and all(
+                part.slope + 2 * part.error >= least * fit.slope
+                for part, least in zip(parts, _LASTING_PARTS, strict=True)
+            )
         )
         reads = run.metrics.get("samples_per_step")
         if holder and holder.index_sec and reads and indexes_a_deque(profile, place.line):
@@ -101,7 +107,15 @@ def growing_lines(run: SpeedMeasurement, found: Attribution) -> Iterator[Finding
                 holder = min(bounded, key=lambda own: own.capacity or 0, default=None)
             finding = _finding(profile, place, holder, fit, (ends[0], ends[-1]), rest_sec, activity)
             is_harmless = not place.is_the_users and not activity and share < _LIBRARY_SHARE
-            yield replace(finding, own_severity=Severity.INFO) if is_harmless else finding
+            if fit.at(_horizon(profile, holder, ends[-1])[0]) >= _LEAST_FINAL_RATIO:
+                yield replace(finding, own_severity=Severity.INFO) if is_harmless else finding
+
+
+def _asks_as_often(line: Timeline) -> bool:
+    """True if the share of the steps that run the network is known, and has not risen."""
+    acts = [part.acts() for part in quarters(line)] if line.acts else []
+    shares = [asked / chosen for chosen, asked, _ in acts if chosen]
+    return bool(shares) and shares[-1] <= 1.1 * shares[0]
 
 
 def _fit(steps: _Values, own: _Values, whole: _Values) -> _Fit:

@@ -22,7 +22,7 @@ def healthy(run: SpeedMeasurement, others: Sequence[Finding]) -> Iterator[Findin
     if not attribution_of(run) or "updates_per_step" not in run.metrics or run.probe_error:
         return
     costs = (own.evidence.get("share_of_time") for own in others if own.code == "slow_line")
-    is_costly = any(isinstance(share, float) and share >= COSTLY_SHARE for share in costs)
+    is_costly = sum(share for share in costs if isinstance(share, float)) >= COSTLY_SHARE
     if is_costly or any(own.is_problem for own in others):
         return
     facts = "Nothing is wrong: no line, switch or growth wastes much of the time."

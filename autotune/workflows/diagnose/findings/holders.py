@@ -24,10 +24,12 @@ class Growing:
 
     @property
     def is_leak(self) -> bool:
-        """True unless it is bounded, or looks like a replay buffer."""
+        """True if it keeps more than it shows, or has no bound and is no replay buffer."""
         holder = self.holder
+        if holder.keeps_views or holder.keeps_graphs:
+            return True
         is_buffer = _BUFFER_NAMES.search(holder.name) or holder.item_fields >= _TRANSITION_FIELDS
-        return self.full_bytes == math.inf and (holder.keeps_graphs or not is_buffer)
+        return self.full_bytes == math.inf and not is_buffer
 
     @property
     def words(self) -> str:
@@ -50,6 +52,8 @@ class Growing:
     def remedy(self) -> str:
         if self.holder.keeps_graphs:
             return "Its tensors keep their autograd graphs: store .item() or .detach() instead."
+        if self.holder.keeps_views:
+            return "Its arrays are slices, which keep far larger ones alive: store a .copy()."
         return "Keep only what is needed, as in a deque with a maxlen." if self.is_leak else ""
 
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from autotune.agent.counters import EVALUATION
 from autotune.agent.profiler import PROBE
 from autotune.records import SpeedMeasurement
@@ -76,7 +78,7 @@ def _finding(run: SpeedMeasurement, found: Attribution, cost: _Cost) -> Finding:
     is_spread = place.line is place.counted and own_share < 0.9 * share and len(lines) > 1
     facts = f"{place.subject} takes {percent(own_share if is_spread else share)} of {whose}"
     facts += "".join(f" and {words}" for words in [how_often(place.counted, envs_of(run))] if words)
-    spread = f"With the other lines of this {cost.kind}, that is {percent(share)}."
+    spread = f"With the lines that belong to it, that is {percent(share)}."
     advice = f"{cost.remedy} would make training {gain_words(gain)}."
     evidence: Evidence = {"kind": cost.kind, "share_of_time": share, "possible_gain": gain or 100.0}
     evidence |= {"phase": grouped(cost.samples, lambda own: own.phase)[0][0].phase}
@@ -109,6 +111,9 @@ def _known_work(_: SpeedMeasurement, found: Attribution, left: list[Sample]) -> 
     for samples in grouped(left, key):
         activity = samples[0].activity
         assert activity
+        in_parts = sum(own.seconds for own in samples) > 0
+        if activity.is_needed_once and 2 * np.sum(in_parts) <= np.size(in_parts):
+            continue
         place, share = place_of(found, samples, activity.settings), activity.problem_share
         if activity is activities.ENV_RESET and not any(_is_own_env(own) for own in samples):
             share = 1.0  # a library's env is not the user's to change
@@ -195,8 +200,9 @@ def _other_work(run: SpeedMeasurement, found: Attribution, left: list[Sample]) -
     for samples in grouped(left, key):
         place = place_of(found, samples)
         share = _problem_share(run, found, samples, place.counted)
-        if not place.is_the_users:
-            share = 1.0  # a library's wrapper that the user did not ask for
+        stores = (own for own in samples if own.phase == "replay" and _is_in_a_buffer(own))
+        if not place.is_the_users or 2 * found.share(stores) > found.share(samples):
+            continue  # a library's buffer, or a wrapper that the user did not ask for
         hint, remedy = "", "Making it cheaper, or running it less often,"
         if indexes_a_deque(found.profile, place.line):
             hint = "A deque is slow to index in its middle."
@@ -218,6 +224,11 @@ def _in_core_env(found: Attribution, sample: Sample) -> bool:
     """True inside the env itself, rather than in one of its wrappers."""
     depths = sample.env_depths
     return bool(depths) and function_key(sample.frames[depths[-1]]) not in found.wrappers
+
+
+def _is_in_a_buffer(sample: Sample) -> bool:
+    below = sample.frames[sample.line_depth + 1 :]
+    return any(re.search("buffer|replay|reverb", frame.module) for frame in below)
 
 
 def _is_own_env(sample: Sample) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from statistics import median
 
+from autotune.config.experiment import Experiment
 from autotune.records import SpeedMeasurement, Timeline
 from autotune.stack_profile import SourceLine
 from autotune.text import duration, figure, percent, times
@@ -48,7 +49,15 @@ _CAUSES = {
 }
 
 
-def trend(run: SpeedMeasurement, late: SpeedMeasurement | None = None) -> Iterator[Finding]:
+def may_count_episodes(experiment: Experiment) -> bool:
+    """A progress bar does not say what it counts."""
+    progress = experiment.request.progress
+    return progress.format == "tqdm" and not progress.steps
+
+
+def trend(
+    run: SpeedMeasurement, late: SpeedMeasurement | None = None, by_bar: bool = False
+) -> Iterator[Finding]:
     """``late`` is a run that was asked to jump to its late regime."""
     if run.timeline is None:
         return
@@ -67,7 +76,7 @@ def trend(run: SpeedMeasurement, late: SpeedMeasurement | None = None) -> Iterat
     if lasting:
         yield _slowing_down(run, parts, max(lasting, key=grown.__getitem__))
     elif len(_costs(run, parts[0])) == 1 and _decays_as_a_whole(parts):
-        yield _slowing_down(run, parts, None)
+        yield _bar_slows(parts) if by_bar else _slowing_down(run, parts, None)
     elif not epsilon:
         yield from _noisy(parts)
 
@@ -129,6 +138,17 @@ def _slowing_down(run: SpeedMeasurement, parts: Sequence[Window], phase: str | N
         f"{facts} What grows is {phase} ({PHASE_NAMES[phase]}): from {before} to {after} "
         f"microseconds per env step. Look for {_CAUSES[phase]}.",
         {**evidence, "phase": phase},
+    )
+
+
+def _bar_slows(parts: Sequence[Window]) -> Finding:
+    first, last = (1 / part.step_sec() for part in (parts[0], parts[-1]))
+    return Finding(
+        "measure_next",
+        f"The progress bar went from {figure(first)} to {figure(last)} counts a second. If it "
+        "counts episodes, they may only have grown longer, and no rate here is one of env steps. "
+        "With progress: auto, the env steps themselves are counted, and a slowdown is named.",
+        {"first_counts_per_sec": first, "last_counts_per_sec": last},
     )
 
 

@@ -11,7 +11,7 @@ from autotune.workflows.diagnose.findings.gpus import bursty_gpu, gpu_memory_res
 from autotune.workflows.diagnose.findings.memory import memory_growth
 from autotune.workflows.diagnose.findings.probe import probe_failed
 from autotune.workflows.diagnose.findings.scaling import gpu_scaling, too_many_threads
-from autotune.workflows.diagnose.findings.trend import trend
+from autotune.workflows.diagnose.findings.trend import may_count_episodes, trend
 from autotune.workflows.diagnose.windows import quarters
 from autotune.workflows.finding import Finding, in_most
 from autotune.workflows.noise import noisy_runs
@@ -71,7 +71,8 @@ def _of_trial(result: SearchResult, trial: Trial, name: str) -> Iterator[Finding
 def _of_run(
     experiment: Experiment, run: SpeedMeasurement, refuted: set[Change]
 ) -> Iterator[Finding]:
-    yield from (finding for finding in trend(run) if finding.code in _TREND_CODES)
+    trends = trend(run, by_bar=may_count_episodes(experiment))
+    yield from (finding for finding in trends if finding.code in _TREND_CODES)
     yield from memory_growth(experiment, run)
     yield from gpu_unused(experiment, run)
     yield from bursty_gpu(run, suggests_more_envs=Change.MORE_ENVS not in refuted)
