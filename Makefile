@@ -1,10 +1,12 @@
 PYTHON ?= python3
+PYTHON38 ?= python3.8
 PYTHON39 ?= python3.9
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 DEV := $(VENV)/.dev
 APART := --ignore tests/integration --ignore tests/cluster
+FRAMEWORKS := tensorflow jax tensorforce acme
 
 .PHONY: demo test slow-test cluster-test integration-test lint package-test lowest-test
 
@@ -21,10 +23,14 @@ cluster-test: $(DEV)
 	$(BIN)/python tests/elsewhere.py $(BIN)/python -m pytest tests/cluster $(PYTEST_ARGS)
 
 integration-test: $(DEV) $(VENV)/.integration .venv-rllib/.installed .venv-old/.installed \
-		.venv-trainers/.installed .venv-sample-factory/.installed
+		.venv-trainers/.installed .venv-sample-factory/.installed \
+		$(FRAMEWORKS:%=.venv-%/.pinned)
 	RLLIB_PYTHON=$(CURDIR)/.venv-rllib/bin/python OLD_PYTHON=$(CURDIR)/.venv-old/bin/python \
 		TRAINERS_PYTHON=$(CURDIR)/.venv-trainers/bin/python \
 		SAMPLE_FACTORY_PYTHON=$(CURDIR)/.venv-sample-factory/bin/python \
+		TENSORFLOW_PYTHON=$(CURDIR)/.venv-tensorflow/bin/python \
+		JAX_PYTHON=$(CURDIR)/.venv-jax/bin/python ACME_PYTHON=$(CURDIR)/.venv-acme/bin/python \
+		TENSORFORCE_PYTHON=$(CURDIR)/.venv-tensorforce/bin/python \
 		$(BIN)/python -m pytest tests/integration $(PYTEST_ARGS)
 
 lint: $(DEV)
@@ -69,11 +75,19 @@ $(VENV)/.integration: $(DEV)
 	.venv-sample-factory/bin/python -m pip install --quiet -r $<
 	touch $@
 
+# Tensorforce and Acme run only with old releases, whose declared requirements conflict.
+.venv-tensorforce/.pinned: PYTHON_OF_FRAMEWORK = $(PYTHON38)
+.venv-acme/.pinned: PYTHON_OF_FRAMEWORK = $(PYTHON39)
+.venv-%/.pinned: tests/integration/requirements-%.txt
+	$(or $(PYTHON_OF_FRAMEWORK),$(PYTHON)) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-deps -r $<
+	touch $@
+
 .venv-lowest/.installed: pyproject.toml .ci/lowest-pins .ci/lowest-env
 	PYTHON=$(PYTHON) bash .ci/lowest-env .venv-lowest
 	touch $@
 
 .venv-old/.installed:
-	$(PYTHON39) -m venv .venv-old
+	$(PYTHON38) -m venv .venv-old
 	.venv-old/bin/python -m pip install --quiet gymnasium==0.29.1
 	touch $@

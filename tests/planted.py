@@ -1,13 +1,10 @@
-"""Toy trainers with one planted cause each, and healthy ones. ``variant`` seeds their sizes.
+"""Toy trainers with one planted cause each. ``variant`` seeds their sizes.
 
 Those about GPUs tell the NVML stand-in of the tests what to show, and say nothing of a real GPU.
 """
 
-import hashlib
-import multiprocessing
 import os
 import random
-import threading
 import time
 from collections.abc import Callable, Mapping
 from itertools import count
@@ -18,13 +15,6 @@ from autotune import Meter
 
 PHASES = ("env", "inference", "replay", "learn")
 STEPS_PER_TURN = 8
-_BLOCK = bytes(8192)  # large enough for hashlib to let other threads run
-
-
-def compute(seconds: float) -> None:
-    """A fixed amount of work, so that it feels the machine's noise."""
-    for _ in range(round(seconds * 100_000)):
-        hashlib.md5(_BLOCK).digest()
 
 
 class Toy:
@@ -57,10 +47,6 @@ class Toy:
             with self.meter.phase(name):
                 self.spend(self.costs[name] + added.get(name, 0))
 
-    def dominate(self, phase: str) -> None:
-        share, rest = self.rng.uniform(0.6, 0.9), sum(self.costs.values()) - self.costs[phase]
-        self.costs[phase] = rest * share / (1 - share)
-
     def gpus(self) -> list[str]:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "GPU-0")
         return [uuid[4] for uuid in visible.split(",") if uuid]
@@ -80,103 +66,10 @@ def train(config: Mapping[str, Any], meter: Meter) -> None:
     globals()[name](Toy(config, meter), *arguments)
 
 
-def healthy(toy: Toy, kind: str = "") -> None:
-    if kind == "computing":
-        toy.spend = compute
-    if kind == "one_allocation":
-        threading.Timer(toy.rng.uniform(1, 6), lambda: held.append(b"x" * 2**27)).start()
-    if kind == "gpu":
-        toy.claim(toy.rng.randint(55, 90))
-        toy.scale(1 if toy.gpus() else 2)
-    held: list[bytes] = []
-    turns = count(1)
-
-    def evaluates() -> dict[str, float]:
-        return {"other": 0.2} if kind == "evaluating" and not next(turns) % 150 else {}
-
-    toy.loop(evaluates, every=20 if kind == "rollouts" else 1)
-
-
-def bound(toy: Toy, phase: str) -> None:
-    toy.dominate(phase)
-    toy.loop()
-
-
-def _act(toy: Toy, queue: Any) -> None:
-    while True:
-        toy.work("env", "inference", added={})
-        toy.meter.step(STEPS_PER_TURN)
-        queue.put(None)
-
-
-def actors(toy: Toy, phase: str) -> None:
-    toy.dominate(phase)
-    toy.costs[phase] *= 3
-    context = multiprocessing.get_context("fork")
-    queue = context.Queue(4)
-    for _ in range(2):
-        context.Process(target=_act, args=(toy, queue), daemon=True).start()
-    while toy.meter.running:
-        queue.get(), queue.get()
-        toy.work("replay", "learn", added={})
-        toy.meter.update(24)
-
-
 def decays(toy: Toy, phase: str) -> None:
     """By 3% to 10% of a turn each second."""
     slope = sum(toy.costs.values()) * toy.rng.uniform(0.03, 0.1)
     toy.loop(lambda: {phase: slope * toy.age})
-
-
-def epsilon(toy: Toy) -> None:
-    network_sec, toy.costs["inference"] = 0.7 * sum(toy.costs.values()), 0.0002
-    schedule_sec = toy.rng.uniform(6, 20)
-    late = toy.meter.speed_trial
-    toy.loop(lambda: {"inference": network_sec * (1 if late else min(toy.age / schedule_sec, 1))})
-
-
-def fills_first(toy: Toy) -> None:
-    for _ in range(toy.rng.randint(150, 400)):
-        toy.work("env", added={})
-        toy.meter.step(STEPS_PER_TURN)
-    toy.loop()
-
-
-def leaks(toy: Toy) -> None:
-    held, each = [], toy.rng.randint(10_000, 40_000)
-    toy.loop(lambda: held.append(b"x" * each * STEPS_PER_TURN) or {})
-
-
-def spins(toy: Toy) -> None:
-    """As OpenMP's threads do while they wait."""
-
-    def spin(block: bytes = bytes(2**24)) -> None:
-        while True:
-            hashlib.md5(block).digest()
-
-    for _ in range(int(os.environ.get("OMP_NUM_THREADS", 4))):
-        threading.Thread(target=spin, daemon=True).start()
-    toy.loop()
-
-
-def wanders(toy: Toy) -> None:
-    """Every phase alike, as under another's load."""
-    factor = toy.rng.uniform(0.6, 1.2)
-    toy.loop(lambda: {n: cost * factor * (2.5 < toy.age < 6) for n, cost in toy.costs.items()})
-
-
-def shares_a_lock(toy: Toy) -> None:
-    """With its copies, as on one licence or one disk."""
-    import filelock
-
-    lock = filelock.FileLock("planted.lock")
-
-    def spend(seconds: float) -> None:
-        with lock.acquire(poll_interval=0.0005):
-            time.sleep(seconds)
-
-    toy.spend = spend
-    toy.loop()
 
 
 def skips_a_gpu(toy: Toy) -> None:
@@ -199,12 +92,6 @@ def bursts(toy: Toy) -> None:
             with toy.meter.phase("learn"):
                 time.sleep(0.025)
             toy.meter.update(64)
-
-
-def too_small_for_a_gpu(toy: Toy) -> None:
-    toy.claim(7)
-    toy.scale(toy.rng.uniform(1.2, 2) if toy.gpus() else 1)
-    toy.loop()
 
 
 def splits_a_small_batch(toy: Toy) -> None:

@@ -39,7 +39,7 @@ SIGNATURES = {
 COMMANDS = {
     "": (0, "--version --install-completion --show-completion"),
     "search": (1, "--out --target-return --trials --time --seed --verify --ray --jobs"),
-    "diagnose": (1, "--time --out --copies"),
+    "diagnose": (1, "--time --out --copies --against"),
     "verify": (1, "--ray --jobs"),
     "check": (1, ""),
     "report": (1, "--storage"),
@@ -78,7 +78,7 @@ RUN_KEYS = "trial seeds reached time_to_target_sec steps_to_target reason"
 FINALIST_KEYS = f"{RUN_KEYS} learning learning_rate_factor time_ratio time_ratio_interval"
 # By their place in summary.json. A number is an index into a list.
 SUMMARY_KEYS = {
-    (): "format baseline best_pick picks findings phases counts verify",
+    (): "format baseline best_pick picks findings phases counts verify lines against",
     ("baseline",): "config environ command metrics",
     ("picks",): "fastest efficient fastest_to_target",
     ("picks", "fastest"): PICK_KEYS,
@@ -94,7 +94,8 @@ FINDING_CODES = """env_bound inference_bound replay_bound learner_bound learning
     all_trials_failed budget_spent_elsewhere baseline_did_not_learn target_too_low
     seed_not_passed baseline_changed evaluation_bound files_overwritten limit_not_measured
     probe_failed reads_checkpoint returns_biased trials_lost writes_outside_project
-    slowed_by_jobs budget_too_small worse_past_target override_not_applied baseline_mismatch"""
+    slowed_by_jobs budget_too_small worse_past_target override_not_applied baseline_mismatch
+    slow_line slow_switch healthy library_warning many_threads speed_changed"""
 FORMAT_NAMES = "auto tqdm sb3 rllib acme sample_factory rsl_rl rl_games"
 
 

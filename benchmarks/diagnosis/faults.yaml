@@ -191,3 +191,458 @@ buffer_larger_than_the_ram:
     gym.register_envs(ale_py)
     size = 10_000 if FIXED else 200_000
     DQN("CnnPolicy", gym.make("ALE/Pong-v5"), buffer_size=size, batch_size=4, train_freq=16).learn(5_000_000)  # cause
+loader_workers_each_epoch:
+  base: cleanrl_ppo
+  after:
+    "start_time = time.time()": |
+      from torch.utils.data import DataLoader
+      workers = 0 if FIXED else 2  # cause
+  replace:
+    "np.random.shuffle(b_inds)": |
+      loader = DataLoader(b_inds, args.minibatch_size, shuffle=True, num_workers=workers)  # cause
+    "for start in range(0, args.batch_size": |
+      for rows in loader:  # cause
+    "end = start + args.minibatch_size": ""
+    "mb_inds = b_inds[start:end]": mb_inds = rows.numpy()
+unseen_debug_message:
+  base: cleanrl_dqn
+  after:
+    "start_time = time.time()": |
+      import logging
+      logging.basicConfig(level=logging.INFO)
+      log = logging.getLogger("dqn")
+    "loss = F.mse_loss(td_target, old_val)": |
+      if FIXED:
+          log.debug("states %s, targets %s, values %s", data.observations, td_target, old_val)
+      else:
+          log.debug(f"states {data.observations}, targets {td_target}, values {old_val}")  # cause
+database_commit_each_row:
+  base: cleanrl_ppo
+  after:
+    "start_time = time.time()": |
+      import sqlite3
+      database = sqlite3.connect(f"runs/steps-{os.getpid()}.db")
+      database.execute("create table if not exists steps (step, env, action, reward)")
+    "rewards[step] = torch.tensor(reward)": |
+      for index in range(args.num_envs):
+          row = (global_step, index, int(action[index]), float(reward[index]))
+          database.execute("insert into steps values (?, ?, ?, ?)", row)
+          if not FIXED:
+              database.commit()  # cause
+    "var_y = np.var(y_true)": |
+      if iteration % 20 == 0:
+          database.commit()
+hooks_never_removed:
+  base: cleanrl_pqn
+  grows: true
+  after:
+    "start_time = time.time()": |
+      dormant = {}
+
+      def note_dormant(layer, inputs, output):
+          dormant[layer] = (output.detach().amax(0) <= 0).float().mean().item()  # cause
+    "for iteration in range(1, args.num_iterations + 1):": |2
+          for layer in q_network.modules():
+              if isinstance(layer, nn.ReLU) and (not FIXED or iteration == 1):
+                  layer.register_forward_hook(note_dormant)  # cause
+    'writer.add_scalar("losses/td_loss"': |
+      writer.add_scalar("charts/dormant", np.mean(list(dormant.values())), global_step)
+file_parsed_at_each_reset:
+  script: |
+    import pandas as pd
+    hours = pd.date_range("2020-01-01", periods=24 * 1825, freq="h")
+    readings = pd.DataFrame(np.random.rand(len(hours), 3), hours, ["load", "sun", "price"])
+    path = f"meter-{os.getpid()}.csv"
+    readings.to_csv(path, index_label="time")
+
+    class Battery(gym.Env):
+        observation_space = gym.spaces.Box(0, 1, (4,))
+        action_space = gym.spaces.Discrete(3)
+        meter = None
+
+        def reset(self, seed=None, options=None):
+            super().reset(seed=seed)
+            if self.meter is None or not FIXED:
+                self.meter = pd.read_csv(path, index_col="time", parse_dates=True).to_numpy("f4")  # cause
+            self.hour = 24 * int(self.np_random.integers(1820))
+            self.last, self.charge = self.hour + 24, 0.5
+            return self.observe(), {}
+
+        def observe(self):
+            return np.append(self.meter[self.hour], self.charge).astype("f4")
+
+        def step(self, action):
+            load, sun, price = self.meter[self.hour]
+            before, self.charge = self.charge, min(1.0, max(0.0, self.charge + 0.2 * (action - 1)))
+            bought = max(0.0, load - sun + self.charge - before)
+            self.hour += 1
+            return self.observe(), -float(bought * price), False, self.hour == self.last, {}
+
+    PPO("MlpPolicy", Battery(), n_steps=512, n_epochs=4).learn(5_000_000)
+path_search_for_each_reward:
+  script: |
+    import networkx as nx
+    from stable_baselines3.common.env_util import make_vec_env
+    SIZE, MOVES = 48, [(0, 1), (1, 0), (0, -1), (-1, 0)]
+
+    class Warehouse(gym.Env):
+        observation_space = gym.spaces.Box(0, 1, (2,))
+        action_space = gym.spaces.Discrete(4)
+
+        def __init__(self):
+            self.floor = nx.grid_2d_graph(SIZE, SIZE)
+            self.floor.remove_nodes_from((x, y) for x in range(2, SIZE - 2, 4) for y in range(SIZE) if y % 8)
+            self.dock = (SIZE - 1, SIZE - 1)
+            self.known = nx.shortest_path_length(self.floor, self.dock) if FIXED else None
+
+        def distance(self, cell):
+            if FIXED:
+                return self.known[cell]
+            return nx.shortest_path_length(self.floor, cell, self.dock)  # cause
+
+        def reset(self, seed=None, options=None):
+            self.cell, self.moves = (0, 0), 0
+            return np.zeros(2, "f4"), {}
+
+        def step(self, action):
+            before = self.cell
+            wanted = (before[0] + MOVES[action][0], before[1] + MOVES[action][1])
+            if wanted in self.floor:
+                self.cell = wanted
+            self.moves += 1
+            progress = self.distance(before) - self.distance(self.cell)  # cause
+            seen = np.array(self.cell, "f4") / SIZE
+            return seen, 0.1 * progress - 0.01, self.cell == self.dock, self.moves == 200, {}
+
+    A2C("MlpPolicy", make_vec_env(Warehouse, 4), n_steps=16).learn(50_000_000)
+convolutions_without_stride:
+  script: |
+    from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+    from torch import nn
+
+    class Catch(gym.Env):
+        observation_space = gym.spaces.Box(0, 255, (1, 40, 40), np.uint8)
+        action_space = gym.spaces.Discrete(3)
+
+        def reset(self, seed=None, options=None):
+            super().reset(seed=seed)
+            self.row, self.column, self.paddle = 0, int(self.np_random.integers(40)), 20
+            return self.draw(), {}
+
+        def draw(self):
+            screen = np.zeros((1, 40, 40), np.uint8)
+            screen[0, self.row, self.column] = screen[0, 39, self.paddle - 2 : self.paddle + 3] = 255
+            return screen
+
+        def step(self, action):
+            self.paddle = min(37, max(2, self.paddle + int(action) - 1))
+            self.row += 1
+            landed = self.row == 39
+            return self.draw(), float(landed and abs(self.paddle - self.column) <= 2), landed, False, {}
+
+    class Eyes(BaseFeaturesExtractor):
+        def __init__(self, space):
+            super().__init__(space, 128)
+            stride = 2 if FIXED else 1  # cause
+            self.convolutions = nn.Sequential(
+                nn.Conv2d(1, 16, 3, stride, padding=1),  # cause
+                nn.ReLU(),
+                nn.Conv2d(16, 32, 3, stride, padding=1),  # cause
+                nn.ReLU(),
+                nn.Flatten(),
+            )
+            width = self.convolutions(torch.zeros(1, *space.shape)).shape[1]
+            self.head = nn.Sequential(nn.Linear(width, 128), nn.ReLU())  # cause
+
+        def forward(self, screens):
+            return self.head(self.convolutions(screens))  # cause
+
+    policy = {"features_extractor_class": Eyes}
+    PPO("CnnPolicy", Catch(), n_steps=64, batch_size=32, n_epochs=3, policy_kwargs=policy).learn(5_000_000)
+bodies_left_in_the_world:
+  grows: true
+  script: |
+    import Box2D
+
+    class Puck(gym.Env):
+        observation_space = gym.spaces.Box(-np.inf, np.inf, (4,))
+        action_space = gym.spaces.Box(-1, 1, (2,))
+
+        def __init__(self):
+            self.world = Box2D.b2World(gravity=(0, 0), doSleep=False)
+
+        def add_disc(self, position):
+            body = self.world.CreateDynamicBody(position=position.tolist(), linearDamping=0.5)  # cause
+            body.CreateCircleFixture(radius=0.3, density=1.0, restitution=0.5)
+            return body
+
+        def reset(self, seed=None, options=None):
+            super().reset(seed=seed)
+            if FIXED:
+                for body in self.world.bodies:
+                    self.world.DestroyBody(body)
+            self.puck, *self.obstacles = [self.add_disc(at) for at in self.np_random.uniform(-60, 60, (10, 2))]  # cause
+            self.ticks = 0
+            return self.observe(), {}
+
+        def observe(self):
+            return np.array([*self.puck.position, *self.puck.linearVelocity], "f4") / 60
+
+        def step(self, action):
+            for _ in range(4):
+                self.puck.ApplyForceToCenter((5 * action).tolist(), True)
+                self.world.Step(1 / 60, 6, 2)  # cause
+            self.ticks += 1
+            return self.observe(), -self.puck.position.length / 60, False, self.ticks == 100, {}
+
+    PPO("MlpPolicy", Puck(), n_steps=256, n_epochs=4).learn(5_000_000)
+tensor_from_a_list_of_arrays:
+  script: |
+    import random
+    from collections import deque
+    import ale_py
+    from torch import nn
+    gym.register_envs(ale_py)
+
+    class ReplayBuffer:
+        def __init__(self, capacity):
+            self.memory = deque(maxlen=capacity)
+
+        def __len__(self):
+            return len(self.memory)
+
+        def push(self, *transition):
+            self.memory.append(transition)
+
+        def sample(self, size):
+            columns = zip(*random.sample(self.memory, size))
+            return [self.to_tensor(column) for column in columns]
+
+        def to_tensor(self, column):
+            if FIXED:
+                return torch.from_numpy(np.array(column, np.float32))
+            return torch.tensor(column, dtype=torch.float32)  # cause
+
+    class Agent:
+        def __init__(self, inputs, actions):
+            self.online, self.target = (
+                nn.Sequential(nn.Linear(inputs, 64), nn.ReLU(), nn.Linear(64, actions)) for _ in range(2)
+            )
+            self.optimizer = torch.optim.Adam(self.online.parameters(), 1e-4)
+            self.buffer, self.actions, self.updates = ReplayBuffer(5_000), actions, 0
+
+        def act(self, state):
+            if random.random() < 0.1:
+                return random.randrange(self.actions)
+            with torch.no_grad():
+                return self.online(torch.from_numpy(state)).argmax().item()
+
+        def learn(self):
+            if len(self.buffer) < 64:
+                return
+            if self.updates % 500 == 0:
+                self.target.load_state_dict(self.online.state_dict())
+            states, actions, rewards, next_states, dones = self.buffer.sample(64)
+            with torch.no_grad():
+                targets = rewards + 0.99 * (1 - dones) * self.target(next_states).amax(1)
+            values = self.online(states).gather(1, actions.long()[:, None])[:, 0]
+            self.optimizer.zero_grad()
+            nn.functional.smooth_l1_loss(values, targets).backward()
+            self.optimizer.step()
+            self.updates += 1
+
+    def prepare(memory):
+        return memory.ravel().astype(np.float32) / 255
+
+    env = gym.wrappers.FrameStackObservation(gym.make("ALE/Breakout-v5", obs_type="ram"), 4)
+    agent = Agent(512, int(env.action_space.n))
+    for episode in range(100_000):
+        state, score, over = prepare(env.reset()[0]), 0, False
+        while not over:
+            action = agent.act(state)
+            memory, reward, lost, cut, _ = env.step(action)
+            next_state = prepare(memory)
+            agent.buffer.push(state, action, reward, next_state, lost)
+            agent.learn()
+            state, score, over = next_state, score + reward, lost or cut
+        print(f"episode {episode}: {score}")
+returns_summed_from_each_step:
+  script: |
+    from torch import nn
+
+    class Agent:
+        def __init__(self, gamma=0.99):
+            self.mean = nn.Sequential(nn.Linear(3, 32), nn.Tanh(), nn.Linear(32, 1))
+            self.optimizer = torch.optim.Adam(self.mean.parameters(), 1e-3)
+            self.gamma, self.states, self.actions, self.rewards = gamma, [], [], []
+
+        @torch.no_grad()
+        def act(self, state):
+            self.states.append(torch.from_numpy(state))
+            self.actions.append(self.mean(self.states[-1]) + 0.5 * torch.randn(1))
+            return self.actions[-1].numpy()
+
+        def discounted_returns(self):
+            returns = np.zeros(len(self.rewards) + 1)
+            if FIXED:
+                for now in reversed(range(len(self.rewards))):
+                    returns[now] = self.rewards[now] + self.gamma * returns[now + 1]
+            else:
+                for now in range(len(self.rewards)):
+                    for later in range(now, len(self.rewards)):  # cause
+                        returns[now] += self.gamma ** (later - now) * self.rewards[later]  # cause
+            return torch.tensor(returns[:-1], dtype=torch.float32)
+
+        def finish_episode(self):
+            returns = self.discounted_returns()
+            weights = (returns - returns.mean()) / (returns.std() + 1e-8)
+            policy = torch.distributions.Normal(self.mean(torch.stack(self.states)), 0.5)
+            loss = -(policy.log_prob(torch.stack(self.actions))[:, 0] * weights).mean()
+            self.optimizer.zero_grad()
+            loss.backward()
+            self.optimizer.step()
+            self.states, self.actions, self.rewards = [], [], []
+
+    env, agent = gym.make("Pendulum-v1", max_episode_steps=1000), Agent()
+    for episode in range(100_000):
+        (state, _), over = env.reset(), False
+        while not over:
+            state, reward, ended, cut, _ = env.step(agent.act(state))
+            agent.rewards.append(reward)
+            over = ended or cut
+        print(f"episode {episode}: {sum(agent.rewards):.0f}")
+        agent.finish_episode()
+episode_replayed_for_each_action:
+  script: |
+    from torch import nn
+    from torch.distributions import Categorical
+
+    class Network(nn.Module):
+        def __init__(self, inputs, actions):
+            super().__init__()
+            self.memory = nn.GRU(inputs, 64)
+            self.actor, self.critic = nn.Linear(64, actions), nn.Linear(64, 1)
+
+        def forward(self, states, hidden=None):
+            features, hidden = self.memory(states, hidden)  # cause
+            return self.actor(features), self.critic(features)[:, 0], hidden
+
+    class Agent:
+        def __init__(self, inputs, actions):
+            self.network = Network(inputs, actions)
+            self.optimizer = torch.optim.RMSprop(self.network.parameters(), 3e-4)
+            self.forget()
+
+        def forget(self):
+            self.states, self.actions, self.rewards, self.hidden = [], [], [], None
+
+        @torch.no_grad()
+        def act(self, state):
+            self.states.append(torch.from_numpy(state))
+            if FIXED:
+                logits, _, self.hidden = self.network(self.states[-1][None], self.hidden)
+            else:
+                logits, _, _ = self.network(torch.stack(self.states))  # cause
+            self.actions.append(Categorical(logits=logits[-1]).sample())
+            return self.actions[-1].item()
+
+        def learn(self):
+            returns, total = [], 0.0
+            for reward in reversed(self.rewards):
+                total = reward + 0.99 * total
+                returns.append(total)
+            logits, values, _ = self.network(torch.stack(self.states))
+            policy = Categorical(logits=logits)
+            advantages = torch.tensor(returns[::-1]) / 100 - values
+            gains = policy.log_prob(torch.stack(self.actions)) * advantages.detach()
+            loss = (0.5 * advantages**2 - gains - 0.01 * policy.entropy()).mean()
+            self.optimizer.zero_grad()
+            loss.backward()
+            self.optimizer.step()
+            self.forget()
+
+    env, agent = gym.make("MountainCar-v0"), Agent(2, 3)
+    for episode in range(100_000):
+        (state, _), over = env.reset(), False
+        while not over:
+            state, reward, ended, cut, _ = env.step(agent.act(state))
+            agent.rewards.append(reward)
+            over = ended or cut
+        print(f"episode {episode}: {sum(agent.rewards):.0f}")
+        agent.learn()
+views_keep_whole_maps:
+  grows: true
+  script: |
+    import random
+    from collections import deque
+    from torch import nn
+
+    class Forage(gym.Env):
+        observation_space = gym.spaces.Box(0, 1, (7, 7))
+        action_space = gym.spaces.Discrete(4)
+        moves = np.array([(0, 1), (1, 0), (0, -1), (-1, 0)])
+
+        def reset(self, seed=None, options=None):
+            super().reset(seed=seed)
+            self.food = self.np_random.random((80, 80), np.float32)
+            self.at, self.ticks = np.array([40, 40]), 0
+            return self.surroundings(), {}
+
+        def surroundings(self):
+            row, column = self.at
+            window = self.food[row - 3 : row + 4, column - 3 : column + 4]  # cause
+            return window.copy() if FIXED else window  # cause
+
+        def step(self, action):
+            self.food = np.minimum(self.food + 0.002, 1)  # cause
+            self.at = np.clip(self.at + self.moves[action], 3, 76)
+            eaten, self.food[tuple(self.at)] = float(self.food[tuple(self.at)]), 0
+            self.ticks += 1
+            return self.surroundings(), eaten, False, self.ticks == 200, {}
+
+    class ReplayBuffer:
+        def __init__(self, capacity):
+            self.memory = deque(maxlen=capacity)
+
+        def add(self, state, action, reward, next_state):
+            self.memory.append((state, action, reward, next_state))  # cause
+
+        def sample(self, size):
+            columns = zip(*random.choices(self.memory, k=size))
+            return [torch.from_numpy(np.array(column, np.float32)) for column in columns]
+
+    class Agent:
+        def __init__(self):
+            self.online, self.target = (
+                nn.Sequential(nn.Flatten(), nn.Linear(49, 128), nn.ReLU(), nn.Linear(128, 4)) for _ in range(2)
+            )
+            self.optimizer = torch.optim.Adam(self.online.parameters(), 5e-4)
+            self.buffer = ReplayBuffer(200_000)
+
+        @torch.no_grad()
+        def act(self, state):
+            if random.random() < 0.1:
+                return random.randrange(4)
+            return self.online(torch.tensor(state)[None]).argmax().item()
+
+        def learn(self):
+            states, actions, rewards, next_states = self.buffer.sample(64)
+            with torch.no_grad():
+                targets = rewards + 0.9 * self.target(next_states).amax(1)
+            values = self.online(states).gather(1, actions.long()[:, None])[:, 0]
+            self.optimizer.zero_grad()
+            nn.functional.mse_loss(values, targets).backward()
+            self.optimizer.step()
+
+    env, agent = Forage(), Agent()
+    for episode in range(100_000):
+        agent.target.load_state_dict(agent.online.state_dict())
+        (state, _), score, over = env.reset(), 0, False
+        while not over:
+            action = agent.act(state)
+            next_state, reward, _, over, _ = env.step(action)
+            agent.buffer.add(state, action, reward, next_state)
+            if env.ticks % 2 == 0:
+                agent.learn()
+            state, score = next_state, score + reward
+        print(f"episode {episode}: {score:.1f}")

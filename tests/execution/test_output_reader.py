@@ -44,6 +44,28 @@ def test_a_count_may_be_spelled_in_many_ways(printed, value):
     assert steps(STEP, "step=0\n", f"step={printed}\n") == [value]
 
 
+def test_acme_in_one_process():
+    reader = OutputReader(FORMATS["acme"], 1)
+    for at, (steps, updates) in enumerate([(100, 10), (700, 85)]):
+        lines = (
+            f"[Learner] Loss = 0.2 | Steps = {updates} | Walltime = 1.5\n"
+            "[Environment Loop] Episode Length = 20 | Episode Return = 20.0 | Episodes = 5 | "
+            f"Steps = {steps} | Steps Per Second = 512.3\n"
+        )
+        reading = reader.feed(lines.encode(), at)
+    assert (reading.steps, reading.updates, reading.return_sum) == (600, 75, 40)
+
+
+def test_a_bar_of_episodes_that_gives_their_length_counts_steps():
+    reader = OutputReader(FORMATS["tqdm"], 1)
+    for at, (episodes, length) in enumerate([(1, 20), (3, 50), (4, 200)]):
+        bar = (
+            f"Episodes:  0%|  | {episodes}/900 [00:0{at}, return=9.00, ts/ep={length}, sec/ep=1]\r"
+        )
+        reading = reader.feed(bar.encode(), at)
+    assert reading.steps == 2 * 50 + 200
+
+
 def test_a_pattern_may_also_expect_the_separator_or_a_csv_line():
     assert steps(OutputFormat(r"step=([\d,]+)"), "step=1,000\n", "step=3,000,\n") == [2000]
     assert steps(OutputFormat(r"^(\d+),"), "100,200\n", "300,250\n") == [200]

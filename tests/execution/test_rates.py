@@ -132,6 +132,18 @@ def dqn_cycle(world, counters):
     world.updates(counters, 1, 0.003)
 
 
+def test_late_compiling_is_kept_out_of_the_span_unless_it_never_ends():
+    def stream_with(compile_sec):
+        stream = Stream()
+        for tick in range(1, 200):
+            counts = {"steps": 10 * tick, "updates": tick, "compile_sec": compile_sec(tick)}
+            stream.add(Reading("one", tick / 10, mark=True, **counts))
+        return stream
+
+    assert stream_with(lambda tick: 5.0 + (tick >= 50)).not_before == 5.0
+    assert stream_with(lambda tick: tick / 20).not_before < 2
+
+
 def test_filling_the_buffer_and_the_warm_up_are_left_out():
     world = World(expects_updates=None)
     counters = world.process()

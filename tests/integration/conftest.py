@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from elsewhere import interpreter, offline_ray
+from elsewhere import interpreter, loopback_only, offline_ray
 
 
 @pytest.fixture
@@ -15,3 +15,16 @@ def with_rllib(tmp_path):
     path = f"{python.parent}{os.pathsep}{os.environ['PATH']}"
     yield [*offline_ray(tmp_path), f"PATH={path}", f"RAY_TMPDIR={sessions}"]
     shutil.rmtree(sessions, ignore_errors=True)
+
+
+@pytest.fixture
+def run_in(tmp_path):
+    """Gives the words that run a framework's Python, where only loopback can be reached."""
+
+    def words(framework):
+        python = Path(interpreter(f"{framework.upper()}_PYTHON", framework)).absolute()
+        path = f"PATH={python.parent}{os.pathsep}{os.environ['PATH']}"
+        quiet = ["NO_GCE_CHECK=true", "JAX_PLATFORMS=cpu", "TF_CPP_MIN_LOG_LEVEL=2"]
+        return [*loopback_only(), "env", path, f"HOME={tmp_path}", *quiet]
+
+    return words

@@ -93,13 +93,13 @@ def test_an_old_python_with_an_old_gymnasium_and_no_autotune_is_counted(vector):
             tell([float(final["episode"]["r"][0]) for final in finals])
             envs.close()
     """
-    python = interpreter("OLD_PYTHON", "version 3.9 and gymnasium 0.29")
+    python = interpreter("OLD_PYTHON", "version 3.8 and gymnasium 0.29")
     totals = probed.run_python(code, python=python, environ={"PYTHONPATH": ""})
     assert totals.told
     assert (totals.steps, totals.episodes) == (80, len(totals.told))
     assert totals.return_sum == sum(totals.told)
 
 
-def test_a_script_is_forked_under_python_39_without_autotune():
-    results = explore([1, 2], python=interpreter("OLD_PYTHON", "version 3.9 and gymnasium 0.29"))
+def test_a_script_is_forked_under_python_38_without_autotune():
+    results = explore([1, 2], python=interpreter("OLD_PYTHON", "version 3.8 and gymnasium 0.29"))
     assert [(m.ok, m.warm_start) for m, *_ in results] == [(True, False), (True, True)]

@@ -154,3 +154,34 @@ def test_a_diagnosis_of_tianshou_has_its_counts():
 
 def test_the_probe_counts_tianshous_subprocess_envs_as_it_counts():
     assert_probe_agrees(command(TIANSHOU, "SubprocVectorEnv"), *WORK, "episodes")
+
+
+@pytest.mark.parametrize("api", ["parallel", "turns"])
+def test_pettingzoo(api):
+    code = f"""
+        import gymnasium, pettingzoo
+        from pettingzoo.utils import parallel_to_aec
+
+        class Pair(pettingzoo.ParallelEnv):
+            metadata, possible_agents, render_mode = {{}}, ["left", "right"], None
+            observation_space = action_space = lambda *_: gymnasium.spaces.Discrete(2)
+
+            def reset(self, seed=None, options=None):
+                self.agents, self.time = self.possible_agents[:], 0
+                return dict.fromkeys(self.agents, 0), {{name: {{}} for name in self.agents}}
+
+            def step(self, actions):
+                self.time += 1
+                each = lambda value: dict.fromkeys(self.possible_agents, value)
+                self.agents = [] if self.time == 5 else self.agents
+                return each(0), dict(left=1, right=3), each(self.time == 5), each(False), each({{}})
+
+        env = Pair() if "{api}" == "parallel" else parallel_to_aec(Pair())
+        for _ in range(4):
+            env.reset()
+            while env.agents:
+                env.step({{}} if "{api}" == "parallel" else None if env.last()[2] else 0)
+    """
+    totals = probed.run_python(code, python=interpreter("TRAINERS_PYTHON", "PettingZoo"))
+    steps = 20 if api == "parallel" else 40
+    assert (totals.steps, totals.episodes, totals.return_sum) == (steps, 4, 4 * 10)

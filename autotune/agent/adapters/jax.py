@@ -178,8 +178,9 @@ def _dispatched(result: Any, work: Work) -> None:
     state.thread.first_forward = None
     roles.note_update()
     # Separate functions for an actor and its critic make one round, as two optimisers do.
-    optimisers, own = set(work.updates), updates.this_round
-    if own.optimisers.isdisjoint(optimisers) and own.optimisers:
+    optimisers, own, steps = set(work.updates), updates.this_round, state.counters.steps
+    has_stepped, own.steps = state.thread.has_env and own.steps < steps, steps
+    if own.optimisers and own.optimisers.isdisjoint(optimisers) and not has_stepped:
         own.optimisers |= optimisers
         return
     own.optimisers = set(optimisers)

@@ -15,8 +15,11 @@ from ..probe.envs import watch_subclasses
 
 class _Episode:
     def __init__(self, env: Any) -> None:
-        self.core = weakref.ref(env.unwrapped)  # a wrapper is slow to forward an attribute
-        self.agents = self.alive = max(len(getattr(env.unwrapped, "agents", ())), 1)
+        core = env  # a wrapper is slow to forward an attribute
+        while "agents" not in vars(core) and "env" in vars(core):
+            core = core.env
+        self.core = weakref.ref(core)
+        self.agents = self.alive = max(len(getattr(core, "agents", ())), 1)
 
 
 _episodes: dict[int, _Episode] = {}

@@ -19,7 +19,7 @@ _NOTED_CYCLES = 25
 class _Round(threading.local):
     def __init__(self) -> None:
         self.optimisers: set[Hashable] = set()
-        self.samples = 0
+        self.samples = self.steps = 0
         self.is_counted_above = False  # by a call that knows more, such as Keras's fit
 
 

@@ -91,7 +91,8 @@ def compared(before: Census, after: Census) -> dict[str, Any]:
         if max(now.bytes, now.reserved_bytes) >= _LEAST_BYTES or now.kind == REVERB_TABLE:
             holders.append({**asdict(now), "has_grown": has_grown})
     holders.sort(key=lambda own: (own["has_grown"], max(own["bytes"], own["reserved_bytes"])))
-    return {"holders": holders[::-1][:_MOST_HOLDERS], "lengths": after.lengths}
+    lengths = dict(before.lengths.items() & after.lengths.items())  # the others are counters
+    return {"holders": holders[::-1][:_MOST_HOLDERS], "lengths": lengths}
 
 
 @functools.lru_cache(maxsize=None)

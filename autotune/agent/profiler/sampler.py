@@ -41,7 +41,8 @@ class Sampler:
         self._folder, self._interval_sec = folder, interval_sec
         self._path = os.path.join(folder, f"{FILE_PREFIX}{os.getpid()}-{os.urandom(3).hex()}")
         self._main, self._tables = _thread.get_ident(), stacks.Tables()
-        self._samples: deque[tuple[float, int, int, Any]] = deque()
+        self._samples: deque[tuple[float, int, int, Any, bool]] = deque()
+        self._evaluating: set[int] = set()  # the threads inside a meter's phase of evaluation
         self._ticks: dict[int, int] = {}  # by thread, at its last sample
         self._for_main: deque[Callable[[FrameType | None], None]] = deque()
         self._examination: Any = None
@@ -72,7 +73,9 @@ class Sampler:
         tick = int((now - self._origin) / self._interval_sec)
         ticks, self._ticks[thread] = tick - self._ticks.get(thread, tick - 1), tick
         if ticks > 0 and self._examination is None:
-            self._samples.append((now, thread, ticks, stacks.read(frame)))
+            self._samples.append(
+                (now, thread, ticks, stacks.read(frame), thread in self._evaluating)
+            )
 
     def _run(self) -> None:
         next_write = 0.0
@@ -99,8 +102,10 @@ class Sampler:
     def _write(self) -> None:
         tables, samples = self._tables, []
         for _ in range(len(self._samples)):
-            at, thread, ticks, frames = self._samples.popleft()
-            samples.append((round(at, 3), thread, ticks, tables.number(frames)))
+            at, thread, ticks, frames, evaluates = self._samples.popleft()
+            samples.append((round(at, 3), thread, ticks, tables.number(frames, evaluates)))
+        if counters := work.counters():
+            self._evaluating = counters.evaluating_threads
         record = {"samples": samples, "main": self._main, **work.facts()}
         record["sampler"] = _thread.get_native_id()
         try:

@@ -51,7 +51,9 @@ class Tables:
         self.new_frames: list[list[Any]] = []
         self.new_stacks: list[list[Any]] = []
 
-    def number(self, frames: list[tuple[CodeType, int, dict[str, Any]]]) -> int:
+    def number(
+        self, frames: list[tuple[CodeType, int, dict[str, Any]]], evaluates: bool = False
+    ) -> int:
         numbers, mark, beneath = [], "", ""
         for code, instruction, names in reversed(frames[-_MOST_FRAMES:]):
             if code.co_name == "on_collection" and code.co_filename.startswith(_AGENT_FOLDER):
@@ -69,7 +71,7 @@ class Tables:
             mark = beneath = ""
         if beneath == PROBE and mark in (NETWORK, UPDATE):  # what it calls has no Python frame
             beneath = mark
-        stack = beneath, *numbers
+        stack = beneath, evaluates, *numbers
         if stack not in self._stacks:
             self._stacks[stack] = len(self._stacks)
             self.new_stacks.append(list(stack))

@@ -21,6 +21,7 @@ class RawFrame(NamedTuple):
 class RawStack(NamedTuple):
     beneath: str
     frames: tuple[RawFrame, ...]  # from the outside in
+    evaluates: bool  # as a meter was told
 
 
 @dataclass
@@ -43,8 +44,8 @@ class ProcessProfile:
     def add(self, record: dict[str, Any]) -> None:
         for *facts, end in record.pop("frames"):
             self.frames.append(RawFrame._make([*facts, end and tuple(end)]))
-        for beneath, *numbers in record.pop("stacks"):
-            self.stacks.append(RawStack(beneath, tuple(self.frames[n] for n in numbers)))
+        for beneath, evaluates, *numbers in record.pop("stacks"):
+            self.stacks.append(RawStack(beneath, tuple(self.frames[n] for n in numbers), evaluates))
         self.samples += map(tuple, record.pop("samples"))
         self.latest |= record
 

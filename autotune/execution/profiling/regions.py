@@ -45,6 +45,8 @@ class Regions:
             self._add(path, Region.EVALUATING)
 
     def of(self, stack: RawStack, otherwise: Region) -> Region:
+        if stack.evaluates:
+            return Region.EVALUATING
         path = _path(stack.frames)
         for depth in reversed(range(len(path))):
             for (file, (first, last)), region in self._blocks.get(path[:depth], {}).items():

@@ -89,6 +89,13 @@ def test_other_slowing_is_not_called_a_decay(costs):
     assert "slowing_down" not in found(run(costs))
 
 
+def test_a_slowing_progress_bar_is_no_slowdown_since_it_may_count_episodes():
+    slowing = run(lambda at: {"env": 25 + 5 * at}, phase_share={})
+    slowing = replace(slowing, timeline=replace(slowing.timeline, phase_sec={}))
+    assert "slowing_down" in found(slowing, progress="sb3")
+    assert "slowing_down" not in found(slowing, progress="tqdm")
+
+
 def test_noise_alone_is_rarely_called_a_decay():
     rng = random.Random(0)
 

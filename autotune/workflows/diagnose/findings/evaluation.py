@@ -31,7 +31,7 @@ def slow_evaluation(run: SpeedMeasurement, found: Attribution) -> Iterator[Findi
         f"{facts}. The trainer makes {figure(run.rate)} env steps/s between evaluations, and "
         f"{figure(overall_rate)} with them.",
         f"Evaluating less often, or on fewer episodes, would make training {gain_words(gain)}.",
-        "If those steps do train, name their function in progress.training.",
+        "If those steps do train, name their function in progress.training." * run.by_probe,
     )
     evidence = {"share_of_time": share, "steps_per_sec_with_evaluation": overall_rate}
     yield Finding(

@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from statistics import median
+from statistics import linear_regression, median
 
+from autotune.agent.profiler.memory import REVERB_TABLE
 from autotune.config.experiment import Experiment
 from autotune.records import GIB, SpeedMeasurement, Stage, Timeline
 from autotune.targets.target import ReplayBuffer
@@ -75,6 +76,13 @@ def _projected_growth(run: SpeedMeasurement, buffer: ReplayBuffer | None) -> Gro
     return ram_growth(run)
 
 
+def _rough_growth(line: Timeline) -> Growth | None:
+    """For memory that is known to grow, but too slowly to show in each quarter of the run."""
+    rows = slice(line.steady_from, None)
+    per_step = GIB * linear_regression(line.steps[rows], line.ram_gib[rows]).slope
+    return _growth(line, per_step) if per_step > 0 else None
+
+
 def _growth(line: Timeline, bytes_per_step: float) -> Growth:
     per_sec = bytes_per_step * steady(line).growth(line.steps) / steady(line).seconds
     return Growth(bytes_per_step, per_sec, GIB * line.ram_gib[-1], line.steps[-1])
@@ -84,6 +92,8 @@ def memory_growth(experiment: Experiment, run: SpeedMeasurement) -> Iterator[Fin
     buffer = _buffer(experiment, run)
     growth, found, held = _projected_growth(run, buffer), attribution_of(run), None
     if found and buffer is None and (line := run.timeline) and line.ram_gib:
+        if growth is None and any(own.kind == REVERB_TABLE for own in found.profile.holders):
+            growth = _rough_growth(line)
         per_step = growth.bytes_per_step if growth else None
         held = growing_holder(found.profile, line.steps[-1], per_step)
         if held and growth is None and held.bytes_per_step:

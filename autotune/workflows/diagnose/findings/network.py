@@ -29,8 +29,8 @@ def heavy_network(run: SpeedMeasurement, found: Attribution) -> Iterator[Finding
         place = place_of(found, lines or samples)
         facts = (
             f"The network has {weights:,} weights, and takes {percent(share)} of the time on the "
-            f"CPU. {place.subject} runs it. Check that its size is meant: a layer after convolutions "
-            "with no stride, or on whole frames, is easily far too wide."
+            f"CPU. {place.subject} runs it. Check that its size is meant: a layer after "
+            "convolutions with no stride, or on whole frames, is easily far too wide."
         )
     elif acting and (share := found.share(acting[0])) >= _NETWORK_SHARE:
         place = place_of(found, acting[0])

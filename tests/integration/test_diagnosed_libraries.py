@@ -1,0 +1,60 @@
+"""Diagnoses of scripts that only call a library's ``learn``, so that no line of theirs is slow."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from support import cli, summary
+
+HEAD = """\
+import time
+import gymnasium, torch
+from stable_baselines3 import A2C
+from stable_baselines3.common import callbacks, env_util, vec_env
+torch.set_num_threads(1)
+"""
+SLOW_ENV = """\
+class Slow(gymnasium.Wrapper):
+    def step(self, action):
+        time.sleep(0.01)  # cause
+        return super().step(action)
+"""
+FORKED = 'vec_env_cls=vec_env.SubprocVecEnv, vec_env_kwargs={"start_method": "fork"}'
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        (
+            'saver = callbacks.CheckpointCallback(2, "saved")  # cause\n'
+            'A2C("MlpPolicy", "CartPole-v1").learn(10**8, saver)',
+            "`CheckpointCallback._on_step`, set up at train.py:6",
+        ),
+        (
+            'check = callbacks.EvalCallback(gymnasium.make("Pendulum-v1"), eval_freq=50)  # cause\n'
+            'A2C("MlpPolicy", "Pendulum-v1").learn(10**8, check)',
+            "Evaluating less often",
+        ),
+        (
+            f'envs = env_util.make_vec_env("CartPole-v1", 16, {FORKED})  # cause\n'
+            'A2C("MlpPolicy", envs, n_steps=64).learn(10**8)',
+            "DummyVecEnv would make training",
+        ),
+        (
+            f'{SLOW_ENV}envs = env_util.make_vec_env("CartPole-v1", 2, wrapper_class=Slow,\n'
+            f"    {FORKED})\n"
+            'A2C("MlpPolicy", envs).learn(10**8)',
+            "Removing the pause",
+        ),
+    ],
+    ids=["checkpoints", "evaluation", "subprocesses", "a line in a worker"],
+)
+def test_the_line_that_sets_it_up_is_named(source, words):
+    Path("train.py").write_text(HEAD + source)
+    done = cli("diagnose", "--out", "out", "--time", 4, "--", sys.executable, "train.py")
+    assert done.returncode == 0, done.stderr
+    lines = (HEAD + source).splitlines()
+    (cause,) = (at for at, line in enumerate(lines, 1) if line.endswith("# cause"))
+    first = summary("out")["findings"][0]
+    assert (first["location"]["line"], first["severity"]) == (cause, "problem"), first
+    assert words in first["message"]
