@@ -131,12 +131,9 @@ def test_a_script_that_crashes_gets_no_file_from_init():
 
 
 def test_a_diagnosis_names_the_scripts_flag_and_the_next_command():
-    Path("t.py").write_text(home_made.script().replace("games", "num_envs"))
-    Path("t.py").write_text(
-        Path("t.py")
-        .read_text()
-        .replace("        rows += seen", "        rows += seen; __import__('time').sleep(0.01)")
-    )
+    acting = "net(torch.tensor(numpy.array(seen)))"
+    source = home_made.script().replace("games", "num_envs")
+    Path("t.py").write_text(source.replace(acting, " + ".join([acting] * 12).join("()")))
     output = cli("diagnose", "--time", "1s", "--", *COMMAND).stdout
     assert "The count of envs is set by --num_envs, now 2." in output
     assert output.endswith(f"autotune search -- {shlex.join(COMMAND)}\n")

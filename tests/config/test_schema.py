@@ -19,6 +19,7 @@ from autotune.targets.starter_files import SCHEMA_FILE
 SCHEMA = json.loads(schema_text())
 SCRIPT = "command: sh train.py {x}\nbaseline: {x: 1}\nspace: {x: [1, 2]}\n"
 SHIPPED = [*ROOT.glob("search_spaces/**/*.yaml"), *ROOT.glob("benchmarks/**/*.yaml")]
+SHIPPED = [path for path in SHIPPED if path.parent.name != "diagnosis"]  # its cases
 EXAMPLES = {
     **{str(f.relative_to(ROOT)): f.read_text() for f in SHIPPED if "results" not in f.parts[-4:]},
     **{f"{p.name}-{n}": text for p in PAGES for n, text in enumerate(blocks(p, "yaml"))},

@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autotune.agent.counters import Counters
-from autotune.agent.protocol import decode, encode_reading
+from autotune.agent.protocol import Reading, decode, encode_reading
 from autotune.execution.measuring.rates import rates_over
 from autotune.execution.measuring.speed_stop import SpeedStop
+from autotune.execution.measuring.stream import Stream
 from autotune.execution.tasks import Cutoff, SpeedTask
 from autotune.records import RATE, Failure, Span, Timing
 from autotune.targets.target import Counting

@@ -77,6 +77,8 @@ def test_the_summary_has_the_documented_shape(outcome):
         "picks",
         "findings",
         "phases",
+        "lines",
+        "against",
         "counts",
         "verify",
         "time_to_target",

@@ -28,6 +28,9 @@ class RankedLine:
 
 
 def attribution_of(run: SpeedMeasurement) -> Attribution | None:
+    """None if no stack was sampled, or if all the training ran inside one compiled function."""
+    if run.counts and run.counts.compile_sec and not run.phase_share:
+        return None
     profile = run.profile if isinstance(run, ProfileMeasurement) else None
     return attribution(profile) if profile and attribution(profile).limiting else None
 

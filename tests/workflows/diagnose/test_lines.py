@@ -90,6 +90,7 @@ def test_a_line_with_no_call_gets_the_samples_that_python_takes_after_it():
     assert first_problem(body, "rows = np.zeros(500_000)")["evidence"]["kind"] == "function"
 
 
+@pytest.mark.slow
 def test_secrets_in_the_source_stay_out_of_the_run_folder_and_markup_stays_text():
     first_problem("time.sleep(0.002); api_key = 'sk-0123456789abcdefghij<b>[red]'  # cause")
     for name in ("measurements.jsonl", "summary.json", "report.html"):
