@@ -17,12 +17,12 @@ from pathlib import Path
 
 import autotune.agent
 from autotune.agent.profiler import PROFILE_VARIABLE
-from autotune.agent.protocol import READINGS_FIFO, TRIAL_VARIABLE, TrialContext
+from autotune.agent.protocol import READINGS_FIFO, TRIAL_VARIABLE, Reading, TrialContext, decode
 from autotune.execution.local.fifo import Fifo
 
 HERE = Path(__file__).resolve().parent
 SYMPTOMS = HERE.parents[1] / "search_spaces" / "symptoms"
-PAIRS = 5
+PAIRS = int(os.environ.get("PAIRS", 5))
 # It times CartPole's steps from the first number to the second, and runs the rest of its arguments.
 TIMED = """
 import importlib.util, os, runpy, sys, time
@@ -82,10 +82,13 @@ def main() -> None:
         costs = []
         for _ in range(PAIRS):
             with (
-                tempfile.TemporaryDirectory() as folder,
-                closing(Fifo(Path(folder, READINGS_FIFO))),
+                tempfile.TemporaryDirectory() as own,
+                closing(Fifo(Path(own, READINGS_FIFO))) as fifo,
             ):
-                costs.append(pair(name, Path(folder)))
+                costs.append(pair(name, Path(own)))
+                messages = list(map(decode, fifo.read_lines()))
+            if not all(isinstance(own, Reading) for own in messages) or not messages[-1].updates:
+                sys.exit(f"The probe did not count {name}: {messages[-3:]}")
         spread = f"{min(costs):.1%} to {max(costs):.1%}"
         print(f"{name}: {statistics.median(costs):.1%} ({spread})", flush=True)
 

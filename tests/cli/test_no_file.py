@@ -131,9 +131,10 @@ def test_a_script_that_crashes_gets_no_file_from_init():
 
 
 def test_a_diagnosis_names_the_scripts_flag_and_the_next_command():
-    acting = "net(torch.tensor(numpy.array(seen)))"
     source = home_made.script().replace("games", "num_envs")
-    Path("t.py").write_text(source.replace(acting, " + ".join([acting] * 12).join("()")))
+    deep = "*[torch.nn.Identity() for _ in range(2000)], torch.nn.Linear(4"
+    source = source.replace("'passes': 3", "'passes': 1")
+    Path("t.py").write_text(source.replace("torch.nn.Linear(4", deep))
     output = cli("diagnose", "--time", "1s", "--", *COMMAND).stdout
     assert "The count of envs is set by --num_envs, now 2." in output
     assert output.endswith(f"autotune search -- {shlex.join(COMMAND)}\n")

@@ -72,6 +72,33 @@ def test_a_loop_that_is_one_scan_is_counted_and_not_changed(run_in, call, rows):
         assert f"told {totals.told}" in alone.stdout
 
 
+def test_a_python_loop_around_jitted_steps_and_an_evaluation_under_vmap(run_in):
+    code = """
+        def evaluate(key):
+            def turn(carry):
+                _, state, _, fell, cut, _ = env.step(key, carry[0], 0, parameters)
+                return state, fell | cut
+            start = env.reset(key, parameters)[1], False
+            return jax.lax.while_loop(lambda carry: ~carry[1], turn, start)[1]
+
+        keys = jax.random.split(key, ENVS)
+        jax.jit(jax.vmap(evaluate))(keys)
+        envs = jax.vmap(env.reset, (0, None))(keys, parameters)[1], jnp.zeros(ENVS)
+        weights = jnp.ones((4, 8)), jnp.ones((8, 2))
+        learner, ends, fast, learn = (weights, adam.init(weights)), [], jax.jit(act), jax.jit(learn)
+        for step in (fast, act):
+            for own in jax.random.split(key, 40):
+                envs, (seen, done, returns) = step(envs, own)
+                learner = learn(*learner, seen)
+                ends.append(int(done.sum()))
+        jax.lax.scan(lambda *own: own, 0, None, length=jnp.int32(3))
+        tell(sum(ends))
+    """
+    totals = probed.run(*run_in("jax"), "python", probed.script(SCAN, code))
+    assert (totals.work, totals.episodes) == ((320, 80, 320), totals.told)
+    assert "[autotune" not in totals.output
+
+
 def test_a_jitted_update_with_two_shapes_donation_and_a_pickle(run_in):
     code = """
         import functools, pickle, cloudpickle, jax, jax.numpy as jnp, optax
@@ -85,6 +112,7 @@ def test_a_jitted_update_with_two_shapes_donation_and_a_pickle(run_in):
         weights = jnp.ones((3, 5)), jnp.ones((5, 2))
         for rows in (16, 7, 16, 16, 7):
             weights = learn(weights, jnp.ones((rows, 3)))
+        jax.export.export(learn)(weights, jnp.ones((7, 3)))
         assert b"autotune" not in cloudpickle.dumps(jax.jit(jnp.sin))
         assert pickle.loads(cloudpickle.dumps(jax.jit(jnp.cos)))(0.0) == 1
     """

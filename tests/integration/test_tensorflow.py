@@ -66,7 +66,7 @@ STYLES = """
         values = inputs @ v1.get_variable("weights", (4, 2))
         train, session = v1.train.AdamOptimizer().minimize(values**2), v1.Session()
         session.run(v1.global_variables_initializer())
-        count("session acts", lambda: session.run(values, {inputs: x}))
+        count("session acts", lambda: session.run({values: values, 0: inputs}, {inputs: x}))
         count("session trains", lambda: session.run({"train": train}, {inputs: x}))
     tell(seen)
 """

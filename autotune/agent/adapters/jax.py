@@ -11,16 +11,15 @@ import functools
 import importlib
 import operator
 import sys
-from collections import deque
 from collections.abc import Callable, Hashable
 from types import MethodType, ModuleType
 from typing import Any
 
 import jax
 
-from ..probe import forwards, roles, state, updates
+from ..probe import forwards, state
 from ..probe.updates import call_network, call_update
-from ..tracing import marks, reporting
+from ..tracing import marks, pending, reporting, results
 from ..tracing.marks import Work
 
 _ENV_LIBRARIES = ("gymnax",)
@@ -29,17 +28,19 @@ _real_jit, _leaves = jax.jit, jax.tree_util.tree_leaves
 
 
 _thread = marks.thread
-# The updates that have been dispatched: a part of the result, their count and their samples.
-_pending: deque[tuple[Any, int, int]] = deque()
 
 
 class _Jitted:
     """Stands for a jitted function, and passes on every attribute to it."""
 
-    def __init__(self, function: Callable[..., Any], options: Callable[..., Any]) -> None:
-        self._options, self._plain = options, options(function)
-        self._outermost = self._plain
-        self._reports, self._compiled = False, 0
+    def __init__(self, function: Callable[..., Any], *options: Any, **named: Any) -> None:
+        self._jit: Callable[[Any], Any] = lambda own: _real_jit(own, *options, **named)
+        # The first is called inside other traced code, the second from Python, and the third is
+        # compiled ahead of time, or whatever else the script does with it.
+        self._plain = self._called = self._shown = self._jit(function)
+        self._may_return_more = not options and "out_shardings" not in named
+        self._returns_more, self._site, self._rows = False, next(results.sites), 0
+        self._compiled = 0
         self._work: Work | None = None  # None if it differs between signatures
         self._by_signature: dict[Hashable, Work] = {}
         self._seen: set[tuple[int, int]] = set()
@@ -49,9 +50,7 @@ class _Jitted:
             self._let_it_report()
 
     def __getattr__(self, name: str) -> Any:
-        if name == "lower" and not self._reports:  # its compiled form will be called unseen
-            self._let_it_report()
-        return getattr(object.__getattribute__(self, "_outermost"), name)
+        return getattr(object.__getattribute__(self, "_shown"), name)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -63,46 +62,52 @@ class _Jitted:
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if _thread.is_tracing or not state.working:
             return self._plain(*arguments, **keywords)
-        if _pending:
-            _settle()
-        work = self._work
+        work, done = self._work, None
         call = call_update if work is not None and work.updates else call_network
         _thread.is_tracing = True
         try:
-            result = call(self._outermost, *arguments, **keywords)
-            if not self._reports:
-                self._count(arguments, keywords, result)
+            result = call(self._called, *arguments, **keywords)
+            if self._returns_more:
+                result, done = result
+            try:
+                if self._called._cache_size() != self._compiled or work is None:
+                    work = self._read(arguments, keywords)
+                if work.updates:
+                    pending.settle()
+                    pending.add_updates(result, work)
+                elif work.is_uncertain and self._called is self._plain:
+                    self._let_it_report()
+                elif work.layers:
+                    _thread.last_rows = work.rows
+                if done:
+                    pending.add_returned(self._site, self._rows, done)
+            except Exception as error:
+                state.give_up(error)
         finally:
             _thread.is_tracing = False
         return result
 
     def _let_it_report(self) -> None:
-        self._reports = True
-        self._outermost = self._options(_while_tracing(reporting.with_reports(self.__wrapped__)))
-
-    def _count(self, arguments: Any, keywords: Any, result: Any) -> None:
-        try:
-            work = self._work
-            if (compiled := self._plain._cache_size()) != self._compiled or work is None:
-                self._compiled, work = compiled, self._read(arguments, keywords)
-            if work.updates:
-                _dispatched(result, work)
-            elif work.is_uncertain:
-                self._let_it_report()
-        except Exception as error:
-            state.give_up(error)
+        self._called = self._shown = self._jit(reporting.with_reports(self.__wrapped__))
+        if self._may_return_more:
+            note_rows = functools.partial(setattr, self, "_rows")
+            self._called = self._jit(reporting.with_reports(self.__wrapped__, note_rows))
+        self._returns_more, self._work = self._may_return_more, None
+        self._by_signature.clear()
+        self._seen.clear()
 
     def _read(self, arguments: Any, keywords: Any) -> Work:
+        """The work that the function does not report for itself."""
         if jax.config.jax_disable_jit:  # each update is then seen as it runs
             return Work()
-        signature = _signature((arguments, keywords))
+        signature, self._compiled = _signature((arguments, keywords)), self._called._cache_size()
         if signature not in self._by_signature:
             if len(self._by_signature) > _MOST_SIGNATURES:
                 self._by_signature.clear()
-            if hasattr(self._plain, "trace"):
-                jaxpr = self._plain.trace(*arguments, **keywords).jaxpr
+            if hasattr(self._called, "trace"):
+                jaxpr = self._called.trace(*arguments, **keywords).jaxpr
             else:
-                jaxpr = jax.make_jaxpr(lambda: self._plain(*arguments, **keywords))()
+                jaxpr = jax.make_jaxpr(lambda: self._called(*arguments, **keywords))()
             self._by_signature[signature] = marks.work_of(jaxpr.eqns)
         work = self._by_signature[signature]
         self._seen.add((work.rounds, work.rows if work.updates else 0))
@@ -121,40 +126,51 @@ def attach(module: ModuleType) -> None:
         if not arguments:
             function = keywords.pop("fun", None)
             return jit(function, **keywords) if function else functools.partial(jit, **keywords)
-        return _Jitted(arguments[0], lambda own: _real_jit(own, *arguments[1:], **keywords))
+        return _Jitted(*arguments, **keywords)
 
-    scans: dict[Hashable, Any] = {}
-
-    @functools.wraps(scan)
-    def watched_scan(f: Any, init: Any, xs: Any = None, *options: Any, **keywords: Any) -> Any:
-        """Outside any jit, as in SBX's DQN, a scan is compiled by itself."""
-        if _thread.is_tracing or not state.working:
-            return scan(f, init, xs, *options, **keywords)
-        key = f, options, *sorted(keywords.items())
-        if key not in scans:
-            if len(scans) > _MOST_SIGNATURES:
-                scans.clear()
-            scans[key] = jit(lambda *own: scan(f, *own, *options, **keywords))
-        return scans[key](init, xs)
-
-    module.jit, module.lax.scan = jit, watched_scan  # type: ignore[attr-defined]
-    state.before_step = _settle
-    atexit.register(_settle, waits=True)
+    module.jit, module.lax.scan = jit, _watched_scan(scan)  # type: ignore[attr-defined]
+    state.before_step = pending.settle
+    atexit.register(pending.settle, is_last=True)
     forwards.start()
 
 
-def _while_tracing(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function may also be traced without a call, as by ``lower``."""
+def _watched_scan(scan: Callable[..., Any]) -> Callable[..., Any]:
+    """Outside any jit, as in SBX's DQN, a scan is compiled by itself."""
+    known: dict[Hashable, tuple[Work, _Jitted | None]] = {}
 
-    @functools.wraps(function)
-    def traced(*arguments: Any, **keywords: Any) -> Any:
-        before, _thread.is_tracing = _thread.is_tracing, True
+    def counted(f: Any, init: Any, xs: Any, *options: Any, **keywords: Any) -> Any:
+        def call(*inputs: Any) -> Any:
+            return scan(f, *inputs, *options, **keywords)
+
+        # The carry is left out if it can be, since a train state is slow to flatten.
+        shapes = [getattr(own, "shape", None) for own in _leaves(xs) or _leaves(init)]
+        key = f, *map(repr, (*options, *keywords.items())), *shapes
+        if key not in known:
+            if len(known) > _MOST_SIGNATURES:
+                known.clear()
+            work = marks.work_of(jax.make_jaxpr(call)(init, xs).eqns)
+            # A jit would make it quicker than it is, so it gets one only in order to report.
+            known[key] = work, _Jitted(call) if work.steps or work.is_uncertain else None
+        work, jitted = known[key]
+        if jitted:
+            _thread.is_tracing = False
+            return jitted(init, xs)
+        result = (call_update if work.updates else call_network)(call, init, xs)
+        if work.updates:
+            pending.add_updates(result, work)
+        return result
+
+    @functools.wraps(scan)
+    def watched(f: Any, init: Any, xs: Any = None, *options: Any, **keywords: Any) -> Any:
+        if _thread.is_tracing or not state.working or jax.config.jax_disable_jit:
+            return scan(f, init, xs, *options, **keywords)
+        _thread.is_tracing = True
         try:
-            return function(*arguments, **keywords)
+            return counted(f, init, xs, *options, **keywords)
         finally:
-            _thread.is_tracing = before
+            _thread.is_tracing = False
 
-    return traced
+    return watched
 
 
 def _signature(inputs: Any) -> Hashable:
@@ -163,48 +179,6 @@ def _signature(inputs: Any) -> Hashable:
         own if type(own) in (int, bool, str) else getattr(own, "shape", None)
         for own in _leaves(inputs)
     )
-
-
-def _dispatched(result: Any, work: Work) -> None:
-    part = result
-    while type(part) in (tuple, list) and part:  # quicker than to flatten a train state
-        part = part[-1]
-    part = part if hasattr(part, "shape") else next(iter(_leaves(result)), None)
-    if isinstance(part, jax.core.Tracer):  # under vmap it runs, and under other tracing it does not
-        if "Batch" not in type(part).__name__:
-            return
-        part = None
-    state.close_update()
-    state.thread.first_forward = None
-    roles.note_update()
-    # Separate functions for an actor and its critic make one round, as two optimisers do.
-    optimisers, own, steps = set(work.updates), updates.this_round, state.counters.steps
-    has_stepped, own.steps = state.thread.has_env and own.steps < steps, steps
-    if own.optimisers and own.optimisers.isdisjoint(optimisers) and not has_stepped:
-        own.optimisers |= optimisers
-        return
-    own.optimisers = set(optimisers)
-    _pending.append((part, work.rounds, work.rows))
-    if updates.cycles:
-        updates.cycles.note()
-
-
-def _settle(waits: bool = False) -> None:
-    """Books the updates that are done. A result that was donated to a later call is done too."""
-    while _pending:
-        part, count, rows = _pending[0]
-        if (
-            hasattr(part, "is_ready")
-            and not part.is_deleted()
-            and not waits
-            and not part.is_ready()
-        ):
-            return
-        try:
-            _pending.popleft()
-        except IndexError:  # another thread has booked it
-            return
-        state.counters.add_update(count * rows, count)
 
 
 _compiles: list[tuple[float, float]] = []  # the start and seconds of each, since they may nest

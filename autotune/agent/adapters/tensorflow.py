@@ -24,6 +24,7 @@ from ..profiler.thread_owners import DATASET, TENSORFLOW, starts_threads
 _LAYERS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Conv2D")
 _APPLIES = re.compile("(Resource)?(Sparse)?Apply")
 _CONTROL_FLOW = re.compile("(Cond|While)\\w*FuncGraph")
+_MARKS = "_autotune_steps"  # the attribute of a graph that has its _Steps, by optimiser
 _MOST_CACHED_FETCHES = 1000
 
 
@@ -43,7 +44,6 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
-_marks: weakref.WeakKeyDictionary[Any, dict[int, _Steps]] = weakref.WeakKeyDictionary()
 _ops: Any = None
 
 
@@ -142,7 +142,8 @@ def _mark(steps: _Steps) -> None:
     graph = _ops.get_default_graph()
     while _CONTROL_FLOW.fullmatch(type(graph).__name__):
         graph, steps = graph.outer_graph, replace(steps, count=None)
-    marks = _marks.setdefault(graph, {})
+    marks = getattr(graph, _MARKS, {})
+    setattr(graph, _MARKS, marks)
     if earlier := marks.get(id(steps.optimiser)):
         steps = replace(steps, count=earlier.count and steps.count and earlier.count + steps.count)
     marks[id(steps.optimiser)] = steps
@@ -151,13 +152,15 @@ def _mark(steps: _Steps) -> None:
 def _watched_call(call: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(call)
     def watched(self: Any, inputs: Any, *arguments: Any, **keywords: Any) -> Any:
-        marks = _marks.get(self.graph)
+        marks = getattr(self._func_graph, _MARKS, None)
         if not marks:
-            return call_network(call, self, inputs, *arguments, **keywords)
-        if _ops.inside_function():
+            if forwards.watching:
+                return call_network(call, self, inputs, *arguments, **keywords)
+            return call(self, inputs, *arguments, **keywords)
+        if is_traced := _ops.inside_function():
             for steps in marks.values():
                 _guarded(_mark, steps)
-        if _ops.inside_function() or updates.this_round.is_counted_above:
+        if is_traced or updates.this_round.is_counted_above:
             return call_update(call, self, inputs, *arguments, **keywords)
         before = [0 if own.count else _own_count(own.optimiser) for own in marks.values()]
         result = call_update(call, self, inputs, *arguments, **keywords)
@@ -170,9 +173,12 @@ def _watched_call(call: Callable[..., Any]) -> Callable[..., Any]:
 def _book_call(marks: dict[int, _Steps], before: list[int], inputs: Any) -> None:
     for (key, steps), earlier in zip(marks.items(), before):
         count = steps.count or _own_count(steps.optimiser) - earlier
-        shapes = (own.shape for own in inputs if own.dtype.is_numpy_compatible)
-        rows = steps.rows or max((shape[0] for shape in shapes if shape.rank), default=0)
-        updates.book_steps(key, rows, count)
+        updates.book_steps(key, steps.rows or _rows_of(inputs), count)
+
+
+def _rows_of(inputs: Any) -> int:
+    shapes = (own.shape for own in inputs if own.dtype.is_numpy_compatible)
+    return max((shape[0] for shape in shapes if shape.rank), default=0)
 
 
 def _own_count(optimiser: Any) -> int:
@@ -185,22 +191,24 @@ def _own_count(optimiser: Any) -> int:
 
 
 def _watched_run(run: Callable[..., Any]) -> Callable[..., Any]:
-    flatten = importlib.import_module("tensorflow.python.util.nest").flatten
-    known: dict[tuple[int, ...], tuple[Any, Any]] = {}  # each keeps its fetches, for their ids
+    known: dict[object, tuple[Any, Any]] = {}  # each keeps its fetches, for their ids
     versions: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
     @functools.wraps(run)
     def watched(self: Any, fetches: Any, feed_dict: Any = None, *others: Any, **keys: Any) -> Any:
-        flat = flatten(fetches) if isinstance(fetches, (list, tuple, dict)) else [fetches]
-        key, call = tuple(map(id, flat)), call_network
+        flat = _flat(fetches) if isinstance(fetches, (list, tuple, dict)) else None
+        key, call = id(fetches) if flat is None else tuple(map(id, flat)), call_network
         if key not in known:
             if len(known) > _MOST_CACHED_FETCHES:
                 known.clear()
+            flat = [fetches] if flat is None else flat
             known[key] = flat, _trained_by(self.graph, flat)
             if versions.get(self, self.graph.version) != self.graph.version:
                 call = call_changed_graph
             versions[self] = self.graph.version
         trained = known[key][1]
+        if not trained and not forwards.watching:
+            return run(self, fetches, feed_dict, *others, **keys)
         if not trained:
             return call(run, self, fetches, feed_dict, *others, **keys)
         result = call_update(run, self, fetches, feed_dict, *others, **keys)
@@ -208,6 +216,14 @@ def _watched_run(run: Callable[..., Any]) -> Callable[..., Any]:
         return result
 
     return watched
+
+
+def _flat(fetches: Any) -> list[Any]:
+    """TensorFlow's own flatten sorts a dict's keys, which a session does not ask of them."""
+    if not isinstance(fetches, (list, tuple, dict)):
+        return [fetches]
+    parts = fetches.values() if isinstance(fetches, dict) else fetches
+    return [own for part in parts for own in _flat(part)]
 
 
 def call_changed_graph(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
@@ -235,10 +251,9 @@ def _trained_by(graph: Any, fetches: list[Any]) -> tuple[str, int] | None:
     return (min(applied), rows) if applied else None
 
 
-def _has_rows(value: Any) -> bool:
-    return bool(getattr(value, "ndim", 0))
-
-
 def _book_run(trained: tuple[str, int], feeds: dict[Any, Any]) -> None:
-    sized = [own for own in feeds.values() if isinstance(own, (list, tuple)) or _has_rows(own)]
-    updates.book_steps(trained[0], trained[1] or max(map(len, sized), default=0))
+    name, rows = trained
+    for own in () if rows else feeds.values():
+        if isinstance(own, (list, tuple)) or getattr(own, "ndim", None):
+            rows = max(rows, len(own))
+    updates.book_steps(name, rows)

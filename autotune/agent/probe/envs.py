@@ -21,6 +21,8 @@ _ACCOUNTS: Mapping[str, compiled.Account] = {
     **dict.fromkeys(("reset", "reset_wait", "async_reset"), book_reset),
     **dict.fromkeys(("step_async", "send"), book_call),
 }
+# gymnasium.make adds these. They change no step, so the env within can be counted in their place.
+_ONLY_CHECKING = ("OrderEnforcing", "PassiveEnvChecker")
 _STARS = 0x04 | 0x08  # the flags of code with *arguments or **keywords
 _thread = state.thread
 
@@ -36,7 +38,7 @@ def watch_subclasses(
     accounts = {**accounts, "__init__": book_call} if is_vector else accounts
 
     def watch(cls: type) -> None:
-        if without not in cls.__mro__:
+        if without not in cls.__mro__ and cls.__name__ not in _ONLY_CHECKING:
             _watch_class(cls, accounts)
 
     own_hook = vars(base).get("__init_subclass__")

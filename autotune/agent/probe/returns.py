@@ -82,6 +82,10 @@ class Episodes:
             self._unsummed.clear()
         return rows, self._vector_ends(result, range(rows))
 
+    def add_reward(self, reward: float) -> None:
+        """For a step of a lone env that ends no episode."""
+        self._sums += reward
+
     def _env_ids(self, infos: Any) -> list[int] | None:
         if not isinstance(infos, dict):
             return [int(info["env_id"]) for info in infos]

@@ -35,6 +35,7 @@ class _Env:
         self.followed: FollowedEnvs | None = None
         self.order: StartOrder | None = None  # in which its episodes under way have a place
         self.is_noted = False
+        self.is_single = False  # it is one env, whose steps have the usual five parts
 
 
 _by_id: dict[int, _Env] = {}
@@ -77,6 +78,8 @@ def book_reset(env: Any, keywords: dict[str, Any], result: Any, start: float) ->
 
 def book_step(env: Any, keywords: dict[str, Any], result: Any, start: float) -> None:
     known = _by_id.get(id(env)) or _new_env(env)
+    if known.is_single and _book_plain_step(known, result, start):
+        return
     if known.is_worker or not isinstance(result, tuple) or len(result) < 4:
         book_call(env, keywords, result, start)
         return
@@ -101,6 +104,7 @@ def book_step(env: Any, keywords: dict[str, Any], result: Any, start: float) -> 
     # RLlib leaves out the rows on which an env only resets.
     left_out = episodes.just_ended if episodes.just_ended and "ray.rllib" in sys.modules else 0
     rows, ends = episodes.read(result)
+    known.is_single = len(result) == 5 and type(result[2]) is bool and not forwards.watching
     steps = rows - left_out
     rollout.steps += steps
     if ends or known.order is not counters.start_order:
@@ -119,6 +123,28 @@ def book_step(env: Any, keywords: dict[str, Any], result: Any, start: float) -> 
         rollout.inference_sec += inference_sec
         counters.phase_sec["evaluation"] += env_sec + inference_sec
     counters.add_evaluation_steps(steps)
+
+
+def _book_plain_step(known: _Env, result: Any, start: float) -> bool:
+    """A shorter path for most steps of a lone env, where the probe's cost weighs most."""
+    rollout, counters, last = known.rollout, state.counters, _thread.last_event
+    if not (rollout and rollout.goes_on and known.interval == rollout.history.intervals):
+        return False
+    if result[2] or result[3] or known.order is not counters.start_order:
+        return False
+    if last is None or _thread.held_sec or not isinstance(result[1], float):
+        return False
+    _thread.last_event = now = state.perf_counter()
+    if state.before_step:
+        state.before_step()
+    known.episodes.add_reward(result[1])
+    rollout.steps += 1
+    rollout.env_sec += now - start
+    rollout.inference_sec += start - last
+    counters.phase_sec["env"] += now - start
+    counters.phase_sec["inference"] += start - last
+    counters.add_steps(1)
+    return True
 
 
 def _rollout_of(known: _Env) -> roles.Rollout:

@@ -1,6 +1,6 @@
 """Finds the containers that hold a process's memory, by the names that the script has for them.
 
-It follows variables and attributes, and runs no property or other code of the script's.
+It follows variables and attributes, and evaluates no property.
 """
 
 from __future__ import annotations
@@ -26,8 +26,9 @@ _LEAST_BYTES = 2**16
 REVERB_TABLE = "Reverb table"
 USUAL_ITEMS, _TIMED_READS = 1_000_000, 64
 _CAPACITY = re.compile(r"_*(capacity|maxlen|maxsize|(max|buffer|memory|mem)_?(size|len|length))")
+# Names such as max_steps are left out, since they often limit an episode.
 _TOTAL_STEPS = re.compile(
-    r"_*((total|max|num|n)_?)?((train|training|env)_?)?(time_?)?(steps|frames)", re.IGNORECASE
+    r"_*(total\w*|\w*(train|training|env|time)_?)?steps|\w*(total|num|max)_?frames", re.IGNORECASE
 )
 
 

@@ -8,11 +8,14 @@ timer would outlive an exec and kill the new program.
 from __future__ import annotations
 
 import ctypes
+import os
 import signal
 import sys
 import threading
 from collections.abc import Callable
 from types import FrameType
+
+from . import NO_TIMER_VARIABLE
 
 SIGNAL = signal.SIGURG  # ignored by default, so a late one does no harm
 _CLOCK_MONOTONIC, _SIGEV_THREAD_ID = 1, 4
@@ -30,11 +33,21 @@ class _Event(ctypes.Structure):
     )
 
 
+def _pause(pause: Callable[[], None] = signal.pause) -> None:
+    """Any handled signal ends ``signal.pause``, and a launcher may exit when that returns."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [SIGNAL])
+    try:
+        pause()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def start(interval_sec: float, handler: Callable[[int, FrameType | None], None]) -> bool:
     """Call it in the main thread. Returns False where there are no such timers, as on macOS."""
     signal.signal(SIGNAL, handler)
     signal.siginterrupt(SIGNAL, False)  # a library's read or write must not fail with EINTR
-    if sys.platform != "linux":
+    signal.pause = _pause
+    if sys.platform != "linux" or NO_TIMER_VARIABLE in os.environ:
         return False
     library = ctypes.CDLL(None)
     if not hasattr(library, "timer_create"):  # before glibc 2.34

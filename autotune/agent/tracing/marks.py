@@ -5,9 +5,7 @@ A mark is JAX's ``checkpoint_name``, an identity that stays in the jaxpr and com
 
 from __future__ import annotations
 
-import functools
 import math
-import operator
 import sys
 import threading
 from collections import Counter
@@ -18,15 +16,16 @@ from typing import Any
 import jax
 from jax.ad_checkpoint import checkpoint_name
 
-from ..probe import roles, state, updates
-from . import results
+from ..probe import state, updates
 
 UPDATE, REWARD, DONE = "autotune update ", "autotune reward ", "autotune done "
+REPORTS = "autotune reports"  # the jaxpr reports its own work, so its other marks must not count
 TRAINING, EVALUATION = "training", "evaluation"
 
 
 class _Thread(threading.local):
     is_tracing = False  # inside a function that was called through one of the probe's wrappers
+    last_rows = 0  # of the latest jitted function with a gradient
 
 
 thread = _Thread()
@@ -38,7 +37,7 @@ def with_update(parameters: Any) -> Any:
         return parameters
     optimiser = hash((tree, *(getattr(leaf, "shape", ()) for leaf in leaves)))
     if not isinstance(leaves[0], jax.core.Tracer):
-        updates.book_steps(optimiser, 0)
+        updates.book_steps(optimiser, thread.last_rows)
         return parameters
     if not thread.is_tracing:
         state.report_gap("updates are traced outside jax.jit, as under pmap, and are not seen")
@@ -47,13 +46,7 @@ def with_update(parameters: Any) -> Any:
     return tree.unflatten([checkpoint_name(leaves[0], name), *leaves[1:]])
 
 
-def with_step(reward: Any, flags: list[Any]) -> Any:
-    done = functools.reduce(operator.or_, flags)
-    evaluates = roles.is_named_for_evaluation(sys._getframe())
-    if not isinstance(reward, jax.core.Tracer):
-        results.book(0, {}, 0, [(evaluates, reward, done)])
-        return reward
-    role = EVALUATION if evaluates else TRAINING
+def with_step(reward: Any, done: Any, role: str) -> Any:
     checkpoint_name(done, DONE + role)
     return checkpoint_name(reward, REWARD + role)
 
@@ -71,6 +64,7 @@ class Work:
     """What one run of a jaxpr does."""
 
     steps: int = 0
+    products: int = 0  # the multiplications in its layers, roughly
     updates: Counter[str] = field(default_factory=Counter)  # by optimiser
     is_uncertain: bool = False  # it has marks in a cond or a while, which are left out above
     layers: Counter[int] = field(default_factory=Counter)  # how many have each number of rows
@@ -103,6 +97,8 @@ def work_of(equations: Any, scopes: str = "") -> Work:
     work = Work()
     for equation in equations:
         name, mark = equation.primitive.name, mark_of(equation)
+        if name == "name" and equation.params["name"] == REPORTS:
+            return Work()
         if mark.startswith(UPDATE):
             work.updates[mark] += 1
         elif mark.startswith(REWARD):
@@ -110,6 +106,9 @@ def work_of(equations: Any, scopes: str = "") -> Work:
         inner = inner_jaxprs(equation)
         if not inner and name not in ("dot_general", "conv_general_dilated"):
             continue
+        if not inner:
+            sizes = [math.prod(own.aval.shape) for own in (*equation.invars, *equation.outvars)]
+            work.products += math.isqrt(math.prod(sizes))  # exact for two matrices
         own_scopes = scopes + str(equation.source_info.name_stack)
         if not inner and "jvp(" in own_scopes and "transpose(" not in own_scopes:
             work.layers.update(_free_sizes(equation))
@@ -119,6 +118,7 @@ def work_of(equations: Any, scopes: str = "") -> Work:
             work.is_uncertain |= part.is_uncertain if is_counted else part.has_marks
             times = equation.params.get("length", 1) if is_counted else 0
             work.steps += times * part.steps
+            work.products += max(times, 1) * part.products
             work.updates += Counter({key: times * count for key, count in part.updates.items()})
     return work
 

@@ -8,58 +8,71 @@ other operation changes, so neither do the results.
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
+from jax.ad_checkpoint import checkpoint_name
 
 from ..probe import state
 from . import marks, results
 from .marks import DONE, EVALUATION, REWARD, UPDATE, Work
+from .results import Done
 
-# A callback costs as much as some dozens of steps, so it waits for this much work. An update weighs
-# as many steps as the next figure, and so do eight of its samples.
-_WORK_PER_CALLBACK, _UPDATE_WEIGHT = 8000, 50
+# A callback takes half a millisecond, so it waits for some 100 ms of work on a CPU. That is counted
+# in env steps, of which an update's fixed cost is worth 20, and 40,000 multiplications one.
+_WORK_PER_CALLBACK, _UPDATE_WEIGHT, _PRODUCTS_PER_STEP = 48_000, 20, 40_000
 _MOST_KEPT_STEPS = 2**22  # a loop with more reports as it goes, instead of keeping its rewards
 _CALLS = ("pjit", "jit", "closed_call", "core_call")
-_sites = itertools.count(1)
 real_scan: Any = jax.lax.scan
 
 
-class _Done(NamedTuple):
-    """What has been done and not yet reported. It is a pytree, so loops can return it."""
+def with_reports(
+    function: Callable[..., Any], note_rows: Callable[[int], None] | None = None
+) -> Callable[..., Any]:
+    """A callback costs as much as dozens of steps. So with ``note_rows``, which is given the size
+    of the batch, only a training loop gets one, and the function also returns what else it did.
+    """
 
-    rounds: dict[str, Any]  # by optimiser
-    # Rewards and ends, with a row for each step. The key ends in the role, and sorts by position.
-    played: dict[str, tuple[Any, Any]]
-
-
-def with_reports(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def reporting(*arguments: Any, **keywords: Any) -> Any:
-        traced = jax.make_jaxpr(lambda: function(*arguments, **keywords), return_shape=True)
-        jaxpr, shapes = traced()
+        was_tracing, marks.thread.is_tracing = marks.thread.is_tracing, True
         try:
-            evaluator = _Evaluator(marks.work_of(jaxpr.eqns).rows)
-            outputs, done = evaluator.run(jaxpr, [])
-            evaluator.report(done)
-        except Exception as error:  # this version of JAX has other jaxprs
-            state.give_up(error)
-            return function(*arguments, **keywords)
-        return jax.tree_util.tree_structure(shapes).unflatten(outputs)
+            result, rows, done = _evaluated(lambda: function(*arguments, **keywords))
+        finally:
+            marks.thread.is_tracing = was_tracing
+        if note_rows is None:
+            results.report(rows, done)
+            return result
+        note_rows(rows)
+        return result, done if done.rounds or done.played else None
 
     return reporting
+
+
+def _evaluated(call: Callable[[], Any]) -> tuple[Any, int, Done]:
+    """Where the count of updates is fixed and no env steps, the marks are left to be counted."""
+    jaxpr, shapes = jax.make_jaxpr(call, return_shape=True)()
+    try:
+        work = marks.work_of(jaxpr.eqns)
+        if work.steps or work.is_uncertain:
+            checkpoint_name(jnp.zeros(()), marks.REPORTS)
+            outputs, done = _Evaluator(work.rows).run(jaxpr, [])
+        else:
+            outputs, done = jax.core.eval_jaxpr(jaxpr.jaxpr, jaxpr.consts), Done({}, {})
+    except Exception as error:  # this version of JAX has other jaxprs
+        state.give_up(error)
+        return call(), 0, Done({}, {})
+    return jax.tree_util.tree_structure(shapes).unflatten(outputs), work.rows, done
 
 
 class _Evaluator:
     def __init__(self, rows: int) -> None:
         self._rows = rows
 
-    def run(self, closed: Any, inputs: Sequence[Any]) -> tuple[list[Any], _Done]:
-        jaxpr, done, ended = closed.jaxpr, _Done({}, {}), None
+    def run(self, closed: Any, inputs: Sequence[Any]) -> tuple[list[Any], Done]:
+        jaxpr, done, ended = closed.jaxpr, Done({}, {}), None
         values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*closed.consts, *inputs)))
 
         def read(variables: Any) -> list[Any]:
@@ -67,14 +80,14 @@ class _Evaluator:
 
         for equation in jaxpr.eqns:
             given, mark = read(equation.invars), marks.mark_of(equation)
-            part = _Done({}, {})
+            part = Done({}, {})
             if mark.startswith(UPDATE):
-                outputs, part = given, _Done({mark: 1}, {})
+                outputs, part = given, Done({mark: 1}, {})
             elif mark.startswith(DONE):
                 outputs, ended = given, given[0]
             elif mark.startswith(REWARD):
                 pair = tuple(own.reshape(1, -1) for own in jnp.broadcast_arrays(given[0], ended))
-                outputs, part = given, _Done({}, {mark: pair})
+                outputs, part = given, Done({}, {mark: pair})
             elif marks.inner_jaxprs(equation) and marks.work_of([equation]).has_marks:
                 outputs, part = self._nested(equation, given)
             else:
@@ -86,39 +99,41 @@ class _Evaluator:
                 done.played[f"{len(done.played):06} {name}"] = pair
         return read(jaxpr.outvars), done
 
-    def report(self, done: _Done, turns: Any = None) -> None:
-        """With ``turns``, each array has an axis for a loop's turns, and so many are filled."""
-        if done.rounds or done.played:
-            jax.debug.callback(functools.partial(_book, next(_sites), self._rows), done, turns)
-
-    def _nested(self, equation: Any, inputs: list[Any]) -> tuple[list[Any], _Done]:
+    def _nested(self, equation: Any, inputs: list[Any]) -> tuple[list[Any], Done]:
         name, parameters = equation.primitive.name, equation.params
         if name in _CALLS:
             return self.run(marks.inner_jaxprs(equation)[0], inputs)
-        if name in ("scan", "cond", "while"):
-            return getattr(self, f"_{name}")(parameters, inputs)  # type: ignore[no-any-return]
-        state.report_gap(f"the work inside JAX's {name} is not seen")
-        return _bind(equation, inputs), _Done({}, {})
+        # Under vmap, each row of a while loop ends at its own turn.
+        is_ragged = name == "while" and parameters["cond_jaxpr"].out_avals[0].shape
+        if name in ("scan", "cond", "while") and not is_ragged:
+            return getattr(self, f"_{name}")(equation, inputs)  # type: ignore[no-any-return]
+        if not all(own.endswith(EVALUATION) for own in _marks_in(marks.inner_jaxprs(equation))):
+            state.report_gap(f"the work inside JAX's {name} is not seen")
+        return _bind(equation, inputs), Done({}, {})
 
-    def _scan(self, parameters: dict[str, Any], inputs: list[Any]) -> tuple[list[Any], _Done]:
+    def _scan(self, equation: Any, inputs: list[Any]) -> tuple[list[Any], Done]:
+        parameters = equation.params
         body, length = parameters["jaxpr"], parameters["length"]
         fixed, carried = parameters["num_consts"], parameters["num_carry"]
         start, xs = inputs[fixed : fixed + carried], inputs[fixed + carried :]
         options = {name: parameters[name] for name in ("length", "reverse", "unroll")}
 
-        def turn(carry: list[Any], x: list[Any]) -> tuple[list[Any], tuple[list[Any], _Done]]:
+        def turn(carry: list[Any], x: list[Any]) -> tuple[list[Any], tuple[list[Any], Done]]:
             outputs, done = self.run(body, [*inputs[:fixed], *carry, *x])
             return outputs[:carried], (outputs[carried:], done)
 
         work = marks.work_of(body.eqns)
         trains = work.steps and (work.updates or work.is_uncertain)
+        if not work.steps and not work.is_uncertain:  # its count is known, so it stays as it is
+            rounds = {name: count * length for name, count in work.updates.items()}
+            return _bind(equation, inputs), Done(rounds, {})
         if not trains and work.steps * length <= _MOST_KEPT_STEPS:
             end, (ys, done) = real_scan(turn, start, xs, **options)
-            return [*end, *ys], _Done(*_merged(done, length, jnp))
+            return [*end, *ys], results.merged(done, length)
         if work.updates and not any(_trains(marks.work_of([own])) for own in body.eqns):
             results.note_cycle(work.steps)
         end, ys = self._reporting_scan(turn, start, xs, options, _turns_per_callback(work, length))
-        return [*end, *ys], _Done({}, {})
+        return [*end, *ys], Done({}, {})
 
     def _reporting_scan(
         self, turn: Callable[..., Any], start: list[Any], xs: list[Any], options: Any, every: int
@@ -135,26 +150,28 @@ class _Evaluator:
             kept = each(lambda rows, row: rows.at[index % every].set(row), kept, done)
             filled = index % every + 1
             is_due = (filled == every) | (index + 1 == options["length"])
-            jax.lax.cond(is_due, lambda: self.report(kept, filled), lambda: None)
+            jax.lax.cond(is_due, lambda: results.report(self._rows, kept, filled), lambda: None)
             return (own, kept, index + 1), ys
 
         kept = each(lambda own: jnp.zeros((every, *own.shape), own.dtype), shapes[1][1])
         (end, _, _), ys = real_scan(keeping, (start, kept, jnp.int32(0)), xs, **options)
         return end, ys
 
-    def _cond(self, parameters: dict[str, Any], inputs: list[Any]) -> tuple[list[Any], _Done]:
+    def _cond(self, equation: Any, inputs: list[Any]) -> tuple[list[Any], Done]:
+        parameters = equation.params
         names = _optimisers(parameters["branches"])
 
         def branch(jaxpr: Any, *operands: Any) -> Any:
             outputs, done = self.run(jaxpr, operands)
-            self.report(_Done({}, done.played))
+            results.report(self._rows, Done({}, done.played))
             return outputs, {name: jnp.int32(done.rounds.get(name, 0)) for name in names}
 
         branches = [functools.partial(branch, jaxpr) for jaxpr in parameters["branches"]]
         outputs, rounds = jax.lax.switch(inputs[0], branches, *inputs[1:])
-        return outputs, _Done(rounds, {})
+        return outputs, Done(rounds, {})
 
-    def _while(self, parameters: dict[str, Any], inputs: list[Any]) -> tuple[list[Any], _Done]:
+    def _while(self, equation: Any, inputs: list[Any]) -> tuple[list[Any], Done]:
+        parameters = equation.params
         test, body = parameters["cond_jaxpr"], parameters["body_jaxpr"]
         middle = parameters["cond_nconsts"]
         end = middle + parameters["body_nconsts"]
@@ -162,17 +179,15 @@ class _Evaluator:
         def turn(carry: Any) -> Any:
             outputs, done = self.run(body, [*inputs[middle:end], *carry[0]])
             if done.played:
-                self.report(done)
+                results.report(self._rows, done)
                 return outputs, carry[1]
             return outputs, {name: n + done.rounds.get(name, 0) for name, n in carry[1].items()}
 
-        if test.out_avals[0].shape:  # under vmap, each row ends at its own turn
-            raise NotImplementedError("a while loop with steps or updates is under vmap")
         start = inputs[end:], dict.fromkeys(_optimisers([body]), jnp.int32(0))
         outputs, rounds = jax.lax.while_loop(
             lambda carry: self.run(test, [*inputs[:middle], *carry[0]])[0][0], turn, start
         )
-        return outputs, _Done(rounds, {})
+        return outputs, Done(rounds, {})
 
 
 def _trains(work: Work) -> bool:
@@ -181,31 +196,18 @@ def _trains(work: Work) -> bool:
 
 def _turns_per_callback(work: Work, length: int) -> int:
     rounds = max(work.rounds, int(work.is_uncertain))
-    weight = work.steps + rounds * (_UPDATE_WEIGHT + work.rows / 8)
+    weight = work.steps + rounds * _UPDATE_WEIGHT + work.products / _PRODUCTS_PER_STEP
     return max(min(round(_WORK_PER_CALLBACK / weight), length), 1)
 
 
 def _optimisers(jaxprs: Sequence[Any]) -> set[str]:
+    return {mark for mark in _marks_in(jaxprs) if mark.startswith(UPDATE)}
+
+
+def _marks_in(jaxprs: Sequence[Any]) -> set[str]:
     equations = [own for jaxpr in jaxprs for own in jaxpr.eqns]
-    inner = (_optimisers(marks.inner_jaxprs(own)) for own in equations)
-    return {own for own in map(marks.mark_of, equations) if own.startswith(UPDATE)}.union(*inner)
-
-
-def _merged(done: _Done, turns: int, arrays: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Of the first ``turns`` of a loop, as if they were one."""
-    rounds = {name: arrays.sum(own[:turns]) for name, own in done.rounds.items()}
-    played = {
-        name: tuple(own[:turns].reshape(-1, own.shape[-1]) for own in pair)
-        for name, pair in done.played.items()
-    }
-    return rounds, played
-
-
-def _book(site: int, rows: int, done: _Done, turns: Any) -> None:
-    own: Any = jax.tree_util.tree_map(np.asarray, done)
-    rounds, played = own if turns is None else _merged(own, int(turns), np)
-    pairs = [(name.endswith(EVALUATION), x, ends) for name, (x, ends) in sorted(played.items())]
-    results.book(site, rounds, rows, pairs)
+    inner = (_marks_in(marks.inner_jaxprs(own)) for own in equations)
+    return set(filter(None, map(marks.mark_of, equations))).union(*inner)
 
 
 def _bind(equation: Any, inputs: list[Any]) -> list[Any]:

@@ -1,15 +1,26 @@
-"""Books what a compiled program reports through a callback, which runs once that work is done."""
+"""Books the steps, episodes and updates that a compiled program says it has done."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from ..episodes import FollowedEnvs
 from ..notes import is_inspecting, note
 from ..probe import state, updates
+from .marks import EVALUATION
+
+
+class Done(NamedTuple):
+    """What has been done and not yet booked. It is a pytree, so traced code can return it."""
+
+    rounds: dict[str, Any]  # by optimiser
+    # Rewards and ends, with a row for each step. The key ends in the role, and sorts by position.
+    played: dict[str, tuple[Any, Any]]
 
 
 class _Envs:
@@ -36,36 +47,65 @@ class _Envs:
             self._followed.end(int(envs[index]), float(returns[index]))  # type: ignore[union-attr]
 
 
-_envs: dict[tuple[int, int, int], _Envs] = {}
+_envs: dict[tuple[int, str, int], _Envs] = {}
+sites = itertools.count(1)  # numbers the places that report
 
 
-def book(
-    site: int, rounds: Mapping[str, Any], rows: int, played: Sequence[tuple[bool, Any, Any]]
-) -> None:
-    """``played`` has, for each place that steps envs: whether it evaluates, rewards and ends."""
-    if not state.working:
-        return
+def report(rows: int, done: Done, turns: Any = None) -> None:
+    """Adds a callback to the program that is being traced.
+
+    With ``turns``, each array has an axis for the turns of a loop, and so many of them are filled.
+    """
+
+    def called_back(done: Done, turns: Any) -> None:
+        own = jax.tree_util.tree_map(np.asarray, done)
+        book(site, rows, [own if turns is None else merged(own, int(turns))])
+
+    if done.rounds or done.played:
+        site = next(sites)
+        jax.debug.callback(called_back, done, turns)
+
+
+def merged(done: Done, turns: int) -> Done:
+    """The first ``turns`` of a loop, as if they were one."""
+    played = {
+        name: (rewards[:turns].reshape(-1, shape), ends[:turns].reshape(-1, shape))
+        for name, (rewards, ends) in done.played.items()
+        for shape in rewards.shape[-1:]
+    }
+    return Done({name: own[:turns].sum() for name, own in done.rounds.items()}, played)
+
+
+def book(site: int, rows: int, calls: Sequence[Done]) -> None:
+    if state.working:
+        try:
+            with state.counters.lock:
+                _book(site, rows, calls)
+        except Exception as error:
+            state.give_up(error)
+
+
+def _book(site: int, rows: int, calls: Sequence[Done]) -> None:
     counters, steps = state.counters, 0
-    try:
-        with counters.lock:
-            for index, (evaluates, rewards, done) in enumerate(played):
-                rewards, done = np.atleast_2d(rewards, done)
-                if evaluates:
-                    counters.add_evaluation_steps(rewards.size)
-                    continue
-                key = site, index, rewards.shape[1]
-                if key not in _envs:
-                    _envs[key] = _Envs(rewards.shape[1])
-                    if is_inspecting():
-                        note("envs", count=rewards.shape[1])
-                _envs[key].add(rewards, done)
-                steps += rewards.size
-            if count := max((int(np.sum(own)) for own in rounds.values()), default=0):
-                counters.add_update(count * rows, count)
-            if steps:
-                counters.add_steps(steps)
-    except Exception as error:
-        state.give_up(error)
+    played: dict[tuple[int, str, int], list[Any]] = {}
+    for name, (rewards, ends) in (item for call in calls for item in call.played.items()):
+        pair = [np.asarray(own).reshape(len(own), -1) for own in (rewards, ends)]
+        played.setdefault((site, name, pair[0].shape[1]), []).append(pair)
+    for key, pairs in played.items():
+        rewards, ends = (np.concatenate(column) for column in zip(*pairs))
+        if key[1].endswith(EVALUATION):
+            counters.add_evaluation_steps(rewards.size)
+            continue
+        if key not in _envs:
+            _envs[key] = _Envs(key[2])
+            if is_inspecting():
+                note("envs", count=key[2])
+        _envs[key].add(rewards, np.broadcast_to(ends, rewards.shape))
+        steps += rewards.size
+    if count := sum(max(map(np.max, call.rounds.values()), default=0) for call in calls):
+        counters.add_update(int(count) * rows, int(count))
+    if steps:
+        counters.add_steps(steps)
 
 
 def note_cycle(steps: int) -> None:

@@ -68,9 +68,8 @@ class Stream:
         self.longest_pause_sec = 0.0
         self.paused_sec = 0.0  # for which evaluations have held up the training
         self.polled = False  # some process checks meter.running
-        self.not_before = (
-            -math.inf
-        )  # the end of compiling, or when all copies side by side are warm
+        # The end of compiling, or the moment at which all copies side by side are warm.
+        self.not_before = -math.inf
         self.revised_at = -math.inf  # when the probe last corrected its totals
         self.agent_error = ""  # why some counts may be missing
         self._warmup_steps, self._restarts_left = warmup_steps, _COMPILE_RESTARTS

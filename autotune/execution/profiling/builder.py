@@ -35,7 +35,8 @@ _MOST_STACKS, _MOST_MENTIONS, _MOST_FILES = 3000, 3, 200
 # The settings whose lines a finding may want to show.
 _SETTINGS = """set_detect_anomaly detect_anomaly tracemalloc cProfile Profile setprofile profile
     set_num_threads CUDA_LAUNCH_BLOCKING run_functions_eagerly run_eagerly jax_disable_jit
-    disable_jit jax_debug_nans render_mode human eval_freq save_freq log_interval tensorboard_log
+    disable_jit jax_debug_nans render_mode human rgb_array eval_freq save_freq log_interval
+    RecordVideo VecVideoRecorder test_step_num_episodes episode_per_test tensorboard_log
     progress_bar learning_starts buffer_size vectorization_mode retain_graph"""
 
 _Seconds = dict[RawStack, NDArray[np.float64]]  # in each part of the run
@@ -159,9 +160,8 @@ class _Frames:
         self._sources = sources
         self.numbers: dict[Frame, int] = {}
         self._known: dict[tuple[RawFrame, str], int] = {}
-        self._runs: dict[tuple[str, int, str], float] = defaultdict(
-            float
-        )  # line 0 has a function's calls
+        # For each second, by file, line and function. Line 0 has the function's calls.
+        self._runs: dict[tuple[str, int, str], float] = defaultdict(float)
         self._steps = self._updates = 0.0
         for process in (own for own in processes if own.examination.get("calls")):
             examined = process.examination

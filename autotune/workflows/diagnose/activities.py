@@ -15,8 +15,8 @@ NEEDLESS_SHARE, COSTLY_SHARE = 0.2, 0.3
 class Activity:
     name: str
     remedy: str  # the subject of "... would make training faster"
-    frames: str = "(?!)"  # matches the start of a library's "module:function"
-    calls: str = "(?!)"  # matches the whole name of what the user's line calls
+    frames: str = ""  # matches the start of a library's "module:function"
+    calls: str = ""  # matches the whole name of what the user's line calls
     phase: str | None = None  # None leaves it to the place in the loop
     problem_share: float = NEEDLESS_SHARE
     is_direct: bool = False  # it counts only where the user's own line calls it
@@ -25,10 +25,10 @@ class Activity:
     hint: str = ""
 
     def matches_frame(self, module: str, function: str) -> bool:
-        return bool(re.match(self.frames, f"{module}:{function}"))
+        return bool(self.frames and re.match(self.frames, f"{module}:{function}"))
 
     def matches_call(self, callee: str) -> bool:
-        return bool(re.fullmatch(self.calls, callee))
+        return bool(self.calls and re.fullmatch(self.calls, callee))
 
 
 ANOMALY_TRACES = Activity("anomaly detection", "Turning it off", r"torch\.fx\.traceback:")

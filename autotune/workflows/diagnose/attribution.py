@@ -13,7 +13,7 @@ from autotune.agent.counters import EVALUATION
 from autotune.agent.profiler import ENV, GARBAGE, NETWORK, NEW_GRAPH, PROBE, UPDATE
 from autotune.stack_profile import Frame, Profile, Region, Stack, ThreadRole
 from autotune.workflows.diagnose import activities
-from autotune.workflows.diagnose.activities import ACTIVITIES, BLOCKED, Activity
+from autotune.workflows.diagnose.activities import ACTIVITIES, BLOCKED, GARBAGE_COLLECTION, Activity
 
 OTHER = "other"
 _NETWORK_MODULES = re.compile(
@@ -26,7 +26,7 @@ _POLICY_FUNCTIONS = re.compile(
     r"(.*\.)?_?(predict|forward|act|(select|choose|get|sample)_actions?)"
 )
 _REPLAY_NAMES = re.compile(r"buffer|replay|memory|reverb|storage|(\b|_)sample(\b|_batch)", re.I)
-_OWN_RENDERING = re.compile(r"(.*\.)?_?(render|draw)(_\w+)?")
+_OWN_RENDERING = re.compile(r"(.*\.)?_?render(_\w+)?")
 # Actors that are blocked for more of their time than this, and more than the learner, wait for it.
 _BLOCKED_SHARE = 0.2
 
@@ -173,6 +173,14 @@ class Attribution:
     def _limiting_sec(self) -> float:
         return total(self.limiting) or 1.0
 
+    @cached_property
+    def _shows_its_env(self) -> bool:
+        """True if the script may render for people, on a screen or to a video."""
+        named = self.profile.mentions.keys()
+        if named & {"human", "RecordVideo", "VecVideoRecorder"}:
+            return True
+        return "render_mode" in named and "rgb_array" not in named
+
     def _sample(self, stack: Stack) -> Sample:
         frames = tuple(self.profile.frames[index] for index in stack.frames)
         return Sample(frames, stack.role, stack.region, np.array(stack.seconds), stack.beneath)
@@ -190,9 +198,11 @@ class Attribution:
         )
         is_network = is_network or bool(_NETWORK_CALLS.fullmatch(frames[-1].callee))
         activity = next(self._activities(sample), None)
-        if activity and activity.calls != "(?!)" and activity.phase is None and is_network:
+        if activity is activities.RENDER and sample.env_depths and not self._shows_its_env:
+            activity = None  # the picture is the observation
+        if activity and activity.calls and activity.phase is None and is_network:
             activity = None  # such as torch.cat in a network's forward
-        if sample.beneath == GARBAGE and not (activity and activity.phase == "garbage collection"):
+        if sample.beneath == GARBAGE and not (activity and activity.phase == GARBAGE_COLLECTION):
             activity = activities.AUTOMATIC_COLLECTION
         return replace(sample, activity=activity, is_network=is_network and not activity)
 
@@ -209,18 +219,15 @@ class Attribution:
                 if at == sample.line_depth and (is_last or line_key(frame) not in self.loop_lines):
                     yield from _matching_call(frame.callee)
             elif at > sample.line_depth or frame.module.startswith("torch.serialization"):
-                is_wrapper = self._is_decorator(frame)
-                if is_wrapper or function_key(frame) not in self.loop_functions:
+                # Keras's fit makes the updates, and yet is no part of a training loop.
+                is_keras = activities.KERAS_LOOP.matches_frame(frame.module, frame.function)
+                if is_keras or function_key(frame) not in self.loop_functions:
                     between = frames[sample.line_depth + 1 : at]
                     is_direct = sample.line_depth >= 0 and all(map(_is_dispatch, between))
                     found = _matching_frame(frame.module, frame.function)
                     yield from (own for own in found if is_direct or not own.is_direct)
         if any(frames[at].function.endswith("reset") for at in sample.env_depths):
             yield activities.ENV_RESET
-
-    def _is_decorator(self, frame: Frame) -> bool:
-        """Keras's fit makes the updates, and yet is no part of a training loop."""
-        return activities.KERAS_LOOP.matches_frame(frame.module, frame.function)
 
     def _by_line(self, samples: list[Sample]) -> list[Sample]:
         """What most of a line does also covers its small parts, such as building the arguments."""

@@ -1,8 +1,11 @@
 """Plans a diagnosis: one long run of the baseline, then short runs that each test one cause."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from autotune.agent.profiler import NO_TIMER_VARIABLE
+from autotune.errors import TrainerError
 from autotune.execution.planner import Planner, ProgressUpdate, RunState, baseline_error
 from autotune.execution.tasks import ProfileTask
 from autotune.records import Config, ProfileMeasurement
@@ -67,7 +70,11 @@ class _Diagnosis(Planner[ProfileTask, ProfileMeasurement]):
 
     def review(self, task: ProfileTask, measurement: ProfileMeasurement) -> None:
         if not task.variant and not measurement.ok:
-            raise baseline_error(measurement, self._state.run.folder)
+            error = baseline_error(measurement, self._state.run.folder)
+            if re.search("EINTR|[Ii]nterrupted system call", str(error)):
+                advice = f"The profiler's signal may be the cause: set {NO_TIMER_VARIABLE}=1."
+                raise TrainerError(f"{error}\n{advice}")
+            raise error
 
     def _variants_left(self) -> list[Config]:
         main, *done = (m for m in self._state.run.measurements if isinstance(m, ProfileMeasurement))

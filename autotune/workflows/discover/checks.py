@@ -196,9 +196,12 @@ class Checks:
         powers = {q: math.log(after[q] / before[q]) / scale for q in before if q in after}
         grows = run.processes != reference.processes
         has_threads = run.threads != reference.threads
-        role = _role_by_effect(
-            candidate, powers, grows or run.actors != reference.actors, has_threads
-        )
+        has_processes = grows or run.actors != reference.actors
+        role = _role_by_effect(candidate, powers, has_processes, has_threads)
+        # At a fixed number of samples per insert, as in Acme, these also move the updates apart.
+        has_replay = before.get(BATCH, 0) > 2 * before.get(CYCLE, math.inf)
+        if role is Role.ROLLOUT and has_replay and candidate.role in (Role.BATCH, Role.RATIO):
+            role = candidate.role
         if role is None and SHOWN_BY.get(candidate.role, UPDATES) not in powers:
             self._keep_unchecked(candidate)
         elif role is None:

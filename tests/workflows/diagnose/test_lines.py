@@ -111,6 +111,15 @@ signal.alarm(1)"""
 
 
 @pytest.mark.slow
+def test_native_code_that_cannot_be_interrupted_is_sampled_by_a_thread(monkeypatch):
+    body = "if ctypes.CDLL(None).usleep(20_000): raise OSError('Interrupted system call')  # cause"
+    with pytest.raises(AssertionError, match="set AUTOTUNE_NO_TIMER=1"):
+        diagnosed(body, "import ctypes", out="failed")
+    monkeypatch.setenv("AUTOTUNE_NO_TIMER", "1")
+    first_problem(body, "import ctypes")
+
+
+@pytest.mark.slow
 def test_a_cost_that_grows_is_projected_to_the_end_of_the_run():
     body = "rewards.append(1.0)\nmean = np.mean(rewards)  # cause\ntime.sleep(0.0005)"
     findings, cause = diagnosed(body, "rewards = []", seconds=8)

@@ -214,9 +214,9 @@ def _rare_updates(run: SpeedMeasurement, loop: dict[str, float]) -> str:
     learning, updates = loop.get("learn", 0.0), run.metrics.get("updates_per_step")
     if not updates or not 0 < learning < _RARE_SHARE or not run.timeline:
         return ""
-    steps = max(run.timeline.cycle_steps, 1 / updates)
+    steps, acting = max(run.timeline.cycle_steps, 1 / updates), min(1 - learning, 0.99)
     return (
-        f"Acting takes {percent(1 - learning)} in all, and updates are rare: they come every "
+        f"Acting takes {percent(acting)} in all, and updates are rare: they come every "
         f"{steps:,.0f} env steps, or {duration(steps / run.rate)}. A GPU would be nearly idle "
         "between them."
     )

@@ -119,7 +119,10 @@ def _known_work(_: SpeedMeasurement, found: Attribution, left: list[Sample]) -> 
             share = 1.0  # a library's env is not the user's to change
         if activity is activities.BLOCKED and all(_in_core_env(found, own) for own in samples):
             share = 1.0  # a simulator in a process of its own
-        yield _Cost(samples, place, activity.name, activity.remedy, share, activity.hint)
+        remedy = activity.remedy
+        if activity is activities.SLEEP and all(own.env_depths for own in samples):
+            remedy += ", unless the env must keep real time,"
+        yield _Cost(samples, place, activity.name, remedy, share, activity.hint)
 
 
 def _loops(run: SpeedMeasurement, found: Attribution, left: list[Sample]) -> Iterator[_Cost]:
