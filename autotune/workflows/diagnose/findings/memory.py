@@ -176,7 +176,7 @@ def _advice(
     if buffer:
         compress = f", or set {buffer.compression_setting}" if buffer.compression_setting else ""
         return f"Keep {buffer.size_setting} under {steps}{compress}."
-    frames = ", or store each frame once, as uint8" if growth.bytes_per_step >= _IMAGE_BYTES else ""
+    frames = ", or store each frame only once" if growth.bytes_per_step >= _IMAGE_BYTES else ""
     if held:
         return f"Keep it under {steps} steps{frames}."
     return f"If that is a replay buffer, keep it under {steps} steps{frames}. If not, it is a leak."
