@@ -1,6 +1,7 @@
 # These faults were written after the rules were frozen, without sight of them.
 progress_bar_redrawn_each_step:
   base: cleanrl_dqn
+  arguments: --train-frequency 16
   after:
     "start_time = time.time()": |
       from tqdm import tqdm
@@ -10,6 +11,7 @@ progress_bar_redrawn_each_step:
       if not FIXED or global_step % 1000 == 0:
           bar.set_description(f"step {global_step}")  # cause
           bar.set_postfix(epsilon=epsilon, loss=loss.item(), stored=rb.size())  # cause
+          bar.refresh()  # cause
 system_monitor_each_step:
   base: cleanrl_ppo
   after:
@@ -50,7 +52,7 @@ more_threads_than_cores:
     "start_time = time.time()": |
       torch.set_num_threads(1 if FIXED else 16)  # cause
 whole_log_rewritten_each_episode:
-  base: cleanrl_ppo
+  base: cleanrl_dqn
   grows: true
   after:
     "start_time = time.time()": |
