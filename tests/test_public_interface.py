@@ -95,7 +95,7 @@ FINDING_CODES = """env_bound inference_bound replay_bound learner_bound learning
     seed_not_passed baseline_changed evaluation_bound files_overwritten limit_not_measured
     probe_failed reads_checkpoint returns_biased trials_lost writes_outside_project
     slowed_by_jobs budget_too_small worse_past_target override_not_applied baseline_mismatch
-    slow_line slow_switch healthy library_warning many_threads speed_changed"""
+    slow_line slow_switch healthy library_warning many_threads compared"""
 FORMAT_NAMES = "auto tqdm sb3 rllib acme sample_factory rsl_rl rl_games"
 
 

@@ -47,7 +47,12 @@ def result_view(run: Run, outcome: Outcome) -> RenderableType:
     if outcome.is_diagnosis:
         if counted:
             parts.append(plain(counted))
-        return Group(*parts, *_diagnosis(outcome), report_line, *map(_whole, next_searches(run)))
+        return Group(
+            *parts,
+            *_diagnosis(outcome),
+            report_line,
+            *map(_whole, next_searches(run) if outcome.baseline else []),
+        )
     for knob, (old, new) in labels.recommended_changes(outcome).items():
         parts.append(plain(f"  {knob}: {old} -> {new}"))
     if labels.named_trials(outcome):

@@ -157,6 +157,7 @@ def read_run(folder: Path) -> Run:
 
 def read_diagnosis(folder: Path) -> Earlier:
     """Its main run, for a comparison. Raises ResumeError."""
+    folder = folder.parent if folder.name in OUTPUT_FILES else folder  # as printed, its report
     run = read_run(folder)
     if not run.header.is_diagnosis:
         raise ResumeError(f"{folder} holds a search. --against takes the folder of a diagnosis.")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from autotune.records import ProfileMeasurement
 from autotune.store.run import Run
+from autotune.text import times
 from autotune.workflows.diagnose.against import Change, compare
 from autotune.workflows.diagnose.analysis import diagnose, ranked
 from autotune.workflows.diagnose.wording import diagnosis_answer
@@ -70,7 +71,9 @@ class Outcome(SearchResult):
             return Answer(nothing, f"The baseline failed: {self.baseline.reason}")
         codes = {finding.code for finding in self.findings}
         if self.is_diagnosis:
-            return diagnosis_answer(self.experiment.machine, self.baseline, self.findings)
+            answer = diagnosis_answer(self.experiment.machine, self.baseline, self.findings)
+            since = f" ({times(self.change.ratio)} the earlier speed)" if self.change else ""
+            return Answer(answer.headline + since, answer.detail)
         if self.target:
             return target_answer(self.target)
         verified = self.verification and verify_answer(self, self.verification)
@@ -92,7 +95,7 @@ def assess(run: Run) -> Outcome:
             found = ranked(main, found)
             if run.earlier:
                 change = compare(run.earlier.folder, run.earlier.measurement, main)
-                found.append(change.finding)
+                found.insert(sum(own.is_problem for own in found), change.finding)
         diagnosed = Outcome(experiment, trials, set(), {}, None, found, follow_ups=follow_ups)
         return replace(diagnosed, change=change)
     if experiment.request.seeks_target:

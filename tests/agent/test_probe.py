@@ -420,3 +420,17 @@ def test_lost_lives_are_not_mixed_with_whole_games(run, code):
     assert (totals.episodes, totals.return_sum) == (4, 1200)
     _, smoothed_episodes, smoothed_sum, _ = totals.readings[-1].smoothing
     assert smoothed_sum == 300 * smoothed_episodes > 0
+
+
+@pytest.mark.parametrize("library", ["tensorflow", "jax", "optax", "tensorforce"])
+def test_a_version_that_it_does_not_know_is_left_alone(library):
+    Path(f"{library}.py").write_text("VERSION = 99")
+    code = f"""
+        import gymnasium, {library} as library
+        env = gymnasium.make("CartPole-v1")
+        env.reset(), env.step(0)
+        tell([name for name in vars(library) if not name.startswith("__")])
+    """
+    totals = probed.run_python(code)
+    assert (totals.told, totals.steps) == (["VERSION"], 1)
+    assert f"the probe cannot watch {library}" in totals.output

@@ -21,8 +21,9 @@ _IF_ONLY_EVALUATING = "If those steps train, name their function in progress.tra
 
 _IF_NO_STEPS = {
     Counting.METER: "call meter.step(n) in its loop",
-    Counting.PROBE: "the probe sees gymnasium envs, in Python with PYTHONPATH kept; otherwise set "
-    "progress to a format or to {steps: 'a pattern'}",
+    Counting.PROBE: "the probe sees gymnasium envs, in Python with PYTHONPATH kept. Derive an env "
+    "of your own from gymnasium.Env, or in a space file set progress to a format or to "
+    "{steps: 'a pattern'}",
     Counting.OUTPUT: "its output never showed two values of the counter that progress names; make "
     "it print them (verbose=1 in SB3), or change progress",
 }

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import variance
 
 from autotune.agent.counters import EVALUATION
@@ -45,6 +45,7 @@ class Change:
     interval: tuple[float, float] | None  # None if a run was too short to show its noise
     phases: list[Move]
     lines: list[Move]
+    is_other_program: bool = False
 
     @property
     def ratio(self) -> float:
@@ -52,7 +53,9 @@ class Change:
 
     @property
     def rows(self) -> list[tuple[str, ...]]:
-        return [move.cells for move in (*self.phases, *self.lines)]
+        """The same time is in a phase and in a line."""
+        phases = (replace(own, name=f"phase: {own.name}") for own in self.phases)
+        return [move.cells for move in (*phases, *self.lines)]
 
     @property
     def finding(self) -> Finding:
@@ -66,8 +69,10 @@ class Change:
             verdict = "It is faster." if low > 1 else "It is slower."
             verdict = "That is within the noise." if low <= 1 <= high else verdict
             verdict = f" (95% interval {figure(low)} to {figure(high)}). {verdict}"
+        if self.is_other_program:
+            verdict += " The two runs share no line of code: check that it is the right folder."
         evidence = {"speedup": self.ratio, "speedup_low": low, "speedup_high": high}
-        return Finding("speed_changed", facts + verdict, evidence)
+        return Finding("compared", facts + verdict, evidence)
 
 
 def compare(folder: str, before: SpeedMeasurement, now: SpeedMeasurement) -> Change:
@@ -77,18 +82,19 @@ def compare(folder: str, before: SpeedMeasurement, now: SpeedMeasurement) -> Cha
     if noise[0] and noise[1]:
         interval = ratio_interval(now_rate / before_rate, [*noise[0], *noise[1]])
     step_sec = 1 / max(before_rate, now_rate)
-    lines = []
+    lines, is_other = [], False
     if ranked_lines(before) and ranked_lines(now):
         names: dict[tuple[str, ...], str] = {}  # the later run's line numbers replace the earlier's
         costs = [_line_costs(run, names) for run in (before, now)]
         moves = (Move(name, costs[0][key], costs[1][key]) for key, name in names.items())
+        is_other = not any(key[1] for key in costs[0].keys() & costs[1].keys())
         lines = _moved(moves, step_sec)[:_MOST_LINES]
     by_phase = [_phase_costs(run) for run in (before, now)]
     # An older diagnosis has coarser phases, which would seem to have moved.
     are_alike = all(by_phase) and bool(ranked_lines(before)) == bool(ranked_lines(now))
     moves = (Move(name, by_phase[0][name], by_phase[1][name]) for name in by_phase[0] | by_phase[1])
     moved = _moved(moves, step_sec) if are_alike else []
-    return Change(folder, before_rate, now_rate, interval, moved, lines)
+    return Change(folder, before_rate, now_rate, interval, moved, lines, is_other)
 
 
 def _overall_rate(run: SpeedMeasurement) -> float:
@@ -119,7 +125,7 @@ def _line_costs(
 ) -> Counter[tuple[str, ...]]:
     """A line is known by its text, since an edit moves the numbers and a copy has another name."""
     costs: Counter[tuple[str, ...]] = Counter()
-    for row in ranked_lines(run):
+    for row in ranked_lines(run, least_share=0):
         key = row.line.function, code_of(row.line), row.beneath if row.is_split else ""
         names[key] = f"{row.line.file}:{row.line.line} {key[2] or key[1]}"
         costs[key] += row.share / _overall_rate(run)  # type: ignore[assignment]

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from autotune.agent.profiler import PROBE
 from autotune.config.experiment import Experiment
 from autotune.records import Config, ProfileMeasurement, SpeedMeasurement
 from autotune.targets.target import Counting
@@ -35,6 +36,7 @@ from autotune.workflows.finding import Finding, Severity
 from autotune.workflows.trials import Trial
 from autotune.workflows.unmeasured import limit_not_measured
 
+_NOTABLE_COUNTING_SHARE = 0.1
 _NOTABLE_GAIN, _NOTABLE_GIB = 1.4, 4.0
 # The order of the findings that are no problem and promise no such gain. The rest follow.
 _OTHERS_FIRST = {"learning_started": 2, "healthy": 3, "epsilon_falling": 4}
@@ -156,11 +158,24 @@ def _gaps(counting: Counting, main: SpeedMeasurement) -> Iterator[str]:
         how = "give progress a pattern for updates (the probe sees torch, TensorFlow and optax)"
         if counting is Counting.METER:
             how = "call meter.update(batch_size) after each"
-        yield (
-            f"No gradient update was seen in {duration(line.sec[-1] if line else 0)}. If the "
-            "trainer was still filling its buffer, these figures are of that alone: raise --time. "
-            f"Otherwise {how}."
-        )
+        unseen = f"No gradient update was seen in {duration(line.sec[-1] if line else 0)}"
+        if counting is Counting.PROBE and main.script and not main.script.training.has_optimiser:
+            yield (
+                f"{unseen}, and the script made no optimiser of torch's, TensorFlow's or optax's. "
+                "So a line that learns cannot be told from one that wastes time."
+            )
+        else:
+            yield (
+                f"{unseen}. If the trainer was still filling its buffer, these figures are of that "
+                f"alone: raise --time. Otherwise {how}."
+            )
+    if found := attribution_of(main):
+        counting_share = found.share(own for own in found.limiting if own.beneath == PROBE)
+        if counting_share >= _NOTABLE_COUNTING_SHARE:
+            yield (
+                f"Its steps are so quick that autotune's counting takes {percent(counting_share)} "
+                "of the time. The rate is understated by as much."
+            )
     if shares is None and main.counts and main.counts.compile_sec:
         yield "It trains inside one compiled function, whose phases and lines cannot be told apart."
     elif shares is None:

@@ -272,10 +272,10 @@ def attribution(profile: Profile) -> Attribution:
 
 
 def phase_shares(samples: Sequence[Sample]) -> dict[str, float]:
-    """Of the time outside evaluations."""
+    """Of the time outside evaluations, and outside autotune's own counting."""
     seconds: dict[str, float] = defaultdict(float)
     for sample in samples:
-        if sample.phase != EVALUATION:
+        if sample.phase != EVALUATION and sample.beneath != PROBE:
             seconds[sample.phase] += total([sample])
     return {phase: own / sum(seconds.values()) for phase, own in seconds.items() if own}
 

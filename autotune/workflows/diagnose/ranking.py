@@ -35,12 +35,12 @@ def attribution_of(run: SpeedMeasurement) -> Attribution | None:
     return attribution(profile) if profile and attribution(profile).limiting else None
 
 
-def ranked_lines(run: SpeedMeasurement) -> list[RankedLine]:
+def ranked_lines(run: SpeedMeasurement, least_share: float = _LEAST_SHARE) -> list[RankedLine]:
     found, rows = attribution_of(run), []
     if found is None:
         return []
     for samples in grouped(found.limiting, lambda own: place_key(found, own)):
-        if found.share(samples) < _LEAST_SHARE:
+        if found.share(samples) < least_share:
             break
         by_function = grouped(samples, lambda own: getattr(found.beneath(own), "function", ""))
         sample = by_function[0][0]
@@ -49,6 +49,6 @@ def ranked_lines(run: SpeedMeasurement) -> list[RankedLine]:
         is_split = not sample.line or place_key(found, sample) != (line.file, line.line)
         phase = grouped(samples, lambda own: own.phase)[0][0].phase
         name = beneath.function if beneath else ""
-        name = "(autotune's counting)" if sample.beneath == PROBE and not beneath else name
+        name = "(autotune's counting)" if sample.beneath == PROBE else name
         rows.append(RankedLine(line, name, is_split, phase, found.share(samples)))
     return rows

@@ -16,7 +16,7 @@ def verify_findings(experiment: Experiment, checked: Verification) -> Iterator[F
     yield from _runs_to_repeat(experiment, checked)
     if not checked.is_done:
         yield from _lost_runs(experiment, checked)
-    yield from _speed_changed(checked)
+    yield from _compared(checked)
     baseline = checked.baseline
     if checked.target is None and checked.pilot:
         pilot = checked.pilot.learning
@@ -71,7 +71,7 @@ def seed_not_passed(experiment: Experiment) -> Iterator[Finding]:
         )
 
 
-def _speed_changed(checked: Verification) -> Iterator[Finding]:
+def _compared(checked: Verification) -> Iterator[Finding]:
     """A verification may be resumed, or given more seeds, long after it began."""
     runs = (run for run in checked.baseline.runs.values() if run.ok and run.learning.steps)
     rates = [

@@ -76,13 +76,13 @@ def test_a_save_at_every_step_is_named_with_its_gain_and_its_fix_is_seen():
     assert summary("out")["lines"][0]["phase"] == "checkpoint"
     assert 'id="lines"' in Path("out/report.html").read_text()
 
-    diagnosed(out="fixed", options=["--against", "out"])
+    diagnosed(out="fixed", options=["--against", "out/report.html"])
     Path("out").rename("moved")
     shown, change = cli("report", "fixed").stdout, summary("fixed")["against"]
     low, high = change["speedup_interval"]
     assert low < change["speedup"] < high
     assert (change["lines"][0]["name"][:10], change["lines"][0]["now_sec"]) == ("train.py:9", 0)
-    assert "speed_changed: Against out" in shown
+    assert ("compared: Against out" in shown, "share no line" in shown) == (True, False)
 
 
 def test_a_line_with_no_call_gets_the_samples_that_python_takes_after_it():

@@ -7,6 +7,7 @@ from autotune.text import percent, sentences, times
 from autotune.workflows.diagnose import phases
 from autotune.workflows.diagnose.activities import COSTLY_SHARE
 from autotune.workflows.diagnose.ranking import attribution_of
+from autotune.workflows.diagnose.windows import quarters
 from autotune.workflows.finding import Finding
 
 _LEAST_SHARE = 0.15
@@ -25,7 +26,9 @@ def healthy(run: SpeedMeasurement, others: Sequence[Finding]) -> Iterator[Findin
     is_costly = sum(share for share in costs if isinstance(share, float)) >= COSTLY_SHARE
     if is_costly or any(own.is_problem for own in others):
         return
-    facts = "Nothing is wrong: no line, switch or growth wastes much of the time."
+    has_trend = run.timeline and quarters(run.timeline)
+    causes = "line, switch or growth" if has_trend else "line or switch"
+    facts = f"Nothing is wrong: no {causes} wastes much of the time."
     split = shares.limiting_side if shares else {}
     tunable = {name: split[name] for name in _TUNING if split.get(name, 0) >= _LEAST_SHARE}
     parts = [
