@@ -53,7 +53,7 @@ BLOCKED = Activity(
     r"(multiprocessing\.(connection|queues|synchronize|pool|managers|process|popen\w+)|queue|threading"
     r"|selectors|socket|ssl|subprocess|concurrent\.futures|http|urllib3?|requests|zmq|grpc|redis"
     r"|ray\._private|torch\.distributed|faster_fifo|signal_slot)\b",
-    r".*\.(recv\w*|sendall|acquire|wait)|os\.(system|popen)",
+    r".*\.(recv\w*|sendall|acquire|wait)",
     WAITING,
     COSTLY_SHARE,
 )
@@ -123,6 +123,13 @@ ACTIVITIES = (
         settings=("log_interval", "tensorboard_log", "progress_bar"),
     ),
     SLEEP,
+    Activity(
+        "starting a program",
+        "Starting it once, and keeping it running,",
+        r"subprocess:(run|call|check_call|check_output|getoutput|Popen\.__init__)$",
+        r"os\.(system|popen)",
+        WAITING,
+    ),
     BLOCKED,
     Activity(
         "collecting garbage",

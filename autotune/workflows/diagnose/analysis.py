@@ -15,7 +15,7 @@ from autotune.workflows.diagnose.findings import gpus, scaling
 from autotune.workflows.diagnose.findings.bottleneck import bottleneck, has_replay_threads
 from autotune.workflows.diagnose.findings.copies import room_for_copies
 from autotune.workflows.diagnose.findings.evaluation import slow_evaluation
-from autotune.workflows.diagnose.findings.growth import growing_lines
+from autotune.workflows.diagnose.findings.growth import growing_lines, with_growing_line
 from autotune.workflows.diagnose.findings.healthy import healthy
 from autotune.workflows.diagnose.findings.lines import slow_lines
 from autotune.workflows.diagnose.findings.memory import memory_growth, ram_growth
@@ -69,7 +69,7 @@ def diagnose(
     for finding in trend(main, run_of(variants.LATE_REGIME), may_count_episodes(experiment)):
         is_explained = (has_growth or builds_graph) and finding.code in ("slowing_down", "noisy")
         if not is_explained and not (builds_graph and finding.code == "epsilon_falling"):
-            yield finding
+            yield with_growing_line(main, finding)
     yield from (f for f in memory_growth(experiment, main) if f.is_problem or not builds_graph)
     threads = _compared(main, main.threads, {1: run_of(ONE_THREAD)})
     yield from if_training(scaling.too_many_threads(threads))

@@ -148,6 +148,13 @@ def test_slow_growth_shows_through_the_allocators_swings_and_forbids_a_late_run(
     assert follow_up_variants(dqn, slower(100)) == [{"late": True}]
 
 
+def test_an_allocators_wide_swings_are_no_growth():
+    def ram(steps):  # as seen in a healthy PPO on whole frames
+        return GIB + 28_224 * steps + 30 * 2**20 * math.sin(steps / 20)
+
+    assert "memory_growth" not in found(slower(100, ram=ram))
+
+
 def test_the_built_in_buffer_on_atari_is_projected_from_however_short_a_run():
     fixed = {"env": "ALE/Pong-v5", "buffer_size": 10**6}
     findings = found(slower(100, seconds=2), command=None, trainer="dqn", fixed=fixed)

@@ -239,3 +239,24 @@ def test_against_refuses_what_is_no_diagnosis_before_it_runs():
     done = cli("diagnose", "--against", "nowhere", "--out", "out", "--", "true")
     assert (done.returncode, "not a run folder" in done.stderr) == (2, True)
     assert not Path("out").exists()
+
+
+def test_a_program_that_is_started_at_each_step_is_told_from_waiting():
+    found = first_problem("subprocess.run(['true'])  # cause", "import subprocess")
+    assert "Starting it once, and keeping it running, would" in found["message"]
+
+
+@pytest.mark.slow
+def test_a_wrapper_that_repeats_an_action_is_no_loop_to_put_into_arrays():
+    setup = """\
+class Blur(gymnasium.ObservationWrapper):
+    def observation(self, seen):
+        return seen + 0 * np.sort(np.random.rand(30_000))[:4].astype("f4")  # cause
+class Repeat(gymnasium.Wrapper):
+    def step(self, action):
+        for _ in range(6):
+            result = self.env.step(action)
+            if result[2] or result[3]: break
+        return result
+env = Repeat(Blur(env))"""
+    assert "whole arrays" not in first_problem(setup=setup, template=DQN)["message"]

@@ -20,6 +20,7 @@ from autotune.workflows.diagnose.attribution import Attribution, Sample
 from autotune.workflows.diagnose.findings.holders import holder_on, indexes_a_deque
 from autotune.workflows.diagnose.findings.lines import gain_words
 from autotune.workflows.diagnose.places import Place, grouped, place_key, place_of
+from autotune.workflows.diagnose.ranking import attribution_of
 from autotune.workflows.diagnose.windows import LEAST_TREND_SEC, PARTS, Window, quarters
 from autotune.workflows.finding import Evidence, Finding, Severity
 
@@ -33,6 +34,8 @@ _PROBLEM_GAIN, _LEAST_FINAL_RATIO = 1.25, 0.15  # the second is of its time to t
 # A library's own loop grows with its buffer and then stops, so it must be slow already.
 _LIBRARY_SHARE = 0.4
 _USUAL_RUN_STEPS = 1_000_000
+_MOST_OF_THE_TIME = 0.6
+_WITH_NO_ONE_LINE = (activities.AUTOMATIC_COLLECTION, activities.GRAPH_BUILDING)
 
 _Values = NDArray[np.float64]
 
@@ -66,7 +69,7 @@ def growing_lines(run: SpeedMeasurement, found: Attribution) -> Iterator[Finding
     explores = not _asks_as_often(line)
 
     def key(sample: Sample) -> Hashable:
-        if sample.activity in (activities.AUTOMATIC_COLLECTION, activities.GRAPH_BUILDING):
+        if sample.activity in _WITH_NO_ONE_LINE:
             return sample.activity
         # The policy runs more often as epsilon falls, and resets change with the episodes' length.
         may_vary = sample.phase == activities.RESET or (explores and sample.phase == "inference")
@@ -106,9 +109,23 @@ def growing_lines(run: SpeedMeasurement, found: Attribution) -> Iterator[Finding
                 bounded = (own for own in profile.holders if own.capacity)
                 holder = min(bounded, key=lambda own: own.capacity or 0, default=None)
             finding = _finding(profile, place, holder, fit, (ends[0], ends[-1]), rest_sec, activity)
-            is_harmless = not place.is_the_users and not activity and share < _LIBRARY_SHARE
+            is_own = place.is_the_users or activity in _WITH_NO_ONE_LINE
+            is_harmless = not is_own and share < _LIBRARY_SHARE
             if fit.at(_horizon(profile, holder, ends[-1])[0]) >= _LEAST_FINAL_RATIO:
                 yield replace(finding, own_severity=Severity.INFO) if is_harmless else finding
+
+
+def with_growing_line(run: SpeedMeasurement, finding: Finding) -> Finding:
+    """A line that takes nearly all of the time leaves too little to compare its growth with."""
+    found = attribution_of(run) if finding.code == "slowing_down" else None
+    if found is None:
+        return finding
+    samples = grouped(found.limiting, lambda own: place_key(found, own))[0]
+    if (share := found.share(samples)) < _MOST_OF_THE_TIME:
+        return finding
+    place = place_of(found, samples)
+    message = sentences(finding.message, f"{place.subject} takes {percent(share)} of the time.")
+    return replace(finding, message=message, location=place.location)
 
 
 def _asks_as_often(line: Timeline) -> bool:

@@ -137,7 +137,9 @@ def _loops(run: SpeedMeasurement, found: Attribution, left: list[Sample]) -> Ite
     def looping(sample: Sample) -> Frame | None:
         if any(_RECURRENT.match(frame.module) for frame in sample.frames):
             return None
-        own = (f for f in sample.frames if f.is_own and line_key(f) not in found.step_lines)
+        # A wrapper that repeats an action cannot take those steps at once.
+        inner = sample.frames[sample.env_depths[-1] :] if sample.env_depths else sample.frames
+        own = (f for f in inner if f.is_own and line_key(f) not in found.step_lines)
         return next((frame for frame in own if frame.loop and turns(sample, frame) >= 1), None)
 
     for samples in grouped(left, lambda own: (f := looping(own)) and (f.file, f.loop)):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from statistics import linear_regression, median
 
 from autotune.agent.profiler.memory import REVERB_TABLE
@@ -21,6 +21,9 @@ from autotune.workflows.finding import Evidence, Finding, Severity
 LEAST_GROWTH_BYTES = 8 * 2**20
 # Each quarter's share of the growth must lie between these. One large allocation is no trend.
 _LEAST_SHARE, _MOST_SHARE = 0.05, 0.7
+# With large tensors, an allocator's own swings can look like a trend. Growth that no container
+# explains must be this many times the largest fall.
+_LEAST_FALLS = 2
 # Growth that would take longer than this to fill the machine outlasts most runs.
 _HORIZON_SEC = 48 * 3600
 # A buffer of unknown size is a problem only if it fills the machine sooner than this.
@@ -83,6 +86,12 @@ def _rough_growth(line: Timeline) -> Growth | None:
     return _growth(line, per_step) if per_step > 0 else None
 
 
+def _is_within_swings(line: Timeline, growth: Growth) -> bool:
+    levels = line.ram_gib[line.steady_from :]
+    fall_gib = max(peak - own for peak, own in zip(accumulate(levels, max), levels, strict=True))
+    return growth.bytes_per_step * steady(line).growth(line.steps) < _LEAST_FALLS * GIB * fall_gib
+
+
 def _growth(line: Timeline, bytes_per_step: float) -> Growth:
     per_sec = bytes_per_step * steady(line).growth(line.steps) / steady(line).seconds
     return Growth(bytes_per_step, per_sec, GIB * line.ram_gib[-1], line.steps[-1])
@@ -98,7 +107,9 @@ def memory_growth(experiment: Experiment, run: SpeedMeasurement) -> Iterator[Fin
         held = growing_holder(found.profile, line.steps[-1], per_step)
         if held and growth is None and held.bytes_per_step:
             growth = _growth(line, held.bytes_per_step)
-    if growth is None:
+    if growth is None or run.timeline is None:
+        return
+    if not (held or buffer) and _is_within_swings(run.timeline, growth):
         return
     machine, limit = experiment.machine, experiment.request.limits.get("ram_gib")
     free_gib = machine.ram_free_before_gib or machine.ram_gib

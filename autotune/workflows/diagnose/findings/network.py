@@ -7,11 +7,12 @@ from autotune.records import SpeedMeasurement
 from autotune.text import figure, percent
 from autotune.workflows.diagnose import phases
 from autotune.workflows.diagnose.attribution import Attribution, line_key
-from autotune.workflows.diagnose.places import grouped, place_of
+from autotune.workflows.diagnose.places import Place, grouped, mention, place_of, quoted
 from autotune.workflows.finding import Evidence, Finding, Severity
 
 # The usual network for Atari has 1.7 million weights.
-_MANY_WEIGHTS, _NETWORK_SHARE, _SLOW_PASS_SEC = 5_000_000, 0.6, 0.001
+_MANY_WEIGHTS, _NETWORK_SHARE, _SLOW_PASS_SEC = 2_500_000, 0.6, 0.001
+_SLOW_UPDATE_SEC = 0.005
 
 
 def heavy_network(run: SpeedMeasurement, found: Attribution) -> Iterator[Finding]:
@@ -21,16 +22,22 @@ def heavy_network(run: SpeedMeasurement, found: Attribution) -> Iterator[Finding
     weights = (run.script.training.weights if run.script else None) or 0
     choosing = (own for own in lines if own.phase == "inference")
     acting = grouped(choosing, lambda own: own.line and line_key(own.line))
-    if (
-        weights >= _MANY_WEIGHTS
-        and (share := found.share(samples)) >= _NETWORK_SHARE
-        and not run.gpus
-    ):
+    share, updates = found.share(samples), run.metrics.get("updates_per_step")
+    fills_cpu = share >= _NETWORK_SHARE and not run.gpus
+    is_slow = fills_cpu and updates and share / run.rate / updates >= _SLOW_UPDATE_SEC
+    if is_slow and (line := mention(found.profile, ("autocast", "half"))):
+        place = Place(line, "")
+        facts = (
+            f"The network takes {percent(share)} of the time on the CPU, and {quoted(line)}, may "
+            "run it in half precision. Most CPUs are far slower in that than in float32."
+        )
+    elif fills_cpu and weights >= _MANY_WEIGHTS:
         place = place_of(found, lines or samples)
         facts = (
             f"The network has {weights:,} weights, and takes {percent(share)} of the time on the "
             f"CPU. {place.subject} runs it. Check that its size is meant: a layer after "
-            "convolutions with no stride, or on whole frames, is easily far too wide."
+            "convolutions with no stride, or on whole frames or a one-hot state, is easily far too "
+            "wide."
         )
     elif acting and (share := found.share(acting[0])) >= _NETWORK_SHARE:
         place = place_of(found, acting[0])
