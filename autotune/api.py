@@ -43,7 +43,8 @@ def search(
         seed: for the sampler and the trials. By default the folder's own, or 0.
         ray: the address of a Ray cluster, or ``"auto"``, to run the trials on its nodes.
         jobs: how many learning runs may go side by side on this machine. Speed trials never do.
-        **keys: the keys of a space file. With a file, they take the place of its own.
+        **keys: the keys of a space file. With a file, they take the place of its own. ``sampler``
+            may also be any Optuna sampler.
 
     Raises:
         SpaceError: the request is wrong. No trial has started.

@@ -66,9 +66,10 @@ def run_search(
         jobs = 1
 
     def workflow(state: RunState) -> Iterator[Planner[Any, Any]]:
-        state.on_best = on_best
+        state.on_best, state.sampler = on_best, loaded.sampler
+        state.waited_sec = time.monotonic() - started
         if loaded.request.seeks_target or on_best:
-            state.setup_sec = time.monotonic() - started
+            state.setup_sec = state.waited_sec
         if loaded.request.seeks_target:  # its own test leaves nothing for verify to do
             yield from plan_target_search(state)
             return

@@ -49,7 +49,7 @@ class Replay(OneNode):
             if stopped := met and share < 1:
                 break
         threads = task.config.get("num_threads")  # each value has a fork server of its own
-        is_fork = not task.round and self._fork_servers is not None
+        is_fork = not task.starts_cold and self._fork_servers is not None
         self._fork_servers = self._fork_servers or set()
         if not is_fork or threads not in self._fork_servers:
             self._waited_sec += land.cold_start_sec

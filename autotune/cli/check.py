@@ -32,7 +32,8 @@ def check_space(file: Path) -> str:
     estimate = round(grid.count, _DIGITS_ESTIMATED - len(str(grid.count)))
     valid = f"{grid.count:,}" if grid.is_exact else f"about {min(estimate, grid.total):,}"
     budget = request.budget
-    allowed = [plural(budget.trials, "trial")] if budget.trials else []
+    count = plural(budget.most_trials, "trial") if budget.most_trials else ""
+    allowed = [f"up to {count}" if budget.trials == "auto" else count] if count else []
     allowed += [f"{budget.time:g} s"] if budget.time else []
     objectives = [f"{name} {way}" for name, way in experiment.front_objectives.items()]
     lines += [
@@ -44,16 +45,17 @@ def check_space(file: Path) -> str:
     ]
     if request.seeks_target:
         goal = request.verify.target_return
-        configs = f", and at most {plural(budget.trials, 'trial')}" if budget.trials else ""
+        configs = f", and at most {count}" if count else ""
         lines += [
             f"Target return: {'set by a pilot run' if goal is None else literal(goal)}",
             f"Budget: {budget.time or DEFAULT_TARGET_BUDGET_SEC:g} s for all stages{configs}",
         ]
     else:
-        lines.append(
-            f"Budget: {' or '.join(allowed) or 'the whole space'}; each trial is measured for "
-            f"{timing.duration_sec:g} s after a warm-up of {timing.warmup_sec:g} s"
-        )
+        measured = f"{timing.duration_sec:g} s after a warm-up of {timing.warmup_sec:g} s"
+        if not request.measure.duration:
+            measured = f"at most {timing.duration_sec:g} s, or for whole cycles of updating"
+        budget_words = " or ".join(allowed) or "the whole space"
+        lines.append(f"Budget: {budget_words}; each trial is measured for {measured}")
     if request.isolates:
         project = " and ".join(home_folders(loaded.code))
         lines.append(f"Isolation: on, so what trials write in {project} is kept apart")

@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import errno
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from autotune.config.command_keys import template_text
 from autotune.config.experiment import Experiment, target_of
 from autotune.config.literal_values import literal_value_notices
 from autotune.config.pasted import read_pasted
-from autotune.config.request import Request
+from autotune.config.request import GIVEN_SAMPLER, Request
 from autotune.config.secret_keys import secrets_of, without_secrets
 from autotune.config.values import folded_key, known_keys
 from autotune.config.yaml_reader import Document, read_document
@@ -45,6 +46,7 @@ class LoadedSpace:
     file: str | None  # relative to the workdir; None if arguments override what verify reads
     source: "_Source"
     notices: tuple[str, ...] = ()  # about input that may not mean what the user expects
+    sampler: Any = None  # an Optuna sampler that was passed to the library
 
     def fit(self, machine: Machine) -> Experiment:
         """Raises SpaceError for anything that would otherwise fail once trials have started."""
@@ -111,7 +113,11 @@ def load_space(
             with errors_under("trainer"):
                 code = find_trainer(keys["trainer"], workdir)
             keys["trainer"] = code.id.name
+        if sampler := _optuna_sampler(keys.get("sampler")):
+            keys["sampler"] = GIVEN_SAMPLER
         request = _validate(keys if source.is_stored else read_pasted(keys, workdir, notices))
+        if request.sampler == GIVEN_SAMPLER and not (sampler or source.is_stored):
+            raise ConfigError("must be auto, tpe, gp or random.", "sampler")
         request = _with_config_text(request, workdir)
         if needs_knobs and not request.space:
             state = "has no knobs" if "space" in keys else "is missing"
@@ -133,9 +139,14 @@ def load_space(
     file_name = os.path.relpath(file, workdir) if file and not overrides_verify else None
     if file and has_own_workdir and any((file.parent / name).exists() for name in _OF_A_RUN):
         folder = file.parent  # where a search with no file has written it
-    return LoadedSpace(
-        request, code, folder, file_name, source, tuple(map(secrets_of(request).hide, notices))
-    )
+    hidden = tuple(map(secrets_of(request).hide, notices))
+    return LoadedSpace(request, code, folder, file_name, source, hidden, sampler)
+
+
+def _optuna_sampler(value: Any) -> Any:
+    """Optuna is slow to import, and whoever has made a sampler has imported it."""
+    optuna = sys.modules.get("optuna")
+    return value if optuna and isinstance(value, optuna.samplers.BaseSampler) else None
 
 
 def verify_settings(file: Path) -> dict[str, Any]:

@@ -26,6 +26,9 @@ from autotune.errors import ConfigError, errors_under, shown
 from autotune.records import METRICS, TIME, TRAINING_RATIOS, Machine, Returns, Timing
 
 DEFAULT_TARGET_BUDGET_SEC = 600.0  # of a search for the time to a target
+MOST_AUTO_TRIALS = 30
+SAMPLERS = ("auto", "tpe", "gp", "random")
+GIVEN_SAMPLER = "given"  # stands for an Optuna sampler that was passed to the library
 MAX_NAMES = 100  # knobs, derived values and rules, each
 
 Direction = Literal["max", "min"]
@@ -102,23 +105,41 @@ class Bounds(Section):
         return self
 
 
+def _is_auto(value: Any) -> bool:
+    return str(value).strip().lower() == "auto"
+
+
+def _trial_count(value: Any) -> float | str | None:
+    if str(value).strip().lower() == "none":
+        return None
+    return "auto" if _is_auto(value) else _whole(1)(value)
+
+
 class Budget(Section):
-    trials: Annotated[int | None, _or_none(_whole(1), PositiveInt)] = 30
-    """Distinct configs to try, with the baseline, over all resumed runs. null lifts it."""
+    trials: Annotated[
+        int | Literal["auto"] | None,
+        BeforeValidator(_trial_count, PositiveInt | Literal["auto", "none"] | None),
+    ] = "auto"
+    """Distinct configs to try, with the baseline, over all resumed runs. auto stops when more are
+    not worth their time, and at 30. null lifts the limit."""
     time: _Seconds = None
     """Time for one invocation, such as 10m. A share of it is kept for confirmation. In a search
     for the time to a target, it is the whole budget over all invocations, by default 10m."""
+
+    @property
+    def most_trials(self) -> int | None:
+        return MOST_AUTO_TRIALS if self.trials == "auto" else self.trials
 
 
 class Measure(Section):
     """None stands for a default that depends on the machine or on what is measured."""
 
     warmup: _Warmup = None
-    """Time left out after the first update. By default 0.5s, or 1s on a machine with a GPU."""
+    """Time left out after the first update. By default 0.2s to 0.5s, or 1s with a GPU."""
     warmup_steps: Annotated[NonNegativeInt, BeforeValidator(_whole(0))] = 0
     """Env steps, from the start, that are left out too."""
     duration: _Seconds = None
-    """The least time measured. By default 2s, or 5s on a machine with a GPU."""
+    """The least time measured. By default 0.5s to 2s, or 2s to 5s with a GPU."""
     startup_timeout: _Seconds = None
     """Time allowed until a counter first moves. By default 5m."""
     stall_timeout: _Seconds = None
@@ -162,6 +183,16 @@ def _trainer(value: Any) -> str | None:
             f"must be dqn, train.py:train or package.module:train, not {shown(value)}."
         )
     return value.strip()
+
+
+def _sampler(value: Any) -> str:
+    word = "auto" if value is None else str(value).strip().lower()
+    if word not in (*SAMPLERS, GIVEN_SAMPLER):
+        raise ConfigError(
+            f"must be {', '.join(SAMPLERS)} or, in Python, an instance of an Optuna sampler, "
+            f"not {shown(value)}."
+        )
+    return word
 
 
 def _expression(value: Any) -> str:
@@ -309,6 +340,8 @@ class Request(Section):
     win by training less. false lifts them."""
     budget: Budget = {}  # type: ignore[assignment]
     """When to stop exploring: whichever of trials and time runs out first."""
+    sampler: Annotated[str, BeforeValidator(_sampler, Literal[*SAMPLERS] | None)] = "auto"
+    """What chooses the trials of a speed search: autotune's own model, or one of Optuna's."""
     measure: Measure = {}  # type: ignore[assignment]
     """How long each trial is measured, and waited for."""
     verify: Verify = {}  # type: ignore[assignment]
@@ -327,7 +360,9 @@ class Request(Section):
                 return keys
         with errors_under("budget"):
             budget = values.known_keys(keys.get("budget"), Budget.model_fields)
-        return {"guard": False, **keys, "budget": {"trials": None, **budget}}
+        if _is_auto(budget.get("trials", "auto")):
+            budget["trials"] = None
+        return {"guard": False, **keys, "budget": budget}
 
     @property
     def seeks_target(self) -> bool:
@@ -366,6 +401,12 @@ class Request(Section):
             for name in getattr(self, section):
                 if name in getattr(self, other):
                     raise ConfigError(f"is also under {other}. Keep one.", section, name)
+        if self.seeks_target and self.sampler != "auto":
+            raise ConfigError(
+                "is for a speed search. A search for the time to a target chooses its runs by "
+                "their learning curves, which Optuna's samplers cannot read.",
+                "sampler",
+            )
         for metric, bounds in self.limits.items():
             if bounds.min is None and bounds.max is None:
                 raise ConfigError("needs a min or a max.", "limits", metric)

@@ -90,7 +90,7 @@ class _Runs:
             self.baseline = waited if waited.ok else self.baseline
         self.config = best_config_file(list(_config_files(bare, self.baseline)))
         # With no budget of time, a search takes at least a fresh run's time for each trial.
-        budget_sec = (request.budget.trials or math.inf) * self.baseline.wall_sec
+        budget_sec = (request.budget.most_trials or math.inf) * self.baseline.wall_sec
         budget_sec = (
             DEFAULT_TARGET_BUDGET_SEC
             if request.seeks_target

@@ -26,7 +26,7 @@ from autotune.workflows.discover.wording import HEADING, plan_lines, space_file
 SPACE_FILE = "space.yaml"
 _ABOUT_KNOBS = ("baseline", "derived", "flags", "overrides", "config_file")
 # These may differ from the file's when a search is resumed.
-_ABOUT_THE_SEARCH = ("objectives", "limits", "guard", "budget", "measure", "verify")
+_ABOUT_THE_SEARCH = ("objectives", "limits", "guard", "budget", "sampler", "measure", "verify")
 
 
 def load_bare(keys: Mapping[str, Any]) -> LoadedSpace:
@@ -76,7 +76,7 @@ def space_for(
     listener.notice(
         f"To change the plan, edit it and run: autotune search {shlex.quote(str(file))}"
     )
-    return _load(bare, file, {})
+    return _load(bare, file, {"sampler": bare.sampler} if bare.sampler else {})
 
 
 def starter_text(bare: LoadedSpace, listener: Listener) -> str:

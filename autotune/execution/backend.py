@@ -71,7 +71,8 @@ class Backend(ABC):
         return machine
 
     @abstractmethod
-    def nodes(self) -> Sequence[str]: ...
+    def nodes(self) -> Sequence[str]:
+        """It is asked again between jobs, since more nodes may have joined."""
 
     @abstractmethod
     def start(self, job: Job) -> None:

@@ -14,6 +14,7 @@ class Executor:
     def __init__(self, backend: Backend, state: RunState) -> None:
         self._backend, self._state = backend, state
         self._jobs: dict[str, Job] = {}  # by node
+        self._known_nodes = set(backend.nodes())
         # A node may die of anything, so a config fails only once it has killed two nodes.
         self._suspects: list[Task] = []  # tasks that were running when their node died
         self._retried: dict[str, Task] = {}  # by node: the suspect whose config is running there
@@ -25,6 +26,7 @@ class Executor:
     def _run_stage(self, planner: Planner[Any, Any]) -> None:
         state, out_of_time, freed = self._state, False, None
         while True:
+            self._take_in_new_nodes()
             try:
                 # The node that has just finished goes first, since it may be in mid-round.
                 for node in [] if out_of_time else sorted(state.nodes, key=lambda n: n != freed):
@@ -39,6 +41,13 @@ class Executor:
                 out_of_time = True
         if out_of_time:
             planner.ran_out_of_time()
+
+    def _take_in_new_nodes(self) -> None:
+        for node in self._backend.nodes():
+            if node not in self._known_nodes:
+                self._known_nodes.add(node)
+                self._state.nodes.append(node)
+                self._state.listener.notice(f"Node {node} has joined.")
 
     def _start(self, planner: Planner[Any, Any], task: Task) -> None:
         state = self._state

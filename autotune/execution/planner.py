@@ -48,6 +48,8 @@ class RunState:
     lost: list[Task] = field(default_factory=list)  # tasks whose node died under them
     # It is told of each config that a search finds to be the best so far, and may widen the space.
     on_best: "Callable[[RunState, Config], None] | None" = None
+    sampler: Any = None  # an Optuna sampler of the user's own
+    waited_sec: float = 0.0  # as setup_sec, whether or not it counts against a budget
 
     @property
     def run(self) -> Run:

@@ -60,6 +60,7 @@ class SpeedTask(Task):
     expects_updates: bool | None = None  # None until a run has shown whether they can be seen
     repeat: int = 0  # as in SpeedMeasurement
     cutoffs: tuple[Cutoff, ...] = ()
+    starts_cold: bool = False  # in a new interpreter, even where a fork is possible
 
     def measurement(self, status: Status, reason: str = "") -> SpeedMeasurement:
         stage = Stage.CONFIRM if self.round else Stage.EXPLORE

@@ -10,8 +10,8 @@ from autotune.workflows.trials import Trial
 from autotune.workflows.verify.verdicts import Verification
 
 _COLORS = ("#b45309", "#2563eb", "#059669", "#9333ea", "#db2777", "#0891b2")  # the baseline's first
-_GUIDE = {"color": "#94a3b8", "width": 1, "dash": "dash"}
-_PANEL_HEIGHT = 130
+_OTHERS = {"color": "#94a3b8", "line_width": 1}
+_PANEL_HEIGHT = 150
 
 
 _Groups = list[tuple[str, list[LearningMeasurement]]]  # the runs under each name of a legend
@@ -42,30 +42,26 @@ def tuning_figures(result: TargetResult) -> dict[str, Figure]:
         if long := history.long_runs(trial.config):
             past.append((trial.name, long))
     figure = _learning_figure([*tuning, ("other trials", others)], history.target)
-    for trace in figure["data"]:
-        if trace["name"] == "other trials":
-            trace["line"] = {"color": _GUIDE["color"], "width": 1}
-    figure["data"].reverse()  # so that the many others do not cover the two
+    for series in figure["series"]:
+        if series["name"] == "other trials":
+            series["line"], series["end"] = _OTHERS, series["end"] | _OTHERS
+    figure["series"].reverse()  # so that the many others do not cover the two
     return {"learning-tuning": figure, "learning-past": _learning_figure(past, history.target)}
 
 
 def _learning_figure(
     groups: _Groups, target: float | None, column: int = 0, title: str = "seconds of training"
 ) -> Figure:
-    data = []
-    for index, (name, runs) in enumerate(groups):
-        drawn = [run for run in runs if run.learning.curve]
-        color = _COLORS[index % len(_COLORS)]
-        for run in drawn:
-            data.append({**_curve(run, column, name, color), "showlegend": run is drawn[0]})
+    series = [
+        _curve(run, column, name, _COLORS[index % len(_COLORS)])
+        for index, (name, runs) in enumerate(groups)
+        for run in runs
+        if run.learning.curve
+    ]
     kinds = {run.learning.goal.returns for _, runs in groups for run in runs}
     kind = "evaluation" if "evaluation" in kinds else "smoothed"
-    y_axis = {**axis(f"{kind} return"), "rangemode": "normal"}
-    layout: Figure = {"xaxis": axis(title), "yaxis": y_axis, "height": 380, "showlegend": True}
-    if target is not None:
-        across = {"xref": "paper", "x0": 0, "x1": 1, "y0": target, "y1": target}
-        layout["shapes"] = [{"type": "line", "line": _GUIDE, **across}]
-    return {"data": data, "layout": layout}
+    y_axis = axis(f"{kind} return", from_zero=False) | {"guide": target}
+    return {"series": series, "x": axis(title), "y": y_axis, "height": 380}
 
 
 def _curve(run: LearningMeasurement, column: int, name: str, color: str) -> Figure:
@@ -75,48 +71,35 @@ def _curve(run: LearningMeasurement, column: int, name: str, color: str) -> Figu
         "x": [point[column] for point in curve],
         "y": [point[2] for point in curve],
         "name": name,
-        "legendgroup": name,
-        "mode": "lines+markers",
-        "line": {"color": color, "width": 1.5},
-        "marker": {"size": [0] * (len(curve) - 1) + [9], "symbol": "circle" if reached else "x"},
-        "hovertemplate": f"{name}, seed {run.seed}: %{{y:.4~r}} at %{{x:,.4~r}}<extra></extra>",
+        "about": f"{name}, seed {run.seed}",
+        "line": {"color": color, "line_width": 1.5},
+        "end": {"color": color, "size": 9, "line_width": 2, "marker": "circle" if reached else "x"},
     }
 
 
-def timeline_figure(trials: Sequence[Trial]) -> Figure | None:
+def timeline_figure(trials: Sequence[Trial]) -> list[Figure]:
     """Each trial's latest run, in a panel for each quantity."""
     lines = [(t.name, line) for t in trials if (line := t.runs[-1].timeline)]
-    series = [(name, _panels(line)) for name, line in lines]
-    titles = list(dict.fromkeys(title for _, panels in series for title in panels))
-    if not titles:
-        return None
-    layout: Figure = {
-        "xaxis": {**axis("seconds from the first env step"), "anchor": f"y{len(titles)}"},
-        "height": 60 + _PANEL_HEIGHT * len(titles),
-        "showlegend": len(lines) > 1,
-    }
-    data = []
-    for row, title in enumerate(titles):
-        number, top = str(row + 1) if row else "", 1 - row / len(titles)
-        layout[f"yaxis{number}"] = {**axis(title), "domain": [top - 0.86 / len(titles), top]}
-        data += [
+    by_trial = [(name, _panels(line)) for name, line in lines]
+    titles = list(dict.fromkeys(title for _, panels in by_trial for title in panels))
+    began = lines[0][1].first_update_sec if len(lines) == 1 else None
+    figures: list[Figure] = []
+    for title in titles:
+        series = [
             {
                 **panels[title],
-                "name": name,
-                "legendgroup": name,
-                "showlegend": not row,
-                "yaxis": f"y{number}",
-                "mode": "lines",
-                "line": {"color": _COLORS[index], "width": 1.5, "shape": "vh"},
-                "hovertemplate": f"%{{y:,.3~r}} {title} at %{{x:.1f}} s<extra>{name}</extra>",
+                "name": name if len(lines) > 1 and not figures else "",
+                "about": name,
+                "line": {"color": _COLORS[index], "line_width": 1.5},
+                "is_stepped": True,
             }
-            for index, (name, panels) in enumerate(series)
+            for index, (name, panels) in enumerate(by_trial)
             if title in panels
         ]
-    if len(lines) == 1 and (began := lines[0][1].first_update_sec) is not None:
-        upright = {"yref": "paper", "y0": 0, "y1": 1, "x0": began, "x1": began}
-        layout["shapes"] = [{"type": "line", "line": _GUIDE, **upright}]
-    return {"data": data, "layout": layout}
+        x_title = "seconds from the first env step" if title == titles[-1] else ""
+        x_axis = axis(x_title) | {"guide": began}
+        figures.append({"series": series, "x": x_axis, "y": axis(title), "height": _PANEL_HEIGHT})
+    return figures
 
 
 def _panels(line: Timeline) -> dict[str, Figure]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from autotune.config.values import identity, in_order
 from autotune.records import TIME
-from autotune.report.plots import FEASIBLE, FRONT, INFEASIBLE, Figure, axis, escape, points
+from autotune.report.plots import FEASIBLE, FRONT, INFEASIBLE, Figure, axis, points
 from autotune.text import duration, figure, text
 from autotune.workflows.outcome import Outcome
 from autotune.workflows.target.curves import trained_sec
@@ -14,8 +14,7 @@ from autotune.workflows.target.history import History
 from autotune.workflows.target.schedule import can_go_on
 from autotune.workflows.trials import Trial
 
-_STOPPED_SHORT = {**FEASIBLE, "symbol": "triangle-up-open"}
-_LOG_AXIS = {"type": "log", "rangemode": "normal", "dtick": "D2", "tickformat": "~r"}
+_STOPPED_SHORT = {**FEASIBLE, "marker": "triangle", "fill_alpha": 0}
 
 
 @dataclass(frozen=True)
@@ -39,17 +38,14 @@ class _Scale:
         x = [self.place(trial.config[self._knob]) for trial in trials]
         return {"x": x, "y": y, **points(trials), **style}
 
-    def figure(self, data: list[Figure], **y_axis: Any) -> Figure:
-        stride = len(self.values) // 10 + 1
+    def figure(self, series: list[Figure], is_log: bool = False) -> Figure:
+        places = range(0, len(self.values), len(self.values) // 10 + 1)
         x_axis = {
-            "tickvals": list(range(0, len(self.values), stride)),
-            "ticktext": [escape(text(value)[:16]) for value in self.values[::stride]],
+            "ticks": [(place, text(self.values[place])[:16]) for place in places],
             "range": [-0.5, len(self.values) - 0.5],
-            "zeroline": False,
-            "showgrid": False,
         }
-        layout = {"xaxis": x_axis, "yaxis": axis("") | y_axis, "height": 210, "showlegend": False}
-        return {"data": data, "layout": layout}
+        y_axis = axis("", from_zero=not is_log) | {"is_log": is_log}
+        return {"series": series, "x": x_axis, "y": y_axis, "height": 210, "is_small": True}
 
 
 def knob_effects(outcome: Outcome) -> list[Effect]:
@@ -90,7 +86,7 @@ def _on_speed(knob: str, trials: Sequence[Trial]) -> Effect:
     data = [
         trace([trial for trial in trials if not trial.feasible], marker=INFEASIBLE),
         trace(feasible, marker=FEASIBLE),
-        trace(tops, marker=FRONT, mode="lines+markers"),
+        trace(tops, marker=FRONT, line={"color": FRONT["color"], "line_width": 2}),
     ]
     return Effect(knob, caption, scale.figure(data))
 
@@ -117,13 +113,11 @@ def _on_time(
         {
             "x": [place for place, _ in line],
             "y": [sec for _, sec in line],
-            "mode": "lines",
-            "line": {"color": FRONT["color"], "dash": "dash"},
-            "hoverinfo": "skip",
+            "line": {"color": FRONT["color"], "line_width": 2, "line_dash": "dashed"},
         },
     ]
     caption = "The other knobs allow one value at most."
     if len(predicted) > 1:
         best, *_, worst = sorted(predicted, key=lambda pair: pair[1])
         caption = "; ".join(f"about {duration(sec)} at {text(own)}" for own, sec in (best, worst))
-    return Effect(knob, caption, scale.figure(data, **_LOG_AXIS))
+    return Effect(knob, caption, scale.figure(data, is_log=True))

@@ -1,14 +1,18 @@
 """report.html, which is one file that works offline, and a result's view in a notebook."""
 
+import base64
+import gzip
 import html
 import re
+from functools import cache
+from importlib.metadata import distribution
 from pathlib import Path
 
 import jinja2
 
 from autotune.records import METRICS, TARGET_METRICS
 from autotune.report import curves, effects, labels, plots
-from autotune.report.run_commands import RunCommand
+from autotune.report.run_commands import RunCommand, verify_line
 from autotune.report.tables import knob_names
 from autotune.text import figure, printable, settings, text
 from autotune.workflows.diagnose import against, ranking
@@ -34,11 +38,20 @@ _TEMPLATES.globals.update(labels=labels, diagnose=diagnose_wording, verify=verif
 _TEMPLATES.globals.update(ranking=ranking, against=against)
 
 
-def report_html(outcome: Outcome, commands: dict[str, RunCommand], title: str) -> str:
-    from plotly.offline import get_plotlyjs  # slow to import, and a notebook does not need it
+@cache
+def _packed_bokeh() -> str:
+    """Bokeh's library for browsers, gzipped. Its Python package is not imported."""
+    package = distribution("bokeh")
+    names = (f"bokeh/server/static/js/{name}.min.js" for name in ("bokeh", "bokeh-api"))
+    source = b"\n".join(Path(str(package.locate_file(name))).read_bytes() for name in names)
+    return base64.b64encode(gzip.compress(source, compresslevel=4, mtime=0)).decode()
 
+
+def report_html(outcome: Outcome, commands: dict[str, RunCommand], folder: Path) -> str:
     by_knob = effects.knob_effects(outcome)
-    figures = {f"effect-{index}": effect.figure for index, effect in enumerate(by_knob)}
+    figures: dict[str, object] = {
+        f"effect-{index}": effect.figure for index, effect in enumerate(by_knob)
+    }
     if checked := outcome.started_verification:
         figures |= curves.learning_figures(checked)
         figures |= curves.tuning_figures(outcome.target) if outcome.target else {}
@@ -46,7 +59,8 @@ def report_html(outcome: Outcome, commands: dict[str, RunCommand], title: str) -
     if timeline := curves.timeline_figure(timed):
         figures["timeline"] = timeline
     return _TEMPLATES.get_template("page.html.jinja").render(
-        title=title,
+        title=folder.resolve().name,
+        verify_line=verify_line(folder.absolute()),
         commands=commands,
         outcome=outcome,
         machine=outcome.experiment.machine,
@@ -59,7 +73,7 @@ def report_html(outcome: Outcome, commands: dict[str, RunCommand], title: str) -
         effects=by_knob,
         figures={"pareto": plots.pareto_figure(outcome), **figures},
         hovers=[plots.hover_text(trial) for trial in outcome.trials],
-        plotly_js=get_plotlyjs(),
+        bokeh_js=_packed_bokeh(),
     )
 
 

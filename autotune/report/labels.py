@@ -26,6 +26,7 @@ METRIC_LABELS = {
     "policy_lag": "policy lag",
 }
 PICK_METRICS = (TIME, RATE, "gpu_util_pct", "cpu_cores", "ram_gib", "policy_lag")  # a short table
+ONLY_SPEED = "Learning was not checked: only speed was measured. To see if the reward comes sooner:"
 _SOURCES = {"probe": "by the probe", "meter": "by the meter", "output": "from the output"}
 
 

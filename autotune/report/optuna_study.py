@@ -3,16 +3,14 @@
 import math
 import warnings
 from datetime import datetime, timedelta
-from itertools import pairwise
-from typing import Any
 
 import optuna
-from optuna import distributions
 from optuna.trial import TrialState
 
-from autotune.config.values import in_order, is_number
+from autotune.config.values import in_order
 from autotune.quiet_optuna import new_study
-from autotune.text import literal
+from autotune.stats.pareto import dominates, scores
+from autotune.workflows.optuna_parameters import distribution, param
 from autotune.workflows.outcome import Outcome
 
 MEASURED = "autotune:measured"  # marks our trials, among any that a user adds to the study
@@ -31,12 +29,16 @@ def to_study(outcome: Outcome) -> optuna.Study:
         name: in_order([*values, *(t.config[name] for t in outcome.trials if name in t.config)])
         for name, values in space.knobs.items()
     }
-    by_knob = {name: _distribution(values) for name, values in axes.items()}
+    by_knob = {name: distribution(values) for name, values in axes.items()}
+    points = {t.number: scores(t.with_gpu_zeros(t.metrics), objectives) for t in outcome.trials}
     for trial in outcome.trials:
-        params = {n: _param(trial.config[n], axes[n]) for n in axes if n in trial.config}
+        params = {n: param(trial.config[n], axes[n]) for n in axes if n in trial.config}
         constraints = {constraint.name: constraint.excess for constraint in trial.constraints}
         constraints["in_space"] = float(bool(trial.exclusion))
         constraints["measured_in_full"] = float(bool(trial.why_stopped))
+        is_beaten = any(dominates(points[own], points[trial.number]) for own in outcome.front)
+        is_tie = trial.eligible and trial.number not in outcome.front and not is_beaten
+        constraints["beyond_noise"] = float(is_tie)
         measured = trial.with_gpu_zeros(trial.metrics)
         values = [measured.get(name, _WORST[way]) for name, way in objectives.items()]
         frozen = optuna.trial.create_trial(
@@ -55,27 +57,3 @@ def to_study(outcome: Outcome) -> optuna.Study:
             frozen.datetime_complete = start + timedelta(seconds=run.wall_sec)
         study.add_trial(frozen)
     return study
-
-
-def _distribution(values: list[Any]) -> distributions.BaseDistribution:
-    """Numbers get an axis, which is logarithmic where that spreads them more evenly."""
-    if not all(map(is_number, values)):
-        return distributions.CategoricalDistribution([_param(value, values) for value in values])
-    low, high = values[0], values[-1]
-    log = low > 0 and _widest_gap([math.log(value) for value in values]) < _widest_gap(values)
-    if all(isinstance(value, int) for value in values):
-        return distributions.IntDistribution(low, high, log=log)
-    return distributions.FloatDistribution(low, high, log=log)
-
-
-def _widest_gap(rising: list[float]) -> float:
-    """The widest gap between neighbours, as a share of the whole axis."""
-    span = (rising[-1] - rising[0]) or 1
-    return max(((b - a) / span for a, b in pairwise(rising)), default=1)
-
-
-def _param(value: Any, among: list[Any]) -> Any:
-    """Optuna's plots sort a knob's choices and pass over None, so a mixture becomes text."""
-    if all(map(is_number, among)) or {type(other) for other in among} in ({bool}, {str}):
-        return value
-    return literal(value)

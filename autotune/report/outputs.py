@@ -25,7 +25,7 @@ def write_outputs(run: Run, outcome: Outcome) -> None:
         write_atomically(folder / "verify.csv", learning_runs)
     for command in commands.values():
         write_files(command.invocation)
-    write_atomically(folder / "report.html", report_html(outcome, commands, folder.resolve().name))
+    write_atomically(folder / "report.html", report_html(outcome, commands, folder))
 
 
 def _without_echoed_secrets(run: Run, outcome: Outcome) -> Outcome:

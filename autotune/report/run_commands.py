@@ -68,6 +68,10 @@ def how_to_train(command: RunCommand) -> list[str]:
     ]
 
 
+def verify_line(folder: Path) -> str:
+    return shlex.join(["autotune", "verify", str(folder)])
+
+
 def next_searches(run: Run) -> list[str]:
     """The lines that end a diagnosis."""
     experiment, file = run.experiment, run.header.space_file

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from autotune.report import labels
-from autotune.report.run_commands import how_to_train, next_searches, run_commands
+from autotune.report.run_commands import how_to_train, next_searches, run_commands, verify_line
 from autotune.store.run import Run
 from autotune.text import figure, printable
 from autotune.workflows.diagnose import wording as diagnose_wording
@@ -55,6 +55,8 @@ def result_view(run: Run, outcome: Outcome) -> RenderableType:
         )
     for knob, (old, new) in labels.recommended_changes(outcome).items():
         parts.append(plain(f"  {knob}: {old} -> {new}"))
+    if outcome.training_note:
+        parts.append(plain(outcome.training_note))
     if labels.named_trials(outcome):
         parts.append(_picks_table(outcome))
     parts.append(plain(_trial_counts(outcome)))
@@ -64,13 +66,19 @@ def result_view(run: Run, outcome: Outcome) -> RenderableType:
     if (checked := outcome.started_verification) and checked.target is not None:
         in_words = [plain(verify_wording.target_words(checked))]
         parts += in_words if outcome.target else _verification(checked)
-    if (best := outcome.best) and (note := outcome.learning_note(best)):
+    if (
+        (best := outcome.best)
+        and not outcome.awaits_verify
+        and (note := outcome.learning_note(best))
+    ):
         style = "" if outcome.verdict(best) is Verdict.AS_GOOD else "yellow"
         parts.append(plain(note, style))
     parts.append(report_line)
     parts.append(_whole(f"Config: {run.folder / 'recommended.yaml'}"))
     if outcome.best_pick:
         parts += map(_whole, how_to_train(run_commands(run, outcome)[outcome.best_pick]))
+    if outcome.awaits_verify:
+        parts += [plain(labels.ONLY_SPEED, "yellow"), _whole(f"  {verify_line(run.folder)}")]
     return Group(*parts)
 
 

@@ -17,10 +17,10 @@ def front(points: Sequence[tuple[float, ...]]) -> set[int]:
     kept: list[int] = []
     # In this order only an earlier point can dominate a later one, and most often the latest.
     for index in sorted(range(len(points)), key=points.__getitem__, reverse=True):
-        if not any(_dominates(points[other], points[index]) for other in reversed(kept)):
+        if not any(dominates(points[other], points[index]) for other in reversed(kept)):
             kept.append(index)
     return set(kept)
 
 
-def _dominates(a: tuple[float, ...], b: tuple[float, ...]) -> bool:
+def dominates(a: tuple[float, ...], b: tuple[float, ...]) -> bool:
     return a != b and all(x >= y for x, y in zip(a, b, strict=True))

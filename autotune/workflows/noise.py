@@ -12,6 +12,7 @@ from autotune.workflows.trials import Trial
 
 # The deviation between runs of one config. At this much, 8 rounds cannot settle a gain of 20%.
 NOISY_RUNS = 0.12
+_LEAST_FREEDOM = 3
 
 
 def busy_machine(experiment: Experiment, measurements: Sequence[Measurement]) -> Iterator[Finding]:
@@ -45,6 +46,13 @@ def run_noise(trials: Sequence[Trial]) -> tuple[float, int]:
             repeats.setdefault((trial.number, run.node), []).append(math.log(run.rate))
     squares, freedom = pooled_squares(repeats.values())
     return math.sqrt(squares / freedom) if freedom else 0.0, freedom
+
+
+def repeat_noise(trials: Sequence[Trial]) -> float | None:
+    """The same deviation over all runs, those of exploration too. None with too few repeats."""
+    runs = ((*trial.explored, *trial.rounds.values()) for trial in trials)
+    squares, freedom = pooled_squares([math.log(run.rate) for run in own] for own in runs)
+    return math.sqrt(squares / freedom) if freedom >= _LEAST_FREEDOM else None
 
 
 def noisy_runs(trials: Sequence[Trial]) -> Iterator[Finding]:

@@ -16,7 +16,7 @@ from autotune.workflows.search.analysis import SearchResult, search_result
 from autotune.workflows.search.findings.progress import progress_findings
 from autotune.workflows.search.findings.runs import search_findings
 from autotune.workflows.search.picks import TO_TARGET
-from autotune.workflows.search.wording import search_answer
+from autotune.workflows.search.wording import same_training_words, search_answer
 from autotune.workflows.side_by_side import slowed_by_jobs
 from autotune.workflows.target.analysis import TargetResult, target_result
 from autotune.workflows.target.findings import target_findings
@@ -25,7 +25,7 @@ from autotune.workflows.trials import Trial, build_trials
 from autotune.workflows.verify.analysis import with_verification
 from autotune.workflows.verify.findings import verify_findings
 from autotune.workflows.verify.verdicts import Verdict, Verification
-from autotune.workflows.verify.wording import learning_note, verify_answer
+from autotune.workflows.verify.wording import NOT_CHECKED, learning_note, verify_answer
 from autotune.workflows.wording import Answer
 
 
@@ -61,6 +61,16 @@ class Outcome(SearchResult):
         if self.target is None:
             return learning_note(self.verification, trial)
         return past_target_note(self.target) if trial and not trial.is_baseline else ""
+
+    @property
+    def training_note(self) -> str:
+        return same_training_words(self)
+
+    @property
+    def awaits_verify(self) -> bool:
+        """True if a config is recommended for its speed alone."""
+        is_new = self.best is not None and not self.best.is_baseline
+        return is_new and self.learning_note(self.best) == NOT_CHECKED
 
     @property
     def answer(self) -> Answer:

@@ -14,6 +14,7 @@ from autotune.records import (
     METRICS,
     PEAKS,
     RATE,
+    TRAINING_RATIOS,
     Config,
     SpeedMeasurement,
     Stage,
@@ -44,6 +45,8 @@ class Trial:
     metrics: dict[str, float] = field(default_factory=dict)  # as they are reported
     explored_metrics: dict[str, float] = field(default_factory=dict)  # corrected for drift
     gpus: int = 0
+    # Updates and samples per env step: as measured, or as declared where that says more.
+    ratios: dict[str, float] = field(default_factory=dict)
     stale_runs: tuple[SpeedMeasurement, ...] = ()  # from before the baseline's speed changed
     is_stale: bool = False  # it has not been run since then
     deserves_retry: bool = False  # its failure was not the config's fault
@@ -151,7 +154,7 @@ def build_trials(
 def in_rounds_of(baseline: Trial, trial: Trial) -> Trial:
     """The baseline, with its figures from only those rounds that it shared with the trial."""
     runs = tuple(run for round_, run in baseline.rounds.items() if round_ in trial.rounds)
-    return replace(baseline, runs=runs, metrics=_combined(runs, baseline.objective.metric))
+    return replace(baseline, runs=runs, metrics=combined_metrics(runs, baseline.objective.metric))
 
 
 def baseline_of(trials: Sequence[Trial]) -> Trial | None:
@@ -251,9 +254,9 @@ def _with_metrics(
         runs = (*trial.explored, *runs)
     else:
         runs = tuple(run for run in runs if run.round in baseline.rounds)
-    explored = metrics = _combined(runs, objective.metric)
+    explored = metrics = combined_metrics(runs, objective.metric)
     if trial.explored:
-        explored = _combined(trial.explored, objective.metric) if trial.rounds else metrics
+        explored = combined_metrics(trial.explored, objective.metric) if trial.rounds else metrics
         explored = objective.with_score(explored, objective.score(explored) / math.exp(trial.drift))
     given = experiment.gpus(trial.config)
     gpus = len(runs[-1].gpus if given is None else given)
@@ -262,7 +265,7 @@ def _with_metrics(
     )
 
 
-def _combined(runs: Sequence[SpeedMeasurement], main: str) -> dict[str, float]:
+def combined_metrics(runs: Sequence[SpeedMeasurement], main: str) -> dict[str, float]:
     """The metrics over several runs. The ``main`` one also gets an interval."""
     metrics = {}
     for name in METRICS:
@@ -288,4 +291,6 @@ def _with_constraints(experiment: Experiment, trial: Trial, reference: dict[str,
             baselines = space.declared_ratios(space.baseline)
             metrics = metrics | {name: declared[name] for name in exact}
             reference = reference | {name: baselines[name] for name in exact}
-    return replace(trial, constraints=tuple(constraints(experiment.request, metrics, reference)))
+    ratios = {name: metrics[name] for name in TRAINING_RATIOS if name in metrics}
+    judged = tuple(constraints(experiment.request, metrics, reference))
+    return replace(trial, constraints=judged, ratios=ratios)

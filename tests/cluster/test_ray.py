@@ -98,6 +98,24 @@ def test_a_search_uses_like_nodes_and_outlives_one_that_dies(cluster, project):
     assert not {"OMP_NUM_THREADS", "RAY_JOB_ID", "RAY_RAYLET_PID"} & world["environ"].keys()
 
 
+def test_a_node_that_joins_during_a_search_gets_work(cluster, project):
+    keys = json.loads(Path("space.yaml").read_text())
+    keys |= {"space": {"rate": {"min": 1000, "max": 9000}}, "budget": {"trials": None}}
+    Path("space.yaml").write_text(json.dumps(keys))
+
+    def nodes_of_trials():
+        runs = read_run(FOLDER).measurements if (FOLDER / "run.json").exists() else ()
+        return {run.node for run in runs if run.ok and run.config["rate"] > 1000}
+
+    with start_cli("search", "space.yaml", "--ray", cluster.address) as process:
+        wait_for(nodes_of_trials, 60)
+        with cluster.also("late"):
+            wait_for(lambda: "late" in nodes_of_trials(), 90)
+            process.terminate()
+            _, stderr = process.communicate(timeout=60)
+    assert "Node late has joined." in stderr
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_a_driver_that_dies_leaves_nothing_running_and_resumes(cluster, project, number):
     (project / "hold").write_text("a")

@@ -110,7 +110,7 @@ def test_a_storage_that_cannot_be_written_is_bad_input_and_shows_no_password():
 
 def test_a_notebook_gets_the_answer_with_a_users_text_escaped():
     html = searched(MARKUP, space={**KNOBS, "net": ["plain"]})._repr_html_()
-    assert "as fast as the baseline" in html
+    assert "the env steps per second" in html
     assert "net: &lt;img src=x" in html
     assert "<img" not in html
 

@@ -129,20 +129,40 @@ def opened(folder):
     assert troubles == []
 
 
+def drawn(page, name):
+    """The marks of a figure as Bokeh has them, and where on the page its last point lies."""
+    expect(page.locator(f"#{name} canvas").first).to_be_attached()
+    page.locator(f"#{name}").scroll_into_view_if_needed()
+    page.wait_for_function("Bokeh.index.roots.every((view) => view.has_finished())")
+    return page.evaluate(
+        """(name) => {
+        const root = Bokeh.index.roots.find((view) => view.el.parentNode.id === name);
+        const plots = root.model.children, view = root.child_views[0];
+        const last = plots[0].renderers.at(-1).data_source.data;
+        const box = view.el.getBoundingClientRect(), { x_scale, y_scale } = view.frame;
+        return {
+          glyphs: plots.flatMap((plot) => plot.renderers.map((own) => own.glyph.type)),
+          labels: plots[0].center.filter((own) => own.type === "Label").map((own) => own.text),
+          at: [box.x + x_scale.compute(last.x?.at(-1)), box.y + y_scale.compute(last.y?.at(-1))],
+        };
+        }""",
+        name,
+    )
+
+
 def test_the_page_answers_first_then_plots_sorts_and_lists_failures(page):
-    expect(page.locator("section").first).to_contain_text("x as fast as the baseline")
+    expect(page.locator("section").first).to_contain_text("x the env steps per second")
     for words in ("95% interval", "envs 1 \u2192 16", "Learning was not checked"):
         expect(page.locator("#answer")).to_contain_text(words)
 
     expect(page.locator("#answer code", has_text="autotune verify")).to_have_count(1)
 
-    expect(page.locator("#pareto .annotation-text")).to_have_text(
-        ["baseline", "fastest, efficient"]
-    )
-    page.locator("#pareto .point").last.hover(force=True)
-    expect(page.locator("#pareto .hovertext")).to_contain_text("envs: 16")
-    expect(page.locator("#pareto .hovertext")).to_contain_text("<img src=x")
-    expect(page.locator(".effects .js-plotly-plot")).to_have_count(2)
+    pareto = drawn(page, "pareto")
+    assert pareto["labels"] == ["baseline", "fastest, same_training, efficient"]
+    page.mouse.move(*pareto["at"])
+    expect(page.locator(".hover").first).to_contain_text("envs: 16")
+    expect(page.locator(".hover").first).to_contain_text("<img src=x")
+    expect(page.locator(".effects .bk-Figure")).to_have_count(2)
 
     heading = page.locator("#trials th", has_text="env steps/s")
     cells = page.locator(f"#trials td:nth-child({heading.evaluate('th => th.cellIndex') + 1})")
@@ -154,6 +174,7 @@ def test_the_page_answers_first_then_plots_sorts_and_lists_failures(page):
     expect(page.locator("#failures")).to_contain_text("ValueError: =</script><img")
     expect(page.locator("#machine")).to_contain_text("Test CPU, 4 usable cores")
     assert page.evaluate("window.ran") is None
+    assert Path("report.html").stat().st_size < 1_000_000
     assert page.locator("img, svg a").count() == 0
 
 
@@ -162,8 +183,8 @@ def test_the_page_shows_each_seed_against_both_time_and_steps(tmp_path):
     with opened(tmp_path / FOLDER) as page:
         expect(page.locator("h1")).to_have_text("4.00x sooner to a return of -200")
         for plot, title in (("time", "seconds of training"), ("steps", "env steps")):
-            expect(page.locator(f"#learning-{plot} .scatterlayer .trace")).to_have_count(18)
-            expect(page.locator(f"#learning-{plot} .xtitle")).to_have_text(title)
+            assert drawn(page, f"learning-{plot}")["glyphs"] == ["Line", "Scatter"] * 18
+            assert page.get_attribute(f"#learning-{plot}", "aria-label").endswith(title)
         expect(page.locator("#verdicts tr", has_text="worse")).to_contain_text("0 of 3")
         expect(page.locator("body")).not_to_contain_text("Learning was not checked")
 
@@ -178,9 +199,9 @@ def test_the_page_of_a_diagnosis_has_its_phases_and_its_timeline(tmp_path):
     with opened(tmp_path) as page:
         expect(page.locator("h1")).to_contain_text("limited by stepping the envs")
         expect(page.locator(".phases tr", has_text="env")).to_contain_text("75%4.00x")
-        for title in ("env steps/s", "GPU %", "CPU cores", "RAM GiB"):
-            expect(page.locator("#timeline")).to_contain_text(title)
-        expect(page.locator("#timeline .scatterlayer .trace")).to_have_count(4)
+        assert drawn(page, "timeline")["glyphs"] == ["Step"] * 4
+        titles = "env steps/s, GPU %, CPU cores, RAM GiB"
+        assert titles in page.get_attribute("#timeline", "aria-label")
         expect(page.locator("#pareto")).to_have_count(0)
 
 
@@ -189,7 +210,8 @@ def test_a_terminal_breaks_prose_between_words_and_no_command(outcome, tmp_path,
     console = Console(file=io.StringIO(), width=40, force_terminal=is_terminal, color_system=None)
     say(console, result_view(read_run(tmp_path), outcome))
     lines = console.file.getvalue().splitlines()
-    assert lines[-1] == f"To train: autotune run {tmp_path} --pick fastest"
+    assert f"To train: autotune run {tmp_path} --pick fastest" in lines
+    assert lines[-1] == f"  autotune verify {tmp_path}"
     assert (len(next(line for line in lines if line.startswith("Learning"))) <= 40) == is_terminal
 
 

@@ -161,6 +161,8 @@ def test_a_format_1_folder_opens_whole_without_its_trainer_or_its_gpus(tmp_path,
     assert cli("report", tmp_path).returncode == 0
     assert read_run(tmp_path).unreadable_lines == 0
     for old, new in zip(rows(fixture / "trials.csv"), rows("trials.csv"), strict=True):
+        # Format 1 also put trials on the front that led only by noise.
+        assert (old.pop("pareto"), new["pareto"]) != ("false", "true")
         assert old.items() <= new.items()
     old, new = json.loads((fixture / "summary.json").read_text()), summary(tmp_path)
     assert old["best_pick"] == new["best_pick"]

@@ -23,6 +23,7 @@ from autotune.execution.profiling.builder import Sampled, build_profile
 from autotune.execution.profiling.source import Sources
 from autotune.execution.sensors.machine import describe_machine, with_cpu_load
 from autotune.execution.sensors.nvml import find_gpus
+from autotune.execution.tasks import SpeedTask
 from autotune.file_use import FileUse
 from autotune.records import (
     Machine,
@@ -79,13 +80,12 @@ class LocalBackend(Backend):
     def measure(self, job: Job) -> Measurement:
         """Raises OutOfTime at the task's deadline. A job in a slot may raise NeedsMoreCores."""
         launcher = self._launcher
-        # Exploration may fork, and a run whose speed is quoted starts a fresh process. A search for
-        # the time to a target forks all its runs, since their clocks leave out the start.
-        stage = job.task.measurement(Status.OK).stage
-        is_exploring = stage in (Stage.EXPLORE, Stage.TUNE, Stage.TEST)
-        if not is_exploring:
+        task = job.task
+        starts_cold = isinstance(task, SpeedTask) and task.starts_cold
+        starts_cold |= task.measurement(Status.OK).stage in (Stage.VERIFY, Stage.DIAGNOSE)
+        if starts_cold:
             launcher.close_fork_servers()
-        first = self._run(job, try_fork=is_exploring)
+        first = self._run(job, try_fork=not starts_cold)
         if not first.warm_start or (launcher.may_fork and not self._fork_may_be_at_fault(first)):
             return first
         fresh = self._run(job, try_fork=False)

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,11 +36,8 @@ class RayBackend(Backend):
         pool.reserve()
         if not pool.machines:
             raise AutotuneError(" ".join(["The cluster has no node to run on.", *self._left_out()]))
-        chosen = choose_machine(pool.machines, stored)
-        for name, machine in pool.machines.items():
-            if difference := how_unlike(chosen, machine):
-                pool.left_out[name] = difference
-        pool.release(pool.left_out)
+        chosen = self._machine = choose_machine(pool.machines, stored)
+        self._release_unlike_nodes()
         running = f"Running on {', '.join(pool.machines)}, each with {describe_node(chosen)}."
         self.notices = [running, *self._left_out()]
         return chosen
@@ -49,6 +46,11 @@ class RayBackend(Backend):
         self._trainer, self._run_folder = code, run_folder
 
     def nodes(self) -> Sequence[str]:
+        told = set(self._pool.left_out)
+        self._pool.reserve_newcomers()
+        self._release_unlike_nodes()
+        for notice in self._left_out(but=told):
+            self.notify(notice)
         return list(self._pool.machines)
 
     def preflight(self, check: Preflight) -> None:
@@ -88,8 +90,16 @@ class RayBackend(Backend):
     def close(self) -> None:
         self._pool.close()
 
-    def _left_out(self) -> list[str]:
-        return [f"Node {name} is left out: {why}." for name, why in self._pool.left_out.items()]
+    def _release_unlike_nodes(self) -> None:
+        pool = self._pool
+        for name, machine in pool.machines.items():
+            if difference := how_unlike(self._machine, machine):
+                pool.left_out[name] = difference
+        pool.release(pool.left_out)
+
+    def _left_out(self, but: Container[str] = ()) -> list[str]:
+        reasons = self._pool.left_out.items()
+        return [f"Node {name} is left out: {why}." for name, why in reasons if name not in but]
 
     def _supply(self, node: str) -> Any:
         if self._bundle is None:

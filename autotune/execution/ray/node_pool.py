@@ -17,6 +17,7 @@ from autotune.records import Machine
 # How long to wait for the first node to be free and to answer, and then for the others.
 _FIRST_SEC, _OTHERS_SEC = 60, 15
 _CLOSE_SEC = 12
+_LOOK_EVERY_SEC = 2
 
 
 class NodePool:
@@ -26,10 +27,34 @@ class NodePool:
         self.machines: dict[str, Machine] = {}
         self.left_out: dict[str, str] = {}  # the reason, by node
         self._actors: dict[str, Any] = {}
+        self._names: dict[str, str] = {}  # of every node that has been seen, by Ray's id
+        self._asked: dict[Any, str] = {}  # nodes, by the reference to their description
+        self._next_look = 0.0
 
     def reserve(self) -> None:
-        asked = {}
-        for name, node in _named([node for node in ray.nodes() if node["Alive"]]).items():
+        self._ask_new_nodes()
+        deadline = time.monotonic() + _FIRST_SEC
+        while self._asked and (ready := wait(self._asked, deadline - time.monotonic())):
+            self._take_answer(ready)
+            if self.machines:
+                deadline = min(deadline, time.monotonic() + _OTHERS_SEC)
+        self.left_out |= dict.fromkeys(self._asked.values(), "other work holds its CPUs or GPUs")
+        self._asked.clear()
+        self.machines = dict(sorted(self.machines.items()))
+        self.release(self.left_out)
+
+    def reserve_newcomers(self) -> None:
+        """Does not wait. A node that has joined the cluster is in ``machines`` once it answers."""
+        if time.monotonic() >= self._next_look:
+            self._ask_new_nodes()
+        while self._asked and (ready := wait(self._asked, 0)):
+            self._take_answer(ready)
+
+    def _ask_new_nodes(self) -> None:
+        self._next_look = time.monotonic() + _LOOK_EVERY_SEC
+        new = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] not in self._names]
+        for name, node in _named(new, taken=self._names.values()).items():
+            self._names[node["NodeID"]] = name
             cpus, gpus = (node["Resources"].get(kind, 0) for kind in ("CPU", "GPU"))
             if not cpus:
                 self.left_out[name] = "it offers Ray no CPUs"
@@ -38,20 +63,16 @@ class NodePool:
             remote: Any = ray.remote(NodeActor)
             options = {"num_cpus": cpus, "num_gpus": gpus, "scheduling_strategy": place}
             self._actors[name] = remote.options(**options, max_concurrency=2).remote(bool(gpus))
-            asked[self.call(name, "describe")] = name
-        deadline = time.monotonic() + _FIRST_SEC
-        while asked and (ready := wait(asked, deadline - time.monotonic())):
-            name, machine = asked.pop(ready), reply(ready)
-            if isinstance(machine, Exception):
-                self.left_out[name] = str(machine)
-            elif (own := machine.versions.get("rl-autotune")) != metadata.version("rl-autotune"):
-                self.left_out[name] = f"it has rl-autotune {own}, unlike the driver"
-            else:
-                self.machines[name] = machine
-                deadline = min(deadline, time.monotonic() + _OTHERS_SEC)
-        self.left_out |= dict.fromkeys(asked.values(), "other work holds its CPUs or GPUs")
-        self.machines = dict(sorted(self.machines.items()))
-        self.release(self.left_out)
+            self._asked[self.call(name, "describe")] = name
+
+    def _take_answer(self, reference: Any) -> None:
+        name, machine = self._asked.pop(reference), reply(reference)
+        if isinstance(machine, Exception):
+            self.left_out[name] = str(machine)
+        elif (own := machine.versions.get("rl-autotune")) != metadata.version("rl-autotune"):
+            self.left_out[name] = f"it has rl-autotune {own}, unlike the driver"
+        else:
+            self.machines[name] = machine
 
     def call(self, name: str, method: str, *arguments: Any) -> Any:
         """Calls a method of ``node_process.Node``, and returns a reference to its reply."""
@@ -89,12 +110,12 @@ def reply(reference: Any) -> Any:
         return AutotuneError(f"Ray has lost it ({type(error).__name__})")
 
 
-def _named(nodes: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
+def _named(nodes: list[dict[str, Any]], taken: Iterable[str]) -> dict[str, dict[str, Any]]:
     """Nodes by the name that `ray start` gave them, or their host's. Equal names get an id."""
 
     def name(node: dict[str, Any]) -> str:
         is_given = node["NodeName"] != node["NodeManagerAddress"]
         return str(node["NodeName" if is_given else "NodeManagerHostname"])
 
-    counts = Counter(map(name, nodes))
+    counts = Counter([*map(name, nodes), *taken])
     return {name(n) if counts[name(n)] == 1 else f"{name(n)}-{n['NodeID'][:6]}": n for n in nodes}

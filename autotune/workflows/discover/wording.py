@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from autotune.agent.overrides.known import CUDNN_BENCHMARK, TF32
-from autotune.config.request import Request
+from autotune.config.request import SAMPLERS, Request
 from autotune.portable_yaml import flow_text, quoted_text
 from autotune.targets.placeholders import EMPTY_WORD
 from autotune.text import literal, percent, printable
@@ -154,6 +154,8 @@ def _given(plan: Plan, request: Request) -> dict[str, Any]:
     if plan.warmup_steps:
         given["measure"] = {"warmup_steps": plan.warmup_steps, **given.get("measure", {})}
     budget = {
-        name: value for name, value in own["budget"].items() if value or usual["budget"][name]
+        name: value for name, value in own["budget"].items() if value != usual["budget"][name]
     }
+    if request.sampler != usual["sampler"] and request.sampler in SAMPLERS:
+        given["sampler"] = request.sampler
     return given | ({"budget": budget} if budget else {})

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from autotune.config.experiment import Experiment
 from autotune.records import Config
-from autotune.stats.pareto import front, scores
 from autotune.store.run import Run
 from autotune.workflows.search.baseline_change import current_trials, last_change
+from autotune.workflows.search.front import front_of
 from autotune.workflows.search.picks import BASELINE, best_pick, picks
 from autotune.workflows.trials import Trial, baseline_of, in_rounds_of
 
@@ -52,11 +52,9 @@ class SearchResult:
 def search_result(run: Run) -> SearchResult:
     trials = _with_paired_baseline(current_trials(run))
     baseline, chosen = baseline_of(trials), picks(trials)
-    eligible = [trial for trial in trials if trial.eligible]
-    axes = run.experiment.front_objectives
-    on_front = front([scores(trial.with_gpu_zeros(trial.metrics), axes) for trial in eligible])
-    numbers = {eligible[index].number for index in on_front}
     best = best_pick(chosen, baseline) if baseline else None
+    answer = [baseline] if baseline and best == BASELINE else []
+    numbers = front_of(trials, run.experiment.front_objectives, [*answer, *chosen.values()])
     stale = _stale_learning_runs(run)
     return SearchResult(run.experiment, trials, numbers, chosen, best, stale_learning_runs=stale)
 

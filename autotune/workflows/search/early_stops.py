@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from autotune.config.experiment import Experiment
 from autotune.execution.tasks import Cutoff
 from autotune.records import PEAKS, RATE
 from autotune.stats.pareto import front, scores
+from autotune.workflows.search.same_training import SAME_FACTOR, with_same_training
 from autotune.workflows.trials import Trial
 
 # A trial is stopped if its score is at most this share of that of a trial on the front. The gap is
@@ -26,7 +28,11 @@ def cutoffs_for(
     # The bar is lowered for a node that has slowed down, but is never raised for a fast one.
     here = [baseline.objective.score(run.metrics) for run in baseline.explored if run.node == node]
     share = _FAR_BEHIND * (min(here[-1] / baseline.explored_score, 1.0) if here else 1.0)
-    return (*_infeasible(experiment, baseline, share), *_behind(experiment, trials, share))
+    behind = list(_behind(experiment, trials, share))
+    if same := with_same_training(trials):  # such a trial is measured only against its like
+        others = [own for cutoff in behind for own in _if_training_differs(cutoff, baseline)]
+        behind = [*_behind(experiment, same, share), *others]
+    return (*_infeasible(experiment, baseline, share), *behind)
 
 
 def worth_a_full_run(experiment: Experiment, trials: Sequence[Trial]) -> list[Trial]:
@@ -35,6 +41,12 @@ def worth_a_full_run(experiment: Experiment, trials: Sequence[Trial]) -> list[Tr
     behind = list(_behind(experiment, trials, _STILL_BEHIND)) if stopped else []
     hopeful = [t for t in stopped if not any(c.applies(t.explored_metrics) for c in behind)]
     return sorted(hopeful, key=lambda trial: -trial.explored_score)
+
+
+def _if_training_differs(cutoff: Cutoff, baseline: Trial) -> Iterator[Cutoff]:
+    for name, own in baseline.ratios.items():
+        yield replace(cutoff, at_most=cutoff.at_most | {name: own / SAME_FACTOR})
+        yield replace(cutoff, at_least=cutoff.at_least | {name: own * SAME_FACTOR})
 
 
 def _infeasible(experiment: Experiment, baseline: Trial, slow_share: float) -> Iterator[Cutoff]:

@@ -6,6 +6,7 @@ Which run comes next follows from the stored measurements, so resuming needs no 
 from collections import Counter
 from collections.abc import Iterator
 from itertools import takewhile
+from typing import TYPE_CHECKING
 
 from autotune.execution.planner import RunState
 from autotune.execution.tasks import SpeedTask
@@ -13,17 +14,23 @@ from autotune.records import Config, SpeedMeasurement, Stage, Status
 from autotune.workflows.search.baseline_change import stale_trials
 from autotune.workflows.search.early_stops import worth_a_full_run
 from autotune.workflows.search.picks import finalists
-from autotune.workflows.search.proposer import propose
-from autotune.workflows.search.race import next_to_race
+from autotune.workflows.search.race import most_race_runs, next_to_race
 from autotune.workflows.search.rounds import next_confirmation
 from autotune.workflows.search.stage import SearchStage, SearchState
-from autotune.workflows.search.trial_budget import SAME_FAILURES, common_failure, trials_to_go
+from autotune.workflows.search.trial_budget import (
+    BASELINE_EVERY,
+    SAME_FAILURES,
+    common_failure,
+    least_trials,
+    trials_to_go,
+)
 from autotune.workflows.trials import baseline_works_on, expects_updates
 
-# A node runs the baseline again after this many other runs, which shows whether it has drifted.
-_BASELINE_EVERY = 10
-# A race has at most this many runs for each trial, and this many in all.
-_RACE_RUNS_PER_TRIAL, _MAX_RACE_RUNS = 3, 90
+if TYPE_CHECKING:
+    from autotune.workflows.search.optuna_samplers import SamplerStudy
+
+# A trial that takes longer than this must promise more, up to the given factor.
+_CHEAP_TRIAL_SEC, _MOST_COST = 2.0, 3.0
 
 
 def plan_search(state: RunState) -> Iterator[SearchStage]:
@@ -54,27 +61,37 @@ class _Exploration(SearchStage):
     def __init__(self, search: SearchState) -> None:
         super().__init__(search)
         self.timed_out = False
-        self._deadline = self.schedule.exploration_deadline()
-        self._race_from = self.schedule.race_start()
+        self._began = self.state.clock()
+        self._study: SamplerStudy | None = None
+        self._waiting: Config | None = None  # proposed, but the baseline's turn came first
+        request, run = self.experiment.request, self.state.run
+        self._stops_itself = request.budget.trials == "auto" and request.sampler == "auto"
+        latest = run.measurements[run.header.history[-1].first_measurement :]
+        self._has_confirmed = any(own.stage is Stage.CONFIRM for own in latest)
+        # Under a limit of time, the next invocation may go on.
+        is_over = self._has_confirmed and not request.budget.time
+        self.schedule.has_explored = self._stops_itself and is_over
 
     def choose(self, node: str) -> SpeedTask | None:
-        search, deadline = self.search, self._deadline
+        search, deadline = self.search, self.schedule.exploration_deadline()
         if task := _if_disturbed(self, node, deadline) or self._baseline_rerun(node):
             return task
         if task := _retry(self, node, deadline):
             return task
-        is_late, has_room = self.state.clock() > self._race_from, self._has_room()
-        config = _to_measure_again(search) or self._lost_config()
-        racer = self._next_racer() if not config and (is_late or not has_room) else None
-        if not (config or racer or has_room):
+        config, racer = _to_measure_again(search) or self._lost_config(), None
+        if not config and self.state.clock() > self.schedule.race_start(self._began):
+            racer = self._next_racer()
+        if not (config or racer):
+            config = self._new_config() if self._has_room() else None
+            racer = None if config else self._next_racer()
+        if not (config or racer):
             return None
         # No time is kept back for confirmation while there is nothing to confirm.
         if deadline is not None and not finalists(search.trials):
             deadline = self.schedule.deadline
         if again := self.space.baseline if self._baseline_is_due(node) else racer:
             return self.task(node, again, deadline, repeat=search.next_repeat(again))
-        seed = self.state.run.header.seed
-        config = config or propose(self.experiment, search.trials, self._first_runs(), seed)
+        self._waiting = None
         return self.task(node, config, deadline) if config else None
 
     def review(self, task: SpeedTask, measurement: SpeedMeasurement) -> None:
@@ -87,6 +104,35 @@ class _Exploration(SearchStage):
     def ran_out_of_time(self) -> None:
         self.timed_out = True
         self.state.listener.notice("Exploration has used its share of budget.time.")
+
+    def _new_config(self) -> Config | None:
+        if not self._waiting or self.space.exclusion(self._waiting):
+            is_own = self.experiment.request.sampler == "auto"
+            self._waiting = self._by_own_model() if is_own else self._by_optunas_sampler()
+        return self._waiting
+
+    def _by_own_model(self) -> Config | None:
+        # These are imported late, so that a finished search returns without loading Optuna.
+        from autotune.workflows.search.proposer import propose
+
+        trials, running, timings = self.search.trials, self._first_runs(), self.schedule.timings
+        cost = min(max(timings.run_sec(timings.exploring) / _CHEAP_TRIAL_SEC, 1), _MOST_COST)
+        cost *= 2 if self._has_confirmed else 1  # so that new figures alone do not reopen it
+        proposal = propose(self.experiment, trials, running, self.state.run.header.seed, cost)
+        may_stop = self._stops_itself and len(trials) >= least_trials(self.experiment)
+        if proposal and may_stop and not proposal.expects_gain:
+            self.schedule.has_explored = not running
+            return None
+        return proposal.config if proposal else None
+
+    def _by_optunas_sampler(self) -> Config | None:
+        from autotune.workflows.search.optuna_samplers import SamplerStudy, named_sampler
+
+        if self._study is None:  # a resumed search must not draw the same numbers again
+            seed = (self.state.run.header.seed + 1000 * len(self.search.trials)) % 2**31
+            name = self.experiment.request.sampler
+            self._study = SamplerStudy(self.state.sampler or named_sampler(name, seed), seed)
+        return self._study.propose(self.experiment, self.search.trials, self._first_runs())
 
     def _first_runs(self) -> list[Config]:
         """The configs that are running for the first time, and so are not trials yet."""
@@ -105,7 +151,9 @@ class _Exploration(SearchStage):
         if self.search.was_edited:  # the edit may have fixed the failures, so count only new ones
             tried = min(tried, len(trials) - self.search.earlier_trials)
         is_hopeless = tried >= SAME_FAILURES and common_failure(trials)
-        return trials_to_go(self.experiment, trials) > len(self._first_runs()) and not is_hopeless
+        if is_hopeless or self.schedule.has_explored:
+            return False
+        return trials_to_go(self.experiment, trials) > len(self._first_runs())
 
     def _next_racer(self) -> Config | None:
         """There is a race only if trials were added since the last run of confirmation."""
@@ -115,15 +163,14 @@ class _Exploration(SearchStage):
         has_new_trials = len({self.space.key(m.config) for m in before}) < len(search.trials)
         runs: list[SpeedMeasurement | SpeedTask] = [*latest, *search.running]
         repeats = sum(run.repeat > 0 and not self.space.is_baseline(run.config) for run in runs)
-        most = min(_RACE_RUNS_PER_TRIAL * len(search.trials), _MAX_RACE_RUNS)
-        if not has_new_trials or repeats >= most:
+        if not has_new_trials or repeats >= most_race_runs(len(search.trials)):
             return None
         under_way = filter(None, (search.trial_of(task.config) for task in search.running))
         trial = next_to_race(search.trials, Counter(trial.number for trial in under_way))
         return trial.config if trial else None
 
     def _baseline_is_due(self, node: str) -> bool:
-        recent = self.search.runs_on(node)[-_BASELINE_EVERY:]
+        recent = self.search.runs_on(node)[-BASELINE_EVERY:]
         is_recent = any(self.space.is_baseline(run.config) for run in recent)
         return not (is_recent and baseline_works_on(self.state.run, node))
 
@@ -145,7 +192,7 @@ class _Confirmation(SearchStage):
     def __init__(self, search: SearchState) -> None:
         super().__init__(search)
         assert search.baseline
-        self._most = self.schedule.affordable_finalists(search.baseline, finalists(search.trials))
+        self._most = self.schedule.affordable_finalists(search.baseline, search.finalists)
 
     def choose(self, node: str) -> SpeedTask | None:
         search, deadline = self.search, self.schedule.deadline
@@ -157,12 +204,14 @@ class _Confirmation(SearchStage):
         assert search.baseline
         elsewhere = {task.round for task in search.running if task.round}
         latest = max([*elsewhere, *(run.round for run in self.state.run.speed_runs)])
-        chosen, own = finalists(search.trials)[: self._most], self._open_round(node)
+        chosen, own = search.finalists[: self._most], self._open_round(node)
         planned = next_confirmation(search.baseline, chosen, own, elsewhere, latest)
         if planned is None:  # new trials must not lose to stored ones with no run of the baseline
             is_due = len(search.trials) > search.earlier_trials and search.watch.is_unchecked(node)
             return self.baseline_check(node) if is_due else None
         trial, round_ = planned
+        if not search.baseline.rounds:
+            search.provisional.tell(search.trials)
         config = trial.config if node_works else self.space.baseline
         return self.task(node, config, deadline, round_)
 

@@ -6,55 +6,93 @@ is rebuilt for each proposal, which also makes a resumed search propose what the
 
 import random
 from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
 
 from autotune.config.experiment import Experiment
 from autotune.config.space import Space
 from autotune.config.values import identity
 from autotune.records import Config
 from autotune.stats.threads import one_thread
+from autotune.workflows.noise import repeat_noise
+from autotune.workflows.search.forecast import Forecast
+from autotune.workflows.search.same_training import with_same_training
+from autotune.workflows.search.sampler import Aim, CandidateSampler, Knowledge
+from autotune.workflows.search.study import Parameters, build_study, modelled
 from autotune.workflows.search.trial_budget import common_failure
-from autotune.workflows.trials import Trial
+from autotune.workflows.trials import Trial, baseline_of
 
 # The model scores this many configs in one batch. Beyond it, a random sample stands for the space.
 _MAX_CANDIDATES = 1_000
 # Of a large space, every config one knob away from this many of the best is a candidate too.
 _NEIGHBOURED = 2
 _MAX_NEIGHBOUR_VALUES = 30
-# The best score matters most, so only every third proposal aims at the whole front.
-_FRONT_EVERY = 3
+# The aims take these turns, from the trial after the baseline.
+_TURNS = (Aim.FASTEST, Aim.SAME_TRAINING, Aim.FASTEST, Aim.FRONT)
+# A trial is worth its time if it is expected to raise the speed of its aim by this share.
+_LEAST_GAINS = {Aim.FASTEST: 0.003, Aim.SAME_TRAINING: 0.04, Aim.FRONT: 0.05}
+_ASSUMED_NOISE = 0.12
 # After this many failures and no success, the next trials stay close to the baseline.
 _RETREAT_AFTER = 3
 
 
-def propose(
-    experiment: Experiment, trials: Sequence[Trial], running: Sequence[Config], seed: int
-) -> Config | None:
-    """A valid config that has not been tried and is not running, or None if there is none."""
-    # These are imported here so that a finished search returns without loading Optuna.
-    from autotune.workflows.search.sampler import CandidateSampler
-    from autotune.workflows.search.study import Parameters, build_study
+@dataclass(frozen=True)
+class Proposal:
+    config: Config
+    expects_gain: bool
 
-    space, objective, number = experiment.space, experiment.objective, len(trials) + len(running)
+
+def propose(
+    experiment: Experiment,
+    trials: Sequence[Trial],
+    running: Sequence[Config],
+    seed: int,
+    cost: float = 1.0,
+) -> Proposal | None:
+    """A valid config that has not been tried and is not running, or None if there is none.
+
+    ``cost`` multiplies the gain that a trial must be expected to bring.
+    """
+    space, number = experiment.space, len(trials) + len(running)
     rng = random.Random(f"{seed}:{number}")
     known = [trial for trial in trials if not trial.exclusion]
-    candidates = _candidates(space, known, running, rng)
+    candidates = candidates_for(space, known, running, rng)
     if not candidates:
         return None
-    objectives = experiment.front_objectives
-    if objective.metric in objectives and number % _FRONT_EVERY:
-        objectives = {objective.metric: objectives[objective.metric]}
-    parameters = Parameters(space)
-    sampler = CandidateSampler(parameters, candidates, rng)
-    study = build_study(parameters, known, running, objectives, sampler)
+    baseline = baseline_of(known)
+    if baseline is None or not baseline.runs:
+        return Proposal(space.config(rng.choice(candidates)), True)
     if len(known) > _RETREAT_AFTER and common_failure(known):
         nearest = min(candidates, key=lambda point: _distance(space, point, space.baseline))
-        study.enqueue_trial(parameters.of(nearest))
+        return Proposal(space.config(nearest), True)
+    same = {trial.number for trial in with_same_training(known)}
+    turn = (number - 1) % len(_TURNS)
+    aims = {aim: cost * _LEAST_GAINS[aim] for aim in (*_TURNS[turn:], *_TURNS)}
+    objective, known = experiment.objective, list(modelled(known))
+    objectives = {objective.metric: objective.direction} | experiment.front_objectives
+    if not same:
+        del aims[Aim.SAME_TRAINING]
+    if len(objectives) == 1:
+        del aims[Aim.FRONT]
+    measured, parameters = [trial for trial in known if trial.runs], Parameters(space)
+    noise = repeat_noise(known) or _ASSUMED_NOISE
     with one_thread():
+        forecast = Forecast(space, baseline, measured, candidates)
+        knowledge = Knowledge(
+            *forecast.log_rates(),
+            variances=np.array([noise**2 / (len(trial.explored) or 1) for trial in measured]),
+            keeps_guard=forecast.chance_within(experiment.request.guard),
+            keeps_training=forecast.chance_of_same_training(),
+            has_same_training=[trial.number in same for trial in measured],
+        )
+        sampler = CandidateSampler(parameters, candidates, knowledge, aims, rng)
+        study = build_study(parameters, known, running, objectives, sampler)
         trial = study.ask(parameters.distributions)
-    return space.config(parameters.point(trial.params))
+    return Proposal(space.config(parameters.point(trial.params)), sampler.expects_gain)
 
 
-def _candidates(
+def candidates_for(
     space: Space, known: Sequence[Trial], running: Sequence[Config], rng: random.Random
 ) -> list[Config]:
     grid = space.grid
@@ -70,7 +108,9 @@ def _candidates(
         return tuple([identity(config[name]) for name in space.knobs])
 
     seen = set(map(key, (*(trial.config for trial in known), *running)))
-    return [point for own, point in {key(p): p for p in points}.items() if own not in seen]
+    fresh = [point for own, point in {key(p): p for p in points}.items() if own not in seen]
+    rng.shuffle(fresh)  # which settles ties
+    return fresh
 
 
 def _neighbours(space: Space, config: Config, rng: random.Random) -> list[Config]:

@@ -15,9 +15,11 @@ _ASSUMED_NOISE, _LEAST_FREEDOM = 0.15, 3
 # happen to agree would end the race.
 _NOISE_TAIL = 0.2
 # A rival that is better by less than this is as good as the leader.
-_INDIFFERENCE = 0.02
+_INDIFFERENCE = 0.03
 # The race ends when the expected loss beyond that margin is below this share of the score.
-_BEARABLE_LOSS = 0.002
+_BEARABLE_LOSS = 0.005
+# A race has at most this many runs for each trial, and this many in all.
+_RUNS_PER_TRIAL, _MOST_RUNS = 2, 30
 
 
 def ranked(trials: Sequence[Trial]) -> list[Trial]:
@@ -28,6 +30,10 @@ def ranked(trials: Sequence[Trial]) -> list[Trial]:
         return _level(trial) - noise / math.sqrt(len(trial.explored) or 1)
 
     return sorted((trial for trial in trials if trial.eligible), key=lower_bound, reverse=True)
+
+
+def most_race_runs(trial_count: int) -> int:
+    return min(_RUNS_PER_TRIAL * trial_count, _MOST_RUNS)
 
 
 def next_to_race(trials: Sequence[Trial], under_way: Mapping[int, int]) -> Trial | None:

@@ -3,10 +3,12 @@
 It may stop after each number of rounds in ``stats.intervals.CHECK_ROUNDS``.
 """
 
+import math
 from collections.abc import Collection, Sequence
 
-from autotune.stats.intervals import CHECK_ROUNDS, MIN_ROUNDS
+from autotune.stats.intervals import CHECK_ROUNDS, MIN_ROUNDS, usual_half_width
 from autotune.workflows.search.picks import EFFICIENT_SHARE
+from autotune.workflows.search.same_training import with_same_training
 from autotune.workflows.trials import Trial
 
 # A finalist is settled, and needs no more rounds, once its interval's upper bound over its estimate
@@ -26,7 +28,7 @@ def next_confirmation(
     A round stays on one node. ``own`` is the round that this node may complete, ``elsewhere`` are
     those that other nodes are running, and ``latest`` is the highest that has begun.
     """
-    unsettled = _unsettled(finalists)
+    unsettled = _unsettled(baseline, finalists)
     members = [baseline, *finalists]
     for round_ in (latest + 1,) if own is None else (own, latest + 1):
         # Earlier rounds count as done, or several nodes would run past a check.
@@ -44,13 +46,19 @@ def next_confirmation(
 
 def runs_to_go(baseline: Trial, finalists: Sequence[Trial]) -> int:
     """The runs that are needed until each unsettled finalist reaches its next check."""
-    each = [_next_check(t) - len(_paired(baseline, t)) for t in _unsettled(finalists)]
+    each = [_next_check(t) - len(_paired(baseline, t)) for t in _unsettled(baseline, finalists)]
     return sum(each) + max([*each, MIN_ROUNDS - len(baseline.rounds), 0])
 
 
-def left_to_confirm(finalists: Sequence[Trial]) -> int:
+def usual_rounds(noise: float) -> int:
+    """The rounds after which a gain is usually settled, given the deviation between runs."""
+    enough = (n for n in CHECK_ROUNDS if usual_half_width(noise, n) <= math.log(_PRECISE_GAIN))
+    return next(enough, CHECK_ROUNDS[-1])
+
+
+def left_to_confirm(baseline: Trial, finalists: Sequence[Trial]) -> int:
     """How many finalists need more rounds. One may have an interval that is still too wide."""
-    return len(_unsettled(finalists))
+    return len(_unsettled(baseline, finalists))
 
 
 def _paired(baseline: Trial, trial: Trial) -> set[int]:
@@ -62,11 +70,13 @@ def _next_check(trial: Trial) -> int:
     return next(rounds for rounds in CHECK_ROUNDS if rounds > done)
 
 
-def _unsettled(finalists: Sequence[Trial]) -> list[Trial]:
+def _unsettled(baseline: Trial, finalists: Sequence[Trial]) -> list[Trial]:
     gains = [trial.speedup.ratio for trial in finalists if trial.speedup and trial.speedup.is_gain]
     # Below the baseline, or this far below a proven gain, a finalist is beaten.
     bar = max([1.0, *(EFFICIENT_SHARE * gain for gain in gains)])
-    return [trial for trial in finalists if not _is_settled(trial, bar)]
+    # The leader of those that train as the baseline does has only that to beat.
+    same = [trial.number for trial in with_same_training([baseline, *finalists])[1:2]]
+    return [t for t in finalists if not _is_settled(t, 1.0 if t.number in same else bar)]
 
 
 def _is_settled(trial: Trial, bar: float) -> bool:

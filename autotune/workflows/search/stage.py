@@ -19,6 +19,8 @@ from autotune.workflows.search.baseline_change import (
     stale_trials,
 )
 from autotune.workflows.search.early_stops import cutoffs_for
+from autotune.workflows.search.picks import finalists
+from autotune.workflows.search.provisional import Provisional
 from autotune.workflows.search.time_budget import Schedule
 from autotune.workflows.search.wording import score_words
 from autotune.workflows.trials import Trial, baseline_of, expects_updates
@@ -47,6 +49,7 @@ class SearchState:
         self.retries = [t.config for t in self.trials if t.deserves_retry and not t.is_baseline]
         self.watch = BaselineWatch(run)
         self.measured_on: set[str] = set()  # nodes
+        self.provisional = Provisional(state)
         self.failed_baselines: dict[str, list[SpeedTask]] = {}  # in a row, by node
 
     @property
@@ -62,6 +65,10 @@ class SearchState:
     @property
     def baseline(self) -> Trial | None:
         return baseline_of(self.trials)
+
+    @property
+    def finalists(self) -> list[Trial]:
+        return finalists(self.trials, new_from=self.earlier_trials)
 
     @property
     def running(self) -> list[SpeedTask]:
@@ -135,6 +142,8 @@ class SearchStage(Planner[SpeedTask, SpeedMeasurement]):
         trials, baseline, left_sec = self.search.trials, self.search.baseline, None
         if baseline:
             left_sec = self.schedule.seconds_left(baseline, trials, confirming=bool(task.round))
+        if not task.round:
+            self.search.provisional.tell_if_due(trials, self.schedule.exploring_run_sec())
         best = max((t for t in trials if t.eligible), key=lambda trial: trial.score, default=None)
         best_so_far = score_words(best) if best else ""
         return ProgressUpdate(self._label(task), left_sec, best_so_far=best_so_far)
@@ -174,7 +183,7 @@ class SearchStage(Planner[SpeedTask, SpeedMeasurement]):
         return speed_line(self._label(task), measurement, shown if is_first_run else {}, note)
 
     def cut_off(self, task: SpeedTask) -> SpeedMeasurement:
-        took_sec, usual_sec = self._seconds_taken(task), self.schedule.fresh_run_sec()
+        took_sec, usual_sec = self._seconds_taken(task), self.schedule.cold_run_sec()
         is_overdue = took_sec >= _OVERDUE_RUNS * usual_sec
         if not is_overdue or task.repeat or self.space.is_baseline(task.config):
             raise OutOfTime
@@ -191,20 +200,23 @@ class SearchStage(Planner[SpeedTask, SpeedMeasurement]):
         search, schedule = self.search, self.schedule
         now, is_baseline = self.state.clock(), self.space.is_baseline(config)
         if deadline is not None and not search.measured_on:  # every invocation gets one run done
-            deadline = max(deadline, now + _OVERDUE_RUNS * schedule.fresh_run_sec())
+            deadline = max(deadline, now + _OVERDUE_RUNS * schedule.cold_run_sec())
         elif deadline is not None:
-            run_sec = schedule.fresh_run_sec() if round_ else schedule.exploring_run_sec()
+            run_sec = schedule.confirming_run_sec() if round_ else schedule.exploring_run_sec()
             if now + run_sec > deadline:
                 raise OutOfTime
-        trial, timing = search.trial_of(config), self.experiment.timing
+        trial, timings = search.trial_of(config), schedule.timings
         log_name = f"trial-{trial.number if trial else len(search.trials)}"
         if node and trial is None:  # a trial is numbered as it ends, and others may end first
             log_name = "baseline" if is_baseline else "trial"
         cutoffs: tuple[Cutoff, ...] = ()
+        timing = timings.exploring
         if round_:
-            timing = replace(timing, duration_sec=schedule.confirming_duration_sec())
+            timing = timings.confirming
+        elif is_baseline and not repeat:  # it shows whether short runs will do
+            timing = self.experiment.timing
         elif repeat and not is_baseline:
-            timing = replace(timing, duration_sec=schedule.racing_duration_sec())
+            timing = timings.racing
         elif (trial is None or trial.is_stale) and search.baseline and not is_baseline:
             cutoffs = cutoffs_for(self.experiment, search.trials, search.baseline, node)
         return SpeedTask(
@@ -218,6 +230,7 @@ class SearchStage(Planner[SpeedTask, SpeedMeasurement]):
             expects_updates=expects_updates(self.state.run),
             repeat=repeat,
             cutoffs=cutoffs,
+            starts_cold=bool(round_) and timings.confirms_cold,
         )
 
     def _warn_of_unmeasured_limits(self) -> None:

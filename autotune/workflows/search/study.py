@@ -42,6 +42,32 @@ class Parameters:
         return {knob: own[params[knob]] for knob, own in self.values.items()}
 
 
+def modelled(trials: Sequence[Trial]) -> Sequence[Trial]:
+    if len(trials) <= _MAX_TRIALS:
+        return trials
+    by_score = sorted(trials, key=lambda t: (t.feasible, t.explored_score if t.runs else 0.0))
+    half = _MAX_TRIALS // 2
+    return list({t.number: t for t in (*by_score[-half:], *trials[-half:])}.values())
+
+
+def objective_values(
+    trials: Sequence[Trial], objectives: Mapping[str, str]
+) -> dict[int, list[float]]:
+    """By trial, and all to be maximised. The primary objective's comes first, as a log."""
+    primary = trials[0].objective.metric
+    names = sorted(objectives, key=lambda name: name != primary)
+    known = {t.number: t.with_gpu_zeros(t.explored_metrics) for t in trials if t.runs}
+    seen = {n: [own[n] for own in known.values() if n in own] or [0.0] for n in names}
+
+    def value(metrics: Mapping[str, float], name: str) -> float:
+        """Optuna needs a number, so what was not measured is as bad as the worst that was."""
+        own = metrics.get(name, min(seen[name]) if objectives[name] == "max" else max(seen[name]))
+        scaled = math.log(own) if name == primary else own / (max(seen[name]) or 1.0)
+        return scaled if objectives[name] == "max" else -scaled
+
+    return {number: [value(own, name) for name in names] for number, own in known.items()}
+
+
 def build_study(
     parameters: Parameters,
     trials: Sequence[Trial],
@@ -49,25 +75,10 @@ def build_study(
     objectives: Mapping[str, str],
     sampler: optuna.samplers.BaseSampler,
 ) -> optuna.Study:
-    """Its values are all to be maximised. The primary objective's comes first, as a log."""
-    if len(trials) > _MAX_TRIALS:
-        by_score = sorted(trials, key=lambda t: (t.feasible, t.explored_score if t.runs else 0.0))
-        half = _MAX_TRIALS // 2
-        trials = list({t.number: t for t in (*by_score[-half:], *trials[-half:])}.values())
     study = new_study(dict.fromkeys(objectives, "max"), sampler)
-    primary = trials[0].objective.metric
-    names = sorted(objectives, key=lambda name: name != primary)
-    known = {t.number: t.with_gpu_zeros(t.explored_metrics) for t in trials if t.runs}
-    seen = {n: [own[n] for own in known.values() if n in own] or [0.0] for n in names}
+    values = objective_values(trials, objectives)
     # A bound on a metric that no trial has measured says nothing about where to look.
     judged = {c.name for trial in trials for c in trial.constraints if not c.unmeasured}
-
-    def value(trial: Trial, name: str) -> float:
-        """Optuna needs a number, so what was not measured is as bad as the worst that was."""
-        worst = min(seen[name]) if objectives[name] == "max" else max(seen[name])
-        share = known[trial.number].get(name, worst) / (max(seen[name]) or 1.0)
-        scaled = math.log(share) if name == primary else share
-        return scaled if objectives[name] == "max" else -scaled
 
     def add(config: Config, **result: Any) -> None:
         params, distributions = parameters.of(config), parameters.distributions
@@ -80,7 +91,7 @@ def build_study(
                 for c in trial.constraints
                 if c.name in judged
             }
-            add(trial.config, values=[value(trial, name) for name in names], constraints=excesses)
+            add(trial.config, values=values[trial.number], constraints=excesses)
         else:
             add(trial.config, state=TrialState.FAIL)
     for config in running:

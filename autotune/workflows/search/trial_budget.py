@@ -8,14 +8,22 @@ from autotune.workflows.trials import Trial
 
 # If this many trials fail in the same way and none succeeds, the cause is unlikely to be a knob.
 SAME_FAILURES = 5
+# A node runs the baseline again after this many other runs, which shows whether it has drifted.
+BASELINE_EVERY = 10
+_LEAST_TRIALS = 10
 
 
 def trials_to_go(experiment: Experiment, trials: Sequence[Trial]) -> int:
     """How many more trials the budget allows and the space is known to have."""
-    space, budget = experiment.space, experiment.request.budget.trials
+    space, budget = experiment.space, experiment.request.budget.most_trials
     in_grid = sum(not trial.exclusion and not trial.is_baseline for trial in trials)
     unexplored = space.grid.found - in_grid - (space.why_invalid(space.baseline) is None)
     return max(unexplored if budget is None else min(budget - len(trials), unexplored), 0)
+
+
+def least_trials(experiment: Experiment) -> int:
+    """With ``trials: auto``, exploration does not stop before it has this many."""
+    return max(2 * sum(len(own) > 1 for own in experiment.space.knobs.values()), _LEAST_TRIALS)
 
 
 def common_failure(trials: Sequence[Trial]) -> Trial | None:

@@ -1,15 +1,29 @@
 """A search's result in words."""
 
 from collections.abc import Sequence
+from statistics import median
 
+from autotune.config.space import Space
+from autotune.records import TRAINING_RATIOS
 from autotune.stats.intervals import Speedup
-from autotune.text import figure, plural, sentences, times
+from autotune.text import figure, plural, sentences, settings, text, times
+from autotune.workflows.discover.roles import Role, guess_role
 from autotune.workflows.search.analysis import SearchResult
 from autotune.workflows.search.findings.lost import loss_counts, lost_trials
-from autotune.workflows.search.picks import BASELINE
+from autotune.workflows.search.picks import BASELINE, TO_TARGET
+from autotune.workflows.search.same_training import SAME_TRAINING, with_same_training
 from autotune.workflows.trials import Trial
 from autotune.workflows.unmeasured import unguarded_ratios
 from autotune.workflows.wording import Answer
+
+_STILL_DIFFERS = {
+    Role.ENVS: "the count of envs that the data comes from",
+    Role.WORKERS: "the count of actors",
+    Role.ROLLOUT: "the length of each env's rollout",
+    Role.REPLAY_THREADS: "how long a batch waits before it is used",
+    Role.LEARNING_RATE: "the learning rate",
+}
+_OTHER_CYCLE = 1.25
 
 
 def search_answer(result: SearchResult, baseline: Trial, is_unfinished: bool) -> Answer:
@@ -41,7 +55,9 @@ def breach_words(baseline: Trial) -> str:
 
 def _speed_answer(result: SearchResult, baseline: Trial, is_unfinished: bool) -> Answer:
     best = result.best
-    if is_unfinished and result.best_pick in (None, BASELINE):
+    has_compared = any(trial.confirmed and not trial.is_baseline for trial in result.trials)
+    is_cut_short = is_unfinished and not (result.experiment.request.budget.time and has_compared)
+    if is_cut_short and result.best_pick in (None, BASELINE):
         after = f"after {plural(len(result.trials), 'trial')}"
         return Answer("Not finished", f"Nothing better than the baseline is confirmed {after}.")
     breach = breach_words(baseline)
@@ -53,10 +69,10 @@ def _speed_answer(result: SearchResult, baseline: Trial, is_unfinished: bool) ->
     if (speedup := best.speedup) is None:
         headline = "The fastest config within the limits, not confirmed yet"
         return Answer(headline, f"{breach} Run the search again to confirm.")
-    headline = f"{times(speedup.ratio)} as fast as the baseline"
+    headline = f"{times(speedup.ratio)} the env steps per second"
     detail = (
         f"{figure(best.rate)} env steps/s, against {figure(baseline.rate)}: {times(speedup.ratio)} "
-        f"{interval_words(speedup)}, over {speedup.rounds} rounds of fresh runs."
+        f"{interval_words(speedup)}, over {speedup.rounds} rounds of new runs."
     )
     if result.best_pick == "efficient":
         headline = "The same speed on less hardware"
@@ -65,6 +81,48 @@ def _speed_answer(result: SearchResult, baseline: Trial, is_unfinished: bool) ->
         headline = "The fastest config within the limits"
         detail += f" {breach}"
     return Answer(headline, detail)
+
+
+def same_training_words(result: SearchResult) -> str:
+    """What the recommendation does to the training, and the pick that leaves that alone."""
+    same, best, baseline = result.picks.get(SAME_TRAINING), result.best, result.baseline
+    if not (same and best and baseline) or best.is_baseline or result.best_pick == TO_TARGET:
+        return ""
+    keeps = "the baseline's updates and samples per env step"
+    differences = _differences(result.experiment.space, same, baseline)
+    if best is same:
+        return sentences(f"It keeps {keeps}.", differences)
+    updates, samples = (best.ratios.get(n, 0) / baseline.ratios[n] for n in TRAINING_RATIOS)
+    change = (
+        f"For each env step it makes {times(updates)} the baseline's updates, on {times(samples)} "
+        "the samples, so it may learn no sooner."
+    )
+    change = change if updates and samples and best not in with_same_training(result.trials) else ""
+    if same.is_baseline or same.speedup is None:
+        return sentences(change, f"No trial that keeps {keeps} was surely faster.")
+    changes = settings(result.experiment.space.changes(same.config))
+    gain = f"{times(same.speedup.ratio)} the env steps per second {interval_words(same.speedup)}"
+    return sentences(
+        change, f"The pick {SAME_TRAINING} keeps {keeps}, and has {gain}: {changes}.", differences
+    )
+
+
+def _differences(space: Space, trial: Trial, baseline: Trial) -> str:
+    """What can change the learning although the updates and the samples are the same."""
+    found = [
+        f"{_STILL_DIFFERS[role]} ({name} {text(baseline.config[name])} to {text(value)})"
+        for name, value in space.changes(trial.config).items()
+        if (role := guess_role(name).role) in _STILL_DIFFERS and name in baseline.config
+    ]
+    own, theirs = (_cycle_steps(each) for each in (trial, baseline))
+    if own and theirs and max(own / theirs, theirs / own) >= _OTHER_CYCLE:
+        found.append(f"the env steps from one round of updates to the next ({theirs:,} to {own:,})")
+    return f"What still differs: {'; '.join(found)}." if found else ""
+
+
+def _cycle_steps(trial: Trial) -> int | None:
+    lines = [run.timeline for run in trial.runs if run.timeline]
+    return round(median(line.cycle_steps for line in lines)) if lines else None
 
 
 def score_words(trial: Trial) -> str:

@@ -40,8 +40,7 @@ class _TargetSearch(Planner[Task, LearningMeasurement]):
         self._planned: dict[str, Planned] = {}  # the latest run of each node
         self._last_round = self._history.last_round
         self._has_begun = False
-        remote = filter(is_remote, state.nodes)
-        self._unchecked_nodes = {node for node in remote if not baseline_works_on(state.run, node)}
+        self._checked_nodes = {node for node in state.nodes if baseline_works_on(state.run, node)}
 
     def next_task(self, node: str) -> Task | None:
         state, history = self._state, self._history
@@ -58,8 +57,8 @@ class _TargetSearch(Planner[Task, LearningMeasurement]):
         if history.pilot and not self._has_begun:  # after a break it starts cold, as the pilot did
             needed_sec += 2 * (history.pilot.learning.startup_sec or 0.0)
         deadline = max(deadline, state.clock() + needed_sec + _ENDING_SEC)
-        if node in self._unchecked_nodes:
-            self._unchecked_nodes.remove(node)
+        if is_remote(node) and node not in self._checked_nodes:
+            self._checked_nodes.add(node)
             if planned.purpose is not Purpose.PILOT:  # no config is blamed for a broken node
                 self._planned.pop(node, None)
                 return NodeCheck(

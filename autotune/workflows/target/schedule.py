@@ -156,7 +156,7 @@ class Schedule:
         spare_sec = min(map(self._spare_sec, (leader, checked or leader)))
         if spare_sec < min(proposer.best_sec, self._budget.slack_sec) + history.startup_sec:
             return None
-        trials = history.experiment.request.budget.trials or math.inf
+        trials = history.experiment.request.budget.most_trials or math.inf
         running = [own.config for own in self._running]
         started = set(map(history.space.key, [*(own.config for own in history.runs), *running]))
         wants_speed = self._wants_speed(len(started), trials)

@@ -60,8 +60,7 @@ class _Verify(Planner[Task, LearningMeasurement]):
         self._postponed: list[Config] = []  # a run gave no verdict, and waits for the next verify
         self._labels: dict[str, str] = {}  # of the running tasks, by node
         # A crash on a node that cannot run the trainer at all must not become a verdict.
-        remote = filter(is_remote, state.nodes)
-        self._unchecked_nodes = {node for node in remote if not baseline_works_on(state.run, node)}
+        self._checked_nodes = {node for node in state.nodes if baseline_works_on(state.run, node)}
 
     def next_task(self, node: str) -> Task | None:
         run, checked = self._state.run, self._checked
@@ -69,8 +68,8 @@ class _Verify(Planner[Task, LearningMeasurement]):
             return None
         trial, round_, limit_sec = planned
         timing = self._experiment.timing
-        if node in self._unchecked_nodes:
-            self._unchecked_nodes.remove(node)
+        if is_remote(node) and node not in self._checked_nodes:
+            self._checked_nodes.add(node)
             self._labels[node] = f"the baseline on {node}"
             return NodeCheck(
                 config=checked.baseline.trial.config,

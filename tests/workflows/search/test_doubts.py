@@ -105,7 +105,7 @@ def test_the_baseline_has_no_speedup_over_itself(tmp_path, other):
     assert (result.best, result.speedup) == ({"x": 1}, None)
 
 
-@pytest.mark.parametrize(("rate", "start"), [(100, "Keep what you have"), (200, "2.00x as fast")])
+@pytest.mark.parametrize(("rate", "start"), [(100, "Keep what you have"), (200, "2.00x the env")])
 def test_lost_trials_are_in_the_headline(tmp_path, rate, start):
     outcome = simulate(tmp_path, line(), lambda t: {1: 100, 2: rate, 4: "bad"}[t.config["x"]])
     assert outcome.answer.headline.startswith(start)

@@ -152,7 +152,7 @@ def test_the_busiest_gpu_is_a_pick_but_not_the_recommendation(tmp_path):
 
     outcome = simulate(tmp_path, toy_experiment(GPU_MACHINE, space={"num_gpus": [0, 1, 2]}), model)
     chosen = {name: trial.config["num_gpus"] for name, trial in outcome.picks.items()}
-    assert chosen == {"fastest": 2, "efficient": 0, "busiest_gpu": 1}
+    assert chosen == {"fastest": 2, "same_training": 2, "efficient": 0, "busiest_gpu": 1}
     assert outcome.best_pick == "fastest"
     assert {outcome.trials[number].config["num_gpus"] for number in outcome.front} == {1, 2}
 
@@ -220,8 +220,8 @@ def test_a_time_budget_is_kept_with_a_share_for_confirmation(tmp_path):
     space = line(range(1, 900), budget={"trials": None, "time": 50})
     backend, listener = Simulator(by_x), Recorder()
     outcome = simulate(tmp_path, space, backend, listener=listener)
-    # Exploration fills the 23 s that are not kept back for three rounds of two finalists.
-    assert 3 * sum(not task.round for task in backend.tasks) == 21
+    # At most 30 s are kept back for confirmation.
+    assert 3 * sum(not task.round for task in backend.tasks) == 18
     assert backend.now <= 50
     assert outcome.best_pick == "fastest"
     assert all(0 < update.seconds_left <= 50 for update in listener.updates[1:])
@@ -384,7 +384,7 @@ def test_a_confirmation_is_measured_for_as_long_as_it_took_to_start(
     tmp_path, run_sec, duration_sec
 ):
     backend = Simulator(by_x, seconds=run_sec)
-    simulate(tmp_path, line([1, 2]), backend)
+    simulate(tmp_path, line([1, 2], measure={"duration": 2}), backend)
     assert {task.timing.duration_sec for task in backend.tasks if task.round} == {duration_sec}
 
 

@@ -23,7 +23,7 @@ def progress_findings(experiment: Experiment, trials: Sequence[Trial]) -> Iterat
     yield from list(_all_trials_failed(trials)) or trials_lost(trials)
     if baseline and baseline.runs:
         yield from unfinished(experiment, trials)
-    yield from _budget_spent_elsewhere(experiment.request.budget.trials, trials)
+    yield from _budget_spent_elsewhere(experiment.request.budget.most_trials, trials)
 
 
 def _all_trials_failed(trials: Sequence[Trial]) -> Iterator[Finding]:
@@ -43,14 +43,19 @@ def _all_trials_failed(trials: Sequence[Trial]) -> Iterator[Finding]:
 
 
 def unfinished(experiment: Experiment, trials: Sequence[Trial]) -> Iterator[Finding]:
+    if (baseline := baseline_of(trials)) is None:
+        return
     gave_up = len(trials) > SAME_FAILURES and common_failure(trials)
-    # With no limit on trials, only the time ends exploration, so none are owed.
-    open_ended = experiment.request.budget.trials is None and len(trials) > 1
-    to_go = 0 if gave_up or open_ended else trials_to_go(experiment, trials)
-    unconfirmed = left_to_confirm(finalists(trials))
+    budget, chosen = experiment.request.budget, finalists(trials)
+    # Unless the user gave their number, no trials are owed once exploration has ended.
+    has_ended = budget.trials is None or (budget.trials == "auto" and baseline.rounds)
+    to_go = 0 if gave_up or (has_ended and len(trials) > 1) else trials_to_go(experiment, trials)
+    unconfirmed = left_to_confirm(baseline, chosen)
+    if budget.time and chosen and chosen[0].confirmed:  # it is as precise as the time allowed
+        unconfirmed = 0
     left = []
     if to_go:
-        left.append(f"{plural(to_go, 'trial')} to explore")
+        left.append(f"{'up to ' * (budget.trials == 'auto')}{plural(to_go, 'trial')} to explore")
     if stale := stale_trials(trials):
         left.append(f"{plural(len(stale), 'trial')} to measure again")
     if unconfirmed:

@@ -1,0 +1,108 @@
+"""Has one of Optuna's own samplers, or a user's, choose the trials."""
+
+import contextlib
+import random
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.trial import TrialState, create_trial
+
+from autotune.config.experiment import Experiment
+from autotune.config.values import identity, in_order
+from autotune.quiet_optuna import new_study, quietly
+from autotune.records import Config
+from autotune.stats.threads import one_thread
+from autotune.workflows.coordinates import coordinates
+from autotune.workflows.optuna_parameters import distribution, param
+from autotune.workflows.search.proposer import candidates_for
+from autotune.workflows.search.study import objective_values
+from autotune.workflows.trials import Trial
+
+_STARTUP_TRIALS = 5  # Optuna's own 10 would be a third of the usual budget
+_FAILED = "failed"
+
+
+def named_sampler(name: str, seed: int) -> optuna.samplers.BaseSampler:
+    if name == "random":
+        return optuna.samplers.RandomSampler(seed)
+    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+        if name == "gp":
+            return optuna.samplers.GPSampler(seed=seed, n_startup_trials=_STARTUP_TRIALS)
+        options = {"n_startup_trials": _STARTUP_TRIALS, "multivariate": True, "constant_liar": True}
+        return optuna.samplers.TPESampler(seed=seed, **options)  # type: ignore[arg-type]
+
+
+class SamplerStudy:
+    """One study for the whole invocation, since a sampler may keep its state there.
+
+    It maximises the log speed. The sampler sees the knobs' own values, and knows nothing of lists
+    and rules, so its suggestion is moved to the nearest valid config that has not been tried.
+    """
+
+    def __init__(self, sampler: optuna.samplers.BaseSampler, seed: int) -> None:
+        self._study, self._rng = new_study({"speed": "max"}, sampler), random.Random(seed)
+        self._asked: dict[str, optuna.Trial] = {}
+        self._told: set[str] = set()
+
+    def propose(
+        self, experiment: Experiment, trials: Sequence[Trial], running: Sequence[Config]
+    ) -> Config | None:
+        space, known = experiment.space, [trial for trial in trials if not trial.exclusion]
+        if not (candidates := candidates_for(space, known, running, self._rng)):
+            return None
+        self._values = {k: in_order([*own, space.baseline[k]]) for k, own in space.knobs.items()}
+        self._distributions = {name: distribution(own) for name, own in self._values.items()}
+        with quietly(), one_thread():
+            self._tell(experiment, known)
+            asked = self._study.ask(self._distributions)
+        wanted = {name: self._value(name, own) for name, own in asked.params.items()}
+        tried = {space.key(config) for config in (*running, *(own.config for own in known))}
+        if space.why_invalid(wanted) or space.key(space.config(wanted)) in tried:
+            points = coordinates(self._values, [wanted], candidates)
+            wanted = candidates[int(np.argmin(((points[1:] - points[0]) ** 2).sum(axis=1)))]
+        config = space.config(wanted)
+        self._asked[space.key(config)] = asked
+        return config
+
+    def _value(self, name: str, suggested: Any) -> Any:
+        """The listed value that is nearest to a suggested one."""
+        values = self._values[name]
+        if isinstance(self._distributions[name], optuna.distributions.CategoricalDistribution):
+            return next(
+                own for own in values if identity(param(own, values)) == identity(suggested)
+            )
+        if getattr(self._distributions[name], "log", False):
+            return min(values, key=lambda own: max(own / suggested, suggested / own))
+        return min(values, key=lambda own: abs(own - suggested))
+
+    def _tell(self, experiment: Experiment, trials: Sequence[Trial]) -> None:
+        """Samplers ignore a trial that failed, so that is told as one that breaks a constraint."""
+        objective = experiment.objective
+        values = objective_values(trials, {objective.metric: objective.direction})
+        worst = min(values.values(), default=[0.0])
+        for trial in trials:
+            if (key := experiment.space.key(trial.config)) in self._told:
+                continue
+            self._told.add(key)
+            excess = max((own.excess for own in trial.constraints), default=0.0)
+            constraints = {"guard and limits": min(excess, 5.0), _FAILED: float(not trial.runs)}
+            own = values.get(trial.number, worst)
+            if asked := self._asked.pop(key, None):
+                for name, amount in constraints.items():
+                    asked.set_constraint(name, amount)
+                with contextlib.suppress(RuntimeError):  # a sampler at the end of its grid stops
+                    self._study.tell(asked, own)
+                continue
+            params = {name: param(trial.config[name], v) for name, v in self._values.items()}
+            self._study.add_trial(
+                create_trial(
+                    state=TrialState.COMPLETE,
+                    params=params,
+                    distributions=self._distributions,
+                    values=own,
+                    constraints=constraints,
+                )
+            )

@@ -1,0 +1,34 @@
+"""Tells the user of the leader so far, long before the search has ended."""
+
+from collections.abc import Sequence
+
+from autotune.execution.planner import RunState
+from autotune.text import settings, times
+from autotune.workflows.search.race import ranked
+from autotune.workflows.trials import Trial, baseline_of
+
+# It is told before the run that would end after this time, from when the user began to wait.
+_DUE_SEC = 22.0
+
+
+class Provisional:
+    def __init__(self, state: RunState) -> None:
+        self._state, self._began = state, state.clock() - state.waited_sec
+        self._has_told = False
+
+    def tell_if_due(self, trials: Sequence[Trial], run_sec: float) -> None:
+        if self._state.clock() + run_sec >= self._began + _DUE_SEC:
+            self.tell(trials)
+
+    def tell(self, trials: Sequence[Trial]) -> None:
+        """It is told once, and only after a config has been compared with the baseline."""
+        baseline, pool = baseline_of(trials), ranked(trials)
+        if self._has_told or baseline is None or not baseline.runs or not pool or len(trials) < 2:
+            return
+        self._has_told, leader = True, pool[0]
+        answer = "nothing has beaten the baseline"
+        if not leader.is_baseline:
+            changes = settings(self._state.run.experiment.space.changes(leader.config))
+            gain = times(leader.explored_score / baseline.explored_score)
+            answer = f"{gain} the env steps per second, with {changes}"
+        self._state.listener.notice(f"Provisional answer, not confirmed yet: {answer}")
