@@ -1,131 +1,149 @@
-"""Real searches of the recorded spaces, with autotune's defaults, in about 4 minutes each.
+"""Default searches, beside the first release's and Optuna's GP sampler, in about half an hour.
 
-    python benchmarks/live_search.py [--seed N] [dqn | sb3 | impala | optuna]...
+    CLEANRL=clone CLEANRL_PYTHON=python python benchmarks/live_search.py [--seed N] [CASE]...
 
-For each: when it first measured a config that the recording puts within 5% of the optimum, and the
-time that an explored trial took beyond its warm-up and duration, from the end of the one before.
-
-`optuna` is a plain TPE study of the SB3 script under the same guard, with a cold process of about
-10 s for each of 30 trials.
+The tuners take turns on each case, with the same space. Each time is the whole wall time. GP gets
+30 warm forks of 2.5 s, with the guard as constraints, and confirms nothing. Then the picks run in
+turn for 10 rounds, and each is given as a share of the fastest. Where the space has been recorded,
+its recorded optimum runs with them.
 """
 
 import argparse
+import json
 import math
+import os
+import shlex
 import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from dataclasses import replace
 from pathlib import Path
-from statistics import fmean, median
+from statistics import geometric_mean
+from typing import Any
 
 import optuna
+import yaml
 from landscape import FOLDER, Landscape
 from single_runs import fitted, measuring
 
-from autotune.config.load import LoadedSpace, load_space
+from autotune.config.load import load_space
 from autotune.execution.tasks import SpeedTask
-from autotune.operations import run_search
-from autotune.records import RATE, Config, Measurement, Status
+from autotune.records import RATE, Config
 from autotune.workflows.constraints import constraints
 
-NEAR, COLD_SEC, TRIALS = 0.95, 10, 30
-COLD_START = """
-import torch
-weight = torch.zeros(1, requires_grad=True)
-weight.sum().backward()
-torch.optim.Adam([weight]).step()
-import os; os._exit(0)
-"""
+ROOT = Path(__file__).resolve().parents[1]
+FIRST_RELEASE = "2d0d37191df3613df0c34e82dbcbe102740aeb57"
+TRIALS, ROUNDS = 30, 10
 
 
-class Stopwatch:
-    def __init__(self) -> None:
-        self.start, self.ends = time.monotonic(), []
-
-    def notice(self, message) -> None:
-        pass
-
-    def started(self, progress) -> None:
-        pass
-
-    def finished(self, line, measurement) -> None:
-        self.ends.append((time.monotonic() - self.start, measurement))
-
-
-def cold_start_sec() -> float:
-    """To torch's first optimiser step."""
-    start = time.monotonic()
-    subprocess.run([sys.executable, "-c", COLD_START], check=True)
-    return time.monotonic() - start
+def space_keys(case: str) -> dict[str, Any]:
+    if case == "quickstart":
+        keys = yaml.safe_load((ROOT / "search_spaces/quickstart.yaml").read_text())
+        return {key: value for key, value in keys.items() if key != "budget"}
+    if case == "sb3":
+        keys = yaml.safe_load((FOLDER / "sb3.yaml").read_text())
+        return keys | {"command": keys["command"].replace("../..", str(ROOT))}
+    script = Path(os.environ["CLEANRL"], "cleanrl/ppo.py")
+    knobs = {"num_envs": [4, 8, 16, 32, 64], "num_steps": [16, 32, 64, 128]}
+    knobs |= {"num_minibatches": [1, 2, 4, 8], "update_epochs": [2, 4, 8]}
+    flags = " ".join(f"--{name.replace('_', '-')} {{{name}}}" for name in knobs)
+    program = shlex.join([os.environ.get("CLEANRL_PYTHON", sys.executable), str(script)])
+    return {
+        "command": f"{program} {flags} --total-timesteps 5000000",
+        "space": knobs | {"num_threads": [1, 2]},
+        "baseline": {"num_envs": 4, "num_steps": 128, "num_minibatches": 4, "update_epochs": 4},
+    }
 
 
-def fresh_run(loaded: LoadedSpace, config: Config, seconds: float) -> Measurement:
-    timing = replace(fitted(loaded).timing, duration_sec=seconds)
+def by_autotune(file: Path, source: Path, seed: int) -> Config:
+    out, began = tempfile.mkdtemp(dir=file.parent), time.monotonic()
+    command = [sys.executable, "-m", "autotune", "search", file, "--out", out, "--seed", str(seed)]
+    options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "cwd": file.parent}
+    with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(source)}, **options) as own:
+        lines = [(time.monotonic() - began, line.decode()) for line in own.stderr]
+    assert own.returncode == 0, lines[-5:]
+    summary = json.loads(Path(out, "summary.json").read_text())
+    notes = [f"{len(Path(out, 'measurements.jsonl').read_text().splitlines())} runs"]
+    notes += [f"provisional at {at:.0f} s" for at, line in lines if line.startswith("Provisional")]
+    ends, errors = lines[-1][0], []
+    for at, line in lines:
+        minutes, _, seconds = line.rpartition("[about ")[2].removesuffix(" left]\n").partition(":")
+        if line.endswith(" left]\n") and ends - at > 10:
+            errors.append(abs((60 * int(minutes) + int(seconds)) / (ends - at) - 1))
+    notes.append(f"{sum(error <= 0.25 for error in errors)} of {len(errors)} estimates within 25%")
+    notes += [f"{name} {pick['speedup']}x" for name, pick in summary["picks"].items()]
+    print(f"    {'; '.join(notes)}")
+    return summary["picks"].get(summary["best_pick"], summary["baseline"])["config"]
+
+
+def by_gp(file: Path, seed: int) -> Config:
+    loaded = load_space(file, {})
+    experiment, configs, first = fitted(loaded), [], None
+    knobs, baseline = experiment.space.knobs, experiment.space.baseline
+    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.GPSampler(seed=seed))
+    study.enqueue_trial({name: knobs[name].index(baseline[name]) for name in knobs})
     with measuring(loaded) as measure:
-        return measure(SpeedTask(config=config, seed=0, timing=timing, log_name="run", round=1))
+        for _ in range(TRIALS):
+            trial = study.ask()
+            config = {k: own[trial.suggest_int(k, 0, len(own) - 1)] for k, own in knobs.items()}
+            configs.append(config)
+            run = measure(SpeedTask(config=config, seed=0, timing=experiment.timing, log_name="gp"))
+            first = first or run
+            metrics = run.metrics if run.ok else {RATE: 1.0}
+            for constraint in constraints(experiment.request, metrics, first.metrics):
+                trial.set_constraint(constraint.name, constraint.excess)
+            study.tell(trial, math.log(metrics[RATE]))
+    return configs[study.best_trial.number]
 
 
-def time_to_near(land: Landscape, watch: Stopwatch) -> str:
-    shares = [(land.share(land.point(run.config)), at) for at, run in watch.ends]
-    best, at = max(shares, key=lambda pair: (min(pair[0], NEAR), -pair[1]))
-    return f"{best:.0%} of the optimum first measured at {at:.0f} s of {watch.ends[-1][0]:.0f} s"
+def true_rates(file: Path, picks: dict[str, Config]) -> dict[str, float]:
+    loaded = load_space(file, {})
+    experiment = fitted(loaded)
+    timing = replace(experiment.timing, duration_sec=1.0)
+    configs = {name: experiment.space.config(own) for name, own in picks.items()}
+    rates: dict[str, list[float]] = {json.dumps(config): [] for config in configs.values()}
+    with measuring(loaded) as measure:
+        for seed in range(ROUNDS):
+            for text, own in list(rates.items())[:: (-1) ** seed]:
+                task = SpeedTask(config=json.loads(text), seed=seed, timing=timing, log_name="true")
+                own.append(measure(task).rate)
+    return {name: geometric_mean(rates[json.dumps(config)]) for name, config in configs.items()}
 
 
-def by_autotune(name: str, seed: int) -> None:
-    land, watch = Landscape(name), Stopwatch()
-    with tempfile.TemporaryDirectory() as out:
-        _, outcome = run_search(load_space(FOLDER / f"{name}.yaml", {}), Path(out), watch, seed)
-    best, timing = outcome.best, outcome.experiment.timing
-    share = land.share(land.point(best.config))
-    print(f"{name}: {time_to_near(land, watch)}; {len(watch.ends)} runs; the pick has {share:.0%}")
-
-    # A trial that was stopped early would flatter the figure, so it counts with what it measured.
-    extra_sec = [
-        at - before - timing.warmup_sec - min(run.measured_sec, timing.duration_sec)
-        for (before, _), (at, run) in zip(watch.ends, watch.ends[1:], strict=False)
-        if run.ok and not any(run.slot)
-    ]
-    cold_sec = median(cold_start_sec() for _ in range(3))
-    stopped = sum(trial.status is Status.STOPPED_EARLY for trial in outcome.trials)
-    print(
-        f"  beyond warm-up and duration: median {median(extra_sec):.3f} s, "
-        f"{median(extra_sec) / cold_sec:.1%} of a cold start of {cold_sec:.2f} s; "
-        f"mean {fmean(extra_sec):.2f} s; {stopped} trials stopped early",
-        flush=True,
-    )
-
-
-def by_optuna(seed: int) -> None:
-    land = Landscape("sb3")
-    loaded = load_space(FOLDER / "sb3.yaml", {})
-    space, knobs, watch = land.space, land.space.knobs, Stopwatch()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
-    study.enqueue_trial({name: knobs[name].index(space.baseline[name]) for name in knobs})
-    for _ in range(TRIALS):
-        trial = study.ask()
-        config = {
-            name: own[trial.suggest_int(name, 0, len(own) - 1)] for name, own in knobs.items()
-        }
-        run = fresh_run(loaded, config, COLD_SEC - land.cold_start_sec - 1)
-        watch.finished("", run)
-        for constraint in constraints(
-            land.experiment.request, run.metrics, watch.ends[0][1].metrics
-        ):
-            trial.set_constraint(constraint.name, constraint.excess)
-        study.tell(trial, math.log(run.metrics[RATE]))
-    share = land.share(land.point(watch.ends[study.best_trial.number][1].config))
-    print(f"plain Optuna on sb3: {time_to_near(land, watch)}; the pick has {share:.0%}")
+def compare(case: str, folder: Path, seed: int) -> None:
+    file, picks = folder / f"{case}.json", {}
+    file.write_text(json.dumps(space_keys(case)))
+    tuners = {
+        "autotune": lambda: by_autotune(file, ROOT, seed),
+        "first release": lambda: by_autotune(file, folder / "first", seed),
+        "GP": lambda: by_gp(file, seed),
+    }
+    for name, tune in tuners.items():
+        began = time.monotonic()
+        picks[name] = tune()
+        print(f"{case}, {name}: {time.monotonic() - began:.0f} s, {picks[name]}", flush=True)
+    if case == "sb3":
+        land = Landscape(case)
+        picks["recorded"] = dict(zip(land.knobs, max(land.feasible, key=land.share), strict=True))
+    rates = true_rates(file, picks)
+    shares = (f"{name} {rate / max(rates.values()):.0%}" for name, rate in rates.items())
+    print(f"{case}: {', '.join(shares)}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=["dqn", "impala", "sb3", "optuna"])
+    parser.add_argument("cases", nargs="*", default=["cleanrl", "sb3", "quickstart"])
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
-    for case in given.cases:
-        by_optuna(given.seed) if case == "optuna" else by_autotune(case, given.seed)
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    warnings.simplefilter("ignore")
+    with tempfile.TemporaryDirectory() as folder:
+        export = ["git", "-C", ROOT, "archive", "--prefix", "first/", FIRST_RELEASE, "autotune"]
+        subprocess.run(["tar", "x"], input=subprocess.check_output(export), cwd=folder, check=True)
+        for case in given.cases:
+            compare(case, Path(folder), given.seed)
 
 
 if __name__ == "__main__":

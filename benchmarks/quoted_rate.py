@@ -5,16 +5,20 @@ recorded landscape, with the given count of threads. A case takes about 2 minute
 """
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
 from landscape import FOLDER, Landscape
-from live_search import Stopwatch, fresh_run
+from single_runs import fitted, measuring
 
+import autotune
 from autotune.config.load import load_space
-from autotune.operations import run_search
+from autotune.execution.tasks import SpeedTask
 from autotune.records import RATE
+from autotune.store.run import read_run
 from autotune.text import plural
+from autotune.workflows.outcome import assess
 
 CASES = (("dqn", 1), ("sb3", 1), ("impala", 1), ("dqn", 2), ("sb3", 2))
 LONG_SEC = 60
@@ -26,8 +30,12 @@ def error(name: str, threads: int) -> float:
     knobs = {knob: [value] for knob, value in (optimum | {"num_threads": threads}).items()}
     loaded = load_space(FOLDER / f"{name}.yaml", {"space": knobs})
     with tempfile.TemporaryDirectory() as out:
-        pick = run_search(loaded, Path(out), Stopwatch(), 0)[1].picks["fastest"]
-    quoted, long = pick.metrics[RATE], fresh_run(loaded, pick.config, LONG_SEC).metrics[RATE]
+        autotune.search(FOLDER / f"{name}.yaml", out=out, space=knobs)
+        pick = assess(read_run(Path(out))).picks["fastest"]
+    timing = replace(fitted(loaded).timing, duration_sec=LONG_SEC)
+    with measuring(loaded) as measure:
+        run = measure(SpeedTask(config=pick.config, seed=0, timing=timing, log_name="long"))
+    quoted, long = pick.metrics[RATE], run.metrics[RATE]
     print(
         f"{name}, {plural(threads, 'thread')}: {quoted:,.0f} steps/s over {len(pick.runs)} runs, "
         f"and {long:,.0f} over {LONG_SEC} s: {quoted / long - 1:+.1%}",

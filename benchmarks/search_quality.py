@@ -2,13 +2,14 @@
 
     python benchmarks/search_quality.py [--seeds N] [--drift SHARE] [PART OF A ROW'S NAME]
 
-Each tuner starts at the baseline, gets 30 trials, and knows the guard only from what it measures.
-autotune runs with its defaults on `replay.py`'s clock, and its pick is what it recommends.
+Each tuner starts at the baseline, and knows the guard only from what it measures. autotune runs
+with its defaults on `replay.py`'s clock, and its pick is what it recommends.
 
-The samplers see ordered knobs, the log rate, and the guard as constraints, and their pick is the
-fastest feasible trial. Each of their trials is a cold process of 10 s, and is granted half the
-recorded noise for its length. Their own time is not counted. For the time to 95%, which is when a
-config within 5% of the optimum has first been measured, they go on for up to 100 trials.
+The samplers get 30 trials. They see ordered knobs, the log rate, and the guard as constraints, and
+their pick is the fastest feasible trial. Each trial is a warm fork that is measured for 2 s, and is
+granted half the recorded noise. Their own time is not counted, and they confirm nothing.
+
+"time left" is the share of autotune's estimates that were within 25%, with over 10 s to go.
 """
 
 import argparse
@@ -21,7 +22,7 @@ import tempfile
 import warnings
 from functools import cache
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import fmean, geometric_mean
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +34,7 @@ from autotune.records import RATE
 from autotune.stats.pareto import front
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from simulation import simulate
+from simulation import Recorder, simulate
 from support import toy_experiment
 
 LANDSCAPES = ("dqn", "sb3", "impala")  # the last is held out: tune nothing on it
@@ -42,53 +43,56 @@ SAMPLERS = {
     "TPE": optuna.samplers.TPESampler,
     "random": optuna.samplers.RandomSampler,
 }
-TRIALS, MOST_TRIALS = 30, 100  # the first is more than 5% of each space
-COLD_SEC, COLD_DRAWS = 10.0, 4
-NEAR = 0.95
+TRIALS, TRIAL_SEC, DRAWS = 30, 2.5, 4
+TRUE_WITHIN, LEAST_LEFT_SEC = 0.25, 10
 
 loaded = cache(Landscape)
 
 
 class Search(NamedTuple):
-    seen_at: list[tuple[Point, float]]  # each trial, and the second at which it ended
+    trials: list[Point]
     pick: Point
     front: list[Point]
     runs: int
     seconds: float
+    true_estimates: float = math.nan
 
 
 def by_autotune(land: Landscape, seed: int, drift: float) -> Search:
     # As a trainer that declares no ratios.
     experiment = toy_experiment(MACHINE, space=land.space.knobs, baseline=land.space.baseline)
-    backend = Replay(land, seed, drift)
+    backend, listener, estimates = Replay(land, seed, drift), Recorder(), []
+    listener.started = lambda progress: estimates.append((backend.now, progress.seconds_left))
     with tempfile.TemporaryDirectory() as out:
-        outcome = simulate(out, experiment, backend, seed)
+        outcome = simulate(out, experiment, backend, seed, listener)
     on_front = [land.point(outcome.trials[number].config) for number in outcome.front]
-    pick = land.point(outcome.best.config)
-    return Search(list(backend.first_seen.items()), pick, on_front, backend.runs, backend.now)
+    pick, end = land.point(outcome.best.config), backend.now
+    errors = [left / (end - at) - 1 for at, left in estimates if left and end - at > LEAST_LEFT_SEC]
+    true = fmean(abs(error) <= TRUE_WITHIN for error in errors)
+    return Search(list(backend.first_seen), pick, on_front, backend.runs, end, true)
 
 
 def by_optuna(land: Landscape, seed: int, sampler: str) -> Search:
     rng, knobs = random.Random(seed), land.space.knobs
     study = optuna.create_study(direction="maximize", sampler=SAMPLERS[sampler](seed=seed))
     study.enqueue_trial({name: knobs[name].index(land.space.baseline[name]) for name in knobs})
-    seen_at, feasible = [], []
-    for number in range(MOST_TRIALS):
-        if number >= TRIALS and any(land.share(point) >= NEAR for point, _ in seen_at):
-            break
+    tried, feasible = [], []
+    for number in range(TRIALS):
         trial = study.ask()
         point = tuple(own[trial.suggest_int(name, 0, len(own) - 1)] for name, own in knobs.items())
-        draws = [land.measure(point, rng) for _ in range(COLD_DRAWS)]
+        draws = [land.measure(point, rng) for _ in range(DRAWS)]
         metrics = {name: geometric_mean(draw[name] for draw in draws) for name in draws[0]}
         excesses = land.excesses(metrics)
         for name, excess in excesses.items():
             trial.set_constraint(name, excess)
         study.tell(trial, math.log(metrics[RATE]))
-        if number < TRIALS and (not number or max(excesses.values()) <= 0):
+        if not number or max(excesses.values()) <= 0:
             feasible.append(((metrics[RATE], -metrics["cpu_cores"]), point))
-        seen_at.append((point, (number + 1) * COLD_SEC))
+        tried.append(point)
     on_front = [feasible[index][1] for index in front([scores for scores, _ in feasible])]
-    return Search(seen_at, max(feasible)[1], on_front, TRIALS, TRIALS * COLD_SEC)
+    seconds = sum(TRIAL_SEC + land.extra_sec[point] for point in tried)
+    seconds += len(knobs["num_threads"]) * land.cold_start_sec  # a fork server for each
+    return Search(tried, max(feasible)[1], on_front, TRIALS, seconds)
 
 
 def judge(name: str, tuner: str, seed: int, drift: float) -> list[float]:
@@ -96,18 +100,14 @@ def judge(name: str, tuner: str, seed: int, drift: float) -> list[float]:
     warnings.simplefilter("ignore")
     land = loaded(name)
     search = by_autotune(land, seed, drift) if tuner == "autotune" else by_optuna(land, seed, tuner)
-    near = (
-        (number + 1, second)
-        for number, (point, second) in enumerate(search.seen_at)
-        if land.share(point) >= NEAR
-    )
     return [
         land.share(search.pick),
         land.hypervolume_share(search.front),
-        sum(point not in land.feasible for point, _ in search.seen_at[:TRIALS]),
-        *next(near, (math.inf, math.inf)),
+        sum(point not in land.feasible for point in search.trials),
+        len(search.trials),
         search.runs,
         search.seconds,
+        search.true_estimates,
     ]
 
 
@@ -121,19 +121,19 @@ def main() -> None:
     seeds = range(given.first_seed, given.first_seed + given.seeds)
     print(
         "| landscape | tuner | pick | worst tenth | picks over 90% | hypervolume | infeasible "
-        "| trials to 95% | time to 95% | runs | whole search |"
+        "| trials | runs | whole search | time left |"
     )
     os.environ["OMP_NUM_THREADS"] = "1"
     rows = [(n, t) for n in LANDSCAPES for t in ("autotune", *SAMPLERS) if given.rows in f"{n} {t}"]
-    with multiprocessing.get_context("spawn").Pool() as pool:
+    with multiprocessing.get_context("spawn").Pool(len(os.sched_getaffinity(0))) as pool:
         for name, tuner in rows:
             each = np.array(pool.starmap(judge, [(name, tuner, s, given.drift) for s in seeds], 1))
-            pick, volume, wasted, trials, near_sec, runs, seconds = np.median(each, axis=0)
+            pick, volume, wasted, trials, runs, seconds, true = np.median(each, axis=0)
             picks = each[:, 0]
             print(
                 f"| {name} | {tuner} | {pick:.0%} | {np.quantile(picks, 0.1):.0%} "
                 f"| {sum(picks >= 0.9)} of {len(picks)} | {volume:.0%} | {wasted:.0f} "
-                f"| {trials:.0f} | {near_sec:.0f} s | {runs:.0f} | {seconds:.0f} s |",
+                f"| {trials:.0f} | {runs:.0f} | {seconds:.0f} s | {true:.0%} |",
                 flush=True,
             )
 

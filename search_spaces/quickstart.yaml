@@ -15,4 +15,4 @@ space:
 # many samples per env step as this one, so that it cannot win by training less.
 baseline: {batch_size: 32, num_envs: 1, update_every: 4}
 
-budget: {trials: 16, time: 170s}
+budget: {time: 170s}   # it usually stops by itself long before

@@ -10,7 +10,7 @@ from .counters import Counters
 from .imports import record_imports
 from .protocol import READINGS_FIFO, STOP_FILE, encode_reading
 
-_STOP_POLL_SEC = 0.01
+_STOP_POLL_SEC = 0.025
 
 
 class Channel:

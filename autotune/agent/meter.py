@@ -48,7 +48,8 @@ class Meter:
 
     def step(self, steps: int = 1) -> None:
         """Count env steps just taken, over all envs."""
-        count, counters = _count(steps, "meter.step"), self._counters
+        count = steps if type(steps) is int and steps > 0 else _count(steps, "meter.step")
+        counters = self._counters
         if counters.evaluating_threads and _is_evaluating(counters):
             counters.add_evaluation_steps(count)
         elif count:
@@ -88,7 +89,11 @@ class Meter:
         counters = self._counters
         if counters.evaluating_threads and _is_evaluating(counters):
             return nullcontext()
-        return _Evaluation(counters) if name == EVALUATION else _Phase(counters, name)
+        if name == EVALUATION:
+            return _Evaluation(counters)
+        phase = _Phase()
+        phase.totals, phase.name = counters.phase_sec, name
+        return phase
 
     def __getstate__(self) -> dict[str, Any]:
         sink = self._counters.sink
@@ -105,19 +110,18 @@ class Meter:
 
 
 class _Phase:
-    __slots__ = ("_counters", "_name", "_start")
+    """It has no __init__ and takes no lock, since a small trainer would notice their cost."""
 
-    def __init__(self, counters: Counters, name: str) -> None:
-        self._counters = counters
-        self._name = name
+    __slots__ = ("name", "start", "totals")
+    name: str
+    totals: dict[str, float]
 
     def __enter__(self) -> None:
-        self._start = perf_counter()
+        self.start = perf_counter()
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        elapsed, counters = perf_counter() - self._start, self._counters
-        with counters.lock:
-            counters.phase_sec[self._name] += elapsed
+        elapsed = perf_counter() - self.start
+        self.totals[self.name] += elapsed
 
 
 class _Evaluation:

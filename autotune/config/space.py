@@ -111,6 +111,11 @@ class Space:
         """The values that differ from the baseline's."""
         return {name: value for name, value in config.items() if value != self.baseline.get(name)}
 
+    def changed_settings(self, config: Config) -> Config:
+        """The changes, without the training ratios that ``derived`` only declares."""
+        changes = self.changes(config).items()
+        return {k: v for k, v in changes if k not in TRAINING_RATIOS or k in self.knobs}
+
     def with_new_knobs(self, config: Config) -> Config:
         """A stored config, with the trainer's defaults for the knobs that were added since."""
         added = {name: self._defaults[name] for name in self.knobs if name in self._defaults}

@@ -48,7 +48,7 @@ def named_trials(outcome: Outcome) -> list[tuple[list[str], Trial]]:
 def recommended_changes(outcome: Outcome) -> dict[str, tuple[str, str]]:
     """The values that the answer recommends changing, as (from, to)."""
     space = outcome.experiment.space
-    changes = space.changes(outcome.best.config) if outcome.best else {}
+    changes = space.changed_settings(outcome.best.config) if outcome.best else {}
     before = {name: space.value_in(space.baseline, name) for name in changes}
     return {name: (text(before[name]), text(new)) for name, new in changes.items()}
 

@@ -28,7 +28,7 @@ class Provisional:
         self._has_told, leader = True, pool[0]
         answer = "nothing has beaten the baseline"
         if not leader.is_baseline:
-            changes = settings(self._state.run.experiment.space.changes(leader.config))
+            changes = settings(self._state.run.experiment.space.changed_settings(leader.config))
             gain = times(leader.explored_score / baseline.explored_score)
             answer = f"{gain} the env steps per second, with {changes}"
         self._state.listener.notice(f"Provisional answer, not confirmed yet: {answer}")

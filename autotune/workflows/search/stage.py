@@ -178,7 +178,7 @@ class SearchStage(Planner[SpeedTask, SpeedMeasurement]):
     def describe(self, task: SpeedTask, measurement: SpeedMeasurement) -> str:
         trial = self.search.trial_of(task.config)
         note = trial.note if trial and measurement.ok else measurement.reason
-        shown = self.space.changes(task.config) or task.config  # the baseline is shown in full
+        shown = self.space.changed_settings(task.config) or task.config  # the baseline in full
         is_first_run = not (task.round or task.repeat)
         return speed_line(self._label(task), measurement, shown if is_first_run else {}, note)
 

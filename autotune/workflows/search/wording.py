@@ -100,7 +100,7 @@ def same_training_words(result: SearchResult) -> str:
     change = change if updates and samples and best not in with_same_training(result.trials) else ""
     if same.is_baseline or same.speedup is None:
         return sentences(change, f"No trial that keeps {keeps} was surely faster.")
-    changes = settings(result.experiment.space.changes(same.config))
+    changes = settings(result.experiment.space.changed_settings(same.config))
     gain = f"{times(same.speedup.ratio)} the env steps per second {interval_words(same.speedup)}"
     return sentences(
         change, f"The pick {SAME_TRAINING} keeps {keeps}, and has {gain}: {changes}.", differences
