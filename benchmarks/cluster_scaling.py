@@ -3,7 +3,7 @@
     python tests/elsewhere.py python benchmarks/cluster_scaling.py
 
 The nodes are real, and all on this machine, so the trainer is paced by the clock and takes little
-CPU. The search has the defaults: 30 trials of 0.5 s and 2 s. Exploration runs from the start of the
+CPU. The search has 30 trials, of 0.5 s and 2 s. Exploration runs from the start of the
 first measurement to the end of the last before confirmation.
 """
 
@@ -13,8 +13,6 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from live_search import Stopwatch
-
 from autotune.config.load import load_space
 from autotune.operations import run_search
 from autotune.text import plural
@@ -23,8 +21,15 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from local_cluster import LocalCluster
 
 
-class StopwatchFromFirstRun(Stopwatch):
-    has_started = False
+class StopwatchFromFirstRun:
+    def __init__(self) -> None:
+        self.start, self.has_started, self.ends = 0.0, False, []
+
+    def notice(self, message) -> None:
+        pass
+
+    def finished(self, line, measurement) -> None:
+        self.ends.append((time.monotonic() - self.start, measurement))
 
     def started(self, progress) -> None:
         if not self.has_started:
@@ -44,6 +49,7 @@ def train(config, meter) -> None:
 def search(address: str) -> float:
     knobs = dict.fromkeys("ab", range(1, 11))
     keys = {"trainer": train, "space": knobs, "baseline": dict.fromkeys(knobs, 1)}
+    keys |= {"budget": {"trials": 30}, "measure": {"duration": 2}}
     start = time.monotonic()
     with tempfile.TemporaryDirectory() as out:
         loaded, watch = load_space(None, keys, workdir=Path(out)), StopwatchFromFirstRun()

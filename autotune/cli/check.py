@@ -53,7 +53,7 @@ def check_space(file: Path) -> str:
     else:
         measured = f"{timing.duration_sec:g} s after a warm-up of {timing.warmup_sec:g} s"
         if not request.measure.duration:
-            measured = f"at most {timing.duration_sec:g} s, or for whole cycles of updating"
+            measured = f"about {timing.duration_sec:g} s, or less if the baseline is steady"
         budget_words = " or ".join(allowed) or "the whole space"
         lines.append(f"Budget: {budget_words}; each trial is measured for {measured}")
     if request.isolates:

@@ -14,7 +14,7 @@ class Executor:
     def __init__(self, backend: Backend, state: RunState) -> None:
         self._backend, self._state = backend, state
         self._jobs: dict[str, Job] = {}  # by node
-        self._known_nodes = set(backend.nodes())
+        self._known_nodes = set(state.nodes)
         # A node may die of anything, so a config fails only once it has killed two nodes.
         self._suspects: list[Task] = []  # tasks that were running when their node died
         self._retried: dict[str, Task] = {}  # by node: the suspect whose config is running there

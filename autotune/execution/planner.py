@@ -49,7 +49,7 @@ class RunState:
     # It is told of each config that a search finds to be the best so far, and may widen the space.
     on_best: "Callable[[RunState, Config], None] | None" = None
     sampler: Any = None  # an Optuna sampler of the user's own
-    waited_sec: float = 0.0  # as setup_sec, whether or not it counts against a budget
+    waited_sec: float = 0.0  # for how long the user had waited when the workflow began
 
     @property
     def run(self) -> Run:

@@ -29,7 +29,7 @@ objectives: {env_steps_per_sec: max, ram_gib: min, gpu_util_pct: max}
 rules:
   - num_gpus > 0 or not compile
 
-budget: {trials: 20}        # add time: 10m to bound one invocation
+budget: {trials: auto}      # or a number; add time: 10m to bound one invocation
 
 # More keys. Where one stands above already, add to it there.
 # rules: [batch_size >= num_envs]           # a config that breaks one is never run

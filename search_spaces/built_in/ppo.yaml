@@ -24,7 +24,7 @@ rules:
   - 512 <= num_envs * rollout_length <= 2048   # the guard cannot see the size of a rollout
   - num_gpus > 0 or not compile
 
-budget: {trials: 20}        # add time: 10m to bound one invocation
+budget: {trials: auto}      # or a number; add time: 10m to bound one invocation
 
 # More keys. Where one stands above already, add to it there.
 # rules: [batch_size >= num_envs]           # a config that breaks one is never run

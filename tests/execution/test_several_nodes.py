@@ -59,7 +59,7 @@ def test_a_node_that_dies_at_any_moment_costs_only_its_run(tmp_path, at):
     outcome = simulate(tmp_path, line(), backend, listener=listener)
     assert [(trial.status, trial.feasible) for trial in outcome.trials] == [("ok", True)] * 12
     assert (outcome.best.speedup.ratio, outcome.best.speedup.rounds) == (pytest.approx(12), 3)
-    assert listener.notices == [
+    assert [own for own in listener.notices if own.startswith("Node")] == [
         f"Node {backend.tasks[at].node} is left out from here on, and others do its work: it died."
     ]
 

@@ -202,10 +202,10 @@ def test_a_trial_gets_its_config_folder_seed_and_threads(measure, tmp_path, monk
 
 
 @linux
-def test_exploration_forks_with_libraries_imported_and_confirmation_does_not(measure, tmp_path):
+def test_a_run_forks_with_libraries_imported_unless_it_must_start_cold(measure, tmp_path):
     seen = []
-    for round_ in (0, 0, 1):
-        warm = measure(mode="notes_its_world", round=round_).warm_start
+    for round_, starts_cold in ((0, False), (1, False), (2, True)):
+        warm = measure(mode="notes_its_world", round=round_, starts_cold=starts_cold).warm_start
         seen.append((warm, json.loads((tmp_path / "world").read_text())["preloaded"]))
     assert seen == [(False, False), (True, True), (False, False)]
 

@@ -43,7 +43,8 @@ class SamplerStudy:
     """
 
     def __init__(self, sampler: optuna.samplers.BaseSampler, seed: int) -> None:
-        self._study, self._rng = new_study({"speed": "max"}, sampler), random.Random(seed)
+        self._sampler, self._rng = sampler, random.Random(seed)
+        self._distributions: dict[str, optuna.distributions.BaseDistribution] = {}
         self._asked: dict[str, optuna.Trial] = {}
         self._told: set[str] = set()
 
@@ -54,7 +55,10 @@ class SamplerStudy:
         if not (candidates := candidates_for(space, known, running, self._rng)):
             return None
         self._values = {k: in_order([*own, space.baseline[k]]) for k, own in space.knobs.items()}
-        self._distributions = {name: distribution(own) for name, own in self._values.items()}
+        distributions = {name: distribution(own) for name, own in self._values.items()}
+        if distributions != self._distributions:  # at first, and when a range has been widened
+            self._study = new_study({"speed": "max"}, self._sampler)
+            self._distributions, self._asked, self._told = distributions, {}, set()
         with quietly(), one_thread():
             self._tell(experiment, known)
             asked = self._study.ask(self._distributions)
@@ -62,10 +66,15 @@ class SamplerStudy:
         tried = {space.key(config) for config in (*running, *(own.config for own in known))}
         if space.why_invalid(wanted) or space.key(space.config(wanted)) in tried:
             points = coordinates(self._values, [wanted], candidates)
-            wanted = candidates[int(np.argmin(((points[1:] - points[0]) ** 2).sum(axis=1)))]
+            self._finish(asked, state=TrialState.FAIL)  # it must not get another config's figures
+            return space.config(candidates[int(np.argmin(((points[1:] - points[0]) ** 2).sum(1)))])
         config = space.config(wanted)
         self._asked[space.key(config)] = asked
         return config
+
+    def _finish(self, asked: optuna.Trial, **result: Any) -> None:
+        with contextlib.suppress(RuntimeError):  # a sampler at the end of its grid asks to stop
+            self._study.tell(asked, **result)
 
     def _value(self, name: str, suggested: Any) -> Any:
         """The listed value that is nearest to a suggested one."""
@@ -93,8 +102,7 @@ class SamplerStudy:
             if asked := self._asked.pop(key, None):
                 for name, amount in constraints.items():
                     asked.set_constraint(name, amount)
-                with contextlib.suppress(RuntimeError):  # a sampler at the end of its grid stops
-                    self._study.tell(asked, own)
+                self._finish(asked, values=own)
                 continue
             params = {name: param(trial.config[name], v) for name, v in self._values.items()}
             self._study.add_trial(

@@ -91,7 +91,8 @@ class _Exploration(SearchStage):
             deadline = self.schedule.deadline
         if again := self.space.baseline if self._baseline_is_due(node) else racer:
             return self.task(node, again, deadline, repeat=search.next_repeat(again))
-        self._waiting = None
+        if config == self._waiting:
+            self._waiting = None
         return self.task(node, config, deadline) if config else None
 
     def review(self, task: SpeedTask, measurement: SpeedMeasurement) -> None:
@@ -120,7 +121,7 @@ class _Exploration(SearchStage):
         cost *= 2 if self._has_confirmed else 1  # so that new figures alone do not reopen it
         proposal = propose(self.experiment, trials, running, self.state.run.header.seed, cost)
         may_stop = self._stops_itself and len(trials) >= least_trials(self.experiment)
-        if proposal and may_stop and not proposal.expects_gain:
+        if proposal and may_stop and not proposal.expects_gain and any(t.eligible for t in trials):
             self.schedule.has_explored = not running
             return None
         return proposal.config if proposal else None
@@ -216,7 +217,9 @@ class _Confirmation(SearchStage):
         return self.task(node, config, deadline, round_)
 
     def ran_out_of_time(self) -> None:
-        self.state.listener.notice("budget.time is used up. Run again to finish confirming.")
+        has_answer = any(trial.confirmed for trial in self.search.finalists[:1])
+        gain = "for narrower intervals" if has_answer else "to finish confirming"
+        self.state.listener.notice(f"budget.time is used up. Run again {gain}.")
 
     def _open_round(self, node: str) -> int | None:
         """The node's last round, if a run made now could still be paired with those in it."""

@@ -155,13 +155,10 @@ class _Acquisition:
     def _improvement(self, rivals: Any, on_front: bool) -> Floats:
         """The expected gain in speed over the best rival, or the best as good in all else."""
         points, unmeasured = self._points[self._complete], self._points[~self._complete]
-        columns = np.array([trial.values for trial in self._measured]).T[
-            1 : None if on_front else 1
-        ]
-        speed, others = (
-            self._speed,
-            [GaussianProcess.fit(points, c, _OBJECTIVE_NOISE) for c in columns],
-        )
+        speed, others = self._speed, []
+        if on_front:
+            _, *columns = np.array([trial.values for trial in self._measured]).T
+            others = [GaussianProcess.fit(points, own, _OBJECTIVE_NOISE) for own in columns]
         levels = np.array([model.predict(points[rivals])[0] for model in (speed, *others)]).T
         levels[:, 0] += self._knowledge.measured_guesses[rivals]
         if len(unmeasured):  # nothing more is to be learned at a failed or a running trial

@@ -23,6 +23,7 @@ _RACE_FROM_SHARE = 0.6
 _USUAL_TRIALS = 1.5
 # At this noise between runs, a race takes all the runs that it may.
 _FULL_RACE_NOISE, _ASSUMED_NOISE = 0.15, 0.15
+_NOISE_BETWEEN_RUNS = 1.5  # as a multiple of that within one
 _UNKNOWN_SEC = 0.01
 
 
@@ -78,7 +79,10 @@ class Schedule:
         return self.timings.run_sec(self.timings.exploring)
 
     def seconds_left(self, baseline: Trial, trials: list[Trial], confirming: bool) -> float:
-        noise, chosen = repeat_noise(trials) or _ASSUMED_NOISE, finalists(trials)
+        noise, chosen = repeat_noise(trials), finalists(trials)
+        if noise is None:
+            within = self.timings.first_noise
+            noise = _ASSUMED_NOISE if within is None else _NOISE_BETWEEN_RUNS * within
         rounds = usual_rounds(noise)
         if confirming:
             runs = runs_to_go(baseline, chosen)

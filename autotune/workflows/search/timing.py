@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from statistics import fmean, median
+from statistics import fmean, median, stdev
 
 from autotune.records import SpeedMeasurement, Timing
 from autotune.stats.intervals import means_differ
@@ -18,7 +18,7 @@ _RACE_SHARE = 0.25  # of measure.duration
 _MOST_DURATIONS = 2.5
 # If the baseline's speed over a short run can vary by this factor, short runs would mislead.
 _UNEVEN_FACTOR = 2.0
-_COLD_ALPHA = 0.01
+_COLD_ALPHA = 0.02
 
 
 class Timings:
@@ -32,7 +32,19 @@ class Timings:
         self._baselines = [m for m in self._runs if experiment.space.is_baseline(m.config)]
         self._short_sec = _SHORT_ON_GPU_SEC if experiment.machine.gpus else _SHORT_SEC
         is_written = experiment.request.measure.duration is not None
-        self._is_short = bool(self._runs) and not is_written and self._is_even(self._runs[0])
+        self._first_rates = self._short_rates(self._runs[0]) if self._runs else []
+        # The baseline may pause now and then, or be slow for a while after its first update.
+        rates = self._first_rates or [0.0]
+        is_even = max(rates) <= _UNEVEN_FACTOR * min(rates)
+        self._is_short = bool(self._runs) and is_even and not is_written
+        keeps_warmup = experiment.request.measure.warmup is not None or experiment.machine.gpus
+        is_shortened = self._is_short and not keeps_warmup
+        self._warmup_sec = _SHORT_WARMUP_SEC if is_shortened else self._usual.warmup_sec
+
+    @property
+    def first_noise(self) -> float | None:
+        """The deviation of the log speed within the first run. Runs differ by more."""
+        return stdev(map(math.log, self._first_rates)) if len(self._first_rates) > 2 else None
 
     @property
     def exploring(self) -> Timing:
@@ -71,7 +83,11 @@ class Timings:
         forked = log_rates(run for run in self._baselines if run.warm_start)
         if not cold or not forked or abs(fmean(cold) - fmean(forked)) < math.log(LEAST_CHANGE):
             return False
-        return means_differ(forked, cold, (), _COLD_ALPHA)
+        others: dict[str, list[float]] = {}  # which show the noise
+        for run in self._runs:
+            if run.warm_start and not self._experiment.space.is_baseline(run.config):
+                others.setdefault(repr(run.config), []).append(math.log(run.rate))
+        return means_differ(forked, cold, others.values(), _COLD_ALPHA)
 
     def run_sec(self, timing: Timing, cold: bool = False) -> float:
         """What such a run is likely to take in all. Whole cycles may outlast the duration."""
@@ -81,10 +97,8 @@ class Timings:
         return self._start_sec(cold) + timing.warmup_sec + measured_sec
 
     def _short(self, seconds: float, cycles: int) -> Timing:
-        timing = replace(self._usual, duration_sec=round(seconds, 1), least_cycles=cycles)
-        if self._experiment.request.measure.warmup is not None or self._experiment.machine.gpus:
-            return timing
-        return replace(timing, warmup_sec=_SHORT_WARMUP_SEC)
+        timing = replace(self._usual, warmup_sec=self._warmup_sec, least_cycles=cycles)
+        return replace(timing, duration_sec=round(seconds, 1))
 
     def _start_sec(self, cold: bool) -> float:
         """What a run takes beside its warm-up and its measuring. Only the first cannot fork."""
@@ -92,21 +106,21 @@ class Timings:
         runs = [run for run in self._runs if not run.warm_start]
         if not cold:
             runs = forks or runs[1:]
-        warmup_sec = _SHORT_WARMUP_SEC if self._is_short else self._usual.warmup_sec
+        warmup_sec = self._warmup_sec
         return max(median([m.wall_sec - m.measured_sec - warmup_sec for m in runs] or [0]), 0)
 
-    def _is_even(self, first: SpeedMeasurement) -> bool:
-        """False if it pauses now and then, or is slow for a while after its first update."""
+    def _short_rates(self, first: SpeedMeasurement) -> list[float]:
+        """What short runs would have read, at each stretch of this longer one."""
         if (line := first.timeline) is None:
-            return True
+            return []
         warm_sec = (line.first_update_sec or 0.0) + _SHORT_WARMUP_SEC
         start, rates = next((n for n, at in enumerate(line.sec) if at >= warm_sec), 0), []
         start = min(start, line.steady_from)
         for end in range(start + 1, len(line.sec)):
             if (window := Window(line, start, end)).training_sec >= self._short_sec:
                 start = end
-                rates.append(window.rate)
-        return max(rates, default=0) <= _UNEVEN_FACTOR * min(rates, default=0)
+                rates.append(max(window.rate, 1e-9))
+        return rates
 
 
 def _cycle_sec(run: SpeedMeasurement) -> float:

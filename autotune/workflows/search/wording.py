@@ -11,7 +11,7 @@ from autotune.workflows.discover.roles import Role, guess_role
 from autotune.workflows.search.analysis import SearchResult
 from autotune.workflows.search.findings.lost import loss_counts, lost_trials
 from autotune.workflows.search.picks import BASELINE, TO_TARGET
-from autotune.workflows.search.same_training import SAME_TRAINING, with_same_training
+from autotune.workflows.search.same_training import SAME_FACTOR, SAME_TRAINING, with_same_training
 from autotune.workflows.trials import Trial
 from autotune.workflows.unmeasured import unguarded_ratios
 from autotune.workflows.wording import Answer
@@ -24,6 +24,7 @@ _STILL_DIFFERS = {
     Role.LEARNING_RATE: "the learning rate",
 }
 _OTHER_CYCLE = 1.25
+_KEPT = "the baseline's updates and samples per env step"
 
 
 def search_answer(result: SearchResult, baseline: Trial, is_unfinished: bool) -> Answer:
@@ -86,25 +87,39 @@ def _speed_answer(result: SearchResult, baseline: Trial, is_unfinished: bool) ->
 def same_training_words(result: SearchResult) -> str:
     """What the recommendation does to the training, and the pick that leaves that alone."""
     same, best, baseline = result.picks.get(SAME_TRAINING), result.best, result.baseline
-    if not (same and best and baseline) or best.is_baseline or result.best_pick == TO_TARGET:
+    if not (best and baseline) or best.is_baseline or result.best_pick == TO_TARGET:
         return ""
-    keeps = "the baseline's updates and samples per env step"
-    differences = _differences(result.experiment.space, same, baseline)
+    space, alike = result.experiment.space, with_same_training(result.trials)
     if best is same:
-        return sentences(f"It keeps {keeps}.", differences)
-    updates, samples = (best.ratios.get(n, 0) / baseline.ratios[n] for n in TRAINING_RATIOS)
-    change = (
-        f"For each env step it makes {times(updates)} the baseline's updates, on {times(samples)} "
-        "the samples, so it may learn no sooner."
-    )
-    change = change if updates and samples and best not in with_same_training(result.trials) else ""
-    if same.is_baseline or same.speedup is None:
-        return sentences(change, f"No trial that keeps {keeps} was surely faster.")
-    changes = settings(result.experiment.space.changed_settings(same.config))
-    gain = f"{times(same.speedup.ratio)} the env steps per second {interval_words(same.speedup)}"
-    return sentences(
-        change, f"The pick {SAME_TRAINING} keeps {keeps}, and has {gain}: {changes}.", differences
-    )
+        return sentences(f"It keeps {_KEPT}.", _differences(space, best, baseline))
+    safer = ""
+    if same and same.speedup and not same.is_baseline:
+        changes = settings(space.changed_settings(same.config))
+        safer = (
+            f"The pick {SAME_TRAINING} keeps {_KEPT}, and has {times(same.speedup.ratio)} the env "
+            f"steps per second {interval_words(same.speedup)}: {changes}. "
+            f"{_differences(space, same, baseline)}"
+        )
+    elif same and any(trial.eligible and not trial.is_baseline for trial in alike):
+        safer = f"No trial that keeps {_KEPT} was surely faster than the baseline."
+    elif same:
+        safer = f"No other config that keeps {_KEPT} was measured in full."
+    elif alike:
+        safer = f"The fastest trial that keeps {_KEPT} has not been confirmed."
+    return sentences(_training_change(best, baseline), safer.strip())
+
+
+def _training_change(trial: Trial, baseline: Trial) -> str:
+    multiples = {
+        name.removesuffix("_per_step"): trial.ratios[name] / baseline.ratios[name]
+        for name in TRAINING_RATIOS
+        if trial.ratios.get(name) and baseline.ratios.get(name)
+    }
+    if all(1 / SAME_FACTOR <= own <= SAME_FACTOR for own in multiples.values()):
+        return ""
+    amounts = " and ".join(f"{times(own)} the {noun}" for noun, own in multiples.items())
+    doubt = ", so it may need more steps to learn" if min(multiples.values()) < 1 else ""
+    return f"For each env step it has {amounts} of the baseline{doubt}."
 
 
 def _differences(space: Space, trial: Trial, baseline: Trial) -> str:

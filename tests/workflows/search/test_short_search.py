@@ -10,6 +10,7 @@ from toys import paced
 
 import autotune
 from autotune.records import RATE, Timeline
+from autotune.workflows.search.optuna_samplers import SamplerStudy
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
 
@@ -64,7 +65,7 @@ def test_a_default_search_stops_by_itself_with_both_picks_confirmed(tmp_path):
         "num_minibatches": 16,
     }
     assert same.speedup.is_gain
-    assert "makes 0.250x the baseline's updates" in outcome.training_note
+    assert "has 0.250x the updates and" in outcome.training_note
     assert "each env's rollout (num_steps 128 to 32)" in outcome.training_note
     assert sum(notice.startswith("Provisional answer") for notice in listener.notices) == 1
 
@@ -86,7 +87,7 @@ def test_names_that_mislead_cost_only_a_few_trials(tmp_path):
     def model(task):
         return 1000 / task.config["num_envs"] ** 0.3 / task.config["train_freq"] ** 0.2
 
-    knobs = dict.fromkeys(("num_envs", "train_freq"), [1, 2, 4, 8, 16, 32, 64])
+    knobs = {name: [1, 2, 4, 8, 16, 32, 64] for name in ("num_envs", "train_freq")}
     space = toy_experiment(space=knobs, baseline=dict.fromkeys(knobs, 8))
     assert simulate(tmp_path, space, model).best.config == dict.fromkeys(knobs, 1)
 
@@ -98,6 +99,19 @@ def test_same_training_is_the_baseline_if_no_such_config_is_faster_and_absent_if
     assert simulate(tmp_path / "a", line(), model).picks["same_training"].is_baseline
     unseen = simulate(tmp_path / "b", line(), lambda task: model(task) | {"samples_per_step": None})
     assert "same_training" not in unseen.picks
+    assert "0.250x the updates of the baseline, so it may need" in unseen.training_note
+
+
+def test_a_search_does_not_stop_by_itself_while_nothing_meets_the_limits(tmp_path):
+    outcome = simulate(tmp_path, toy_experiment(**PPO, limits={"cpu_cores": {"max": 0.5}}), ppo)
+    assert (len(outcome.trials), outcome.answer.headline) == (30, "Nothing to recommend")
+
+
+def test_a_sampler_goes_on_when_a_range_is_widened(tmp_path):
+    study = SamplerStudy(optuna.samplers.TPESampler(seed=0), 0)
+    trials = simulate(tmp_path, line([1, 2], budget={"trials": 1}), lambda task: 100).trials
+    assert study.propose(line([1, 2]), trials, []) == {"x": 2}
+    assert study.propose(line([1, 2, 4]), trials, [{"x": 2}]) == {"x": 4}
 
 
 def test_a_trial_with_the_same_training_is_not_stopped_for_being_behind_one_without(tmp_path):
@@ -136,9 +150,9 @@ def test_runs_are_short_unless_the_user_wrote_otherwise_or_the_baseline_pauses(t
     [(1, {}, False), (1.5, {}, True), (1, {"limits": {"ram_gib": {"max": 4}}}, True)],
 )
 def test_confirmation_starts_cold_only_where_a_fork_differs(tmp_path, fork_factor, keys, is_cold):
-    backend = Forking(lambda task: 100 + task.config["x"], noise=0.002)
+    backend = Forking(lambda task: 100 + task.config["x"], noise=0.05)
     backend.fork_factor = fork_factor
-    simulate(tmp_path, line(range(1, 40), budget={"trials": 35}, **keys), backend)
+    simulate(tmp_path, line(range(1, 40), **keys), backend)
     assert {task.starts_cold for task in backend.tasks if task.round} == {is_cold}
 
 

@@ -51,7 +51,7 @@ def unfinished(experiment: Experiment, trials: Sequence[Trial]) -> Iterator[Find
     has_ended = budget.trials is None or (budget.trials == "auto" and baseline.rounds)
     to_go = 0 if gave_up or (has_ended and len(trials) > 1) else trials_to_go(experiment, trials)
     unconfirmed = left_to_confirm(baseline, chosen)
-    if budget.time and chosen and chosen[0].confirmed:  # it is as precise as the time allowed
+    if budget.time and chosen and chosen[0].confirmed:  # as far as the time allowed
         unconfirmed = 0
     left = []
     if to_go:
