@@ -5,6 +5,7 @@ simulated, by the backend that the tests use.
 """
 
 import multiprocessing
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -27,7 +28,7 @@ def claims(gain: float, seed: int) -> bool:
 
 
 def main() -> None:
-    with multiprocessing.get_context("spawn").Pool() as pool:
+    with multiprocessing.get_context("spawn").Pool(len(os.sched_getaffinity(0))) as pool:
         for gain, count in SEARCHES.items():
             claimed = sum(pool.starmap(claims, [(gain, seed) for seed in range(count)]))
             print(f"true gain {gain}x: claimed in {claimed} of {count} searches", flush=True)

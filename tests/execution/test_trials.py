@@ -28,13 +28,14 @@ def measure(tmp_path):
     """Measures one config of a toy in a real process. Calls share a backend, as trials do."""
     backends = {}
 
-    def run(toy="behave", timing=None, round=0, **config):
+    def run(toy="behave", timing=None, round=0, starts_cold=False, **config):
         if toy not in backends:
             trainer = toy if ":" in toy else f"{TOYS}:{toy}"
             opened = measuring(LocalBackend(), trainer=trainer, fixed={"notes": str(tmp_path)})
             backends[toy] = stack.enter_context(opened)
         timing = replace(backends[toy].timing, **timing or {})
-        return backends[toy](config, timing=timing, round=round, expects_updates=True)
+        keys = {"timing": timing, "round": round, "starts_cold": starts_cold}
+        return backends[toy](config, **keys, expects_updates=True)
 
     with contextlib.ExitStack() as stack:
         run.close = stack.close
@@ -169,7 +170,7 @@ def test_nothing_outlives_a_trial_and_nothing_else_is_touched(measure, tmp_path,
 
 @linux
 def test_ram_is_the_pss_of_the_whole_tree(measure):
-    bare, holding = (measure(mode=mode, round=1) for mode in ("fine", "holds_ram"))
+    bare, holding = (measure(mode=mode, starts_cold=True) for mode in ("fine", "holds_ram"))
     assert holding.metrics["ram_gib"] - bare.metrics["ram_gib"] == pytest.approx(0.3, abs=0.04)
 
 

@@ -52,8 +52,8 @@ def runs_to_go(baseline: Trial, finalists: Sequence[Trial]) -> int:
 
 def usual_rounds(noise: float) -> int:
     """The rounds after which a gain is usually settled, given the deviation between runs."""
-    enough = (n for n in CHECK_ROUNDS if usual_half_width(noise, n) <= math.log(_PRECISE_GAIN))
-    return next(enough, CHECK_ROUNDS[-1])
+    is_quiet = usual_half_width(noise, MIN_ROUNDS) <= math.log(_PRECISE_GAIN)
+    return MIN_ROUNDS if is_quiet else CHECK_ROUNDS[1]
 
 
 def left_to_confirm(baseline: Trial, finalists: Sequence[Trial]) -> int:
@@ -85,5 +85,7 @@ def _is_settled(trial: Trial, bar: float) -> bool:
         return False
     if speedup.rounds not in CHECK_ROUNDS[:-1]:
         return speedup.rounds >= CHECK_ROUNDS[-1]
+    if speedup.is_gain and speedup.rounds > MIN_ROUNDS:  # more would only narrow its interval
+        return True
     precision = _PRECISE_GAIN if speedup.low > 1 else _PRECISE_TIE
     return speedup.high < bar or speedup.high / speedup.ratio <= precision

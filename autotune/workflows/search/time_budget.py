@@ -4,7 +4,7 @@ import math
 from statistics import fmean
 
 from autotune.execution.planner import RunState
-from autotune.stats.intervals import CHECK_ROUNDS, MIN_ROUNDS
+from autotune.stats.intervals import MIN_ROUNDS
 from autotune.store.run import Run
 from autotune.workflows.noise import repeat_noise
 from autotune.workflows.search.picks import finalists
@@ -86,8 +86,8 @@ class Schedule:
         rounds = usual_rounds(noise)
         if confirming:
             runs = runs_to_go(baseline, chosen)
-            if runs and len(baseline.rounds) < CHECK_ROUNDS[1] <= rounds:
-                runs += (rounds - max(len(baseline.rounds), MIN_ROUNDS)) * (len(chosen) + 1) // 2
+            if runs and len(baseline.rounds) < MIN_ROUNDS:
+                runs += (rounds - MIN_ROUNDS) * (len(chosen) + 1)
         else:
             runs = rounds * max(len(chosen) + 1, _USUAL_MEMBERS)
         seconds = runs * self.confirming_run_sec() / self._parallel_rounds()
