@@ -82,7 +82,9 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in headings]
+            assert anchor in [
+                re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in headings
+            ]
 
 
 def test_the_example_run_opens():
