@@ -7,3 +7,5 @@ space:
   episodes: [5, 10, 20]   # between two updates
 baseline: {envs: 1, episodes: 10}
 budget: {trials: 6}
+# With many envs, the first updates get the shortest episodes, and would seem to break the guard.
+measure: {duration: 3s}

@@ -29,9 +29,6 @@ from autotune.workflows.trials import baseline_works_on, expects_updates
 if TYPE_CHECKING:
     from autotune.workflows.search.optuna_samplers import SamplerStudy
 
-# A trial that takes longer than this must promise more, up to the given factor.
-_CHEAP_TRIAL_SEC, _MOST_COST = 2.0, 3.0
-
 
 def plan_search(state: RunState) -> Iterator[SearchStage]:
     search = SearchState(state)
@@ -116,8 +113,7 @@ class _Exploration(SearchStage):
         # These are imported late, so that a finished search returns without loading Optuna.
         from autotune.workflows.search.proposer import propose
 
-        trials, running, timings = self.search.trials, self._first_runs(), self.schedule.timings
-        cost = min(max(timings.run_sec(timings.exploring) / _CHEAP_TRIAL_SEC, 1), _MOST_COST)
+        trials, running, cost = self.search.trials, self._first_runs(), self.schedule.timings.cost
         cost *= 2 if self._has_confirmed else 1  # so that new figures alone do not reopen it
         proposal = propose(self.experiment, trials, running, self.state.run.header.seed, cost)
         may_stop = self._stops_itself and len(trials) >= least_trials(self.experiment)
@@ -164,7 +160,8 @@ class _Exploration(SearchStage):
         has_new_trials = len({self.space.key(m.config) for m in before}) < len(search.trials)
         runs: list[SpeedMeasurement | SpeedTask] = [*latest, *search.running]
         repeats = sum(run.repeat > 0 and not self.space.is_baseline(run.config) for run in runs)
-        if not has_new_trials or repeats >= most_race_runs(len(search.trials)):
+        most = most_race_runs(len(search.trials), self.schedule.timings.cost)
+        if not has_new_trials or repeats >= most:
             return None
         under_way = filter(None, (search.trial_of(task.config) for task in search.running))
         trial = next_to_race(search.trials, Counter(trial.number for trial in under_way))

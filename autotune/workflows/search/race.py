@@ -18,7 +18,7 @@ _NOISE_TAIL = 0.2
 _INDIFFERENCE = 0.03
 # The race ends when the expected loss beyond that margin is below this share of the score.
 _BEARABLE_LOSS = 0.005
-# A race has at most this many runs for each trial, and this many in all.
+# A race has at most this many runs for each trial, and this many in all, if trials are cheap.
 _RUNS_PER_TRIAL, _MOST_RUNS = 2, 30
 
 
@@ -32,8 +32,8 @@ def ranked(trials: Sequence[Trial]) -> list[Trial]:
     return sorted((trial for trial in trials if trial.eligible), key=lower_bound, reverse=True)
 
 
-def most_race_runs(trial_count: int) -> int:
-    return min(_RUNS_PER_TRIAL * trial_count, _MOST_RUNS)
+def most_race_runs(trial_count: int, cost: float) -> int:
+    return round(min(_RUNS_PER_TRIAL * trial_count, _MOST_RUNS) / cost)
 
 
 def next_to_race(trials: Sequence[Trial], under_way: Mapping[int, int]) -> Trial | None:

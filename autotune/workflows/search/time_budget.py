@@ -102,7 +102,8 @@ class Schedule:
             usual = _USUAL_TRIALS * least_trials(experiment)
             to_go = 0 if self.has_explored else min(to_go, max(round(usual) - len(trials), 3))
         raced = sum(len(trial.explored[1:]) for trial in trials if not trial.is_baseline)
-        usual_race = most_race_runs(len(trials) + to_go) * min(noise / _FULL_RACE_NOISE, 1)
+        longest_race = most_race_runs(len(trials) + to_go, self.timings.cost)
+        usual_race = longest_race * min(noise / _FULL_RACE_NOISE, 1)
         race_sec = min(self.timings.run_sec(self.timings.racing), self.exploring_run_sec())
         seconds = to_go * self.exploring_run_sec() + max(usual_race - raced, 0) * race_sec
         return seconds * (1 + 1 / BASELINE_EVERY)

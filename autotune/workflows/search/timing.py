@@ -19,6 +19,8 @@ _MOST_DURATIONS = 2.5
 # If the baseline's speed over a short run can vary by this factor, short runs would mislead.
 _UNEVEN_FACTOR = 2.0
 _COLD_ALPHA = 0.02
+# A trial that takes longer than this must promise more, up to the given factor.
+_CHEAP_TRIAL_SEC, _MOST_COST = 2.0, 3.0
 
 
 class Timings:
@@ -53,6 +55,11 @@ class Timings:
             return self._usual
         seconds = max(self._start_sec(cold=False) / 2, self._short_sec)
         return self._short(min(seconds, self._usual.duration_sec), cycles=1)
+
+    @property
+    def cost(self) -> float:
+        """How many cheap trials a trial is worth, from 1 to 3."""
+        return min(max(self.run_sec(self.exploring) / _CHEAP_TRIAL_SEC, 1), _MOST_COST)
 
     @property
     def racing(self) -> Timing:

@@ -121,7 +121,7 @@ def test_close_trials_race_until_a_lucky_one_is_found_out(tmp_path):
 
 def test_a_race_is_as_long_as_the_noise_calls_for(tmp_path):
     def repeats(noise):
-        backend = Simulator(lambda task: 100 * 1.05 ** task.config["x"], noise)
+        backend = Simulator(lambda task: 100 * 1.05 ** task.config["x"], noise, seconds=1.0)
         simulate(tmp_path / str(noise), line(range(1, 9)), backend)
         return sum(bool(task.repeat) for task in backend.tasks if task.config["x"] > 1)
 

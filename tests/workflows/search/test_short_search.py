@@ -227,3 +227,15 @@ def test_the_library_takes_any_sampler_which_sees_the_knobs_own_values():
 def test_a_sampler_that_cannot_be_used_is_refused(keys, words):
     with pytest.raises(autotune.SpaceError, match=words):
         autotune.search(paced, space={"rate": [1, 2]}, baseline={"rate": 1}, **keys)
+
+
+@pytest.mark.parametrize(("seconds", "runs"), [(1.0, 24), (15.0, 8)])
+def test_a_race_among_equals_is_shorter_where_runs_start_slowly(tmp_path, seconds, runs):
+    class Cold(Simulator):
+        def measure(self, task):
+            return replace(super().measure(task), measured_sec=0.5)
+
+    backend = Cold(lambda task: {RATE: 1000.0}, noise=0.3, seconds=seconds)
+    simulate(tmp_path, line(range(1, 13), budget={"trials": 12}), backend)
+    raced = [task for task in backend.tasks if task.repeat and task.config["x"] != 1]
+    assert len(raced) == runs
