@@ -83,7 +83,7 @@ def test_an_old_python_with_an_old_gymnasium_and_no_autotune_is_counted(vector):
             return gym.wrappers.RecordEpisodeStatistics(gym.make("CartPole-v1"))
 
         if __name__ == "__main__":
-            assert sys.version_info[:2] == (3, 9) and gym.__version__.startswith("0.29")
+            assert sys.version_info[:2] == (3, 8) and gym.__version__.startswith("0.29")
             assert importlib.util.find_spec("autotune") is None
             makers = [make] * 2
             envs = gym.wrappers.NormalizeReward(gym.vector.{vector})
