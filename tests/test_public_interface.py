@@ -51,7 +51,8 @@ METRICS = f"""env_steps_per_sec {RATIOS} gpu_util_pct gpu_util_peak_pct gpu_memo
     gpu_joules_per_kstep cpu_cores ram_gib policy_lag"""
 KEYS = {
     "": """trainer command environ config_file progress fixed space baseline derived rules
-        objectives limits guard budget measure verify isolate trial_args workdir flags overrides""",
+        objectives limits guard budget measure verify isolate trial_args workdir flags overrides
+        sampler""",
     "config_file": "path set",
     "progress": "format steps updates returns scale evaluation training",
     "objectives": f"{METRICS} time_to_target_sec",

@@ -1,1 +1,1 @@
-"""Everything that runs inside a trainer's process. It uses only Python 3.9's standard library."""
+"""Everything that runs inside a trainer's process. It uses only Python 3.8's standard library."""
