@@ -14,7 +14,7 @@ from collections import Counter, deque
 from types import FrameType, ModuleType
 from typing import Any, Tuple
 
-from ..probe import compiled, forwards, state, updates
+from ..probe import compiled, cuda_graphs, forwards, state, updates
 
 # For each kind of layer, the axis of its output that counts samples.
 _SAMPLE_AXIS = {
@@ -108,6 +108,8 @@ def attach(torch: ModuleType) -> None:
     torch.autograd.backward = watched_backward
     forwards.attach(torch)
     compiled.attach(torch)
+    if graph_class := getattr(getattr(torch, "cuda", None), "CUDAGraph", None):
+        cuda_graphs.attach(graph_class)
 
 
 def _is_nested() -> bool:
@@ -129,11 +131,18 @@ def _scripts_frame(frame: FrameType) -> FrameType:
 
 
 def _note_step(optimiser: int) -> None:
+    samples = max(_round.rows.values(), default=0)
+    _round.rows.clear()
+    if state.thread.captured is None:
+        _book_step(optimiser, samples)
+    else:
+        state.thread.captured.append(functools.partial(_book_step, optimiser, samples))
+
+
+def _book_step(optimiser: int, samples: int) -> None:
     state.close_update()
     if forwards.watching:
         forwards.arm()
-    samples = max(_round.rows.values(), default=0)
-    _round.rows.clear()
     updates.note_step(optimiser, samples)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from typing import Any, Sequence, Tuple
 
-from . import state
+from .device_results import UnreadSteps, as_arrays, is_on_device, wants_device_returns
 
 # Up to this many rows, lists are quicker than numpy, whose code the network has pushed out of the
 # CPU's cache since the last step.
@@ -31,6 +31,8 @@ class Episodes:
         self._has_monitor = _wraps_monitor(env)
         self._has_own_ends = self._has_false_ends = False
         self.steps_some = False  # it has been seen to choose the rows that take a step
+        self._unread = UnreadSteps()
+        self._held_ends: list[tuple[int, float]] = []  # found as a reset read the steps before it
         self.restart()
 
     def restart(self) -> None:
@@ -41,6 +43,7 @@ class Episodes:
 
     def is_partial_reset(self, keywords: dict[str, Any], result: Any) -> bool:
         """True if only the envs whose episodes have ended were reset."""
+        self._held_ends = self._catch_up()
         options = keywords.get("options")
         if self.just_ended and isinstance(options, dict):
             return self.just_ended < self.envs  # gymnasium takes its reset_mask out of the options
@@ -52,18 +55,21 @@ class Episodes:
         found, self._has_false_ends = self._has_false_ends, False
         return found
 
-    def read(self, result: Any) -> tuple[int, Ends]:
-        """How many envs took this step, and the episodes that it ended."""
+    def read(self, result: Any, may_wait: bool = False) -> tuple[int, Ends]:
+        """How many envs took this step, and the episodes that it ended.
+
+        With ``may_wait``, episodes that ended on a GPU may come with a later step.
+        """
         reward, ended = result[1], result[2]
         if self._pool_size and (ids := self._env_ids(result[-1])) is not None:
             return len(ids), self._read_some(result, ids)
         shape = getattr(ended, "shape", ())
         if shape != self._shape or type(shape) is not tuple:  # a tensor's is a subclass
             kind = type(ended).__name__
-            if kind in ("bool", "bool_", "int"):
+            if kind in ("bool", "bool_", "int") or (kind == "Tensor" and not shape):
                 return 1, self._read_one(result)
-            if kind == "Tensor" and len(shape) == 1 and (arrays := _as_arrays(result)):
-                return self.read(arrays)
+            if kind == "Tensor" and len(shape) == 1:
+                return len(ended), self._read_tensors(result, may_wait)
             is_plain = kind == "ndarray" and len(shape) == 1 and ended.dtype == bool
             if not is_plain or type(reward) is not type(ended) or reward.shape != shape:
                 return _rows(ended), ()
@@ -81,6 +87,22 @@ class Episodes:
             self._sums = list(map(sum, zip(so_far, *self._unsummed)))
             self._unsummed.clear()
         return rows, self._vector_ends(result, range(rows))
+
+    def _read_tensors(self, result: Any, may_wait: bool) -> Ends:
+        ended = result[2]
+        if any(type(part) is not type(ended) or part.shape != ended.shape for part in result[1:-1]):
+            return ()
+        on_device = is_on_device(result[1])
+        if on_device and not wants_device_returns():
+            return ()
+        if on_device and may_wait and not self._has_monitor and is_on_device(ended):
+            self.envs = len(ended)
+            return self._catch_up() if self._unread.add(result) else ()
+        return [*self._catch_up(), *self.read(as_arrays(result))[1]]
+
+    def _catch_up(self) -> list[tuple[int, float]]:
+        ends, self._held_ends = self._held_ends, []
+        return [*ends, *(end for step in self._unread.read() for end in self.read(step)[1])]
 
     def add_reward(self, reward: float) -> None:
         """For a step of a lone env that ends no episode."""
@@ -116,10 +138,11 @@ class Episodes:
         if getattr(reward, "ndim", 0) or isinstance(reward, (dict, list, tuple, type(None))):
             return ()
         self.envs = 1
-        self._sums += 0.0 if getattr(reward, "is_cuda", False) else float(reward)
+        on_gpu = getattr(reward, "is_cuda", False)
+        self._sums = self._sums + (reward.detach() if on_gpu else float(reward))
         if not (result[2] or (len(result) == 5 and result[3])):
             return ()
-        own, self._sums = self._sums, 0.0
+        own, self._sums = float(self._sums), 0.0
         return self._prefer_monitor([(0, own, _monitored(result[-1]))])
 
     def _prefer_monitor(self, ends: list[tuple[int, float, float | None]]) -> Ends:
@@ -141,17 +164,6 @@ def _rows(ended: Any) -> int:
 
 def _has_rows(value: Any) -> bool:
     return bool(getattr(value, "ndim", 0))
-
-
-def _as_arrays(result: Any) -> tuple[Any, ...] | None:
-    """The result with numpy's arrays for torch's tensors. Only a learning run waits for a GPU."""
-    reward, *flags = tensors = result[1:-1]
-    if any(type(tensor) is not type(flags[0]) for tensor in tensors):
-        return None
-    if reward.device.type != "cpu" and (state.trial.speed_trial or state.trial.profile):
-        return None
-    arrays = [reward.detach().cpu().double().numpy(), *(x.cpu().bool().numpy() for x in flags)]
-    return (None, *arrays, result[-1])
 
 
 def _wraps_monitor(env: Any) -> bool:

@@ -20,6 +20,7 @@ class ThreadState(threading.local):
     first_forward: float | None = None  # the first forward pass since then, if they are watched
     held_sec: tuple[float, float] | None = None  # in and before env calls since the last step
     has_env = False
+    captured: list[Callable[[], None]] | None = None  # the bookings of a CUDA graph in capture
     cpu_sec: float | None = None  # at the last optimiser step of a thread with no env
 
 

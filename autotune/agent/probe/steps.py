@@ -8,11 +8,13 @@ import multiprocessing
 import os
 import sys
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from ..episodes import FollowedEnvs, StartOrder
 from ..notes import is_inspecting, note
 from . import actors, forwards, roles, state
+from .device_results import wants_device_returns
 from .returns import Ends, Episodes
 
 WORKER_FLAG = "_autotune_env_worker"  # set on a process that a vector env starts
@@ -64,7 +66,7 @@ def book_call(env: Any, keywords: dict[str, Any], result: Any, start: float) -> 
 def book_reset(env: Any, keywords: dict[str, Any], result: Any, start: float) -> None:
     """The time before a reset is never an evaluation's. It may be waiting, or unseen learning."""
     known = _by_id.get(id(env)) or _new_env(env)
-    if known.is_worker:
+    if known.is_worker or _thread.captured is not None:
         return
     last, latest = _thread.last_event, roles.thread.history.latest
     if last is not None and (latest is None or latest.trains):
@@ -82,6 +84,9 @@ def book_step(env: Any, keywords: dict[str, Any], result: Any, start: float) -> 
         return
     if known.is_worker or not isinstance(result, tuple) or len(result) < 4:
         book_call(env, keywords, result, start)
+        return
+    if _thread.captured is not None:
+        _thread.captured.append(_replayed_step(env, result))
         return
     last, now = _thread.last_event, state.perf_counter()
     env_sec, inference_sec = now - start, 0.0 if last is None else start - last
@@ -103,7 +108,7 @@ def book_step(env: Any, keywords: dict[str, Any], result: Any, start: float) -> 
 
     # RLlib leaves out the rows on which an env only resets.
     left_out = episodes.just_ended if episodes.just_ended and "ray.rllib" in sys.modules else 0
-    rows, ends = episodes.read(result)
+    rows, ends = episodes.read(result, may_wait=rollout.trains)
     known.is_single = len(result) == 5 and type(result[2]) is bool and not forwards.watching
     steps = rows - left_out
     rollout.steps += steps
@@ -123,6 +128,14 @@ def book_step(env: Any, keywords: dict[str, Any], result: Any, start: float) -> 
         rollout.inference_sec += inference_sec
         counters.phase_sec["evaluation"] += env_sec + inference_sec
     counters.add_evaluation_steps(steps)
+
+
+def _replayed_step(env: Any, result: Any) -> Callable[[], None]:
+    """Each replay fills the result's tensors anew. A later step in the graph may write to them."""
+    parts = result[1:-1]
+    if wants_device_returns():
+        parts = [part.clone() if hasattr(part, "clone") else part for part in parts]
+    return lambda: book_step(env, {}, (None, *parts, {}), state.perf_counter())
 
 
 def _book_plain_step(known: _Env, result: Any, start: float) -> bool:
