@@ -6,12 +6,12 @@ import math
 import multiprocessing.util
 import os
 import threading
-import time
 import weakref
 from collections.abc import Callable
 from threading import get_ident
 from typing import Protocol
 
+from .clock import shared_time
 from .episodes import StartOrder, UnknownEnvs
 from .evaluations import Evaluations
 
@@ -45,7 +45,7 @@ class Counters:
     cycle each time. Rates are measured between readings that are marked as such.
     """
 
-    def __init__(self, sink: Sink, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, sink: Sink, clock: Callable[[], float] = shared_time) -> None:
         self.sink = sink
         self.clock = clock
         self._reset()

@@ -1,12 +1,15 @@
 """The messages from a trainer's processes to the tuner, also between two releases."""
 
 import json
+import runpy
 import sys
+import time
 from pathlib import Path
 
 import pytest
 from backend_contract import measuring
 
+from autotune.agent import clock
 from autotune.agent.counters import Counters
 from autotune.agent.protocol import VERSION, AgentFailure, Reading, decode, encode_reading
 from autotune.execution.local.backend import LocalBackend
@@ -61,3 +64,12 @@ def test_a_trial_that_could_not_be_counted_says_why(sent, words):
         failed = run({})
     assert failed.status == "probe_failed"
     assert words in failed.reason
+
+
+def test_on_macos_an_old_python_dates_its_readings_by_the_machines_clock(monkeypatch):
+    monkeypatch.setattr(time, "CLOCK_UPTIME_RAW", time.CLOCK_MONOTONIC, raising=False)
+    monkeypatch.setattr(time, "monotonic", lambda: 0.0)  # it starts anew in each process
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "version_info", (3, 9))
+        shared_time = runpy.run_path(clock.__file__)["shared_time"]
+    assert time.clock_gettime(time.CLOCK_MONOTONIC) <= shared_time()

@@ -16,6 +16,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from ..clock import shared_time
 from . import (
     EXAMINE_FILE,
     FILE_PREFIX,
@@ -49,9 +50,9 @@ class Sampler:
         self._has_switched_off = False
         self._switches: list[str] = []
         self._next_switches = 0.0
-        self._origin = time.monotonic()
+        self._origin = shared_time()
         self._has_timer = timer.start(interval_sec, self._on_signal)
-        self._origin = time.monotonic() - interval_sec / 2  # a signal comes in the middle of a tick
+        self._origin = shared_time() - interval_sec / 2  # a signal comes in the middle of a tick
         _thread.start_new_thread(self._run, ())  # threading.enumerate must not show it
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
@@ -69,7 +70,7 @@ class Sampler:
 
     def _take(self, thread: int, frame: FrameType | None) -> None:
         """A sample stands for the ticks since the last, since signals merge during a long call."""
-        now = time.monotonic()
+        now = shared_time()
         tick = int((now - self._origin) / self._interval_sec)
         ticks, self._ticks[thread] = tick - self._ticks.get(thread, tick - 1), tick
         if ticks > 0 and self._examination is None:
@@ -82,8 +83,8 @@ class Sampler:
         with contextlib.suppress(OSError):  # the folder is removed when the run has ended
             while True:
                 is_alone = self._sample_threads()
-                if time.monotonic() >= next_write:
-                    next_write = time.monotonic() + _WRITE_EVERY_SEC
+                if shared_time() >= next_write:
+                    next_write = shared_time() + _WRITE_EVERY_SEC
                     self._write()
                 time.sleep(_WRITE_EVERY_SEC if is_alone else _THREAD_INTERVALS * self._interval_sec)
 
@@ -93,7 +94,7 @@ class Sampler:
         del frames[_thread.get_ident()]
         last_sec = self._origin + self._ticks.get(self._main, 0) * self._interval_sec
         is_signalled = self._has_timer and signal.getsignal(timer.SIGNAL) == self._on_signal
-        if is_signalled and time.monotonic() - last_sec < _LONG_CALL_SEC:
+        if is_signalled and shared_time() - last_sec < _LONG_CALL_SEC:
             frames.pop(self._main, None)
         for thread, frame in frames.items():
             self._take(thread, frame)
@@ -122,8 +123,8 @@ class Sampler:
 
     def _look_closer(self) -> dict[str, Any]:
         found: dict[str, Any] = {}
-        if self._examination is None and time.monotonic() >= self._next_switches:
-            self._next_switches = time.monotonic() + _SWITCHES_EVERY_SEC
+        if self._examination is None and shared_time() >= self._next_switches:
+            self._next_switches = shared_time() + _SWITCHES_EVERY_SEC
             found["switches"], found["rollouts"] = self._switches, work.rollouts()
             self._for_main.append(lambda _: setattr(self, "_switches", switches.that_are_on()))
         if self._examination is None and self._is_asked(EXAMINE_FILE):
