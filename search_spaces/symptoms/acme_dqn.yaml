@@ -12,5 +12,5 @@ space:
   batch_size: [256, 512, 1024]
   num_threads: [1, 2]
 baseline: {replay_threads: 12, prefetch: 4, batch_size: 256}
-limits: {cpu_cores: {max: 1.25}}   # one run's share of the machine
+limits: {cpu_cores: {max: 1.3}}   # one run's share of the machine
 budget: {trials: 10}

@@ -34,9 +34,14 @@ def plan_search(state: RunState) -> Iterator[SearchStage]:
     search = SearchState(state)
     if search.baseline is None or search.baseline.failure:
         yield _Baseline(search)
-    yield (exploration := _Exploration(search))
-    if finalists(search.trials) or not exploration.timed_out:
+    while True:
+        yield (exploration := _Exploration(search))
+        if exploration.timed_out and not finalists(search.trials):
+            return
         yield _Confirmation(search)
+        # If every finalist has failed or broken a limit, the time kept for them is free again.
+        if not exploration.timed_out or finalists(search.trials):
+            return
 
 
 class _Baseline(SearchStage):

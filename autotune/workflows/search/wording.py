@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from statistics import median
 
+from autotune.agent.counters import BOUNDARY_INTERVAL_SEC
 from autotune.config.space import Space
 from autotune.records import TRAINING_RATIOS
 from autotune.stats.intervals import Speedup
@@ -23,6 +24,7 @@ _STILL_DIFFERS = {
     Role.REPLAY_THREADS: "how long a batch waits before it is used",
     Role.LEARNING_RATE: "the learning rate",
 }
+_WHOLE_CYCLE_SEC = 1.5 * BOUNDARY_INTERVAL_SEC  # a shorter one may stand for several
 _OTHER_CYCLE = 1.25
 _KEPT = "the baseline's updates and samples per env step"
 
@@ -136,8 +138,10 @@ def _differences(space: Space, trial: Trial, baseline: Trial) -> str:
 
 
 def _cycle_steps(trial: Trial) -> int | None:
+    """None for cycles so short that a trainer reports only some of their boundaries."""
     lines = [run.timeline for run in trial.runs if run.timeline]
-    return round(median(line.cycle_steps for line in lines)) if lines else None
+    steps = median(line.cycle_steps for line in lines) if lines else 0
+    return round(steps) if steps >= _WHOLE_CYCLE_SEC * trial.rate else None
 
 
 def score_words(trial: Trial) -> str:

@@ -239,3 +239,28 @@ def test_a_race_among_equals_is_shorter_where_runs_start_slowly(tmp_path, second
     simulate(tmp_path, line(range(1, 13), budget={"trials": 12}), backend)
     raced = [task for task in backend.tasks if task.repeat and task.config["x"] != 1]
     assert len(raced) == runs
+
+
+def test_time_that_was_kept_for_a_finalist_that_fails_goes_to_more_trials(tmp_path):
+    def model(task):
+        if task.config["x"] == 1:
+            return 100
+        rivals.append(task.config)
+        return {RATE: 200, "cpu_cores": 1 if task.config == rivals[0] and not task.round else 3}
+
+    rivals, backend = [], Simulator(model)
+    keys = {"budget": {"trials": 100, "time": 90}, "limits": {"cpu_cores": {"max": 1.5}}}
+    simulate(tmp_path, line(range(1, 200), **keys), backend)
+    assert 81 <= backend.now <= 99
+
+
+@pytest.mark.parametrize(("seconds", "is_named"), [(0.042, False), (0.5, True)])
+def test_cycles_are_compared_only_if_each_of_their_boundaries_was_seen(tmp_path, seconds, is_named):
+    class Cycling(Simulator):
+        def measure(self, task):
+            run = super().measure(task)
+            steps = (0, run.rate, 2 * run.rate)
+            return replace(run, timeline=Timeline((0, 1, 2), steps, 1, 0.0, seconds * run.rate))
+
+    outcome = simulate(tmp_path, line((1, 4)), Cycling(lambda task: 1000 * task.config["x"]))
+    assert ("one round of updates" in outcome.training_note) == is_named
