@@ -85,6 +85,7 @@ class Gpu:
     memory_gib: float | None = None
     util_before_pct: float | None = None
     memory_before_gib: float | None = None
+    index: int | None = None  # as in nvidia-smi; None for a MIG instance, and on a cluster
 
 
 @dataclass(frozen=True)
@@ -212,7 +213,7 @@ class Timeline:
     steps: tuple[float, ...]
     steady_from: int  # the index at which the measured span starts
     first_update_sec: float | None = None
-    cycle_steps: float = 0.0  # the env steps in one cycle of collecting and updating
+    cycle_steps: float = 0.0  # of collecting and updating; several cycles count as one if short
     phase_sec: dict[str, tuple[float, ...]] = field(default_factory=dict)
     cpu_sec: tuple[float, ...] = ()
     ram_gib: tuple[float, ...] = ()
@@ -291,6 +292,8 @@ class Measurement:
     node: str = ""  # a cluster's node, or a slot under --jobs; otherwise empty
     files: FileUse | None = None  # None if they were not watched
     script: ScriptFacts | None = None  # None unless it had overrides, or looked for settings
+    needed_gpu_indices: bool = False  # it failed with its GPUs named by UUID, and ran with indices
+    chose_gpus: bool = False  # the trainer itself named other GPUs than it was given
 
     @property
     def ok(self) -> bool:

@@ -5,6 +5,8 @@
  *   N.idle         "util mib": what others do on GPU N
  *   N.job, N.other "pid util mib linger_ms": counts while pid lives; its memory for linger_ms more
  *   no-util, no-memory, no-energy, no-pids, no-init: that call fails
+ *   wakes          the utilisation is 100% for half a second after the first nvmlInit
+ *   mixed          each GPU is another model, and as libcuda.so.1 this lists them in reverse
  */
 #include <signal.h>
 #include <stdio.h>
@@ -19,7 +21,7 @@ typedef struct { unsigned pid; u64 memory; unsigned gpu_instance, compute_instan
 typedef struct { unsigned util, count, pids[2]; u64 mib; } state;
 
 static int handles[MAX_CARDS];
-static double last_alive[MAX_CARDS][2];
+static double started, last_alive[MAX_CARDS][2];
 
 static double now(void) {
     struct timespec t;
@@ -59,13 +61,21 @@ static state read_gpu(int *handle) {
     return s;
 }
 
-int nvmlInitWithFlags(unsigned flags) { return has("no-init") ? NO_DRIVER : OK; }
+int nvmlInitWithFlags(unsigned flags) {
+    if (!started) started = now();
+    return has("no-init") ? NO_DRIVER : OK;
+}
+
 int nvmlShutdown(void) { return OK; }
 const char *nvmlErrorString(int code) { return "stand-in error"; }
 int nvmlSystemGetDriverVersion(char *out, unsigned size) { snprintf(out, size, "0.0"); return OK; }
 int nvmlDeviceGetCount_v2(unsigned *count) { int v[4]; numbers("count", v); *count = v[0]; return OK; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, int **out) { *out = handles + index; return OK; }
-int nvmlDeviceGetName(int *gpu, char *out, unsigned size) { snprintf(out, size, "Stand-in"); return OK; }
+
+int nvmlDeviceGetName(int *gpu, char *out, unsigned size) {
+    snprintf(out, size, has("mixed") ? "Stand-in %d" : "Stand-in", (int)(gpu - handles));
+    return OK;
+}
 
 int nvmlDeviceGetHandleByUUID(const char *uuid, int **out) {
     *out = handles + MIG;
@@ -76,11 +86,13 @@ int nvmlDeviceGetUUID(int *gpu, char *out, unsigned size) {
     int n = gpu - handles;
     if (n == MIG) snprintf(out, size, "MIG-7777aaaa");
     else snprintf(out, size, "GPU-%d%d%d%daaaa", n, n, n, n);
+    if (has("mixed")) strcat(out, "-0000-0000-0000-000000000000");
     return OK;
 }
 
 int nvmlDeviceGetUtilizationRates(int *gpu, unsigned *rates) {
     rates[0] = read_gpu(gpu).util, rates[1] = 1;
+    if (has("wakes") && now() - started < 0.5) rates[0] = 100;
     return has("no-util") ? NOT_SUPPORTED : OK;
 }
 
@@ -101,5 +113,21 @@ int nvmlDeviceGetComputeRunningProcesses_v3(int *gpu, unsigned *count, process *
     *count = s.count;
     if (s.count > room) return TOO_SMALL;
     for (unsigned i = 0; i < s.count; i++) out[i] = (process){s.pids[i], 0, 0, 0};
+    return OK;
+}
+
+int cuInit(unsigned flags) { return OK; }
+int cuDeviceGetCount(unsigned *count) { return nvmlDeviceGetCount_v2(count); }
+
+int cuDeviceGet(int *device, int ordinal) {
+    unsigned count;
+    cuDeviceGetCount(&count);
+    *device = count - 1 - ordinal;
+    return OK;
+}
+
+int cuDeviceGetUuid(unsigned char *out, int device) {
+    memset(out, 0, 16);
+    out[0] = out[1] = 0x11 * device, out[2] = out[3] = 0xaa;
     return OK;
 }

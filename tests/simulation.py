@@ -66,6 +66,7 @@ class Simulator(OneNode):
             return task.measurement(Status.CRASHED, given)
         given = dict(given) if isinstance(given, dict) else {"env_steps_per_sec": given}
         disturbance, noise = given.pop("disturbance", ""), given.pop("noise", self.noise)
+        gpus = given.pop("gpus", ())
         metrics = {"updates_per_step": 0.25, "samples_per_step": 8, "cpu_cores": 1, "ram_gib": 1}
         metrics = {name: value for name, value in (metrics | given).items() if value is not None}
         metrics["env_steps_per_sec"] *= self.rng.lognormvariate(0, noise)
@@ -75,7 +76,9 @@ class Simulator(OneNode):
                 run = task.measurement(Status.STOPPED_EARLY, cutoff.reason)
                 break
         run = replace(run, measured_sec=min(task.timing.duration_sec, self.seconds))
-        return replace(run, metrics=metrics, wall_sec=self.seconds, disturbance=disturbance)
+        return replace(
+            run, metrics=metrics, wall_sec=self.seconds, disturbance=disturbance, gpus=gpus
+        )
 
 
 class SimulatedCluster:

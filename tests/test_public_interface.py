@@ -52,7 +52,7 @@ METRICS = f"""env_steps_per_sec {RATIOS} gpu_util_pct gpu_util_peak_pct gpu_memo
 KEYS = {
     "": """trainer command environ config_file progress fixed space baseline derived rules
         objectives limits guard budget measure verify isolate trial_args workdir flags overrides
-        sampler""",
+        sampler gpu_ids""",
     "config_file": "path set",
     "progress": "format steps updates returns scale evaluation training",
     "objectives": f"{METRICS} time_to_target_sec",
@@ -96,7 +96,8 @@ FINDING_CODES = """env_bound inference_bound replay_bound learner_bound learning
     seed_not_passed baseline_changed evaluation_bound files_overwritten limit_not_measured
     probe_failed reads_checkpoint returns_biased trials_lost writes_outside_project
     slowed_by_jobs budget_too_small worse_past_target override_not_applied baseline_mismatch
-    slow_line slow_switch healthy library_warning many_threads compared"""
+    slow_line slow_switch healthy library_warning many_threads compared gpus_overridden
+    gpu_memory_limit"""
 FORMAT_NAMES = "auto tqdm sb3 rllib acme sample_factory rsl_rl rl_games"
 
 

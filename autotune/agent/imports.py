@@ -39,7 +39,8 @@ def record_imports(folder: str) -> None:
         libraries = [] if environ_at_fork else installed_libraries()  # already known
         draft = os.path.join(folder, f"{IMPORTS_FILE}.{os.getpid()}")
         with open(draft, "w") as file:
-            json.dump({"libraries": libraries, "changed_variables": changed}, file)
+            noted = {"libraries": libraries, "changed_variables": changed}
+            json.dump({**noted, "visible_gpus": os.environ.get("CUDA_VISIBLE_DEVICES")}, file)
         os.replace(draft, os.path.join(folder, IMPORTS_FILE))
 
 

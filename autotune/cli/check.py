@@ -7,6 +7,7 @@ from autotune.config.request import DEFAULT_TARGET_BUDGET_SEC, Bounds
 from autotune.execution.local.isolation.project import home_folders
 from autotune.execution.local.preflight import run_preflight_check
 from autotune.execution.sensors.machine import describe_machine
+from autotune.gpu_ids import with_gpu_indices
 from autotune.invocation import Invocation
 from autotune.store.run import TRIALS_FOLDER
 from autotune.text import literal, plural, settings
@@ -64,6 +65,8 @@ def check_space(file: Path) -> str:
     if request.command:
         trial_dir = loaded.default_folder.absolute() / TRIALS_FOLDER / "0000-trial-0"
         invocation = experiment.invocation(space.baseline, 0, trial_dir, speed_trial=True)
+        if request.gpu_ids == "index" and experiment.gpus(space.baseline):
+            invocation = with_gpu_indices(invocation, experiment.machine.gpus)
         patterns = target.output_format
         watched = f"steps read from the output by {patterns.steps}" if patterns else "auto"
         lines += [f"Progress: {watched}", f"The baseline's command, in {loaded.code.workdir}:"]

@@ -14,6 +14,7 @@ from autotune.config.load import recall_secrets
 from autotune.errors import AutotuneError, ConfigError, SpaceError, suggest
 from autotune.execution.local.launcher import agent_environ, launch_spec
 from autotune.execution.sensors.machine import describe_machine
+from autotune.gpu_ids import with_gpu_indices
 from autotune.invocation import as_written
 from autotune.records import Config
 from autotune.store.disk import unused_path, write_files
@@ -51,6 +52,8 @@ def become_trainer(run: Run, pick: str | None, steps: int | None) -> NoReturn:
         here = Experiment(run.experiment.asked, machine)  # its GPUs may not be the search's
         here.target.template.refuse_unknown_values(here.space.fixed)
         invocation = here.invocation(config, run.header.seed, trial_dir, speed_trial=False)
+        if run.gpu_ids == "index" and here.gpus(config):
+            invocation = with_gpu_indices(invocation, machine.gpus)
         argv = list(invocation.argv) or _function_argv(run, given, steps, trial_dir)
     except ConfigError as error:
         raise SpaceError(f"{'.'.join(map(str, error.path)) or 'trainer'} {error}") from None

@@ -36,6 +36,7 @@ DIRECTIONS = {
     spelling: stem for stem in ("max", "min") for spelling in (stem, f"{stem}imize", f"{stem}imise")
 }
 _AUTO = ("auto", "none")
+_GPU_IDS = ("auto", "index", "uuid")
 _DEFAULT_GUARD = {"samples_per_step": {"min": 0.9, "max": 2}, "updates_per_step": {"min": 0.25}}
 
 
@@ -185,6 +186,13 @@ def _trainer(value: Any) -> str | None:
     return value.strip()
 
 
+def _gpu_ids(value: Any) -> str:
+    word = "auto" if value is None else str(value).strip().lower()
+    if word not in _GPU_IDS:
+        raise ConfigError(f"must be index, uuid or auto, not {shown(value)}.")
+    return word
+
+
 def _sampler(value: Any) -> str:
     word = "auto" if value is None else str(value).strip().lower()
     if word not in (*SAMPLERS, GIVEN_SAMPLER):
@@ -319,6 +327,9 @@ class Request(Section):
     isolate: Annotated[bool | None, BeforeValidator(values.switch)] = None
     """Whether a trial's writes are kept out of this folder. By default true for a command, and
     false for a trainer."""
+    gpu_ids: Annotated[str, BeforeValidator(_gpu_ids, Literal[*_GPU_IDS] | None)] = "auto"
+    """How CUDA_VISIBLE_DEVICES names a trial's GPUs. By default it has UUIDs, or indices if the
+    trainer runs only with those."""
     fixed: Annotated[dict[str, _Value], _Named] = {}
     """Values that every trial gets. Changing them needs a new run folder."""
     space: Annotated[dict[str, _Knob], _Named] = {}

@@ -40,6 +40,7 @@ class Job:
     kept_bytes: int = 0
     gpus_seen: int = 0  # the most that this config used when its speed was measured
     ram_share_bytes: int | None = None  # None unless it shares the machine with other jobs
+    gpu_ids: str = "auto"  # the node that runs the job puts in the indices
 
 
 def make_job(task: Task, journal: Journal) -> Job:
@@ -81,4 +82,5 @@ def make_job(task: Task, journal: Journal) -> Job:
         loaded_files=journal.run.loaded_files,
         kept_bytes=sum(m.files.kept_bytes for m in journal.run.measurements if m.files),
         gpus_seen=max((len(m.gpus) for m in alike), default=0),
+        gpu_ids=journal.run.gpu_ids,
     )

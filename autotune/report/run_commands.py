@@ -8,6 +8,7 @@ from pathlib import Path
 from autotune.agent.overrides.known import SWITCHES
 from autotune.config.experiment import with_library_pools
 from autotune.config.load import recall_secrets
+from autotune.gpu_ids import with_gpu_indices
 from autotune.invocation import Invocation
 from autotune.records import Config
 from autotune.report.edits import LineChange, changed_overrides, line_changes
@@ -39,6 +40,8 @@ def _run_command(run: Run, name: str, config: Config) -> RunCommand:
     folder = Path(os.path.abspath(run.folder))
     trial_dir = folder / PICKS_FOLDER / name
     invocation = run.experiment.invocation(config, run.header.seed, trial_dir, speed_trial=False)
+    if run.gpu_ids == "index" and run.experiment.gpus(config):
+        invocation = with_gpu_indices(invocation, run.experiment.machine.gpus)
     if any(own.script and own.script.libraries for own in run.measurements):
         invocation = with_library_pools(invocation)
     by_tuner = shlex.join(["autotune", "run", str(folder), "--pick", name])

@@ -98,6 +98,13 @@ class Run:
         return [run for run in runs if run.stage in stages]
 
     @property
+    def gpu_ids(self) -> str:
+        """The request's, or "index" once a run has shown that the trainer needs that."""
+        asked = self.experiment.request.gpu_ids
+        is_needed = asked == "auto" and any(m.needed_gpu_indices for m in self.measurements)
+        return "index" if is_needed else asked
+
+    @property
     def loaded_files(self) -> dict[str, str]:
         """The digests of the files that the trainer has loaded, and that no run has written."""
         uses = [m.files for m in self.measurements if m.files]

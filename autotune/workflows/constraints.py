@@ -1,15 +1,18 @@
-"""The guard and the limits, applied to measured metrics."""
+"""The guard, the limits and the headroom in GPU memory, applied to measured metrics."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from autotune.config.request import Bounds, Request
+from autotune.records import Machine, SpeedMeasurement
 
 # A ratio is measured over a finite span, so a config exactly on a bound reads a little off it.
 GUARD_TOLERANCE = 0.02
 # The excess of a bound on a metric that was not measured, and so cannot be shown to hold.
 _UNKNOWN_EXCESS = 1.0
+# A long run needs more GPU memory than a short trial, as its allocator's blocks fragment.
+MOST_GPU_MEMORY_SHARE = 0.9
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,28 @@ def constraints(
                 continue
             excess = sign * (value - bound) / (max(abs(value), abs(bound)) or 1.0)
             yield Constraint(name, excess, f"limit: {metric} is {value:,.4g}, {rule}")
+
+
+def gpu_memory_share(machine: Machine, runs: Iterable[SpeedMeasurement]) -> float | None:
+    """The most that the runs took of the free memory of any one GPU."""
+    gpus = (gpu for gpu in machine.gpus if gpu.memory_gib)
+    free = {gpu.uuid: (gpu.memory_gib or 0) - (gpu.memory_before_gib or 0) for gpu in gpus}
+    uses = (use for run in runs for use in run.gpus if free.get(use.uuid, 0) > 0)
+    return max((use.memory_gib / free[use.uuid] for use in uses if use.memory_gib), default=None)
+
+
+def gpu_headroom(
+    request: Request, share: float | None, baseline_share: float | None
+) -> Iterator[Constraint]:
+    """The user's own limit replaces it. So does a baseline that takes more, or reserves it all."""
+    if share is None or "gpu_memory_gib" in request.limits:
+        return
+    if share > MOST_GPU_MEMORY_SHARE >= (baseline_share or 0):
+        reason = (
+            f"limit: it takes {share:.0%} of a GPU's free memory, which leaves a long run too "
+            "little headroom. A limit on gpu_memory_gib replaces this one"
+        )
+        yield Constraint("gpu_headroom", 1 - MOST_GPU_MEMORY_SHARE / share, reason)
 
 
 def _sides(bounds: Bounds) -> Iterator[tuple[str, int, float]]:

@@ -11,7 +11,7 @@ from autotune.workflows.diagnose.wording import diagnosis_answer
 from autotune.workflows.file_findings import file_findings
 from autotune.workflows.finding import Finding
 from autotune.workflows.noise import busy_machine
-from autotune.workflows.overrides import baseline_mismatch, overrides_not_applied
+from autotune.workflows.overrides import baseline_mismatch, gpus_overridden, overrides_not_applied
 from autotune.workflows.search.analysis import SearchResult, search_result
 from autotune.workflows.search.findings.progress import progress_findings
 from autotune.workflows.search.findings.runs import search_findings
@@ -93,7 +93,7 @@ class Outcome(SearchResult):
 def assess(run: Run) -> Outcome:
     experiment = run.experiment
     of_files, load = list(file_findings(run)), list(busy_machine(experiment, run.measurements))
-    of_files += [*overrides_not_applied(run), *baseline_mismatch(run)]
+    of_files += [*overrides_not_applied(run), *baseline_mismatch(run), *gpus_overridden(run)]
     load += slowed_by_jobs(run)
     if run.header.is_diagnosis:
         runs = [m for m in run.measurements if isinstance(m, ProfileMeasurement)]

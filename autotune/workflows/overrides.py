@@ -1,4 +1,4 @@
-"""Findings about flags and overrides that do not do what the space file says."""
+"""Findings about flags, overrides and knobs that do not do what the space file says."""
 
 from collections.abc import Iterator
 
@@ -21,6 +21,17 @@ def overrides_not_applied(run: Run) -> Iterator[Finding]:
             "Name the function or class as it is imported, and then its argument, as in "
             "stable_baselines3.PPO.batch_size.",
             {"overrides": len(missed)},
+        )
+
+
+def gpus_overridden(run: Run) -> Iterator[Finding]:
+    if count := sum(m.chose_gpus for m in run.measurements):
+        yield Finding(
+            "gpus_overridden",
+            "The trainer sets CUDA_VISIBLE_DEVICES itself, so it did not keep to the GPUs that it "
+            "was given. Runs with different counts of GPUs, or with none, therefore cannot be "
+            "compared. Remove that line, or have it use os.environ.setdefault.",
+            {"runs": count},
         )
 
 

@@ -23,7 +23,7 @@ from autotune.records import (
 from autotune.stats.drift import log_drift
 from autotune.stats.intervals import MIN_ROUNDS, Speedup, geometric_mean, speedups
 from autotune.store.run import Run
-from autotune.workflows.constraints import Constraint, constraints
+from autotune.workflows.constraints import Constraint, constraints, gpu_headroom, gpu_memory_share
 
 _ENDED_TOO_SOON = re.compile(r"returned after ([\d.]+) s, before ([\d.]+) s")
 
@@ -148,7 +148,8 @@ def build_trials(
     gains = _speedups(trials, baseline) if baseline else {}
     trials = [_with_metrics(experiment, t, gains.get(t.number), baseline) for t in trials]
     reference = trials[baseline.number].metrics if baseline else {}
-    return [_with_constraints(experiment, t, reference) if t.runs else t for t in trials]
+    share = gpu_memory_share(experiment.machine, trials[baseline.number].runs if baseline else ())
+    return [_with_constraints(experiment, t, reference, share) if t.runs else t for t in trials]
 
 
 def in_rounds_of(baseline: Trial, trial: Trial) -> Trial:
@@ -277,7 +278,12 @@ def combined_metrics(runs: Sequence[SpeedMeasurement], main: str) -> dict[str, f
     return metrics
 
 
-def _with_constraints(experiment: Experiment, trial: Trial, reference: dict[str, float]) -> Trial:
+def _with_constraints(
+    experiment: Experiment,
+    trial: Trial,
+    reference: dict[str, float],
+    baseline_gpu_share: float | None,
+) -> Trial:
     if not reference:
         unjudged = Constraint("baseline", 1.0, "there is no baseline to compare it with")
         return replace(trial, constraints=(unjudged,))
@@ -293,4 +299,6 @@ def _with_constraints(experiment: Experiment, trial: Trial, reference: dict[str,
             reference = reference | {name: baselines[name] for name in exact}
     ratios = {name: metrics[name] for name in TRAINING_RATIOS if name in metrics}
     judged = tuple(constraints(experiment.request, metrics, reference))
+    gpu_share = gpu_memory_share(experiment.machine, trial.runs)
+    judged += tuple(gpu_headroom(experiment.request, gpu_share, baseline_gpu_share))
     return replace(trial, constraints=judged, ratios=ratios)

@@ -1,5 +1,7 @@
 """The host: quotas of both cgroup versions, and its sensor."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -16,6 +18,7 @@ V2 = {
     "jobs/memory.current": GIB - 300,
     "jobs/memory.stat": "anon 5\ninactive_file 200\n",
 }
+THROTTLED = V2 | {"jobs/memory.max": 2 * GIB, "jobs/memory.high": GIB}
 V1 = {
     "self": "4:memory:/mine\n2:cpu,cpuacct:/mine\n1:name=systemd:/",
     "cpu/cpu.cfs_quota_us": -1,
@@ -27,7 +30,7 @@ V1 = {
 }
 
 
-@pytest.mark.parametrize("files", [V1, V2])
+@pytest.mark.parametrize("files", [V1, V2, THROTTLED])
 def test_cores_and_ram_follow_the_tightest_cgroup(files, tmp_path, monkeypatch, request):
     for name, content in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -47,3 +50,12 @@ def test_pages_that_a_fork_copied_once_are_no_steady_growth():
         sensor._rss.add(moment, 600)
         sensor._shared.add(moment, shared)
     assert sensor.ram_bytes_at(np.arange(-2.0, 12, 2)).tolist() == [200] * 5 + [300] * 2
+
+
+@pytest.mark.parametrize("is_unified", [False, True])
+def test_ram_that_no_process_shows_is_the_trials_if_its_gpu_shares_it(is_unified, monkeypatch):
+    readings = iter([4 * GIB])
+    monkeypatch.setattr(host, "available_ram_bytes", lambda: next(readings, GIB // 10))
+    tree = SimpleNamespace(trial_processes=list, reaped_cpu_sec=float)
+    failure = HostSensor(tree, None, gpu_shares_ram=is_unified).memory_emergency()
+    assert (failure and failure.reason[:18]) == ("stopped at 3.9 GiB" if is_unified else None)

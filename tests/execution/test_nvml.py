@@ -118,3 +118,12 @@ def test_a_process_that_joins_a_gpu_during_a_trial_has_it_repeated(nvml, tmp_pat
     search(tmp_path, space={"num_gpus": [1]}, fixed={"intruder": os.getpid()}, **EXPLORE_ONLY)
     first, _ = read_run(FOLDER).measurements
     assert "another process started on a GPU" in first.disturbance
+
+
+def test_a_gpu_that_gives_no_reading_is_not_called_unused(nvml, tmp_path):
+    for name in ("no-util", "no-memory", "no-pids"):
+        (nvml / name).touch()
+    keys = {"space": {"util": [20]}, "baseline": {"util": 20}, "fixed": {"gpu": 0}}
+    done = cli("diagnose", write_space(tmp_path, "on_gpu", **keys), "--time", "1s")
+    assert "utilisation is unknown" in " ".join(done.stdout.split())
+    assert "never touched" not in done.stdout

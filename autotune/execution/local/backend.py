@@ -12,7 +12,7 @@ from pathlib import Path
 from autotune.errors import AutotuneError
 from autotune.execution.backend import Backend, JobEnd, OutOfTime
 from autotune.execution.job import Job
-from autotune.execution.local.launcher import Launcher
+from autotune.execution.local.launcher import Launcher, recorded_imports
 from autotune.execution.local.preflight import run_preflight_check
 from autotune.execution.local.reaper import Reaper
 from autotune.execution.local.run_files import RunFiles
@@ -25,6 +25,7 @@ from autotune.execution.sensors.machine import describe_machine, with_cpu_load
 from autotune.execution.sensors.nvml import find_gpus
 from autotune.execution.tasks import SpeedTask
 from autotune.file_use import FileUse
+from autotune.gpu_ids import VISIBLE_GPUS, with_gpu_indices
 from autotune.records import (
     Machine,
     Measurement,
@@ -49,7 +50,7 @@ class LocalBackend(Backend):
         self._spare_ram_share, self._tuner_pid = spare_ram_share, tuner_pid
         self._stack = contextlib.ExitStack()
         self._numbers = count()
-        self._fork_has_worked = False
+        self._fork_has_worked = self._uuids_have_worked = False
 
     def machine(self, stored: Machine | None) -> Machine:
         return describe_machine()
@@ -79,6 +80,30 @@ class LocalBackend(Backend):
 
     def measure(self, job: Job) -> Measurement:
         """Raises OutOfTime at the task's deadline. A job in a slot may raise NeedsMoreCores."""
+        by_index = self._with_gpu_indices(job)
+        if job.gpu_ids != "auto" or by_index == job or self._uuids_have_worked:
+            return self._fork_or_start(by_index if job.gpu_ids == "index" else job)
+        first = self._fork_or_start(job)
+        self._uuids_have_worked = first.ok
+        if first.status is not Status.CRASHED and (first.ok or "GPU-" not in first.reason):
+            return first
+        second = self._fork_or_start(by_index)
+        if second.ok:
+            self.notify(
+                "The trainer failed with UUIDs in CUDA_VISIBLE_DEVICES, and runs with indices. "
+                "It gets those from here on, as with gpu_ids: index."
+            )
+        return replace(second, needed_gpu_indices=second.ok)
+
+    def _with_gpu_indices(self, job: Job) -> Job:
+        if not job.gpus:
+            return job
+        named = (
+            replace(c, invocation=with_gpu_indices(c.invocation, self._gpus)) for c in job.copies
+        )
+        return replace(job, copies=tuple(named))
+
+    def _fork_or_start(self, job: Job) -> Measurement:
         launcher = self._launcher
         task = job.task
         starts_cold = isinstance(task, SpeedTask) and task.starts_cold
@@ -132,7 +157,8 @@ class LocalBackend(Backend):
             self._refuse_an_edited_trainer(job, files, start_ns)
             if measurement.ok or measurement.warm_start:
                 launcher.read_imports(folder)
-            return _with_files(replace(measurement, script=script), files)
+            chose_gpus = job.gpus is not None and _chose_gpus(job, folder)
+            return _with_files(replace(measurement, script=script, chose_gpus=chose_gpus), files)
         except OSError as error:
             raise AutotuneError(
                 f"A trial could not be started: {error}. Finished measurements are kept: "
@@ -165,6 +191,16 @@ class LocalBackend(Backend):
                 "measurement is not kept. Undo the edit and run again to resume, or start a "
                 "new folder with --out."
             )
+
+
+def _chose_gpus(job: Job, folder: Path) -> bool:
+    """A trainer that keeps to some of the GPUs that it was given has not."""
+    given = job.copies[0].invocation.environ.get(VISIBLE_GPUS)
+    noted = recorded_imports(folder)
+    if given is None or VISIBLE_GPUS not in noted.get("changed_variables", ()):
+        return False
+    own = noted["visible_gpus"]
+    return own is None or not set(own.split(",")) <= {*given.split(","), "", "-1"}
 
 
 def _is_modified_since(code: TrainerCode, name: str, start_ns: int) -> bool:

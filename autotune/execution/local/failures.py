@@ -2,6 +2,7 @@
 
 import re
 import signal
+from itertools import takewhile
 
 from autotune.execution.measuring.full_disk import FULL_DISK
 from autotune.records import Failure, Status
@@ -16,6 +17,9 @@ _OUT_OF_MEMORY = re.compile(
     r"|RESOURCE_EXHAUSTED|ResourceExhausted|_ALLOC_FAILED|signal SIGKILL",
     re.IGNORECASE,
 )
+# An error's message may go on for this many lines. Where it ends cannot be seen.
+_MESSAGE_LINES = 20
+_ADVICE = re.compile(r"\b(if|may|might|could)\b.*memory|SIGKILL", re.IGNORECASE)  # not a cause
 
 
 def explain_exit(code: int, output: list[str]) -> Failure:
@@ -71,13 +75,24 @@ def _failure(status: Status, reason: str, output: list[str]) -> Failure:
 def _last_exception(output: list[str]) -> str | None:
     """The line that ends the last traceback: the first after its frames that is not indented."""
     exceptions, in_frames = [], False
-    for line in (re.sub(r"^\[rank\d+\]: ?", "", line) for line in output):
+    lines = [re.sub(r"^\[rank\d+\]: ?", "", line) for line in output]
+    for at, line in enumerate(lines):
         if in_frames and line and not line.startswith(" "):
-            exceptions.append(line)
+            exceptions.append(at)
         in_frames = line.startswith('  File "') or (in_frames and line.startswith(" "))
     # torchrun's exception says only that a rank failed, and the rank's own says why.
-    causes = [line for line in exceptions if "ChildFailedError" not in line]
-    return next(reversed(causes or exceptions), None)
+    causes = [at for at in exceptions if "ChildFailedError" not in lines[at]]
+    last = next(reversed(causes or exceptions), None)
+    return None if last is None else _with_memory_error(lines[last], lines[last + 1 :])
+
+
+def _with_memory_error(first: str, rest: list[str]) -> str:
+    """Adds the later line of the error's message that says that memory ran out, if there is one."""
+    message = takewhile(lambda line: not line.startswith("Traceback"), rest[:_MESSAGE_LINES])
+    causes = (line for line in message if _OUT_OF_MEMORY.search(line) and not _ADVICE.search(line))
+    if _OUT_OF_MEMORY.search(first) or (cause := next(causes, None)) is None:
+        return first
+    return f"{first[: MAX_REASON_CHARS // 2].rstrip()} {cause.strip()}"
 
 
 def _signal_name(number: int) -> str:

@@ -10,6 +10,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -153,9 +154,7 @@ class Launcher:
 
     def read_imports(self, folder: Path) -> None:
         """Reads what a finished run recorded of its imports."""
-        try:
-            noted = json.loads((folder / IMPORTS_FILE).read_text())
-        except OSError:
+        if not (noted := recorded_imports(folder)):
             return
         changed = set(noted["changed_variables"]) - _SET_BY_LIBRARIES
         if any(name.startswith(_READ_AT_IMPORT) for name in changed):
@@ -202,6 +201,14 @@ class Launcher:
         server = _ForkServer(self.reaper, argv, folder, _inherit(environ, view), view)
         self._servers[key] = server
         return server if server.reply(timeout_sec) == protocol.READY else None
+
+
+def recorded_imports(folder: Path) -> dict[str, Any]:
+    """Empty if the run ended before it recorded them."""
+    try:
+        return dict(json.loads((folder / IMPORTS_FILE).read_text()))
+    except OSError:
+        return {}
 
 
 def agent_environ(invocation: Invocation, inherited: Mapping[str, str]) -> dict[str, str]:

@@ -92,7 +92,7 @@ class Supervisor:
     def _measure(self, folder: Path) -> Measurement:
         fork_server, stop = self._copies[0].started.fork_server, self._copies[0].stop
         shares = self._spare_ram_share, self._job.ram_share_bytes
-        self._host = HostSensor(self._reaper, fork_server, *shares)
+        self._host = HostSensor(self._reaper, fork_server, *shares, self._gpus.may_share_ram)
         start, started_at = time.monotonic(), datetime.now(UTC).isoformat(timespec="seconds")
         result = self._watch()
         if isinstance(result, Failure):

@@ -51,7 +51,7 @@ class Node:
 
     def describe(self) -> Machine:
         machine = describe_machine()
-        gpus = tuple(replace(gpu, uuid=str(index)) for index, gpu in enumerate(machine.gpus))
+        gpus = tuple(replace(gpu, uuid=str(n), index=None) for n, gpu in enumerate(machine.gpus))
         free_gib = round(host.available_ram_bytes() / GIB, 1)
         return replace(machine, gpus=gpus, ram_free_before_gib=free_gib)
 

@@ -5,14 +5,12 @@ from collections.abc import Callable, Iterable
 from itertools import pairwise
 from statistics import fmean
 
-from autotune.execution.sensors.nvml import NvmlGpu
+from autotune.execution.sensors.nvml import UTIL_LAG_SEC, NvmlGpu
 from autotune.execution.sensors.sampling import Throttled, TimeSeries
 from autotune.records import BUSY_GPU_PCT, CONTEXT_BYTES, GIB, GpuUse, Span
 
 # The driver frees a dead process's memory within seconds. What stays longer is someone else's.
 _RELEASE_TIMEOUT_SEC = 15.0
-# NVML averages over up to a second, so for that long it still shows the last trial's work.
-_UTIL_LAG_SEC = 1.2
 
 
 class _GpuMonitor:
@@ -83,6 +81,11 @@ class GpuSensor:
         self._read_load = Throttled(*(monitor.sample_load for monitor in self._monitors))
         self._read_rest = Throttled(*(monitor.sample_energy_and_pids for monitor in self._monitors))
 
+    @property
+    def may_share_ram(self) -> bool:
+        """A GPU with unified memory reports none of its own."""
+        return any(monitor.gpu.total_bytes() is None for monitor in self._monitors)
+
     def sample(self, trial_pids: set[int], force: bool) -> None:
         for monitor in self._monitors:
             monitor.trial_pids = trial_pids
@@ -110,7 +113,7 @@ class GpuSensor:
         start, monitors = time.monotonic(), self._counted()
         for is_done, timeout_sec in (
             (_GpuMonitor.is_released, _RELEASE_TIMEOUT_SEC),
-            (_GpuMonitor.is_idle_again, _UTIL_LAG_SEC),
+            (_GpuMonitor.is_idle_again, UTIL_LAG_SEC),
         ):
             while not all(map(is_done, monitors)) and time.monotonic() - start < timeout_sec:
                 time.sleep(0.02)

@@ -17,6 +17,7 @@ CPU_ROOT = Path("/sys/devices/system/cpu")
 # The files of cgroup v2, then of v1: the limit, the use, and the cache that can be dropped.
 _MEMORY_FILES = (
     ("memory.max", "memory.current", "inactive_file"),
+    ("memory.high", "memory.current", "inactive_file"),  # beyond it, the kernel stalls the group
     ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
 )
 

@@ -39,8 +39,10 @@ class HostSensor:
         fork_server: psutil.Process | None,
         spare_share: float = 0.0,
         ram_share_bytes: int | None = None,
+        gpu_shares_ram: bool = False,
     ) -> None:
         """``ram_share_bytes`` is the trial's part of the free RAM, if others run beside it."""
+        self._gpu_shares_ram = gpu_shares_ram
         self._tree, self._ram_share_bytes = tree, ram_share_bytes
         # A fork shares its libraries' pages with the fork server, which holds part of their PSS.
         self._sharing = [fork_server] if fork_server else []
@@ -85,10 +87,13 @@ class HostSensor:
         if available - fall_per_sec * _LOOKAHEAD_SEC > self._reserve_bytes:
             return None
         self._read_cpu(force=True)
+        fall = self._available_at_start - available
+        # What CUDA takes of unified memory shows in no process's RSS.
+        own = max(fall, self._rss_bytes) if self._gpu_shares_ram else self._rss_bytes
         # Beside other trials, the fall in free RAM does not show whose fault it is.
-        if self._rss_bytes < (self._ram_share_bytes or self._available_at_start - available) / 2:
+        if own < (self._ram_share_bytes or fall) / 2:
             return None
-        taken_gib = min(self._rss_bytes, self._available_at_start - available) / GIB
+        taken_gib = min(own, fall) / GIB
         left = f"{available / GIB:.1f} GiB left on the machine"
         return Failure(Status.OUT_OF_MEMORY, f"stopped at {taken_gib:.1f} GiB of RAM, with {left}")
 

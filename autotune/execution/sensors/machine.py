@@ -7,7 +7,7 @@ from dataclasses import replace
 from importlib import metadata
 
 from autotune.execution.sensors import host
-from autotune.execution.sensors.nvml import NvmlGpu, find_gpus
+from autotune.execution.sensors.nvml import NvmlGpu, find_gpus, settled_util_pct
 from autotune.records import GIB, Gpu, Machine
 
 _PACKAGES = ("rl-autotune", "torch", "gymnasium", "numpy", "optuna", "nvidia-ml-py")
@@ -26,7 +26,7 @@ def describe_machine() -> Machine:
         cpu=host.cpu_name(),
         cores=host.usable_cores(),
         ram_gib=round(host.total_ram_bytes() / GIB, 1),
-        gpus=tuple(map(_describe_gpu, gpus.allowed)),
+        gpus=tuple(map(_describe_gpu, gpus.allowed, settled_util_pct(gpus.allowed))),
         gpu_driver=gpus.driver,
         no_gpu_reason=gpus.why_none,
         platform=f"{platform.system()} {platform.machine()}",
@@ -44,12 +44,13 @@ def with_cpu_load(machine: Machine) -> Machine:
     return replace(machine, cpu_load_before_pct=round(100 * share, 1), ram_free_before_gib=free_gib)
 
 
-def _describe_gpu(gpu: NvmlGpu) -> Gpu:
+def _describe_gpu(gpu: NvmlGpu, util_pct: float | None) -> Gpu:
     total, used = gpu.total_bytes(), gpu.used_bytes()
     return Gpu(
         uuid=gpu.uuid,
         name=gpu.name,
         memory_gib=None if total is None else round(total / GIB, 1),
-        util_before_pct=gpu.util_pct(),
+        util_before_pct=util_pct,
         memory_before_gib=None if used is None else round(used / GIB, 2),
+        index=gpu.index,
     )

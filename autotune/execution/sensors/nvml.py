@@ -1,12 +1,19 @@
 """NVIDIA GPUs through NVML. A reading that the driver cannot give is None, never an error."""
 
 import os
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import pynvml
 
+from autotune.execution.sensors.cuda_order import cuda_order
+from autotune.gpu_ids import BUS_ORDER, GPU_ORDER
+
+# NVML averages over up to a second, so for that long it still shows earlier work.
+UTIL_LAG_SEC = 1.2
 # The mismatch error is not a subclass of NVMLError.
 _FAILURES = (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError)
 
@@ -18,6 +25,7 @@ class NvmlGpu:
     handle: Any
     uuid: str
     name: str
+    index: int | None = None  # as in nvidia-smi; a MIG instance has none
 
     def util_pct(self) -> float | None:
         """The share of the last 1/6 s to 1 s in which any process's kernel ran."""
@@ -59,7 +67,8 @@ def find_gpus() -> VisibleGpus:
         return VisibleGpus(why_none="no NVIDIA driver was found")
     except _FAILURES as error:
         return VisibleGpus(why_none=f"the NVIDIA driver did not answer: {error}")
-    physical = [_gpu(_ask(pynvml.nvmlDeviceGetHandleByIndex, index)) for index in range(count)]
+    physical = [_gpu(_ask(pynvml.nvmlDeviceGetHandleByIndex, n), n) for n in range(count)]
+    physical = _in_cuda_order(physical)
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     allowed = [gpu for gpu in physical if gpu] if visible is None else _named(visible, physical)
     why_none = None
@@ -67,6 +76,27 @@ def find_gpus() -> VisibleGpus:
         hidden = any(physical)
         why_none = "CUDA_VISIBLE_DEVICES allows no GPU" if hidden else "the driver lists no GPU"
     return VisibleGpus(tuple(allowed), _ask(pynvml.nvmlSystemGetDriverVersion), why_none)
+
+
+_first_read = cache(time.monotonic)
+_cuda_order = cache(cuda_order)
+
+
+def settled_util_pct(gpus: tuple[NvmlGpu, ...]) -> list[float | None]:
+    """Starting NVML wakes an idle GPU, and its first readings can show that as work."""
+    until = _first_read() + UTIL_LAG_SEC
+    while any(utils := [gpu.util_pct() for gpu in gpus]) and time.monotonic() < until:
+        time.sleep(0.05)
+    return utils
+
+
+def _in_cuda_order(physical: list[NvmlGpu | None]) -> list[NvmlGpu | None]:
+    """NVML lists GPUs by their place on the bus. CUDA does so only among those of one model."""
+    if os.environ.get(GPU_ORDER) == BUS_ORDER or len({gpu.name for gpu in physical if gpu}) < 2:
+        return physical
+    by_uuid = {gpu.uuid: gpu for gpu in physical if gpu}
+    ordered = [by_uuid.get(uuid) for uuid in _cuda_order()]
+    return ordered if any(ordered) else physical
 
 
 def _named(visible: str, physical: list[NvmlGpu | None]) -> list[NvmlGpu]:
@@ -89,11 +119,11 @@ def _named(visible: str, physical: list[NvmlGpu | None]) -> list[NvmlGpu]:
     return gpus
 
 
-def _gpu(handle: Any) -> NvmlGpu | None:
+def _gpu(handle: Any, index: int | None = None) -> NvmlGpu | None:
     uuid = None if handle is None else _ask(pynvml.nvmlDeviceGetUUID, handle)
     if uuid is None:
         return None
-    return NvmlGpu(handle, uuid, _ask(pynvml.nvmlDeviceGetName, handle) or "NVIDIA GPU")
+    return NvmlGpu(handle, uuid, _ask(pynvml.nvmlDeviceGetName, handle) or "NVIDIA GPU", index)
 
 
 def _ask(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from autotune.config.experiment import THREAD_VARIABLES
 from autotune.execution.job import Job
-
-_VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+from autotune.gpu_ids import VISIBLE_GPUS
 
 
 def threads_asked(job: Job) -> int:
@@ -20,7 +19,7 @@ def threads_asked(job: Job) -> int:
 
 def names_its_gpus(job: Job) -> bool:
     """True if the user's ``environ`` chooses the GPUs, so that the job cannot be given others."""
-    return job.gpus is None and _VISIBLE_GPUS in job.copies[0].invocation.environ
+    return job.gpus is None and VISIBLE_GPUS in job.copies[0].invocation.environ
 
 
 def gpus_asked(job: Job, gpus: int, jobs: int) -> int:
@@ -28,12 +27,12 @@ def gpus_asked(job: Job, gpus: int, jobs: int) -> int:
     if job.gpus is not None:
         return len(job.gpus)
     if names_its_gpus(job):
-        return 0 if job.copies[0].invocation.environ[_VISIBLE_GPUS] in ("", "-1") else gpus
+        return 0 if job.copies[0].invocation.environ[VISIBLE_GPUS] in ("", "-1") else gpus
     return min(max(gpus // jobs, job.gpus_seen, 1), gpus)
 
 
 def on_gpus(job: Job, uuids: Sequence[str]) -> Job:
     (copy,) = job.copies
-    environ = copy.invocation.environ | {_VISIBLE_GPUS: ",".join(uuids)}
+    environ = copy.invocation.environ | {VISIBLE_GPUS: ",".join(uuids)}
     copy = replace(copy, invocation=replace(copy.invocation, environ=environ))
     return replace(job, copies=(copy,), gpus=tuple(uuids))

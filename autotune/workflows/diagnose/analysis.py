@@ -48,7 +48,8 @@ def diagnose(
     main, machine = baseline.runs[0], experiment.machine
 
     def run_of(variant: Config) -> ProfileMeasurement | None:
-        return next((run for run in follow_ups if run.variant == variant and run.ok), None)
+        sound = (run for run in follow_ups if run.ok and not run.chose_gpus)
+        return next((run for run in sound if run.variant == variant), None)
 
     def if_training(findings: Iterator[Finding]) -> Iterator[Finding]:
         if "updates_per_step" in main.metrics:

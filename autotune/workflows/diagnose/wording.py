@@ -104,6 +104,8 @@ def _facts(machine: Machine, run: SpeedMeasurement) -> Iterator[str]:
             f"{metrics['gpu_util_pct']:.0f}% with a peak of {metrics['gpu_util_peak_pct']:.0f}%"
             + (f", and held {held} GiB." if held else ".")
         )
+    elif any(gpu.util_before_pct is None for gpu in machine.gpus):
+        yield "The GPU's utilisation is unknown: its driver gives no reading, as under MIG."
 
 
 def run_rows(

@@ -17,6 +17,7 @@ from autotune.records import Config
 from autotune.stats.threads import one_thread
 from autotune.workflows.coordinates import coordinates
 from autotune.workflows.optuna_parameters import distribution, param
+from autotune.workflows.search.gpu_memory import that_may_fit
 from autotune.workflows.search.proposer import candidates_for
 from autotune.workflows.search.study import objective_values
 from autotune.workflows.trials import Trial
@@ -52,7 +53,8 @@ class SamplerStudy:
         self, experiment: Experiment, trials: Sequence[Trial], running: Sequence[Config]
     ) -> Config | None:
         space, known = experiment.space, [trial for trial in trials if not trial.exclusion]
-        if not (candidates := candidates_for(space, known, running, self._rng)):
+        candidates = candidates_for(space, known, running, self._rng)
+        if not (candidates := that_may_fit(experiment, known, candidates)):
             return None
         self._values = {k: in_order([*own, space.baseline[k]]) for k, own in space.knobs.items()}
         distributions = {name: distribution(own) for name, own in self._values.items()}

@@ -17,6 +17,7 @@ from autotune.records import Config
 from autotune.stats.threads import one_thread
 from autotune.workflows.noise import repeat_noise
 from autotune.workflows.search.forecast import Forecast
+from autotune.workflows.search.gpu_memory import that_may_fit
 from autotune.workflows.search.same_training import with_same_training
 from autotune.workflows.search.sampler import Aim, CandidateSampler, Knowledge
 from autotune.workflows.search.study import Parameters, build_study, modelled
@@ -57,7 +58,7 @@ def propose(
     space, number = experiment.space, len(trials) + len(running)
     rng = random.Random(f"{seed}:{number}")
     known = [trial for trial in trials if not trial.exclusion]
-    candidates = candidates_for(space, known, running, rng)
+    candidates = that_may_fit(experiment, known, candidates_for(space, known, running, rng))
     if not candidates:
         return None
     baseline = baseline_of(known)

@@ -37,10 +37,14 @@ def gpu_unused(
 ) -> Iterator[Finding]:
     """Checks the GPUs that ``num_gpus`` gave, or else every GPU if ``of_all`` or none was used."""
     machine, given = experiment.machine, experiment.gpus(run.config)
+    if run.chose_gpus:
+        return
     used = used_gpus(machine, run)
     if given is None and (of_all or not run.gpus):
         given = tuple(gpu.uuid for gpu in machine.gpus)
-    untouched = set(given or ()) - {use.uuid for use in used}
+    # Only its memory shows for sure that a GPU is unused, and in a MIG container that is unknown.
+    readable = {gpu.uuid for gpu in machine.gpus if gpu.memory_gib is not None}
+    untouched = (set(given or ()) & readable) - {use.uuid for use in used}
     # A small network's work can round to 0%, so that means idle only if another GPU shows work.
     some_work = any(_worked(machine, use) for use in used)
     idle = {use.uuid for use in used if some_work and use.util_peak_pct == 0}

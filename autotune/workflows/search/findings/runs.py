@@ -24,6 +24,7 @@ from autotune.workflows.search.findings.refuted import (
     refutes_fewer,
     tried_changes,
 )
+from autotune.workflows.search.gpu_memory import gpu_memory_limit
 from autotune.workflows.trials import Trial
 
 # The other findings about a run's trend concern parts of the run that a search does not quote.
@@ -46,13 +47,15 @@ def search_findings(result: SearchResult) -> Iterator[Finding]:
         own = _of_trial(result, best, name)
         yield from (finding for finding in own if finding.code not in told)
     for knob, find in (("num_threads", too_many_threads), ("num_gpus", gpu_scaling)):
-        if not refutes_fewer(result, baseline, knob):
+        is_void = knob == "num_gpus" and any(run.chose_gpus for t in trials for run in t.runs)
+        if not is_void and not refutes_fewer(result, baseline, knob):
             yield from among_trials(experiment.space, trials, baseline, knob, find)
     yield from no_effect(experiment.space, trials)
     if (fastest := result.picks.get("fastest")) and fastest.confirmed:
         for finding in at_edge_of_space(experiment, trials, fastest):
             if not refutes_edge(result, fastest, str(finding.evidence["knob"])):
                 yield finding
+    yield from gpu_memory_limit(experiment, trials)
     yield from noisy_runs(trials)
     if best:
         yield from _growth_unseen(experiment, best)
