@@ -1,10 +1,12 @@
 """What only a real GPU can show. Run with ``pytest -m gpu``."""
 
+import probed
 import pytest
 import torch
 from training import PONG, Counting, module, train, weights
 
 import autotune
+from autotune.execution.sensors.cuda_order import cuda_order
 from autotune.trainers.batches import Batches
 from autotune.trainers.knobs import BUILT_INS
 from autotune.trainers.optimiser import Optimiser
@@ -73,3 +75,29 @@ def test_a_gpu_is_read_and_its_memory_can_run_out():
     assert list(trials.status) == ["ok", "out_of_memory"]
     assert trials.gpu_util_pct[0] > 50
     assert trials.gpu_memory_gib[0] > 1
+
+
+def test_cuda_lists_the_gpu_that_torch_has():
+    assert f"GPU-{torch.cuda.get_device_properties(0).uuid}" in cuda_order()
+
+
+def test_updates_in_a_cuda_graph_are_counted():
+    totals = probed.run_python("""
+        import torch
+        net, batch = torch.nn.Linear(4, 1).cuda(), torch.randn(32, 4, device="cuda")
+        optimiser = torch.optim.Adam(net.parameters(), capturable=True)
+
+        def update():
+            optimiser.zero_grad()
+            net(batch).square().mean().backward()
+            optimiser.step()
+
+        with torch.cuda.stream(torch.cuda.Stream()):
+            [update() for _ in range(3)]
+        torch.cuda.synchronize()
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            update()
+        [graph.replay() for _ in range(20)]
+        tell(int(optimiser.state[net.weight]["step"]))
+    """)
+    assert totals.work == (0, totals.told, 32 * totals.told) == (0, 23, 736)

@@ -32,14 +32,15 @@ def watch_subclasses(
     is_vector: bool,
     accounts: Mapping[str, compiled.Account] = _ACCOUNTS,
     without: type | None = None,
+    left_out: tuple[str, ...] = _ONLY_CHECKING,
 ) -> None:
     """Wraps the methods of an env's base class and of all its subclasses, present and future."""
     _flag_env_workers()
     accounts = {**accounts, "__init__": book_call} if is_vector else accounts
 
     def watch(cls: type) -> None:
-        if without not in cls.__mro__ and cls.__name__ not in _ONLY_CHECKING:
-            _watch_class(cls, accounts)
+        if without not in cls.__mro__ and cls.__name__ not in left_out:
+            watch_class(cls, accounts)
 
     own_hook = vars(base).get("__init_subclass__")
 
@@ -58,7 +59,7 @@ def watch_subclasses(
         family += type.__subclasses__(family.pop())
 
 
-def _watch_class(cls: type, accounts: Mapping[str, compiled.Account]) -> None:
+def watch_class(cls: type, accounts: Mapping[str, compiled.Account]) -> None:
     for name, account in accounts.items():
         # Wrap the method on the class that defines it, perhaps a mixin, to keep the lookup order.
         owner = next((parent for parent in cls.__mro__ if name in vars(parent)), None)
