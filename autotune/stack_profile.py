@@ -89,6 +89,16 @@ class LibraryWarning:
     place: SourceLine | None = None  # None unless it names a line of the user's
 
 
+@dataclass(frozen=True)
+class GpuSync:
+    """A line of the user's that waits for the GPU, to read from it or to copy to it."""
+
+    line: SourceLine
+    beneath: str  # the library's function that makes the call, if one does
+    per_sec: float
+    per_step: float | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Profile:
     interval_sec: float
@@ -105,6 +115,7 @@ class Profile:
     switches: tuple[str, ...] = ()  # as in agent.profiler.switches
     rate_with_switches_off: float | None = None  # right after the measured span
     warnings: tuple[LibraryWarning, ...] = ()
+    gpu_syncs: tuple[GpuSync, ...] | None = None  # None if they were not looked for
 
     def with_text(self, change: Callable[[str], str]) -> "Profile":
         """With a change to all the text that comes from the user's code and from the log."""
@@ -117,6 +128,8 @@ class Profile:
             frames=tuple(map(changed, self.frames)),
             mentions={name: tuple(map(changed, own)) for name, own in self.mentions.items()},
             holders=tuple(replace(h, place=h.place and changed(h.place)) for h in self.holders),
+            gpu_syncs=self.gpu_syncs
+            and tuple(replace(own, line=changed(own.line)) for own in self.gpu_syncs),
             warnings=tuple(
                 LibraryWarning(change(own.text), own.place and changed(own.place))
                 for own in self.warnings

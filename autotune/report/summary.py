@@ -17,7 +17,7 @@ from autotune.report.run_commands import RunCommand
 from autotune.report.tables import rounded
 from autotune.text import printable, significant
 from autotune.workflows.diagnose.against import Change, Move
-from autotune.workflows.diagnose.ranking import RankedLine, ranked_lines
+from autotune.workflows.diagnose.ranking import RankedLine, attribution_of, ranked_lines
 from autotune.workflows.diagnose.wording import phase_rows
 from autotune.workflows.finding import Finding
 from autotune.workflows.outcome import Outcome
@@ -47,6 +47,7 @@ def summary(outcome: Outcome, commands: dict[str, RunCommand]) -> dict[str, Any]
         "lines": [_line(row) for row in ranked_lines(baseline.runs[0])]
         if baseline and baseline.runs
         else [],
+        "gpu_syncs": _gpu_syncs(baseline),
         "against": _change(outcome.change) if outcome.change else None,
         "counts": counts(outcome),
         "verify": _verify(outcome),
@@ -94,6 +95,17 @@ def _line(row: RankedLine) -> dict[str, Any]:
     place = {"file": row.line.file, "line": row.line.line, "function": row.line.function}
     about = {"code": row.line.code, "beneath": row.beneath or None, "phase": row.phase}
     return {**place, **about, "share": round(row.share, 4)}
+
+
+def _gpu_syncs(baseline: Trial | None) -> list[dict[str, Any]] | None:
+    found = attribution_of(baseline.runs[0]) if baseline and baseline.runs else None
+    if found is None or found.profile.gpu_syncs is None:
+        return None
+    return [
+        asdict(own.line)
+        | {"beneath": own.beneath or None, "per_sec": own.per_sec, "per_step": own.per_step}
+        for own in found.profile.gpu_syncs
+    ]
 
 
 def _change(change: Change) -> dict[str, Any]:

@@ -34,6 +34,7 @@ SEVERITY_OF_CODE = {
     "gpu_memory_limit": Severity.INFO,
     "gpu_memory_reserved": Severity.PROBLEM,
     "gpu_unused": Severity.PROBLEM,
+    "gpu_waits": Severity.INFO,
     "gpus_overridden": Severity.PROBLEM,
     "healthy": Severity.NORMAL,
     "inference_bound": Severity.INFO,

@@ -78,6 +78,7 @@ def test_the_summary_has_the_documented_shape(outcome):
         "findings",
         "phases",
         "lines",
+        "gpu_syncs",
         "against",
         "counts",
         "verify",

@@ -2,6 +2,7 @@
 
 import probed
 import pytest
+import queued_trainer
 import torch
 from training import PONG, Counting, module, train, weights
 
@@ -101,3 +102,9 @@ def test_updates_in_a_cuda_graph_are_counted():
         tell(int(optimiser.state[net.weight]["step"]))
     """)
     assert totals.work == (0, totals.told, 32 * totals.told) == (0, 23, 736)
+
+
+def test_a_diagnosis_gives_the_wait_for_an_update_to_learning():
+    facts = queued_trainer.diagnosed(queued_trainer.REAL, acting_sec=0.002, update_sec=0.05)
+    assert facts["lines"][0]["phase"] == "learn"
+    assert [own["line"] for own in facts["gpu_syncs"]] == [queued_trainer.READING_LINE]

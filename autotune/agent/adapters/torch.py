@@ -144,6 +144,8 @@ def _book_step(optimiser: int, samples: int) -> None:
     if forwards.watching:
         forwards.arm()
     updates.note_step(optimiser, samples)
+    if watcher := state.after_step:
+        watcher()
 
 
 def _note_backward(tensors: Any) -> None:

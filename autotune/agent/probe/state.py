@@ -29,6 +29,7 @@ trial = TrialContext.current()
 counters = Counters(Channel(trial.folder, by_meter=False))
 working = True
 before_step: Callable[[], None] | None = None  # books the updates that have ended meanwhile
+after_step: Callable[[], None] | None = None  # the profiler's, for the steps of torch's optimisers
 _gaps: set[str] = set()
 compiles = False  # the script has called torch.compile
 

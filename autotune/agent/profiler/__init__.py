@@ -16,3 +16,5 @@ EXAMINE_FILE, SWITCH_OFF_FILE = "examine", "switch-off"
 ENV, NETWORK, UPDATE, NEW_GRAPH = "env", "network", "update", "new graph"
 # What a thread was doing beneath its innermost frame.
 GARBAGE, PROBE = "garbage", "probe"
+# It was in a call that waits for the GPU: for an earlier update, or else for other work.
+GPU_UPDATE, GPU_WAIT = "update on the GPU", "wait for the GPU"

@@ -21,6 +21,18 @@ def counters() -> Any:
     return None
 
 
+def probe() -> Any:
+    """The probe's state, or None where it is not loaded."""
+    return sys.modules.get(f"{_AGENT}.probe.state")
+
+
+def uses_gpu() -> bool:
+    """True if this process has made updates, and torch has started CUDA in it."""
+    is_initialized = getattr(sys.modules.get("torch.cuda"), "is_initialized", None)
+    own = counters()
+    return bool(own and own.updates and is_initialized and is_initialized())
+
+
 def facts() -> dict[str, Any]:
     own = counters()
     process = getattr(sys.modules.get("multiprocessing.process"), "_current_process", None)
@@ -32,6 +44,7 @@ def facts() -> dict[str, Any]:
         "stepping": list(own.stepping_threads) if own else [],
         "updating": list(own.updating_threads) if own else [],
         "is_env_worker": hasattr(process, "_autotune_env_worker"),
+        "uses_gpu": uses_gpu(),
     }
 
 

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from pathlib import Path
 
-from autotune.agent.profiler import EXAMINE_FILE, SWITCH_OFF_FILE
+from autotune.agent.profiler import EXAMINE_FILE, SWITCH_OFF_FILE, gpu_waits
 from autotune.agent.profiler.examination import MOST_SEC
 from autotune.agent.profiler.switches import CAN_BE_TURNED_OFF
 from autotune.execution.local.trial_process import TrialProcess
@@ -46,7 +46,8 @@ def examine(
         return all(own.examination or "error" in own.latest for own in awaited)
 
     (folder / EXAMINE_FILE).touch()
-    wait(is_examined, MOST_SEC + _CENSUS_SEC)
+    uses_gpu = any(own.latest.get("uses_gpu") for own in files.read())
+    wait(is_examined, uses_gpu * gpu_waits.MOST_SEC + MOST_SEC + _CENSUS_SEC)
     rate = None
     if any(CAN_BE_TURNED_OFF.intersection(own.latest.get("switches", ())) for own in files.read()):
         (folder / SWITCH_OFF_FILE).touch()

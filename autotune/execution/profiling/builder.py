@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from autotune.execution.profiling import late_samples
+from autotune.agent.profiler import GPU_UPDATE
+from autotune.execution.profiling import gpu_time, late_samples
 from autotune.execution.profiling.log_warnings import warnings_in
 from autotune.execution.profiling.process_files import ProcessProfile, RawFrame, RawStack
 from autotune.execution.profiling.regions import Regions, mark_of
@@ -72,7 +73,8 @@ def build_profile(
         regions = Regions(sources, seconds, rollouts)
         usual = Region.UPDATING if role is ThreadRole.LEARNER else Region.COLLECTING
         for stack, own in seconds.items():
-            totals[frames.of(stack), role, regions.of(stack, usual), stack.beneath] += own
+            region = Region.UPDATING if stack.beneath == GPU_UPDATE else regions.of(stack, usual)
+            totals[frames.of(stack), role, region, stack.beneath] += own
     if not totals:
         return None
     largest = sorted(totals.items(), key=lambda item: -item[1].sum())[:_MOST_STACKS]
@@ -99,6 +101,7 @@ def build_profile(
         run_length=_run_length(examined, line.steps[-1]),
         switches=tuple(sorted(switches)),
         rate_with_switches_off=sampled.rate_with_switches_off,
+        gpu_syncs=gpu_time.gpu_syncs(sampled.processes, sources),
         warnings=tuple(
             LibraryWarning(text, sources[file].line(number) if file in files else None)
             for text, file, number in warnings_in(sampled.log_lines)
@@ -123,7 +126,8 @@ def _threads(
             roles = {main: ThreadRole.LOOP}
         for thread, role in roles.items():
             if seconds := _seconds(process, thread, times, sampled.interval_sec):
-                yield process, role, _moved(process, seconds) if thread == main else seconds
+                seconds = _moved(process, seconds) if thread == main else seconds
+                yield process, role, gpu_time.with_waits_for_updates(process, seconds)
         for native, thread in process.latest["threads"] if process.is_working else ():
             if thread not in roles and (use := sampled.threads.get(native)) and use.cores > 0.02:
                 seconds = _seconds(process, thread, times, sampled.interval_sec)

@@ -15,6 +15,7 @@ from autotune.workflows.diagnose.findings import gpus, scaling
 from autotune.workflows.diagnose.findings.bottleneck import bottleneck, has_replay_threads
 from autotune.workflows.diagnose.findings.copies import room_for_copies
 from autotune.workflows.diagnose.findings.evaluation import slow_evaluation
+from autotune.workflows.diagnose.findings.gpu_waits import gpu_waits
 from autotune.workflows.diagnose.findings.growth import growing_lines, with_growing_line
 from autotune.workflows.diagnose.findings.healthy import healthy
 from autotune.workflows.diagnose.findings.lines import slow_lines
@@ -133,6 +134,7 @@ def _causes(main: SpeedMeasurement) -> Iterator[Finding]:
     yield from slow_evaluation(main, found)
     yield from slow_switches(main, found)
     yield from needless_subprocesses(main, found)
+    yield from gpu_waits(main, found)
     yield from background_thread(found)
     yield from thread_use(main, found.profile)
     yield from library_warnings(found.profile)

@@ -10,7 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autotune.agent.counters import EVALUATION
-from autotune.agent.profiler import ENV, GARBAGE, NETWORK, NEW_GRAPH, PROBE, UPDATE
+from autotune.agent.profiler import (
+    ENV,
+    GARBAGE,
+    GPU_UPDATE,
+    GPU_WAIT,
+    NETWORK,
+    NEW_GRAPH,
+    PROBE,
+    UPDATE,
+)
 from autotune.stack_profile import Frame, Profile, Region, Stack, ThreadRole
 from autotune.workflows.diagnose import activities
 from autotune.workflows.diagnose.activities import ACTIVITIES, BLOCKED, GARBAGE_COLLECTION, Activity
@@ -89,7 +98,7 @@ class Attribution:
         wrapping = (own.frames[at] for own in samples for at in own.env_depths[:-1])
         self.wrappers = set(map(function_key, wrapping))
         samples = self._by_line([self._with_activity(sample) for sample in samples])
-        networks = (own.frames for own in samples if own.is_network)
+        networks = (own.frames for own in samples if own.is_network and own.beneath != GPU_UPDATE)
         self.network_functions = {function_key(frame) for frames in networks for frame in frames}
         self._by_role: dict[ThreadRole, list[Sample]] = defaultdict(list)
         for sample in samples:
@@ -190,6 +199,8 @@ class Attribution:
         return is_training and sample.activity is BLOCKED and bool(sample.env_depths)
 
     def _with_activity(self, sample: Sample) -> Sample:
+        if sample.beneath == GPU_UPDATE:
+            return replace(sample, is_network=True)
         frames = sample.frames
         is_network = sample.beneath in (NETWORK, UPDATE) or any(
             frame.mark in (NETWORK, UPDATE) or _NETWORK_MODULES.match(frame.module)
@@ -202,6 +213,7 @@ class Attribution:
             activity = None  # the picture is the observation
         if activity and activity.calls and activity.phase is None and is_network:
             activity = None  # such as torch.cat in a network's forward
+        is_network = is_network or sample.beneath == GPU_WAIT
         if sample.beneath == GARBAGE and not (activity and activity.phase == GARBAGE_COLLECTION):
             activity = activities.AUTOMATIC_COLLECTION
         return replace(sample, activity=activity, is_network=is_network and not activity)
@@ -215,7 +227,7 @@ class Attribution:
             if frame.is_own:
                 if _OWN_RENDERING.fullmatch(frame.function):
                     yield activities.RENDER
-                is_last = at + 1 == len(frames) and sample.beneath in ("", GARBAGE)
+                is_last = at + 1 == len(frames) and sample.beneath in ("", GARBAGE, GPU_WAIT)
                 if at == sample.line_depth and (is_last or line_key(frame) not in self.loop_lines):
                     yield from _matching_call(frame.callee)
             elif at > sample.line_depth or frame.module.startswith("torch.serialization"):
@@ -233,7 +245,7 @@ class Attribution:
         """What most of a line does also covers its small parts, such as building the arguments."""
         lines: dict[Key, Counter[tuple[Activity | None, bool]]] = defaultdict(Counter)
         for own in samples:
-            if own.line and line_key(own.line) not in self.loop_lines:
+            if own.line and line_key(own.line) not in self.loop_lines and own.beneath != GPU_UPDATE:
                 lines[line_key(own.line)][own.activity, own.is_network] += round(1e4 * total([own]))
 
         def completed(sample: Sample) -> Sample:
@@ -248,6 +260,8 @@ class Attribution:
         return list(map(completed, samples))
 
     def _phase(self, sample: Sample) -> str:
+        if sample.beneath == GPU_UPDATE:
+            return "learn"
         if sample.region is Region.EVALUATING:
             return EVALUATION
         if sample.activity and sample.activity.phase:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from autotune.agent.profiler import PROBE
+from autotune.agent.profiler import GPU_UPDATE, PROBE
 from autotune.stack_profile import Frame, Profile, SourceLine
 from autotune.text import figure
 from autotune.workflows.diagnose.attribution import Attribution, Sample, line_key, total
@@ -64,6 +64,8 @@ def grouped(samples: Iterable[Sample], key: Callable[[Sample], _K | None]) -> li
 def place_key(found: Attribution, sample: Sample) -> Hashable:
     """The user's line. Where that runs a library's loop or env, also the function beneath."""
     line = sample.line
+    if sample.beneath == GPU_UPDATE:
+        return line and line_key(line), GPU_UPDATE
     if line and not _passes_through(found, sample) and sample.beneath != PROBE:
         return line_key(line)
     beneath = found.beneath(sample) if sample.beneath != PROBE else None

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from autotune.agent.profiler import PROBE
+from autotune.agent.profiler import GPU_UPDATE, PROBE
 from autotune.records import ProfileMeasurement, SpeedMeasurement
 from autotune.stack_profile import SourceLine
 from autotune.text import percent
@@ -11,6 +11,7 @@ from autotune.workflows.diagnose.places import code_of, grouped, place_key
 
 LINE_COLUMNS = ("line", "share", "code", "beneath", "phase")
 _LEAST_SHARE = 0.005
+_NOT_A_FUNCTION = {PROBE: "(autotune's counting)", GPU_UPDATE: "(a wait for the GPU's update)"}
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,6 @@ def ranked_lines(run: SpeedMeasurement, least_share: float = _LEAST_SHARE) -> li
         line = sample.line or beneath or sample.frames[-1]
         is_split = not sample.line or place_key(found, sample) != (line.file, line.line)
         phase = grouped(samples, lambda own: own.phase)[0][0].phase
-        name = beneath.function if beneath else ""
-        name = "(autotune's counting)" if sample.beneath == PROBE else name
+        name = _NOT_A_FUNCTION.get(sample.beneath, beneath.function if beneath else "")
         rows.append(RankedLine(line, name, is_split, phase, found.share(samples)))
     return rows

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from autotune.agent.counters import EVALUATION
-from autotune.agent.profiler import PROBE
+from autotune.agent.profiler import GPU_UPDATE, PROBE
 from autotune.records import SpeedMeasurement
 from autotune.stack_profile import Frame, Region, ThreadRole
 from autotune.text import figure, percent, sentences
@@ -98,7 +98,7 @@ def _is_part_of_the_design(found: Attribution, sample: Sample) -> bool:
         has_workers = ThreadRole.ENV_WORKER in found.profile.threads and sample.env_depths
         is_rank = any(frame.module.startswith("torch.distributed") for frame in sample.frames)
         return bool(found.learning or has_workers or is_rank)
-    return sample.activity is activities.ANOMALY_TRACES
+    return sample.activity is activities.ANOMALY_TRACES or sample.beneath == GPU_UPDATE
 
 
 def _known_work(_: SpeedMeasurement, found: Attribution, left: list[Sample]) -> Iterator[_Cost]:
