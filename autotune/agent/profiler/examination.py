@@ -39,7 +39,7 @@ class Examination:
         """It is given once, when the process has shown each kind of its work or the time is up."""
         if self._gpu is not None:
             if self._gpu.is_over:
-                self._gpu, self._gpu_result = None, self._gpu.finish(tables)
+                self._gpu_result, self._gpu = self._gpu.finish(tables), None
                 self._count_lines()
             return None
         seconds, (steps, updates) = time.monotonic() - self._began, _counts()
