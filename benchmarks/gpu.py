@@ -1,158 +1,96 @@
-"""What only a real GPU can show. Each part is sized for under 8 minutes on one.
+"""Runs every check and benchmark that needs a GPU, offline, in under 10 minutes.
 
-    python benchmarks/gpu.py [PART [OUT]]     # OUT is a new folder; by default results/gpu
+    python benchmarks/gpu.py [PART...] [--out FOLDER] [--leanrl COMMAND] [--rehearse]
 
-The part `search`, the default, compares autotune's readings of a steady load with nvidia-smi's,
-provokes a real out-of-memory, and runs a DQN search. The parts `cartpole` and `pong` measure each
-built-in on the GPU, without and with `compile`. The exit status is 1 if any check fails.
+Each part runs in a process of its own, and is stopped at its time limit. The folder gets
+figures.json, each part's log, and the run folder of the search on Pong. The exit status is 1 if any
+check fails. A rehearsal runs the same parts on the CPU, and its figures say nothing of a GPU.
 """
 
-import contextlib
+import argparse
+import json
 import logging
-import math
-import statistics
-import subprocess
+import multiprocessing
+import os
+import signal
 import sys
-import tempfile
-import threading
 import time
-from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import autotune
+from gpu_parts import PARTS, Check, Setup
+
 from autotune.execution.sensors.nvml import find_gpus
-from autotune.trainers.knobs import BUILT_INS
 
-QUICKSTART = Path(__file__).parents[1] / "search_spaces" / "quickstart.yaml"
-ENVS = {"cartpole": "CartPole-v1", "pong": "ALE/Pong-v5"}
-ONE_GPU = {"num_gpus": 1}
+_CLEAN_UP_SEC = 4
+_MARKS = {True: "ok", False: "FAIL", None: "not run"}
 
 
-def steady_load(config: Mapping[str, Any], meter: autotune.Meter) -> None:
-    """Holds ``gib`` of the GPU, and keeps it busy for about half of the time."""
-    import torch
-
-    held = torch.zeros(config["gib"] * 2**30, dtype=torch.uint8, device="cuda")
-    matrix = torch.randn(4096, 4096, device=held.device)
-    while meter.running:
-        start = time.monotonic()
-        (matrix @ matrix).sum().item()
-        time.sleep(min(time.monotonic() - start, 0.1))
-        meter.step()
-        meter.update(1)
+def run_part(name: str, setup: Setup) -> None:
+    """Each check is written at once, so that a part that is stopped keeps its earlier ones."""
+    os.setpgid(0, 0)
+    with (setup.out / f"{name}.log").open("w") as log:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(log.fileno(), stream.fileno())
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    for check in PARTS[name].run(setup):
+        with (setup.out / f"{name}.jsonl").open("a") as file:
+            print(json.dumps(asdict(check)), file=file)
 
 
-@contextlib.contextmanager
-def nvidia_smi(uuid: str) -> Iterator[list[list[float]]]:
-    """Collects utilisation (%), memory (MiB) and power (W), a few times a second."""
-    query = "--query-gpu=utilization.gpu,memory.used,power.draw"
-    command = ["nvidia-smi", "-i", uuid, query, "--format=csv,noheader,nounits"]
-    rows: list[list[float]] = []
-    done = threading.Event()
-
-    def read() -> None:
-        cells = subprocess.check_output(command, text=True).split(",")
-        rows.append([float("nan" if "[" in cell else cell) for cell in cells])
-
-    def poll() -> None:
-        while not done.wait(0.2):
-            read()
-
-    read()
-    thread = threading.Thread(target=poll)
-    thread.start()
+def checks_of(name: str, setup: Setup) -> list[Check]:
+    found, limit_sec = setup.out / f"{name}.jsonl", PARTS[name].limit_sec
+    found.touch()
+    process = multiprocessing.get_context("spawn").Process(target=run_part, args=(name, setup))
+    process.start()
     try:
-        yield rows
+        process.join(limit_sec)
     finally:
-        done.set()
-        thread.join()
-
-
-def check(what: str, holds: bool) -> bool:
-    print(f"{'ok  ' if holds else 'FAIL'} {what}")
-    return holds
-
-
-def compare_readings(uuid: str) -> list[bool]:
-    keys = {"space": {"gib": [2]}, "baseline": {"gib": 2}, "fixed": ONE_GPU}
-    with tempfile.TemporaryDirectory() as out, nvidia_smi(uuid) as rows:
-        ours = autotune.search(steady_load, out=out, **keys).trials.iloc[0]
-    idle_mib = rows[0][1]
-    loaded = [row for row in rows if row[1] - idle_mib > 2048]
-    util, mib, watts = map(statistics.median, zip(*loaded, strict=True))
-    our_watts = ours.gpu_joules_per_kstep * ours.env_steps_per_sec / 1000
-    pairs = [
-        ("utilisation, %", ours.gpu_util_pct, util, 10),
-        ("memory, GiB", ours.gpu_memory_gib, (mib - idle_mib) / 1024, 0.25),
-        ("power, W", our_watts, watts, 0.2 * watts),
-    ]
-    return [
-        check(f"{name}: {own:.2f}, nvidia-smi {theirs:.2f}", abs(own - theirs) <= slack)
-        for name, own, theirs, slack in pairs
-        if not math.isnan(theirs)  # nvidia-smi has none either
-    ]
-
-
-def run_out_of_memory() -> list[bool]:
-    keys = {"space": {"gib": [1, 4096]}, "baseline": {"gib": 1}, "fixed": ONE_GPU}
-    with tempfile.TemporaryDirectory() as out:
-        result = autotune.search(steady_load, out=out, **keys)
-    last = result.trials.iloc[-1]
-    return [
-        check(f"4 TiB: {last.status}: {last.reason}", last.status == "out_of_memory"),
-        check(f"the search went on, to {result.best}", result.speedup is not None),
-    ]
-
-
-def search_dqn(out: Path) -> list[bool]:
-    result = autotune.search(QUICKSTART, out=out, budget={"trials": 16, "time": 270})
-    trials = result.trials
-    on_gpu = trials[trials.params_num_gpus > 0]
-    print(result.pareto.dropna(axis=1, how="all").to_string(index=False))
-    return [
-        check(f"DQN: {len(trials)} trials ran", bool((trials.status == "ok").all())),
-        check(f"DQN: {len(on_gpu)} used the GPU", bool((on_gpu.gpu_util_pct > 0).all())),
-        check(f"DQN: {result.speedup}x with {result.best}", result.speedup is not None),
-    ]
-
-
-def compare_compiled(name: str, env: str, out: Path) -> list[bool]:
-    """One run of each, since compiling leaves no time for rounds of confirmation."""
-    fixed = {"env": env, "num_envs": 16, "num_threads": 1, **ONE_GPU}
-    if "buffer_size" in BUILT_INS[name].settings:
-        fixed |= {"buffer_size": 50_000, "replay_threads": 1, "compression": "lz4"}
-    limits = {"cpu_cores": {"max": 0}}  # which no trial meets, so none becomes a finalist
-    trials = autotune.search(
-        name, fixed=fixed, space={"compile": [False, True]}, limits=limits, out=out
-    ).trials
-    if not check(f"{name}: {list(trials.status)}", list(trials.status) == ["ok", "ok"]):
-        return [False]
-    (eager, compiled), util = trials.env_steps_per_sec, list(trials.gpu_util_pct.round())
-    rates = f"{eager:,.0f} steps/s, and {compiled:,.0f} compiled ({compiled / eager:.2f}x)"
-    return [check(f"{name}: {rates}, with the GPU at {util}%", min(util) > 0)]
+        is_late = process.is_alive()
+        for number in (signal.SIGINT, signal.SIGKILL):
+            if process.pid and process.is_alive():
+                os.killpg(process.pid, number)
+                process.join(_CLEAN_UP_SEC)
+    checks = [Check(**json.loads(line)) for line in found.read_text().splitlines()]
+    found.unlink()
+    if is_late or process.exitcode:
+        what = f"was stopped after {limit_sec} s" if is_late else "failed"
+        checks.append(Check(f"It {what}. See {name}.log.", False))
+    return checks
 
 
 def main() -> None:
-    part = sys.argv[1] if sys.argv[1:] else "search"
-    if part not in ("search", *ENVS):
-        sys.exit(__doc__)
-    gpus, out = find_gpus(), Path(sys.argv[2] if sys.argv[2:] else "results/gpu")
-    if not gpus.allowed:
-        sys.exit(f"This benchmark needs a GPU: {gpus.why_none}.")
-    logging.basicConfig(level=logging.INFO, format="%(message)s")
-    gpu, start = gpus.allowed[0], time.monotonic()
-    print(f"{gpu.name}, driver {gpus.driver}")
-    if part == "search":
-        checks = [*compare_readings(gpu.uuid), *run_out_of_memory(), *search_dqn(out / part)]
-    else:
-        checks = [
-            holds
-            for name in BUILT_INS
-            for holds in compare_compiled(name, ENVS[part], out / f"{name}-{part}")
-        ]
-    print(f"{sum(checks)} of {len(checks)} checks hold, after {time.monotonic() - start:.0f} s")
-    sys.exit(not all(checks))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default all")
+    parser.add_argument("--out", type=Path, default=Path("results/gpu"), help="a new folder")
+    parser.add_argument("--leanrl", help="as in 'python /LeanRL/leanrl/dqn_torchcompile.py'")
+    parser.add_argument("--rehearse", action="store_true", help="run on the CPU")
+    args, gpus = parser.parse_args(), find_gpus()
+    if unknown := [name for name in args.parts if name not in PARTS]:
+        parser.error(f"There is no part {unknown[0]}.")
+    if not gpus.allowed and not args.rehearse:
+        parser.error(f"This benchmark needs a GPU, or --rehearse: {gpus.why_none}.")
+    if args.out.exists() and any(args.out.iterdir()):
+        parser.error(f"{args.out} is not empty.")
+    args.out.mkdir(parents=True, exist_ok=True)
+
+    gpu = None if args.rehearse else gpus.allowed[0]
+    setup = Setup(gpu.uuid if gpu else None, args.out.resolve(), args.leanrl)
+    device = f"{gpu.name}, driver {gpus.driver}" if gpu else "the CPU, in a rehearsal"
+    figures: dict[str, Any] = {"device": device, "parts": {}}
+    print(f"On {device}", flush=True)
+    results = []
+    for name in args.parts or PARTS:
+        start = time.monotonic()
+        checks, seconds = checks_of(name, setup), round(time.monotonic() - start)
+        figures["parts"][name] = {"seconds": seconds, "checks": list(map(asdict, checks))}
+        (args.out / "figures.json").write_text(json.dumps(figures, indent=2) + "\n")
+        lines = (f"  {_MARKS[own.holds]:8}{own.what}" for own in checks)
+        print(f"{name}, {seconds} s", *lines, sep="\n", flush=True)
+        results += [own.holds for own in checks]
+    print(", ".join(f"{results.count(holds)} {mark}" for holds, mark in _MARKS.items()))
+    sys.exit(False in results)
 
 
 if __name__ == "__main__":
