@@ -33,6 +33,7 @@ class Alternating:
     def __init__(self, meter: autotune.Meter, tuner: psutil.Process) -> None:
         self.seed, self.speed_trial = meter.seed, True
         self._meter, self._tuner = meter, tuner
+        self._counters = meter._counters  # the order of episodes is kept in every slice
         pairs = (random.Random(pair).sample([True, False], 2) for pair in range(PAIRS))
         self._plan = [watched for pair in pairs for watched in pair]
         self.rates: dict[bool, list[float]] = {True: [], False: []}
@@ -90,7 +91,9 @@ def main() -> None:
             }
             space.write_text(json.dumps(keys))
             command = [sys.executable, "-m", "autotune", "search", space, "--out", f"{folder}/out"]
-            subprocess.run(command, capture_output=True, check=False)
+            done = subprocess.run(command, capture_output=True, text=True, check=False)
+            if not rates.exists():
+                sys.exit(done.stderr)
             watched, bare = json.loads(rates.read_text())
         costs = [1 - with_ / without for with_, without in zip(watched, bare, strict=True)]
         draws = [statistics.median(random.Random(n).choices(costs, k=PAIRS)) for n in range(1000)]

@@ -21,6 +21,17 @@ def test_torchrl_is_counted_as_its_collector_counts():
     assert totals.work == (steps, updates, 2 * steps) == (384, 18, 768)
 
 
+def test_torchrls_parallel_env_is_counted_in_its_workers():
+    totals = probed.run_python("""
+        from torchrl.envs import GymEnv, ParallelEnv
+        if __name__ == "__main__":
+            envs = ParallelEnv(2, lambda: GymEnv("CartPole-v1"))
+            tell(envs.rollout(100, break_when_any_done=False).numel())
+            envs.close()
+    """)
+    assert totals.steps == totals.told == 200
+
+
 def test_envpool_counts_its_rows():
     totals = probed.run_python("""
         import envpool, gymnasium, numpy as np

@@ -35,7 +35,12 @@ def count(with_rllib, name, arguments):
 
 
 @pytest.mark.parametrize(
-    "layout", ["--env-runners 0", "--env-runners 2 --envs-per-runner 2 --learners 1"]
+    "layout",
+    [
+        "--env-runners 0",
+        "--env-runners 2 --envs-per-runner 2 --learners 1",
+        "--env-runners 0 --learners 2",
+    ],
 )
 def test_dqn_is_counted_as_rllib_counts_it(with_rllib, layout):
     totals = count(with_rllib, "dqn.py", f"{layout} --steps 1300")
