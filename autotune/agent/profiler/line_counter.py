@@ -5,7 +5,6 @@ Tracing halves a trainer's speed, so it runs only after the rate has been measur
 
 from __future__ import annotations
 
-import os
 import sys
 from collections import Counter
 from time import perf_counter
@@ -56,7 +55,7 @@ class LineCounter:
                 for line in lines
             ],
             "calls": [
-                [os.path.abspath(code.co_filename), getattr(code, "co_qualname", code.co_name), n]
+                [stacks.path_of(code), getattr(code, "co_qualname", code.co_name), n]
                 for code, n in list(self._calls.items())
             ],
         }

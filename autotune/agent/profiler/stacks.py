@@ -34,6 +34,12 @@ def is_own(file: str) -> bool:
     return "-packages/" not in file and not file.startswith(_NOT_THE_USERS)
 
 
+def path_of(code: CodeType) -> str:
+    """A name such as ``<frozen runpy>``, with which ``python -m`` begins a stack, is no path."""
+    file = code.co_filename
+    return file if file.startswith("<") else os.path.abspath(file)
+
+
 def read(frame: FrameType | None) -> list[tuple[CodeType, int, dict[str, Any]]]:
     """Each frame's code, instruction and globals, the innermost first. It must be quick."""
     frames = []
@@ -84,9 +90,8 @@ def _describe(code: CodeType, instruction: int, names: dict[str, Any], mark: str
         place = next(itertools.islice(code.co_positions(), max(instruction, 0) // 2, None), None)
         end = place and [place[1], place[3]]
     name = getattr(code, "co_qualname", None) or _with_class(code, names)
-    path = file if file.startswith("<") else os.path.abspath(file)
     module = str(names.get("__name__", ""))
-    return [path, _line(code, instruction), name, module, is_own(file), mark, end]
+    return [path_of(code), _line(code, instruction), name, module, is_own(file), mark, end]
 
 
 def _with_class(code: CodeType, names: dict[str, Any]) -> str:

@@ -7,7 +7,7 @@ import sys
 import threading
 from typing import Any
 
-from . import thread_owners
+from . import stacks, thread_owners
 
 _AGENT = __package__.rpartition(".")[0]
 
@@ -53,7 +53,7 @@ def rollouts() -> list[Any]:
     found = []
     for history in list(getattr(sys.modules.get(f"{_AGENT}.probe.roles"), "histories", ())):
         for (_, *lines), rollout in list(history.rollouts.items()):
-            stack = [[os.path.abspath(code.co_filename), line] for code, line in reversed(lines)]
+            stack = [[stacks.path_of(code), line] for code, line in reversed(lines)]
             if rollout.steps:
                 found.append([rollout.trains, stack])
     return found

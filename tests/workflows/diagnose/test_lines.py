@@ -85,6 +85,15 @@ def test_a_save_at_every_step_is_named_with_its_gain_and_its_fix_is_seen():
     assert ("compared: Against out" in shown, "share no line" in shown) == (True, False)
 
 
+@pytest.mark.slow
+def test_the_loss_of_a_script_that_runs_as_a_module_belongs_to_its_update():
+    script = DQN.format(setup="", body="").replace("zeros(32, 4)", "zeros(8192, 4)")
+    Path("train.py").write_text(script)
+    assert cli("diagnose", "--out", "out", "--time", 2, "--", sys.executable, "-m", "train").stdout
+    (loss,) = (line for line in summary("out")["lines"] if line["code"].startswith("loss = "))
+    assert loss["phase"] == "learn"
+
+
 def test_a_line_with_no_call_gets_the_samples_that_python_takes_after_it():
     body = "rows[1:] = rows[:-1]  # cause\nlabel = str(step)"
     assert first_problem(body, "rows = np.zeros(500_000)")["evidence"]["kind"] == "function"
