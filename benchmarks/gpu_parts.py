@@ -1,4 +1,4 @@
-"""The parts of gpu.py. Their time limits add up to 550 s."""
+"""The parts of gpu.py. Their time limits add up to 570 s."""
 
 import contextlib
 import math
@@ -123,13 +123,13 @@ def pong(setup: Setup) -> Iterator[Check]:
         out=setup.out / "pong",
         fixed={"env": "ALE/Pong-v5", "buffer_size": 10_000, "compression": "lz4", **setup.gpus},
         space={
-            "num_envs": [1, 4, 16, 64],
+            "num_envs": [1, 4, 16],  # each takes a fifth of a second to make
             "batch_size": [32, 64, 128, 256],
             "update_every": [4, 8, 16],
             "replay_threads": [0, 1, 2],
         },
         objectives={"env_steps_per_sec": "max", **against},
-        budget={"time": 150},
+        budget={"time": 180},
     )
     trials, front = result.trials, result.pareto[["env_steps_per_sec", *against]]
     ran = trials[trials.status == "ok"]
@@ -191,7 +191,7 @@ class Part(NamedTuple):
 PARTS = {
     "readings": Part(readings, 30),
     "out-of-memory": Part(out_of_memory, 30),
-    "pong": Part(pong, 180),
+    "pong": Part(pong, 210),
     "peers": Part(peers, 170),
-    "tests": Part(tests, 140),
+    "tests": Part(tests, 130),
 }

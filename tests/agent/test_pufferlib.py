@@ -1,4 +1,4 @@
-"""The probe on the shapes of PufferLib 3's envs. The library cannot be built offline."""
+"""The probe on the shapes of PufferLib 3's envs. The library's own build needs the internet."""
 
 from pathlib import Path
 
