@@ -8,15 +8,15 @@ DEV := $(VENV)/.dev
 APART := --ignore tests/integration --ignore tests/cluster
 FRAMEWORKS := tensorflow jax tensorforce acme
 
-.PHONY: demo test slow-test cluster-test integration-test lint package-test lowest-test
+.PHONY: demo test slow-test cluster-test integration-test lint package-test lowest-test compiled
 
 demo: $(INSTALLED)
 	$(BIN)/autotune search search_spaces/quickstart.yaml
 
-test: $(DEV)
+test: compiled
 	$(BIN)/python -m pytest -n 3 $(APART) -m 'not slow' $(PYTEST_ARGS)
 
-slow-test: $(DEV)
+slow-test: compiled
 	$(BIN)/python -m pytest -n 3 $(APART) -m slow $(PYTEST_ARGS)
 
 cluster-test: $(DEV)
@@ -45,6 +45,10 @@ package-test: $(DEV)
 lowest-test: .venv-lowest/.installed
 	.venv-lowest/bin/python -m pytest -n 3 $(APART) -m 'not slow' $(PYTEST_ARGS)
 	.venv-lowest/bin/python tests/elsewhere.py .venv-lowest/bin/python -m pytest tests/cluster
+
+# The tests start hundreds of processes. Under PYTHONDONTWRITEBYTECODE, each would compile anew.
+compiled: $(DEV)
+	$(BIN)/python -m compileall -q autotune
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)

@@ -200,13 +200,13 @@ def test_a_format_1_line_is_written_back_with_every_value(kind):
 def test_a_format_1_search_that_was_interrupted_resumes(kind):
     shutil.copytree(FORMAT_1 / kind, "copy")
     whole, file = read_run(Path("copy")), Path("copy/measurements.jsonl")
-    kept = b"".join(file.read_bytes().splitlines(keepends=True)[: len(whole.speed_runs) - 1])
+    kept = b"".join(file.read_bytes().splitlines(keepends=True)[: len(whole.speed_runs) - 2])
     file.write_bytes(kept)
     metrics = {str(run.config): run.metrics for run in whole.speed_runs}
     backend = Simulator(lambda task: metrics[str(task.config)])
     code = TrainerCode(whole.header.trainer, str(whole.workdir))
     outcome = simulate("copy", whole.experiment, backend, seed=None, code=code)
-    done = {(str(run.config), run.slot) for run in whole.speed_runs[:-1]}
+    done = {(str(run.config), run.slot) for run in whole.speed_runs[:-2]}
     new = {(str(task.config), (task.round, task.repeat)) for task in backend.tasks}
     assert new
     assert not new & done
