@@ -29,7 +29,8 @@ def test_torchrls_parallel_env_is_counted_in_its_workers():
             tell(envs.rollout(100, break_when_any_done=False).numel())
             envs.close()
     """)
-    assert totals.steps == totals.told == 200
+    assert totals.told == 200
+    assert totals.steps == 201  # TorchRL first takes a step in an env of its own, for the specs
 
 
 def test_envpool_counts_its_rows():

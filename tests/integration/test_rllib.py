@@ -46,7 +46,8 @@ def test_dqn_is_counted_as_rllib_counts_it(with_rllib, layout):
     totals = count(with_rllib, "dqn.py", f"{layout} --steps 1300")
     steps, samples = totals.told
     assert samples > 0
-    assert totals.work == (steps, samples // 32, samples)
+    batch = 64 if "--learners 2" in layout else 32  # the learners update together
+    assert totals.work == (steps, samples // batch, samples)
 
 
 def test_impala_is_counted_as_rllib_counts_it(with_rllib):

@@ -16,6 +16,7 @@ _MOST_CODE_CHARS = 200
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _ADDING_METHODS = ("append", "appendleft", "extend", "add", "insert", "update", "setdefault")
+_FILE_USES = re.compile(r"dump|save\w*|(safe_)?load")
 
 Lines = tuple[int, int]  # the first and the last
 
@@ -52,11 +53,14 @@ class SourceFile:
         if end is not None:
             calls = [node for node in calls if (node.end_lineno, node.end_col_offset) == end]
         named = [node for node in calls if _last_name(node.func) == callee]
-        if not calls:
+        call = next(iter(named or calls), None)
+        if call is None or _last_name(call.func) == "open":
+            call = self._use_of_file(line) or call
+        if call is None:
             return "", ""
-        written = ast.unparse((named or calls)[0].func)
+        written = ast.unparse(call.func)
         if not re.fullmatch(r"[\w.]{1,60}", written):  # a method of what another call returned
-            return (f".{_last_name((named or calls)[0].func)}",) * 2
+            return (f".{_last_name(call.func)}",) * 2
         first, dot, rest = written.partition(".")
         return written, self._imports.get(first, first) + dot + rest
 
@@ -119,6 +123,16 @@ class SourceFile:
             elif isinstance(node, ast.ImportFrom):
                 names |= {own.asname or own.name: f"{node.module}.{own.name}" for own in node.names}
         return names
+
+    def _use_of_file(self, line: int) -> ast.Call | None:
+        """The save or load for which ``with open(...)`` on this line opens and closes its file."""
+        for node in self._nodes_around(line):
+            if isinstance(node, ast.With) and node.lineno == line:
+                calls = [own for own in ast.walk(node) if isinstance(own, ast.Call)]
+                uses = (own for own in calls if _FILE_USES.fullmatch(_last_name(own.func)))
+                if any(_last_name(own.func) == "open" for own in calls):
+                    return next(uses, None)
+        return None
 
     def _nodes_around(self, line: int) -> list[ast.stmt | ast.expr | ast.keyword]:
         """From the outside in."""

@@ -93,7 +93,7 @@ ACTIVITIES = (
         r"(torch\.serialization:(_legacy_)?save|numpy\.lib\.\w*npyio\w*:_?save|joblib\..*:dump"
         r"|stable_baselines3\.common\.save_util|(orbax|safetensors|h5py|shutil|flax\.serialization)\b"
         r"|.*[:.]_?(save|save_weights|save_model|save_checkpoint|save_replay_buffer)$)",
-        r"(\w*pickle|dill|joblib)\.dump|torch\.save",
+        r"(\w*pickle|dill|joblib)\.dump|(torch|numpy)\.save\w*",
         CHECKPOINT,
         settings=("save_freq",),
     ),
@@ -102,7 +102,7 @@ ACTIVITIES = (
         "Reading it once, before the loop,",
         r"torch\.serialization:load|numpy\.lib\.\w*npyio\w*:(load|genfrom)|pandas\.io\..*:read_"
         r"|json:load$|yaml:|joblib\..*:load|PIL\.Image:open",
-        r"(\w*pickle|dill)\.load|cv2\.imread",
+        r"(\w*pickle|dill|joblib|json|yaml|torch|numpy)\.(safe_)?load|cv2\.imread",
     ),
     Activity(
         "plotting",
@@ -118,7 +118,8 @@ ACTIVITIES = (
         r"|torch\.utils\.tensorboard|tensorflow\..*summary\w*|psutil|pynvml|GPUtil|pprint"
         r"|pandas\.io\.formats|[\w.]*\.(loggers?))\b|json:dump|.*[:.](_?dump_logs|to_csv)$"
         r"|torch\._tensor_str:|numpy\._?core\.arrayprint:",
-        r"print|open|os\.fsync|.*\.(write|writerows?|writelines|flush|commit|execute(many)?)",
+        r"print|open|os\.fsync|(json|yaml)\.dump"
+        r"|.*\.(write|writerows?|writelines|flush|commit|execute(many)?)",
         LOGGING,
         settings=("log_interval", "tensorboard_log", "progress_bar"),
     ),

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from support import cli, summary
 
+from autotune.execution.profiling.source import SourceFile
+
 # It counts with a meter, so that a test need not wait for torch's import.
 TRAINER = """\
 import collections, copy, gc, logging, pickle, random, threading, time, warnings
@@ -63,6 +65,13 @@ def first_problem(*arguments, **keywords):
     assert (first["severity"], first["location"]["line"]) == ("problem", cause), first
     assert first["location"]["file"] == "train.py"
     return first
+
+
+@pytest.mark.parametrize("end", [(2, 19), (3, 0), None], ids=["open", "close", "Python 3.8"])
+@pytest.mark.parametrize("use", ["pickle.dump", "numpy.save", "json.load"])
+def test_opening_and_closing_a_file_count_as_what_it_is_opened_for(use, end):
+    Path("train.py").write_text(f"import numpy\nwith open('a', 'w') as file:\n    {use}(file)\n")
+    assert SourceFile("train.py", "train.py").call(2, end, "") == (use, use)
 
 
 def test_a_save_at_every_step_is_named_with_its_gain_and_its_fix_is_seen():
