@@ -48,6 +48,7 @@ def run_script(source):
     return json.loads(done.stdout)
 
 
+@pytest.mark.slow
 def test_a_script_with_a_closure_and_no_main_guard_searches_once():
     best, speedup = run_script(CLOSURE)
     assert (best, speedup) == ({"x": 4}, pytest.approx(4, rel=0.1))

@@ -48,6 +48,7 @@ def test_a_search_recommends_writes_every_output_and_then_has_nothing_left_to_do
     assert {path: path.read_bytes() for path in before} == before
 
 
+@pytest.mark.slow
 def test_on_a_terminal_progress_is_live(tmp_path):
     ours, theirs = pty.openpty()
     space = write_space(tmp_path, **RATES, measure={"duration": 0.4, "warmup": 0})

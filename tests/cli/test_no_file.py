@@ -37,6 +37,7 @@ while True:
 """
 
 
+@pytest.mark.slow
 def test_a_search_of_a_bare_command_hands_back_that_command():
     Path("t.py").write_text(PACED)
     Path("model.txt").write_text("mine")
@@ -64,6 +65,7 @@ def test_a_search_of_a_bare_command_hands_back_that_command():
     assert (other.returncode, "holds another search" in other.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_init_finds_settings_with_names_of_their_own():
     more = "parser.add_argument('--batch-size', type=int, default=50)"
     log = Path("argv.log").absolute()
@@ -130,6 +132,7 @@ def test_a_script_that_crashes_gets_no_file_from_init():
     assert not Path("space.yaml").exists()
 
 
+@pytest.mark.slow
 def test_a_diagnosis_names_the_scripts_flag_and_the_next_command():
     source = home_made.script().replace("games", "num_envs")
     deep = "*[torch.nn.Identity() for _ in range(2000)], torch.nn.Linear(4"

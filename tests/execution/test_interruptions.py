@@ -95,6 +95,7 @@ def test_impatient_ctrl_c_leaves_nothing_either(stuck_search, scratch):
     assert_all_goes(pids, scratch)
 
 
+@pytest.mark.slow
 def test_mid_search_a_report_works_and_a_second_search_is_refused(stuck_search):
     second = cli("search", "space.yaml")
     assert second.returncode == 2
@@ -134,6 +135,7 @@ def test_a_time_budget_ends_a_hung_trial(tmp_path):
     assert "budget.time ran out" in rows(FOLDER / "trials.csv")[1]["reason"]
 
 
+@pytest.mark.slow
 def test_a_search_whose_files_cannot_grow_stops_cleanly_and_resumes(tmp_path, scratch):
     def small_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))

@@ -70,6 +70,7 @@ def test_each_trial_is_measured_on_exactly_the_gpus_that_it_was_given(nvml, tmp_
 
 
 @pytest.mark.parametrize("missing", [None, "no-pids"])
+@pytest.mark.slow
 def test_without_num_gpus_the_gpus_that_the_trial_used_count(nvml, tmp_path, missing):
     if missing:
         (nvml / missing).touch()
@@ -100,6 +101,7 @@ def test_what_the_driver_cannot_give_is_empty_and_the_search_goes_on(
     } == measured
 
 
+@pytest.mark.slow
 def test_the_next_trial_waits_until_the_last_ones_memory_is_free(nvml, tmp_path):
     keys = {"space": {"util": [30, 40]}, "baseline": {"util": 30}}
     _, trials = search(tmp_path, fixed={"num_gpus": 1, "linger_ms": 1500}, **keys, **EXPLORE_ONLY)
@@ -107,6 +109,7 @@ def test_the_next_trial_waits_until_the_last_ones_memory_is_free(nvml, tmp_path)
     assert [float(trial["gpu_memory_gib"]) for trial in trials] == [1, 1]
 
 
+@pytest.mark.slow
 def test_load_on_a_gpu_before_the_search_is_reported(nvml, tmp_path):
     (nvml / "0.idle").write_text("30 900")
     done, _ = search(tmp_path, space={"num_gpus": [1]}, **EXPLORE_ONLY)

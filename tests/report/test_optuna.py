@@ -69,6 +69,7 @@ def test_the_timeline_shows_when_the_trials_ran():
     assert visualization.plot_timeline(study).data
 
 
+@pytest.mark.slow
 def test_exporting_again_brings_its_own_study_up_to_date_and_leaves_the_others():
     optuna.create_study(study_name="mine", storage=URL).optimize(lambda trial: 7, n_trials=1)
     searched()

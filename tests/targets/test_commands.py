@@ -121,6 +121,7 @@ def test_a_wrong_command_is_refused_before_the_first_trial(keys, words):
     assert words in str(refusal.value)
 
 
+@pytest.mark.slow
 def test_a_script_is_tuned_from_its_output_and_its_pick_runs_as_printed(tmp_path):
     project = tmp_path / "it's mine"
     project.mkdir()
@@ -197,6 +198,7 @@ def test_a_scripts_own_meter_takes_the_place_of_its_output(tmp_path):
     assert result.trials.samples_per_step[0] == pytest.approx(3)
 
 
+@pytest.mark.slow
 def test_run_trains_a_function_with_its_threads_applied(tmp_path):
     Path("train.py").write_text(
         "import os, time\ndef train(config, meter):\n    steps = 0\n    while meter.running:\n"

@@ -377,6 +377,7 @@ def each_on_a_rank(rank, meters):
     return results
 
 
+@pytest.mark.slow
 def test_two_gloo_ranks_share_the_work_and_stay_in_step():
     meters = {name: Counting(800) for name in BUILT_INS}
     first, second = run_ranks(each_on_a_rank, [torch.device("cpu")] * 2, meters)

@@ -57,6 +57,7 @@ def test_a_decay_is_named_with_its_phase_and_copies_run_side_by_side():
     )
 
 
+@pytest.mark.slow
 def test_growing_ram_is_given_in_bytes_per_step():
     Path("leak.py").write_text(
         "import time\n"
@@ -79,12 +80,14 @@ def test_spikes_on_a_gpu_are_tied_to_the_updates(nvml):
     assert "come with a burst of updates" in message
 
 
+@pytest.mark.slow
 def test_reserved_memory_is_told_from_needed_memory(nvml):
     assert (
         "It ran in 0.684 GiB" in diagnose(planted("reserves"), "--time", 1)["gpu_memory_reserved"]
     )
 
 
+@pytest.mark.slow
 def test_a_batch_of_24_over_8_gpus(nvml):
     (nvml / "count").write_text("8")
     findings = diagnose(planted("splits_a_small_batch", num_gpus=8), "--time", 1)
@@ -92,6 +95,7 @@ def test_a_batch_of_24_over_8_gpus(nvml):
     assert [len(m.gpus) for m in read_run(Path("out")).measurements] == [8, 1, 0]
 
 
+@pytest.mark.slow
 def test_a_gpu_that_was_given_and_never_touched(nvml):
     findings = diagnose(planted("skips_a_gpu", num_gpus=2), "--time", 1)
     assert findings["gpu_unused"].startswith("The trainer never touched GPU 1 (Stand-in).")
@@ -105,6 +109,7 @@ def test_the_probe_sees_an_unmodified_learner_wait_for_its_actor(monkeypatch):
     assert "has a learner that waits" in findings[bound]
 
 
+@pytest.mark.slow
 def test_a_command_runs_as_typed_and_its_folder_opens_and_is_never_overwritten():
     program = f"import sys; sys.path.append({str(TOYS.parent)!r}); import toys, autotune; "
     program += "assert sys.argv[1] == '{x}'; toys.loop(autotune.Meter())"

@@ -49,6 +49,7 @@ def diagnosed(**keys):
     return summary("out"), " ".join(done.stdout.split())
 
 
+@pytest.mark.slow
 def test_a_job_that_mostly_evaluates_and_then_ends_is_measured_without_that():
     Path("mine.py").write_text(METERED)
     result, shown = diagnosed(trainer="mine.py:train")

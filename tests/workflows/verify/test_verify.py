@@ -53,6 +53,7 @@ def test_search_and_verify_with_an_interruption(tmp_path):
     assert trained == {(rate, seed) for rate in (500, 2000) for seed in (2000, 3000, 4000)}
 
 
+@pytest.mark.slow
 def test_a_closure_is_verified_and_a_late_crash_is_worse():
     def train(config, meter):
         learns({**config, "crashes": 2000}, meter)
@@ -67,6 +68,7 @@ def test_a_closure_is_verified_and_a_late_crash_is_worse():
     assert facts["finalists"][0]["reason"] == "RuntimeError: the loss is NaN"
 
 
+@pytest.mark.slow
 def test_a_trainer_with_no_returns_is_told_what_to_add_after_one_short_run(tmp_path):
     space = write_space(tmp_path, "learns", **TWO, fixed={"silent": True}, verify={"time": 5})
     done = cli("search", space, "--verify")
@@ -76,6 +78,7 @@ def test_a_trainer_with_no_returns_is_told_what_to_add_after_one_short_run(tmp_p
     assert summary(FOLDER)["picks"]["fastest"]["learning"] == "not_checked"
 
 
+@pytest.mark.slow
 def test_a_command_is_verified_once_its_file_has_a_pattern_for_returns():
     Path("train.py").write_text(PRINTS)
     keys = {
