@@ -100,7 +100,7 @@ def test_a_search_uses_like_nodes_and_outlives_one_that_dies(cluster, project):
 
 def test_a_node_that_joins_during_a_search_gets_work(cluster, project):
     keys = json.loads(Path("space.yaml").read_text())
-    keys |= {"space": {"rate": {"min": 1000, "max": 9000}}, "budget": {"trials": None}}
+    keys |= {"space": {"rate": list(range(1000, 9000, 20))}, "budget": {"trials": 400}}
     Path("space.yaml").write_text(json.dumps(keys))
 
     def nodes_of_trials():
