@@ -31,7 +31,7 @@ integration-test: $(DEV) $(VENV)/.integration .venv-rllib/.installed .venv-old/.
 		TENSORFLOW_PYTHON=$(CURDIR)/.venv-tensorflow/bin/python \
 		JAX_PYTHON=$(CURDIR)/.venv-jax/bin/python ACME_PYTHON=$(CURDIR)/.venv-acme/bin/python \
 		TENSORFORCE_PYTHON=$(CURDIR)/.venv-tensorforce/bin/python \
-		$(BIN)/python -m pytest tests/integration $(PYTEST_ARGS)
+		$(BIN)/python -m pytest -n 2 tests/integration $(PYTEST_ARGS)
 
 lint: $(DEV)
 	$(BIN)/ruff check .

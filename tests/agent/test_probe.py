@@ -218,6 +218,7 @@ def test_time_goes_to_the_phase_in_which_it_passed(run):
     assert totals.phase_sec == {"env": 3, "inference": 30, "learn": 300}
 
 
+@pytest.mark.slow
 def test_the_probe_changes_nothing_that_the_script_computes(run):
     training = """
         torch.manual_seed(0)

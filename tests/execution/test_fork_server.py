@@ -39,5 +39,6 @@ def test_each_environment_has_its_own_fork_server():
         {"prelude": "m = sys.modules['farama_notifications'] = type(sys)(''); m.notifications={}"},
     ],
 )
+@pytest.mark.slow
 def test_where_a_fork_could_differ_it_starts_fresh(keys):
     assert [(m.ok, m.warm_start) for m, *_ in explore([1, 2], **keys)] == [(True, False)] * 2

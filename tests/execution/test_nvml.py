@@ -48,6 +48,7 @@ print(json.dumps(found))
     assert found == {"unset": "012", **cases}
 
 
+@pytest.mark.slow
 def test_each_trial_is_measured_on_exactly_the_gpus_that_it_was_given(nvml, tmp_path):
     (nvml / "0.idle").write_text("99 8000")  # someone else's GPU
     (nvml / "2.idle").write_text("0 500")
@@ -89,6 +90,7 @@ def test_without_num_gpus_the_gpus_that_the_trial_used_count(nvml, tmp_path, mis
         (["no-init"], set()),
     ],
 )
+@pytest.mark.slow
 def test_what_the_driver_cannot_give_is_empty_and_the_search_goes_on(
     nvml, tmp_path, failing, measured
 ):

@@ -91,6 +91,7 @@ def errors(how, envs, lengths, reward, seeds):
 @pytest.mark.parametrize("lengths", LENGTHS)
 @pytest.mark.parametrize("envs", [1, 8, 96, 4096])
 @pytest.mark.parametrize("how", ["envs known", "a report for all"])
+@pytest.mark.slow
 def test_the_smoothed_return_is_the_policys_own_from_the_first(how, envs, lengths, reward):
     seeds = range({1: 12, 8: 12, 96: 3, 4096: 1}[envs])
     first, overall = errors(how, envs, lengths, reward, seeds)

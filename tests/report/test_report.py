@@ -179,6 +179,7 @@ def test_the_page_answers_first_then_plots_sorts_and_lists_failures(page):
     assert page.locator("img, svg a").count() == 0
 
 
+@pytest.mark.slow
 def test_the_page_shows_each_seed_against_both_time_and_steps(tmp_path):
     verify(by_batch(b32=40, b64=10, b128=NEVER))
     with opened(tmp_path / FOLDER) as page:
@@ -190,6 +191,7 @@ def test_the_page_shows_each_seed_against_both_time_and_steps(tmp_path):
         expect(page.locator("body")).not_to_contain_text("Learning was not checked")
 
 
+@pytest.mark.slow
 def test_the_page_of_a_diagnosis_has_its_phases_and_its_timeline(tmp_path):
     space = toy_experiment(space={"x": [1]}, baseline={"x": 1})
     main = run(lambda at: {"env": 225})

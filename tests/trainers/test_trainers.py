@@ -45,6 +45,7 @@ def obs_shapes(monkeypatch):
         ("dqn", {"num_envs": 64, "batch_size": 128, "update_every": 16, "vectorization": "native"}),
     ],
 )
+@pytest.mark.slow
 def test_it_learns_cartpole(name, config):
     meter = Counting(150_000, seed=1, target=150)  # random play averages 22
     module(name).train({"num_gpus": 0, "num_threads": 1, **config}, meter)
@@ -235,6 +236,7 @@ def test_the_network_takes_bytes_with_channels_first_or_last(name, shape):
         ("impala", {}, (5, 2), 1_687_719),
     ],
 )
+@pytest.mark.slow
 def test_it_trains_on_pong(name, config, shape, weight_count, monkeypatch):
     shapes = obs_shapes(monkeypatch)
     sizes = {"num_envs": 2, "batch_size": 8} | ({} if name == "dqn" else {"rollout_length": 4})
@@ -244,6 +246,7 @@ def test_it_trains_on_pong(name, config, shape, weight_count, monkeypatch):
 
 
 @each
+@pytest.mark.slow
 def test_compiling_is_over_before_the_first_step_is_counted(name, monkeypatch):
     meter, compiled_at, calls, compile_ = Counting(1200), [], [], torch.compile
 

@@ -103,6 +103,7 @@ def test_the_loss_of_a_script_that_runs_as_a_module_belongs_to_its_update():
     assert loss["phase"] == "learn"
 
 
+@pytest.mark.slow
 def test_a_line_with_no_call_gets_the_samples_that_python_takes_after_it():
     body = "rows[1:] = rows[:-1]  # cause\nlabel = str(step)"
     assert first_problem(body, "rows = np.zeros(500_000)")["evidence"]["kind"] == "function"
@@ -259,6 +260,7 @@ def test_against_refuses_what_is_no_diagnosis_before_it_runs():
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_a_program_that_is_started_at_each_step_is_told_from_waiting():
     found = first_problem("subprocess.run(['true'])  # cause", "import subprocess")
     assert "Starting it once, and keeping it running, would" in found["message"]

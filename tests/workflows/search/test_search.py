@@ -78,6 +78,7 @@ def test_where_no_knob_does_anything_at_most_one_search_in_twenty_claims_a_gain(
     assert sum(outcome.best_pick != "baseline" for outcome in outcomes) <= 10
 
 
+@pytest.mark.slow
 def test_a_real_gain_is_found_through_the_same_noise_and_its_interval_covers_it(tmp_path):
     def model(task):
         return 150 if task.config["x"] == 3 else 100

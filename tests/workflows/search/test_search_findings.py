@@ -24,6 +24,7 @@ def searched(model, noise=0.0, seed=0, machine=CPU_MACHINE, **keys):
 TWO_KNOBS = {"space": {"x": [1, 2, 4], "y": [1, 2]}, "baseline": {"x": 1, "y": 1}}
 
 
+@pytest.mark.slow
 def test_no_effect_names_the_idle_knob_and_needs_evidence():
     def count(effect, noise):
         runs = (searched(lambda x, y: x * effect**y, noise, s, **TWO_KNOBS) for s in range(10))
