@@ -25,6 +25,13 @@ import autotune
 
 SLICE_SEC = 0.25
 PAIRS = 200
+# SIGSTOP would pause the trial too. This tuner sleeps from each SIGUSR1 to the next SIGUSR2.
+TUNER = """
+import runpy, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])
+signal.signal(signal.SIGUSR1, lambda *_: signal.sigwait([signal.SIGUSR2]))
+runpy.run_module("autotune", run_name="__main__")
+"""
 
 
 class Alternating:
@@ -59,11 +66,12 @@ class Alternating:
 
     def _switch(self, watched: bool) -> None:
         meter, nothing = self._meter, contextlib.nullcontext()
+        if watched != self._watched:
+            self._tuner.send_signal(signal.SIGUSR2 if watched else signal.SIGUSR1)
         self._watched = watched
         self.phase = meter.phase if watched else lambda name: nothing
         self.update = meter.update if watched else lambda samples: None
         self.episode = meter.episode if watched else lambda episode_return: None
-        self._tuner.send_signal(signal.SIGCONT if watched else signal.SIGSTOP)
 
 
 def train(config: Mapping[str, Any], meter: autotune.Meter) -> None:
@@ -74,8 +82,9 @@ def train(config: Mapping[str, Any], meter: autotune.Meter) -> None:
     try:
         dqn.train({"num_gpus": 0, "num_threads": config["num_threads"]}, alternating)
     finally:
-        tuner.resume()
+        tuner.send_signal(signal.SIGUSR2)
     Path(config["rates"]).write_text(json.dumps(list(alternating.rates.values())))
+    tuner.terminate()  # or it would run the trainer again
 
 
 def main() -> None:
@@ -87,10 +96,10 @@ def main() -> None:
                 "fixed": {"rates": str(rates)},
                 "space": {"num_threads": [threads]},
                 "baseline": {"num_threads": threads},
-                "measure": {"duration": "1h"},  # the trainer returns first, which ends the search
+                "measure": {"duration": "1h"},  # the trainer ends the search before that
             }
             space.write_text(json.dumps(keys))
-            command = [sys.executable, "-m", "autotune", "search", space, "--out", f"{folder}/out"]
+            command = [sys.executable, "-c", TUNER, "search", space, "--out", f"{folder}/out"]
             done = subprocess.run(command, capture_output=True, text=True, check=False)
             if not rates.exists():
                 sys.exit(done.stderr)
