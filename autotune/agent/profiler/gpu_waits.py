@@ -106,6 +106,6 @@ class GpuWaits:
             frames = stacks.read(sys._getframe(1))
             stack = [own for own in frames if own[0].co_filename != _WARNINGS_FILE]
             key = tuple((id(code), instruction) for code, instruction, _ in stack)
-            call = self._calls.get(key) or self._calls.setdefault(key, _Call(stack))
+            call = self._calls.setdefault(key, _Call(stack))
             call.runs += 1
             call.update_sec += waited_sec

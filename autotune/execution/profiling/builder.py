@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from autotune.agent.profiler import GPU_UPDATE
 from autotune.execution.profiling import gpu_time, late_samples
+from autotune.execution.profiling.gpu_time import Seconds
 from autotune.execution.profiling.log_warnings import warnings_in
 from autotune.execution.profiling.process_files import ProcessProfile, RawFrame, RawStack
 from autotune.execution.profiling.regions import Regions, mark_of
@@ -39,8 +40,6 @@ _SETTINGS = """set_detect_anomaly detect_anomaly tracemalloc cProfile Profile se
     disable_jit jax_debug_nans render_mode human rgb_array eval_freq save_freq log_interval
     RecordVideo VecVideoRecorder test_step_num_episodes episode_per_test tensorboard_log
     progress_bar learning_starts buffer_size vectorization_mode retain_graph autocast half"""
-
-_Seconds = dict[RawStack, NDArray[np.float64]]  # in each part of the run
 
 
 @dataclass(frozen=True)
@@ -111,7 +110,7 @@ def build_profile(
 
 def _threads(
     sampled: Sampled, times: Sequence[float]
-) -> Iterator[tuple[ProcessProfile, ThreadRole, _Seconds]]:
+) -> Iterator[tuple[ProcessProfile, ThreadRole, Seconds]]:
     """The threads that train, and the env workers. Where nothing counts, the main threads."""
     processes = sampled.processes
     is_split = any(set(p.latest.get("updating", ())) - set(p.latest["stepping"]) for p in processes)
@@ -136,8 +135,8 @@ def _threads(
 
 def _seconds(
     process: ProcessProfile, thread: int, times: Sequence[float], interval_sec: float
-) -> _Seconds:
-    seconds: _Seconds = defaultdict(lambda: np.zeros(len(times) - 1))
+) -> Seconds:
+    seconds: Seconds = defaultdict(lambda: np.zeros(len(times) - 1))
     for at, own_thread, ticks, number in process.samples:
         if own_thread == thread and times[0] < at <= times[-1] and process.stacks[number].frames:
             weight = min(ticks * interval_sec, at - times[0] + interval_sec)
@@ -145,7 +144,7 @@ def _seconds(
     return seconds
 
 
-def _moved(process: ProcessProfile, seconds: _Seconds) -> _Seconds:
+def _moved(process: ProcessProfile, seconds: Seconds) -> Seconds:
     late = {stack: float(own[len(own) // 2 :].sum()) for stack, own in seconds.items()}
     total = sum(late.values()) or 1.0
     moves = late_samples.moves(process, {stack: own / total for stack, own in late.items()})
