@@ -8,7 +8,8 @@ DEV := $(VENV)/.dev
 APART := --ignore tests/integration --ignore tests/cluster
 FRAMEWORKS := tensorflow jax tensorforce acme
 
-.PHONY: demo test slow-test cluster-test integration-test lint package-test lowest-test compiled
+.PHONY: demo test slow-test cluster-test integration-test lint package-test lowest-test compiled \
+	environments
 
 demo: $(INSTALLED)
 	$(BIN)/autotune search search_spaces/quickstart.yaml
@@ -22,9 +23,11 @@ slow-test: compiled
 cluster-test: $(DEV)
 	$(BIN)/python tests/elsewhere.py $(BIN)/python -m pytest tests/cluster $(PYTEST_ARGS)
 
-integration-test: $(DEV) $(VENV)/.integration .venv-rllib/.installed .venv-old/.installed \
+environments: $(VENV)/.integration .venv-rllib/.installed .venv-old/.installed \
 		.venv-trainers/.installed .venv-sample-factory/.installed \
 		$(FRAMEWORKS:%=.venv-%/.pinned)
+
+integration-test: environments
 	RLLIB_PYTHON=$(CURDIR)/.venv-rllib/bin/python OLD_PYTHON=$(CURDIR)/.venv-old/bin/python \
 		TRAINERS_PYTHON=$(CURDIR)/.venv-trainers/bin/python \
 		SAMPLE_FACTORY_PYTHON=$(CURDIR)/.venv-sample-factory/bin/python \
