@@ -11,6 +11,7 @@ from autotune.execution.tasks import NodeCheck
 from autotune.records import RATE, Ending, LearningResult, SpeedMeasurement, Stage, Status
 
 TARGET, TOP = 100.0, 250.0
+_LATE_SHARES = {"levels off": 1.05, "sags": 0.7, "collapses": 0.1}
 
 
 class Behaviour(NamedTuple):
@@ -20,7 +21,7 @@ class Behaviour(NamedTuple):
     rate: float = 1000.0
     updates_per_step: float = 0.1
     samples_per_step: float = 8.0
-    later: str = "rises"  # or "collapses" or "levels off", once it is past the target
+    later: str = "rises"  # or "collapses", "sags" or "levels off", once it is past the target
     cycle_sec: float = 0.1
     cpu_cores: float = 1.0
     learn_share: float = 0.0
@@ -31,7 +32,7 @@ class Behaviour(NamedTuple):
 def level(share, later):
     """The return after this multiple of the time to the target."""
     if share > 1.1 and later != "rises":
-        return 1.05 * TARGET if later == "levels off" or share < 2 else 0.1 * TARGET
+        return TARGET * (1.05 if share < 2 else _LATE_SHARES[later])
     return min(TARGET * (share**1.7 if share < 1 else share), TOP)
 
 
@@ -66,7 +67,8 @@ class CurveLearner(OneNode):
         return replace(task.measurement(Status.OK), learning=learning, speed=speed, **facts)
 
     def _learn(self, goal, given, needed_sec):
-        end = min(goal.limit_sec, given.cycle_sec + 0.75 if goal.speed_only else math.inf)
+        speed_sec = given.cycle_sec + max(given.cycle_sec, 0.5)
+        end = min(goal.limit_sec, speed_sec if goal.speed_only else math.inf)
         for by_sec, least in goal.milestones:
             if level(by_sec / needed_sec, given.later) < least:
                 end = min(end, by_sec)

@@ -53,6 +53,7 @@ class Counters:
 
     def _reset(self) -> None:
         self.steps = self.updates = self.samples = self.episodes = 0
+        self.cycles = 0  # how many boundaries there have been, published or not
         self.return_sum = 0.0
         self.evaluation_steps = 0
         self.compile_sec = 0.0
@@ -76,8 +77,10 @@ class Counters:
         with self.lock:
             self.steps += count
             now = self.clock()
-            mark = self._updated and now >= self._next_mark
-            self._updated = False
+            mark = False
+            if self._updated:
+                self.cycles += 1
+                mark, self._updated = now >= self._next_mark, False
             if mark or now >= self._next_tick:
                 self.stepping_threads.add(get_ident())
                 self._publish(now, mark)

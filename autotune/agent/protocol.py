@@ -107,6 +107,7 @@ class Reading:
     # standard error of that mean.
     evaluation: Sequence[float] = ()
     compile_sec: float = 0.0  # that JAX has spent on tracing and compiling
+    cycles: int = 0  # as in Counters
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,7 @@ _READING = (
     + '},"episodes":%d,"return_sum":%.12e,"mark":%d,"ranked":%d,"polls":%d,"by_meter":%d,'
     + '"acts":[%d,%d,%.6f],"lags":[%d,%.12e],"evaluation_steps":%d,"evaluating":%d,'
     + '"revisions":%d,"smoothing":[%d,%d,%.12e,%d],"evaluation":[%d,%d,%.7g,%.4g],'
-    + '"compile_sec":%.2f}\n'
+    + '"compile_sec":%.2f,"cycles":%d}\n'
 )
 
 
@@ -147,7 +148,7 @@ def encode_reading(
         *(counters.episodes, return_sum, *flags, *counters.acts, *counters.lags),
         *(counters.evaluation_steps, bool(counters.evaluating_threads), counters.revisions),
         *(series, episodes, smoothed_sum if math.isfinite(smoothed_sum) else 0.0, window),
-        *(*counters.evaluations.latest, counters.compile_sec),
+        *(*counters.evaluations.latest, counters.compile_sec, counters.cycles),
     )
     return line.encode()
 

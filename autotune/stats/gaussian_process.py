@@ -5,10 +5,11 @@ finds a corner of the space early, and what learns a training ratio from a handf
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky
+from scipy.linalg import cho_solve, cholesky, solve_triangular
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
@@ -27,6 +28,10 @@ class Prior:
     slope: float = 0.05  # the variance of a knob's slope
     remainder: float = 0.3  # the variance of what the slopes leave
     width: float = 1.5  # the deviation of the weights' logs
+
+    def weights(self, coordinates: int, noise: float) -> Floats:
+        by_coordinate = np.repeat([self.curvature, self.slope], coordinates)
+        return np.array([*by_coordinate, self.remainder, noise**2])
 
 
 _USUAL_PRIOR = Prior()
@@ -50,9 +55,7 @@ class GaussianProcess:
     ) -> Self:
         """Finds the most probable weights. ``noise`` is a first guess at a value's deviation."""
         count, width = points.shape
-        medians = np.log(
-            [*[prior.curvature] * width, *[prior.slope] * width, prior.remainder, noise**2]
-        )
+        medians = np.log(prior.weights(width, noise))
         extra = np.zeros(count) if variances is None else variances
         columns, centred = points.T[:, :, None], values - values.mean()
         squares = ((columns - columns.swapaxes(1, 2)) ** 2).reshape(width, -1)
@@ -98,13 +101,29 @@ class GaussianProcess:
     def predict(self, points: Floats) -> tuple[Floats, Floats]:
         """The mean and the deviation of the true value at each point."""
         width, level = points.shape[1], self.values.mean()
-        identity = np.eye(len(self.points))
-        own = self._covariance(self.points) + np.diag(self.weights[-1] + _JITTER + self.variances)
         across = self._covariance(points)
-        gains = across @ cho_solve((cholesky(own, lower=True), True), identity)
+        gains = across @ self._inverse
         before = 1 + self.weights[-2] + (2 * points - 1) ** 2 @ self.weights[width:-2]
         variance = np.maximum(before - (gains * across).sum(axis=1), _JITTER)
         return level + gains @ (self.values - level), np.sqrt(variance)
+
+    def predict_from(self, values: Floats, points: Floats) -> Floats:
+        """The means at the points, had each column of ``values`` been measured instead."""
+        level = values.mean(axis=0)
+        return np.asarray(level + self._covariance(points) @ self._inverse @ (values - level))
+
+    def whiten(self, values: Floats) -> Floats:
+        """Turns columns of values that follow this process into independent standard errors."""
+        return np.asarray(solve_triangular(self._factor, values - values.mean(axis=0), lower=True))
+
+    @cached_property
+    def _factor(self) -> Floats:
+        noise = np.diag(self.weights[-1] + _JITTER + self.variances)
+        return np.asarray(cholesky(self._covariance(self.points) + noise, lower=True))
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        return np.asarray(cho_solve((self._factor, True), np.eye(len(self.points))))
 
     def _covariance(self, points: Floats) -> Floats:
         width = points.shape[1]

@@ -27,10 +27,10 @@ LENGTHS = {
 class Run:
     """Plays episodes whose return is their length times ``reward``, on a simulated clock."""
 
-    def __init__(self, seed, target=None):
+    def __init__(self, seed, target=None, speed_only=False):
         self.rng, self.now = random.Random(seed), 0.0
         timing = Timing(0.5, 0, 2, 300, 120, True)
-        goal = Goal(target, limit_sec=10_000, episodes=20)
+        goal = Goal(target, limit_sec=10_000, episodes=20, speed_only=speed_only)
         task = LearningTask(config={}, seed=0, timing=timing, log_name="", goal=goal)
         self.stop = LearningStop(task, Counting.METER, 0, 0.0)
 
@@ -157,3 +157,27 @@ def test_an_evaluations_episodes_and_steps_are_not_the_trainings_but_its_time_is
     result = run.stop.result()
     assert (result.ending, result.steps, result.episodes) == (Ending.REACHED, 20, 20)
     assert result.seconds == 19
+
+
+def train_in_cycles(run, cycle_sec, first_sec=0.0):
+    """Returns the result once the run is stopped."""
+    meter = run.meter("main")
+    meter.step(1)
+    run.now += first_sec
+    while not run.stop.check(run.now):
+        run.now += cycle_sec / 2
+        meter.step(10)
+        run.now += cycle_sec / 2
+        meter.update(10)
+    return run.stop.result()
+
+
+@pytest.mark.parametrize("cycle_sec", [0.002, 0.015, 0.03, 0.4])
+def test_a_cycle_is_timed_even_if_it_is_shorter_than_the_time_between_readings(cycle_sec):
+    result = train_in_cycles(Run(0, speed_only=True), cycle_sec)
+    assert result.cycle_sec == pytest.approx(cycle_sec, rel=0.02)
+
+
+def test_a_run_for_speed_outlasts_the_cycle_that_fills_a_replay_buffer():
+    result = train_in_cycles(Run(0, speed_only=True), cycle_sec=2, first_sec=5)
+    assert result.cycle_sec == pytest.approx(2)

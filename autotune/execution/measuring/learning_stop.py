@@ -16,7 +16,7 @@ from autotune.targets.target import Counting
 # The stored curve gets a point whenever the run's length has grown by this factor.
 _CURVE_STRIDE = 1.02
 # A run for speed alone only guides a model, so it gets this share of a speed trial's time.
-_SPEED_SHARE = 0.3
+_SPEED_SHARE = 0.2
 _LEAST_SEC = 0.001
 
 
@@ -102,16 +102,23 @@ class LearningStop(StopCondition[LearningTask]):
         if not (stream.updates and (starts := stream.cycle_starts.training_times)):
             return None
         starts = starts if len(starts) > 1 else [stream.stepping.training_times[0], *starts]
-        return round(median(later - earlier for earlier, later in pairwise(starts)), 4)
+        between_sec = median(later - earlier for earlier, later in pairwise(starts))
+        # Of short cycles, only some boundaries are published.
+        marks = ([r.cycles for r in own.readings if r.mark] for own in stream.sources.values())
+        counts = [later - earlier for own in marks for earlier, later in pairwise(own)]
+        return round(between_sec / max(median(counts or [1]), 1), 6)
 
     def _is_behind(self, seconds: float) -> bool:
         due = [level for by_sec, level in self._goal.milestones if seconds >= by_sec]
         return bool(due) and not any(point.mean >= max(due) for point in self._returns.points)
 
     def _has_speed(self, now: float) -> bool:
-        """True once a run for speed alone has made a whole cycle of collecting and updating."""
-        first_update = self.stream.updating.first
-        if not self._goal.speed_only or first_update is None or not self.stream.cycle_boundaries:
+        """True once a run for speed alone has made a whole cycle of collecting and updating.
+
+        The first does not count, since it may fill a replay buffer.
+        """
+        first_update, cycles = self.stream.updating.first, len(self.stream.cycle_boundaries)
+        if not self._goal.speed_only or first_update is None or cycles < 2:
             return False
         timing = self._task.timing
         return now - first_update >= _SPEED_SHARE * (timing.warmup_sec + timing.duration_sec)

@@ -14,6 +14,8 @@ _BASELINE_TEST_SHARE = 0.15
 # The first tuning runs gain the most. After that many, a seed in the test is worth more than one in
 # tuning, since an unproven gain is not recommended.
 _FIRST_RUNS, _EARLY_TEST_SHARE, _LATE_TEST_SHARE = 3, 0.36, 0.48
+# After this many for each knob, tuning gains little, and the test is to show the whole gain.
+_ENOUGH_RUNS_PER_KNOB = 2.5
 # Until a config is worth testing, tuning goes on down to this share.
 _LEAST_RESERVE_SHARE = 0.25
 # These are multiples of the baseline's time.
@@ -66,10 +68,13 @@ class Budget:
         is_small = history.baseline_sec < _LARGE_GAIN * own_sec
         theirs = self._most_baseline_seeds if is_small else self.baseline_seeds
         begun = 0, len(history.baseline_tests)
-        test_sec = self._test_sec(_LUCK * own_sec, (self._most_baseline_seeds + 1, theirs), begun)
+        seeds = 2 * self._most_baseline_seeds + 1 - theirs, theirs
         tuned = sum(
             history.has_trained(m) and m.learning.goal.past_target == 1 for m in history.runs
         )
+        is_tuned = tuned >= _ENOUGH_RUNS_PER_KNOB * (len(history.space.knobs) + 1)
+        is_whole = is_tuned or not self.cuts_baseline_short
+        test_sec = self._test_sec(_LUCK * own_sec, seeds, begun, is_whole)
         most_sec = (_EARLY_TEST_SHARE if tuned < _FIRST_RUNS else _LATE_TEST_SHARE) * self.total_sec
         if test_sec > most_sec and own_sec > _WORTH_TESTING * history.baseline_sec:
             return least_sec
@@ -108,7 +113,8 @@ class Budget:
             (own, theirs)
             for theirs in range(least_theirs, max(most, least_theirs) + 1)
             for own in range(least_own, max(2 * most + 1 - theirs, least_own) + 1)
-            if self._test_sec(own_sec, (own, theirs), begun) <= self._most_sec
+            # The finalist's seeds come before whole runs of the baseline, and those before more.
+            if self._test_sec(own_sec, (own, theirs), begun, theirs > LEAST_SEEDS) <= self._most_sec
         ]
         least = least_own, least_theirs
         return max(sizes, key=lambda size: (tolerance(*size), math.prod(size)), default=least)
@@ -140,13 +146,13 @@ class Budget:
     def _most_baseline_seeds(self) -> int:
         return max(self._history.experiment.request.verify.seeds, LEAST_SEEDS)
 
-    def _test_sec(self, own_sec: float, seeds: Seeds, begun: Seeds) -> float:
-        """The time for the runs that have not begun."""
+    def _test_sec(self, own_sec: float, seeds: Seeds, begun: Seeds, is_whole: bool) -> float:
+        """The time for the runs that have not begun. With ``is_whole``, none is cut short."""
         history = self._history
         own, theirs = (max(count - done, 0) for count, done in zip(seeds, begun, strict=True))
         seen = [run.learning.seconds for run in history.baseline_tests]
         each_sec = max(history.baseline_sec, fmean(seen or [0.0]))
-        if self.cuts_baseline_short:
+        if not is_whole:
             each_sec = min(each_sec, _LEAST_LEAD * own_sec)
         total_sec = own * own_sec + theirs * each_sec + (own + theirs) * history.startup_sec
         return max(total_sec / self._nodes, 1.3 * each_sec if theirs and self._nodes > 1 else 0.0)

@@ -9,8 +9,8 @@ from autotune.workflows.search.findings.lost import trials_lost
 from autotune.workflows.target.analysis import TargetResult
 from autotune.workflows.target.curves import best_return, has_levelled_off, trained_sec
 from autotune.workflows.target.history import History
-from autotune.workflows.target.schedule import can_go_on, is_target_trivial
-from autotune.workflows.target.wording import good_budget_sec, is_tight, time_flag
+from autotune.workflows.target.schedule import is_target_trivial, is_within_reach
+from autotune.workflows.target.wording import baseline_needs, good_budget_sec, is_tight, time_flag
 from autotune.workflows.unmeasured import limit_not_measured, training_not_measured
 from autotune.workflows.verify.findings import seed_not_passed, target_too_low
 
@@ -39,11 +39,11 @@ def _why_no_gain(result: TargetResult) -> Finding | None:
     assert history.pilot
     if history.time_of(history.pilot) is None and (stuck := _stuck_baseline(history)):
         return stuck
-    if not can_go_on(history):
+    if not is_within_reach(history):
         return _out_of_reach(history)
     if not (result.hopeful or is_tight(history)):
         return None
-    seen = f"The baseline needs about {duration(history.baseline_sec)} to the target"
+    seen = baseline_needs(history)
     if history.startup_sec > history.baseline_sec / 4:
         seen += f", and a run takes {duration(history.startup_sec)} to start and end"
     return _too_small(history, seen, history.baseline_sec)

@@ -33,6 +33,8 @@ from autotune.workflows.verify.verdicts import derived_target
 PAST_TARGET = "past_target"  # the name of the constraint
 # Past the target, a config may fall short of the baseline by this share of what that has learned.
 _SHORTFALL = 0.15
+# Returns waver, so it has collapsed only if it has lost this share of the way to the target again.
+_COLLAPSE = 0.5
 _WARM_START_SEC, _MOST_CLOSING_SEC = 1.0, 5.0
 _SAME_END = 1.5  # a script finishes its last rollout, so its end varies by this factor
 
@@ -159,8 +161,12 @@ class History:
 
     @cached_property
     def baseline_tests(self) -> list[LearningMeasurement]:
-        """No choice is ever made by these, so they serve for any finalist."""
-        return list(filter(self._is_test, self.runs_of(self.space.baseline)))
+        """No choice is ever made by these, so they serve for any finalist.
+
+        Those before the latest pilot were cut short by a smaller budget, as its own pilot was.
+        """
+        since = max((m.round for m in self.pilots), default=0)
+        return [m for m in self.runs_of(self.space.baseline) if self._is_test(m) if m.round > since]
 
     @cached_property
     def last_tuning(self) -> LearningMeasurement | None:
@@ -189,11 +195,12 @@ class History:
         levels = [late_return(run, seconds) for run in (self.pilot.learning, *runs)]
         theirs, *own = (start if level is None else level for level in levels)
         ends = [start if (level := late_return(run)) is None else level for run in runs]
-        # It must keep the target too, unless the baseline has reached that and lost it again.
+        # Nor may it collapse, beyond what the baseline has lost since it reached the target.
         has_lost = (self.time_of(self.pilot) or math.inf) < seconds and theirs < self.target
         kept = theirs if has_lost else self.target
         slack = max(_SHORTFALL * (max(theirs, kept) - start), 2 * self.pilot.learning.noise)
-        holds = fmean(own) >= theirs - slack and fmean(ends) >= kept - slack
+        least_end = kept - max(_COLLAPSE * (kept - start), slack)
+        holds = fmean(own) >= theirs - slack and fmean(ends) >= least_end
         return PastTarget(seconds, min(fmean(own), fmean(ends)), theirs, holds)
 
     @cached_property

@@ -1,40 +1,45 @@
 """Predicts a config's time to the target.
 
 The log of that time is the log of the env steps that it needs, less the log of its speed. Speed and
-the training per env step are known precisely from a second of any run. From them and the learning
-rate comes a first guess, and the noisy learning runs have to correct only that.
+the training per env step are known precisely from a second of any run. So the noisy learning runs
+have to decide only the few parameters of a scaling law, and a Gaussian process for what it misses.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
+from scipy.optimize import least_squares
 from scipy.spatial.distance import cdist
 from scipy.special import log_ndtr
 
 from autotune.config.values import in_order, is_number
-from autotune.records import Config
+from autotune.records import Config, LearningMeasurement
 from autotune.stats.gaussian_process import GaussianProcess, Prior
 from autotune.stats.intervals import Floats, pooled_squares
 from autotune.workflows.coordinates import coordinates
-from autotune.workflows.target.first_guess import by_ratios, first_guess
+from autotune.workflows.discover.roles import guess_role
+from autotune.workflows.learning_rates import learning_rate_names
 from autotune.workflows.target.history import PAST_TARGET, History
-from autotune.workflows.target.speeds import Changes, SpeedModel
+from autotune.workflows.target.scaling_law import PARAMETER_COUNT, ScalingLaw
+from autotune.workflows.target.speeds import SpeedModel
 
-# The guess worsens with the square of the distance from the baseline, in ranges of knobs.
+# A knob that the law knows nothing of is taken to be best near the baseline. The log of the time
+# grows by this with the square of the distance from there, in ranges of knobs.
 _DISTANCE_BEND = 0.2
 # A config as far from any that has reached the target as a knob's whole range is this much riskier.
 _RISK = 0.15
 
-_LEARNING_PRIOR = Prior(curvature=2.0, slope=0.05, remainder=0.2, width=1.0)
+_LEARNING_PRIOR = Prior(curvature=2.0, slope=0.015, remainder=0.08, width=1.0)
+# This change in the log of the updates per env step, or of a cycle, counts as a knob's range.
+_TRAINING_RANGE = 4.0
+_MOST_LUCK = 0.4  # in the log of a run's speed
 _SEED_NOISE, _LABEL_NOISE = 0.35, 0.3
 # However well its neighbours are known, a config that has not been trained may differ by this much.
 _NUGGET = 0.05
-# What less training costs is the least sure part of the guess: nothing for a DQN that waits for its
-# epsilon to fall, and almost in proportion for SAC. So that part is scaled by a factor with this
-# deviation. One run is off from the guess by the second figure for other reasons.
-_SCALE_DEVIATION, _GUESS_DEVIATION = 0.5, 0.5
 # A config is of use only if this many runs in a row reach the target before the script ends.
 _RUNS_TO_PROVE = 3
 
@@ -57,38 +62,53 @@ class TimeModel:
         self._values = {k: in_order([*own, space.baseline[k]]) for k, own in space.knobs.items()}
         self._trials = [trial for trial in history.trials if not trial.exclusion]
         self._known = [trial.config for trial in self._trials]
-        self._speeds = SpeedModel(history, self._points)
+        rates = learning_rate_names(self._values)  # they have no bearing on speed
+        others = {name: own for name, own in self._values.items() if name not in rates}
+        self._speeds = SpeedModel(history, partial(self._points, knobs=others))
         self._obstacles = list(filter(None, (self._fit_limits(), self._fit_past_target())))
         runs = [(own, run) for own in self._known for run in history.training_runs(own)]
         configs = [config for config, _ in runs]
         estimates = [history.usual.estimate(run.learning) for _, run in runs]
         logs = np.log(np.exp([own.log_sec for own in estimates]) + self._extra_start_sec(configs))
-        guess, changes = self._first_guess(configs)
-        costs, errors = self._less_training_cost(changes), logs - guess
-        self._cost_correction = _LinearCorrection(costs, errors)
-        self._learning = GaussianProcess.fit(
-            self._points(configs),
-            errors - self._cost_correction.mean(costs),
-            self._seed_noise(),
-            _LEARNING_PRIOR,
-            np.array([own.variance for own in estimates]),
-        )
+        logs += self._luck_in_speed(runs)
+        self._fit(configs, logs, np.array([own.variance for own in estimates]), pending)
+
+    def _fit(
+        self, configs: list[Config], logs: Floats, variances: Floats, pending: Sequence[Config]
+    ) -> None:
+        (points, law), noise = self._place(configs), self.seed_noise
+        logs = logs - self._distance_cost(configs)
+        usual_weights = _LEARNING_PRIOR.weights(points.shape[1], noise)
+        usual = GaussianProcess(points, logs, usual_weights, variances)
+
+        def errors(offsets: Floats) -> Floats:
+            return np.concatenate([usual.whiten(logs - law.log_times(offsets)), offsets])
+
+        self._offsets = least_squares(errors, np.zeros(PARAMETER_COUNT), ftol=1e-3).x
+        left = logs - law.log_times(self._offsets)
+        self._learning = GaussianProcess.fit(points, left, noise, _LEARNING_PRIOR, variances)
         if pending:
-            points = self._points(pending)
+            points, law = self._place([*configs, *pending])
+            points = points[len(configs) :]
             self._learning = self._learning.with_points(points, self._learning.predict(points)[0])
+        self._slopes = law.slopes(self._offsets)
+        white = self._learning.whiten(self._slopes)
+        self._offset_covariance = np.linalg.inv(np.eye(PARAMETER_COUNT) + white.T @ white)
 
     def predict(self, configs: Sequence[Config]) -> Prediction:
-        points, (guess, changes) = self._points(configs), self._first_guess(configs)
+        points, law = self._place(configs)
+        changes = law.changes
         correction, deviation = self._learning.predict(points)
-        costs = self._less_training_cost(changes)
-        log_sec = guess + self._cost_correction.mean(costs) + correction
+        log_sec = law.log_times(self._offsets) + self._distance_cost(configs) + correction
+        # Doubt about the law counts only as far as the process would not make up for it.
+        slopes = law.slopes(self._offsets) - self._learning.predict_from(self._slopes, points)
+        law_variance = (slopes @ self._offset_covariance * slopes).sum(axis=1)
         is_new = np.array([not self._history.training_runs(config) for config in configs])
         log_chance = np.zeros(len(configs))
         for model in self._obstacles:
-            excess, doubt = model.predict(points)
+            excess, doubt = model.predict(self._points(configs))
             log_chance += log_ndtr(-excess / np.hypot(doubt, _LABEL_NOISE))
-        untried_deviation = np.hypot(_NUGGET, self._cost_correction.deviation(costs))
-        deviation = np.hypot(deviation, is_new * untried_deviation)
+        deviation = np.sqrt(deviation**2 + law_variance + is_new * _NUGGET**2)
         if last_step := self._history.last_step:
             rate = self._history.trial_of(self._history.space.baseline).rate
             room = math.log(last_step / rate) - changes.speed - log_sec
@@ -98,39 +118,58 @@ class TimeModel:
     def risk(self, configs: Sequence[Config]) -> Floats:
         """To be added to the log of the time, since a long leap is seldom as good as predicted."""
         proven = [trial.config for trial in self._trials if trial.eligible or trial.is_baseline]
-        return np.asarray(_RISK * self._squared_distances(configs, proven).min(axis=1))
+        return np.asarray(
+            _RISK * self._squared_distances(configs, proven, self._values).min(axis=1)
+        )
 
-    def _less_training_cost(self, changes: Changes) -> Floats:
-        """The part of the guess that is due to training less per env step than the baseline.
+    def _place(self, configs: Sequence[Config]) -> tuple[Floats, ScalingLaw]:
+        """The configs' points, and their law. Configs that train alike lie close together."""
+        changes = self._speeds.changes(configs)
+        training = 0.5 + np.array([changes.updates, changes.cycle_steps]).T / _TRAINING_RANGE
+        law = ScalingLaw(self._history, configs, changes)
+        return np.hstack([self._points(configs), training]), law
 
-        It is 0 for a config that trains more: a high cost of less does not show that more pays.
+    def _luck_in_speed(self, runs: Sequence[tuple[Config, LearningMeasurement]]) -> Floats:
+        """The log of how much faster each run was than is usual for its config.
+
+        A machine's speed wanders, which says nothing of how a config learns.
         """
-        return np.maximum(by_ratios(self._history, changes), 0)
+        usual = self._speeds.changes([config for config, _ in runs]).speed
+        rates = [
+            run.speed.rate if run.speed and run.learning.cycle_sec else np.nan for _, run in runs
+        ]
+        luck = np.ma.masked_invalid(np.log(rates) - usual)
+        return np.asarray(np.clip(luck.anom().filled(0), -_MOST_LUCK, _MOST_LUCK))
 
-    def _squared_distances(self, configs: Sequence[Config], others: Sequence[Config]) -> Floats:
+    def _distance_cost(self, configs: Sequence[Config]) -> Floats:
+        unknown = [name for name in self._values if guess_role(name).role is None]
+        baseline = [self._history.space.baseline]
+        return _DISTANCE_BEND * self._squared_distances(configs, baseline, unknown)[:, 0]
+
+    def _squared_distances(
+        self, configs: Sequence[Config], others: Sequence[Config], knobs: Iterable[str]
+    ) -> Floats:
         """In ranges of knobs. Another choice, such as a faster kind of env, is no long leap."""
-        sizes = {k: own for k, own in self._values.items() if all(map(is_number, own))}
+        sizes = {k: self._values[k] for k in knobs if all(map(is_number, self._values[k]))}
         points = (coordinates(sizes, [], own) for own in (configs, others))
         return np.asarray(cdist(*points, "sqeuclidean"))
 
     def _extra_start_sec(self, configs: Sequence[Config]) -> Floats:
         return np.array([self._history.extra_start_sec(config) for config in configs])
 
-    def _seed_noise(self) -> float:
+    @cached_property
+    def seed_noise(self) -> float:
         """The deviation between repeated runs. The usual one counts as one more repeat."""
         history = self._history
         times = (map(history.time_of, history.training_runs(own)) for own in self._known)
         squares, freedom = pooled_squares([list(map(math.log, filter(None, own))) for own in times])
         return math.sqrt((squares + _SEED_NOISE**2) / (freedom + 1))
 
-    def _first_guess(self, configs: Sequence[Config]) -> tuple[Floats, Changes]:
-        """The log of the time over the baseline's, and the changes that it rests on."""
-        history, changes = self._history, self._speeds.changes(configs)
-        distance = _DISTANCE_BEND * self._squared_distances(configs, [history.space.baseline])[:, 0]
-        return first_guess(history, configs, changes) + distance, changes
-
-    def _points(self, configs: Sequence[Config]) -> Floats:
-        return coordinates(self._values, self._known, configs)[len(self._known) :]
+    def _points(
+        self, configs: Sequence[Config], knobs: dict[str, list[Any]] | None = None
+    ) -> Floats:
+        knobs = self._values if knobs is None else knobs
+        return coordinates(knobs, self._known, configs)[len(self._known) :]
 
     def _fit_limits(self) -> GaussianProcess | None:
         """A failure counts as a broken limit."""
@@ -152,22 +191,3 @@ class TimeModel:
         if max(labels) < 0:
             return None
         return GaussianProcess.fit(self._points(configs), np.array(labels, float), _LABEL_NOISE)
-
-
-class _LinearCorrection:
-    """The guess's errors as a line over one part of it, with a slope that is shrunk towards 0.
-
-    The Gaussian process knows only single knobs, of which several set the training together.
-    """
-
-    def __init__(self, parts: Floats, errors: Floats) -> None:
-        self._centre = parts.mean()
-        centred = parts - self._centre
-        self._weight = centred @ centred + (_GUESS_DEVIATION / _SCALE_DEVIATION) ** 2
-        self._slope = centred @ errors / self._weight
-
-    def mean(self, parts: Floats) -> Floats:
-        return np.asarray(self._slope * (parts - self._centre))
-
-    def deviation(self, parts: Floats) -> Floats:
-        return np.asarray(_GUESS_DEVIATION * abs(parts - self._centre) / np.sqrt(self._weight))

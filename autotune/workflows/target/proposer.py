@@ -77,14 +77,17 @@ class Proposer:
 
         return self._best_by(hope, [], may_be_new=True)
 
-    def for_training(self, may_be_new: bool, cap_sec: float) -> Config | None:
-        """The open config with the highest expected improvement for each second that it takes."""
+    def for_training(self, may_be_new: bool, aim_sec: float, cap_sec: float) -> Config | None:
+        """The open config that is expected to beat ``aim_sec`` by most, for each second."""
+        noise = self._model.seed_noise
 
         def worth(configs: Sequence[Config]) -> Floats:
             predicted = self._model.predict(configs)
             deviation = np.hypot(predicted.deviation, predicted.speed_deviation / 2)
             log_sec = predicted.log_sec + self._model.risk(configs)
-            gain = expected_excess(math.log(self.best_sec) - log_sec, deviation)
+            gain = expected_excess(math.log(aim_sec) - log_sec, deviation)
+            # Where the model is much surer than one run is, another teaches it little.
+            gain *= 1 - noise / np.hypot(deviation, noise)
             cost_sec = np.minimum(np.exp(predicted.log_sec), cap_sec) + self._history.startup_sec
             return np.asarray(np.log(gain + 1e-300) + 2 * predicted.log_chance - np.log(cost_sec))
 
@@ -108,7 +111,9 @@ class Proposer:
         log_sec, first = self._of_known.log_sec, self._ranked[0]
         hope = log_sec - self._of_known.deviation - self._of_known.log_chance
         runs = {row: self._run_count(self._known[row].config) for row in self._ranked}
-        if runs[first] < _LEAST_RUNS:
+        # A run past the target is still to come for a new leader, and counts as one.
+        is_checked = self._history.past_target(self._known[first].config) is not None
+        if runs[first] + (not is_checked) < _LEAST_RUNS:
             return self._known[first].config
         rivals = [row for row in self._ranked[1:] if hope[row] < log_sec[first]]
         open_rows = [row for row in (first, *rivals) if runs[row] < _MOST_RUNS] if rivals else []

@@ -23,10 +23,15 @@ if TYPE_CHECKING:
 # All shares are of the budget. The pilot that sets the target gets the first share, and the second
 # if it has learned nothing.
 _AUTOMATIC_PILOT_SHARES = (1 / 12, 1 / 4)
-PILOT_SHARE = 1 / 3  # at most, for a target that is given
-# The search goes on after a pilot that missed the target, if it came this far towards it.
-_LEAST_PROGRESS = 0.6
-_SPEED_SHARE, _REPEAT_SHARE = 0.07, 0.1
+# A config that takes longer than this share of each node's time could not be tested. So no tuning
+# run is longer, nor the pilot for a given target: a baseline that is too slow may still be tuned.
+_RUN_SHARE = 1 / 8
+# The search ends once runs have trained for this share, and none has come this far to the target.
+_HOPELESS_SHARE, _LEAST_PROGRESS = 1 / 3, 0.6
+# A knob whose effect on speed is unknown misleads the model, so each knob's run for speed may use
+# the first share. Further such runs may use the second.
+_SCREENING_SHARE, _SPEED_SHARE = 0.2, 0.05
+_REPEAT_SHARE = 0.1
 # A tuning run is stopped at this many times the best time. It is stopped sooner if it has not come
 # as far as usual for these pairs of a multiple of the best time and a share of its own.
 _CAP, _MILESTONES = 1.8, ((0.9, 0.4), (1.3, 0.65))
@@ -58,16 +63,30 @@ class Planned:
 
 
 def can_go_on(history: History) -> bool:
-    """True if the pilot has shown a target that takes learning, and that is within reach."""
-    pilot, target = history.pilot, history.target
-    if pilot is None or target is None or is_target_trivial(history):
+    """True if the pilot has shown a target that takes learning, and that may be within reach."""
+    if history.pilot is None or history.target is None or is_target_trivial(history):
         return False
-    has_ended = pilot.learning.ending is Ending.FINISHED  # more time would not help it
+    return is_within_reach(history) or _trying_sec(history) > history.budget_sec * _RUN_SHARE / 4
+
+
+def is_within_reach(history: History) -> bool:
+    """True if some run has reached the target or come near it, or more time would not help."""
+    assert history.pilot
+    levels = (best_return(run.learning) for run in history.runs)
     return (
-        has_ended
-        or history.usual.share_at(best_return(pilot.learning)) >= _LEAST_PROGRESS
-        or (history.time_of(pilot) is not None)
+        history.pilot.learning.ending is Ending.FINISHED
+        or any(map(history.time_of, history.runs))
+        or any(history.usual.share_at(level) >= _LEAST_PROGRESS for level in levels)
     )
+
+
+def _trying_sec(history: History) -> float:
+    """What is left of the time in which some run must come near the target."""
+    assert history.pilot
+    if history.pilot.learning.idle_sec > trained_sec(history.pilot.learning) / 2:
+        return 0.0  # it hangs
+    trained = sum(trained_sec(run.learning) for run in history.runs)
+    return _HOPELESS_SHARE * history.budget_sec - trained / history.nodes
 
 
 def is_target_trivial(history: History) -> bool:
@@ -86,7 +105,7 @@ class Schedule:
 
     def next_run(self) -> Planned | None:
         history = self._history
-        if not can_go_on(history):
+        if not can_go_on(history) or self._has_outgrown_pilot():
             return None if self._running else self._pilot()
         if finalist := self._finalist():
             return self._test(finalist)
@@ -118,7 +137,7 @@ class Schedule:
 
     def _pilot(self) -> Planned | None:
         history = self._history
-        shares = _AUTOMATIC_PILOT_SHARES if history.is_automatic else (PILOT_SHARE,)
+        shares = _AUTOMATIC_PILOT_SHARES if history.is_automatic else (self._run_share,)
         tried_sec = trained_sec(history.pilot.learning) if history.pilot else 0.0
         has_ended = any(m.learning.ending is Ending.FINISHED for m in history.pilots)
         longer = [
@@ -133,6 +152,17 @@ class Schedule:
             return None
         long_sec = self._budget.longest_run_sec
         return Planned(Purpose.PILOT, self._baseline, longer[0], PILOT_PAST_TARGET, long_sec)
+
+    def _has_outgrown_pilot(self) -> bool:
+        """True if the pilot was cut short, and a raised budget pays for twice as long a one."""
+        history, pilot = self._history, self._history.pilots[-1]
+        is_short = pilot.learning.ending is Ending.TIME_UP and not history.is_automatic
+        has_doubled = self._run_share * history.budget_sec >= 2 * pilot.learning.goal.limit_sec
+        return is_short and has_doubled and history.was_revised_since(pilot) and bool(self._pilot())
+
+    @property
+    def _run_share(self) -> float:
+        return min(_RUN_SHARE * self._nodes, _HOPELESS_SHARE)
 
     def _finalist(self) -> Config | None:
         """The config whose test is under way or done. None while tuning goes on."""
@@ -159,17 +189,19 @@ class Schedule:
         trials = history.experiment.request.budget.most_trials or math.inf
         running = [own.config for own in self._running]
         started = set(map(history.space.key, [*(own.config for own in history.runs), *running]))
-        wants_speed = self._wants_speed(len(started), trials)
-        if wants_speed and (config := next_screening(history, running) or proposer.for_speed()):
+        if len(started) < trials / 3 and (config := self._for_speed(running)):
             return Planned(Purpose.SPEED, config, min(self._speed_limit_sec, history.baseline_sec))
         if leader and self._wants_early_long_run(leader, spare_sec):
             return self._long_run(leader)
-        aim_sec = min(proposer.best_sec, self._budget.provable_sec)
+        longest_sec = self._run_share * self._budget.total_sec
+        aim_sec = min(proposer.best_sec, self._budget.provable_sec, longest_sec / _CAP)
         cap_sec = min(_CAP * aim_sec, spare_sec + 2 * self._budget.slack_sec)
+        if not is_within_reach(history):
+            cap_sec = min(cap_sec, _trying_sec(history))
         is_late = spare_sec < _REPEAT_SHARE * self._budget.total_sec / self._nodes
         if is_late and (config := proposer.for_repeat()):
             return Planned(Purpose.TUNE, config, cap_sec)
-        if config := proposer.for_training(len(started) < trials, cap_sec):
+        if config := proposer.for_training(len(started) < trials, aim_sec, cap_sec):
             if history.training_runs(config):  # it was stopped too soon before
                 return Planned(Purpose.TUNE, config, cap_sec)
             due = [(own * aim_sec, history.usual.level_at(at)) for own, at in _MILESTONES]
@@ -179,18 +211,17 @@ class Schedule:
         config = proposer.for_repeat()
         return Planned(Purpose.TUNE, config, cap_sec) if config else None
 
-    def _wants_speed(self, started: int, trials: float) -> bool:
+    def _for_speed(self, running: Sequence[Config]) -> Config | None:
         """The first runs only measure speed, which shows what each knob does at little cost."""
         history = self._history
         brief = [m.wall_sec for m in history.runs if m.learning.goal.speed_only]
         count = len(brief) + sum(own.purpose is Purpose.SPEED for own in self._running)
         knobs = sum(len(values) > 1 for values in history.space.knobs.values())
-        return (
-            history.space.grid.found > _SMALL_SPACE
-            and count <= knobs
-            and started < trials / 3
-            and sum(brief) < _SPEED_SHARE * self._budget.total_sec * self._nodes
-        )
+        share = sum(brief) / (self._budget.total_sec * self._nodes)
+        if history.space.grid.found <= _SMALL_SPACE or count > knobs or share >= _SCREENING_SHARE:
+            return None
+        screening = next_screening(history, running)
+        return screening or (self._proposer.for_speed() if share < _SPEED_SHARE else None)
 
     @cached_property
     def _speed_limit_sec(self) -> float:

@@ -52,10 +52,15 @@ def opening(history: History) -> str:
     return f"Searching for the least time to {goal}. {budget}."
 
 
-def after_pilot(history: History) -> str:
+def baseline_needs(history: History) -> str:
     assert history.pilot
-    needs = "needs" if history.time_of(history.pilot) else "would need about"
-    words = [coverage(history), f"The baseline {needs} {duration(history.baseline_sec)}."]
+    if seconds := history.time_of(history.pilot):
+        return f"The baseline needs about {duration(seconds)} to the target"
+    return f"The baseline needs over {duration(trained_sec(history.pilot.learning))} to the target"
+
+
+def after_pilot(history: History) -> str:
+    words = [coverage(history), f"{baseline_needs(history)}."]
     if is_tight(history):
         enough = time_flag(good_budget_sec(history, history.baseline_sec))
         words.append(f"The budget leaves little for tuning and for the test: {enough} would do.")
@@ -144,6 +149,8 @@ def _answer(result: TargetResult) -> Answer:
     keep = "Keep what you have" if baseline.feasible else "Nothing to recommend"
     breach = "" if baseline.feasible else breach_words(baseline)
     if not can_go_on(history):
+        if any(not trial.is_baseline for trial in history.trials):
+            return Answer("Nothing was tuned", "No config came near the target in the time.")
         return Answer("Nothing was tuned", "The search ended after the baseline's pilot run.")
     goal = f"a return of {figure(history.target)}"
     if arm is None:

@@ -67,6 +67,14 @@ def test_a_config_that_is_worse_past_the_target_gives_way_to_the_next(later):
     assert past.own_return > past.baseline_return > 1.5 * TARGET
 
 
+def test_a_config_that_wavers_above_the_baseline_has_not_collapsed():
+    outcome = search(by_kind(a=Behaviour(100.0), c=Behaviour(2.0, later="sags")))
+    assert outcome.best.config == {"kind": "c"}
+    assert outcome.target.past_target.own_return == pytest.approx(0.7 * TARGET)
+    fallen = search(by_kind(a=Behaviour(100.0), c=Behaviour(2.0, later="collapses")), folder="low")
+    assert fallen.best.config == {"kind": "b"}
+
+
 def test_a_plateau_that_the_baseline_shares_rules_nothing_out():
     outcome = search(lambda config: Behaviour(SECONDS[config["kind"]], later="levels off"))
     assert outcome.best.config == {"kind": "c"}
@@ -138,12 +146,29 @@ def test_an_automatic_target_rises_with_the_budget():
 
 
 def test_a_budget_that_is_too_small_is_named_early_with_one_that_would_do():
-    backend = CurveLearner(by_kind(a=Behaviour(600.0)))
+    backend = CurveLearner(lambda config: Behaviour(600.0))
     outcome = search(backend, budget=300)
     assert backend.now < 110
     (finding,) = outcome.findings
     assert finding.code == "budget_too_small"
     assert 10 * 600 < finding.evidence["needed_sec"] < 40 * 600
+
+
+def test_a_baseline_that_is_too_slow_for_the_budget_is_still_tuned():
+    backend, listener = CurveLearner(by_kind(a=Behaviour(600.0))), Recorder()
+    outcome = search(backend, budget=300, listener=listener)
+    assert "needs over 37.5 s" in listener.notices[1]
+    assert outcome.best.config == {"kind": "c"}
+    assert outcome.answer.headline.endswith(", or more")
+    assert backend.now < 1.1 * 300
+
+
+def test_a_raised_budget_gives_a_pilot_that_was_cut_short_more_time():
+    model = by_kind(a=Behaviour(30.0))
+    assert len(search(model, budget=100).target.history.pilots) == 1
+    outcome = search(model, budget=900)
+    assert outcome.target.history.baseline_sec == pytest.approx(30)
+    assert outcome.answer.headline == "15.0x sooner to a return of 100"
 
 
 def test_a_target_that_needs_no_learning_is_refused():
@@ -233,7 +258,7 @@ def test_slow_starts_give_an_answer_or_a_budget_that_gives_one(budget):
 
 
 def test_a_baseline_that_levels_off_is_not_told_to_wait():
-    outcome = search(by_kind(a=Behaviour(10.0, later="levels off")), target=240)
+    outcome = search(lambda config: Behaviour(10.0, later="levels off"), target=240)
     assert codes(outcome) == {"baseline_did_not_learn"}
 
 
@@ -256,6 +281,27 @@ def test_a_test_that_runs_late_has_fewer_seeds_and_still_ends_in_a_verdict(slow_
         assert len(outcome.verification.baseline.runs) >= 3
         assert len(outcome.target.finalist.runs) >= 3
         assert backend.now < 1.1 * budget
+
+
+@pytest.mark.parametrize("budget", [40, 120])
+def test_each_knob_has_its_run_for_speed_even_on_a_small_budget(budget):
+    names = ("envs", "n_steps", "epochs", "batch")
+    keys = {"space": {name: [1, 8, 64] for name in names}, "baseline": dict.fromkeys(names, 8)}
+    runs = search(lambda config: Behaviour(3.0), budget, **keys).target.history.runs
+    brief = [run.config for run in runs if run.learning.goal.speed_only]
+    assert all(any(config[name] != 8 for config in brief) for name in names)
+
+
+def test_a_large_gain_is_proved_though_one_seed_never_gets_there():
+    class StuckOnce(CurveLearner):
+        def measure(self, task):
+            is_first_test = task.stage is Stage.TEST and self.tasks[-1].stage is Stage.TUNE
+            self.model = by_kind(c=Behaviour(100.0 if is_first_test else 1.0))
+            return super().measure(task)
+
+    outcome = search(StuckOnce(None), 120)
+    assert len(outcome.target.finalist.missed) == 1
+    assert outcome.best.config == {"kind": "c"}
 
 
 def test_speed_is_measured_first_even_if_the_baseline_is_quick():

@@ -1,0 +1,143 @@
+"""How the env steps that a config needs follow from how it trains.
+
+They are a sum of four needs, each of which holds some configs back:
+
+- data, which no setting saves;
+- updates, of which fewer do at a higher learning rate or on larger batches;
+- cycles of collecting and updating, since a policy improves only so much in one;
+- some episodes in each env, since the return rises only as they end.
+
+Three faults multiply that sum: a learning rate that is too high for its batch, too much training on
+each env step, and too few steps of each env between updates.
+
+The size of each part differs between trainers, so it is a parameter that the runs decide. The form
+and the priors come from runs of PPO on CartPole and Acrobot and of DQN on CartPole, and lean
+towards caution for longer tasks. No figure that is reported as measured depends on them.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from autotune.config.values import is_number
+from autotune.records import TRAINING_RATIOS, Config
+from autotune.stats.intervals import Floats
+from autotune.workflows.discover.roles import Role, guess_role
+from autotune.workflows.learning_rates import learning_rate_names
+from autotune.workflows.target.curves import trained_sec
+from autotune.workflows.target.history import History
+from autotune.workflows.target.speeds import Changes
+
+
+class _Parameters(NamedTuple):
+    """The logs of each. The needs are the baseline's, as multiples of its need of data."""
+
+    updates: float
+    cycles: float
+    episodes: float
+    rate_power: float  # by which a higher learning rate saves updates
+    batch_power: float  # by which a larger batch does
+    unstable_rate: float  # at which the steps double, as a multiple of the baseline's rate
+    overtraining: float  # the same for the rate times the updates per env step
+    short_rollout: float  # at which the steps double
+
+
+_DEVIATIONS = np.array(_Parameters(1.2, 1.0, 1.2, 0.3, 0.6, 0.9, 1.2, 0.6))
+PARAMETER_COUNT = len(_DEVIATIONS)
+_RATE_POWER, _BATCH_POWER, _SHORT_ROLLOUT = 0.85, 0.12, 6
+# A trainer that replays each env step very often, as SAC does, learns mostly by its updates.
+# Between these numbers of samples per env step, their need rises from the first to the second.
+_REPLAY_SAMPLES, _UPDATES_NEEDS = (32, 256), (1.0, 2.5)
+# A baseline that takes this few cycles needs them as much as all else. With many, they still count
+# for the second figure over the root of their number.
+_FEW_CYCLES, _MANY_CYCLES_NEED = 8, 0.5
+_EPISODES_PER_ENV, _EPISODES_NEEDS = 8, (0.005, 0.3)
+# Defaults are cautious. On a task of these steps, training turns unstable this share of the way to
+# a high rate, on a log scale. That rate falls by this power of the steps on longer tasks.
+_HIGH_RATE, _RATE_SHARE, _SHORT_TASK_STEPS, _TASK_POWER = 0.025, 0.8, 30_000, 0.35
+_LEAST_RATE_ROOM = 4
+# The steps double where the learning rate times the updates per env step is the first figure. If
+# the baseline's is unknown, it is taken to be the second.
+_OVERTRAINING, _USUAL_TRAINING = 2e-3, 1e-4
+# A knob such as n_steps is that of n-step returns if the baseline's is no larger than this.
+_MOST_RETURN_STEPS = 11
+
+
+class ScalingLaw:
+    """Predicts for these configs, whose ``changes`` are given."""
+
+    def __init__(self, history: History, configs: Sequence[Config], changes: Changes) -> None:
+        every, self.changes = [history.space.baseline, *configs], changes
+        # Where the training is not seen, any gain in speed may come from training less.
+        self._updates = changes.updates if changes.known_ratios else -changes.speed
+        is_batch_known = changes.known_ratios == len(TRAINING_RATIOS)
+        self._batch = changes.samples - changes.updates if is_batch_known else 0.0
+
+        envs = _logs(every, _with_role(every[0], Role.ENVS, Role.WORKERS)).sum(axis=0)
+        self._envs = envs[1:] - envs[0]
+        rates = _logs(every, learning_rate_names(every[0]))
+        rate = rates.mean(axis=0) if len(rates) else np.zeros(len(every))
+        self._rate = rate[1:] - rate[0]
+        rollouts = _logs(every, _with_role(every[0], Role.ROLLOUT, Role.FREQUENCY))
+        self._rollouts = rollouts[rollouts[:, 0] > math.log(_MOST_RETURN_STEPS)][:1, 1:]
+        self._medians = _medians(history, math.exp(envs[0]), rate[0] if len(rates) else None)
+
+    def log_times(self, offsets: Floats) -> Floats:
+        """Up to a constant. ``offsets`` are the parameters' distances from their prior medians.
+
+        They are in deviations of the prior.
+        """
+        own = _Parameters(*(self._medians + _DEVIATIONS * offsets))
+        saved = math.exp(own.rate_power) * self._rate + math.exp(own.batch_power) * self._batch
+        needs = (
+            np.exp(own.updates - self._updates - saved)
+            + np.exp(own.cycles + self.changes.cycle_steps)
+            + np.exp(own.episodes + self._envs)
+        )
+        unstable = np.logaddexp(0, 2 * (self._rate - own.unstable_rate) - self._batch / 2)
+        overtrained = np.logaddexp(0, self._rate + self._updates - own.overtraining)
+        short = np.logaddexp(0, 2 * (own.short_rollout - self._rollouts)).sum(axis=0)
+        return np.asarray(np.log1p(needs) + unstable + overtrained + short - self.changes.speed)
+
+    def slopes(self, offsets: Floats) -> Floats:
+        """A row for each config, with the slope of its log time by each offset.
+
+        They are taken across a deviation, since a part that is small now may matter within one.
+        """
+        steps = np.eye(PARAMETER_COUNT) / 2
+        return np.array(
+            [self.log_times(offsets + s) - self.log_times(offsets - s) for s in steps]
+        ).T
+
+
+def _medians(history: History, envs: float, log_rate: float | None) -> Floats:
+    """The priors, from the baseline's pilot run. ``envs`` and ``log_rate`` are its settings."""
+    assert history.pilot
+    pilot, baseline = history.pilot.learning, history.trial_of(history.space.baseline)
+    samples = baseline.metrics.get("samples_per_step") or 1.0
+    updates = float(np.interp(np.log(samples), np.log(_REPLAY_SAMPLES), _UPDATES_NEEDS))
+    count = history.baseline_sec / (pilot.cycle_sec or trained_sec(pilot))
+    cycles = (_FEW_CYCLES / count) ** 2 + _MANY_CYCLES_NEED / math.sqrt(count)
+    ended = max(pilot.episodes, 1) * history.baseline_sec / pilot.seconds
+    episodes = np.clip(_EPISODES_PER_ENV * envs / ended, *_EPISODES_NEEDS)
+    room, training = math.log(_LEAST_RATE_ROOM), _USUAL_TRAINING
+    if log_rate is not None:
+        length = max(history.baseline_sec * baseline.rate / _SHORT_TASK_STEPS, 1)
+        room = max(room, _RATE_SHARE * (math.log(_HIGH_RATE / length**_TASK_POWER) - log_rate))
+        training = math.exp(log_rate) * baseline.metrics.get("updates_per_step", 0) or training
+    faults = math.exp(room), max(_OVERTRAINING / training, 1), _SHORT_ROLLOUT
+    needs = updates, cycles * (1 + updates), episodes * (1 + updates)
+    return np.log(_Parameters(*needs, _RATE_POWER, _BATCH_POWER, *faults))
+
+
+def _with_role(config: Config, *roles: Role) -> list[str]:
+    return [name for name in config if guess_role(name).role in roles]
+
+
+def _logs(configs: Sequence[Config], names: list[str]) -> Floats:
+    """A row for each of the names whose values are all positive numbers."""
+    rows = ([config[name] for config in configs] for name in names)
+    positive = [row for row in rows if all(is_number(own) and own > 0 for own in row)]
+    return np.asarray(np.log(np.array(positive, float)).reshape(-1, len(configs)))

@@ -1,0 +1,48 @@
+"""What the search concludes from how configs train, on simulated trainers."""
+
+from simulated_curves import TARGET, Behaviour, CurveLearner
+from simulation import simulate
+from support import toy_experiment
+
+from autotune.workflows.target.planner import plan_target_search
+
+SPACE = {
+    "num_envs": [1, 2, 4, 8, 16, 32, 64],
+    "epochs": [1, 2, 4, 8, 16],
+    "lr": {"min": 1e-4, "max": 1e-2, "log": True},
+}
+BASELINE = {"num_envs": 4, "epochs": 4, "lr": 3e-4}
+
+
+def trainer(unstable_rate):
+    def behaviour(config):
+        envs, updates, rate = config["num_envs"], config["epochs"] / 128, config["lr"]
+        steps = (5000 + 400 * envs + 0.15 / (rate * updates)) * (1 + (rate / unstable_rate) ** 2)
+        learn_sec = 0.003 * updates
+        step_sec = 2e-5 + 5e-4 / envs + learn_sec
+        times = {"cycle_sec": 64 * envs * step_sec, "learn_share": learn_sec / step_sec}
+        return Behaviour(steps * step_sec, 1 / step_sec, updates, 128 * updates, **times)
+
+    return behaviour
+
+
+def search(backend, budget, **keys):
+    goal = {"objectives": {"time_to_target_sec": "min"}, "verify": {"target_return": TARGET}}
+    keys = {"space": SPACE, "baseline": BASELINE, **keys}
+    experiment = toy_experiment(budget={"time": budget}, **goal, **keys)
+    return simulate("run", experiment, backend, workflow=plan_target_search)
+
+
+def test_a_higher_rate_is_traded_for_fewer_updates():
+    model = trainer(unstable_rate=0.03)
+    best = search(CurveLearner(model, 0.1, startup_sec=0.2), 50).best.config
+    assert best["lr"] > 10 * BASELINE["lr"]
+    assert best["epochs"] < BASELINE["epochs"]
+    assert model(BASELINE).seconds > 5 * model(best).seconds
+
+
+def test_the_runs_overrule_the_guess_that_a_high_rate_is_best():
+    model = trainer(unstable_rate=0.001)
+    best = search(CurveLearner(model, 0.1), 130).best.config
+    assert best["lr"] < 0.0015
+    assert model(BASELINE).seconds > 1.3 * model(best).seconds
