@@ -20,6 +20,7 @@ _CLEAR_GAIN_ERRORS, _LEVEL_SHARE = 5, 0.05
 class Estimate:
     log_sec: float
     variance: float  # beyond that between seeds
+    is_least: bool = False  # the run showed so little progress that it may need any time more
 
 
 def time_to(target: float, run: LearningResult) -> float | None:
@@ -92,4 +93,5 @@ class UsualCurve:
         if run.ending is Ending.FINISHED:  # the script ends there, so it would never arrive
             share = 0.0
         log_factor = -math.log(max(0.9 * share, 1 / _MOST_FACTOR))
-        return Estimate(math.log(trained_sec(run)) + log_factor, (_DOUBT * log_factor) ** 2)
+        log_sec = math.log(trained_sec(run)) + log_factor
+        return Estimate(log_sec, (_DOUBT * log_factor) ** 2, 0.9 * share <= 1 / _MOST_FACTOR)

@@ -12,7 +12,6 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy.optimize import least_squares
 from scipy.spatial.distance import cdist
 from scipy.special import log_ndtr
 
@@ -24,7 +23,8 @@ from autotune.workflows.coordinates import coordinates
 from autotune.workflows.discover.roles import guess_role
 from autotune.workflows.learning_rates import learning_rate_names
 from autotune.workflows.target.history import PAST_TARGET, History
-from autotune.workflows.target.scaling_law import PARAMETER_COUNT, ScalingLaw
+from autotune.workflows.target.law_fit import LawDoubt, fit_law
+from autotune.workflows.target.scaling_law import ScalingLaw
 from autotune.workflows.target.speeds import SpeedModel
 
 # A knob that the law knows nothing of is taken to be best near the baseline. The log of the time
@@ -71,38 +71,26 @@ class TimeModel:
         estimates = [history.usual.estimate(run.learning) for _, run in runs]
         logs = np.log(np.exp([own.log_sec for own in estimates]) + self._extra_start_sec(configs))
         logs += self._luck_in_speed(runs)
-        self._fit(configs, logs, np.array([own.variance for own in estimates]), pending)
-
-    def _fit(
-        self, configs: list[Config], logs: Floats, variances: Floats, pending: Sequence[Config]
-    ) -> None:
+        logs -= self._distance_cost(configs)
         (points, law), noise = self._place(configs), self.seed_noise
-        logs = logs - self._distance_cost(configs)
-        usual_weights = _LEARNING_PRIOR.weights(points.shape[1], noise)
-        usual = GaussianProcess(points, logs, usual_weights, variances)
-
-        def errors(offsets: Floats) -> Floats:
-            return np.concatenate([usual.whiten(logs - law.log_times(offsets)), offsets])
-
-        self._offsets = least_squares(errors, np.zeros(PARAMETER_COUNT), ftol=1e-3).x
-        left = logs - law.log_times(self._offsets)
+        variances = np.array([own.variance for own in estimates])
+        usual = GaussianProcess(
+            points, logs, _LEARNING_PRIOR.weights(points.shape[1], noise), variances
+        )
+        self._offsets, left = fit_law(law, usual, np.array([own.is_least for own in estimates]))
         self._learning = GaussianProcess.fit(points, left, noise, _LEARNING_PRIOR, variances)
         if pending:
             points, law = self._place([*configs, *pending])
             points = points[len(configs) :]
             self._learning = self._learning.with_points(points, self._learning.predict(points)[0])
-        self._slopes = law.slopes(self._offsets)
-        white = self._learning.whiten(self._slopes)
-        self._offset_covariance = np.linalg.inv(np.eye(PARAMETER_COUNT) + white.T @ white)
+        self._doubt = LawDoubt(law, self._offsets, self._learning)
 
     def predict(self, configs: Sequence[Config]) -> Prediction:
         points, law = self._place(configs)
         changes = law.changes
         correction, deviation = self._learning.predict(points)
         log_sec = law.log_times(self._offsets) + self._distance_cost(configs) + correction
-        # Doubt about the law counts only as far as the process would not make up for it.
-        slopes = law.slopes(self._offsets) - self._learning.predict_from(self._slopes, points)
-        law_variance = (slopes @ self._offset_covariance * slopes).sum(axis=1)
+        law_variance = self._doubt.variance(law, points)
         is_new = np.array([not self._history.training_runs(config) for config in configs])
         log_chance = np.zeros(len(configs))
         for model in self._obstacles:

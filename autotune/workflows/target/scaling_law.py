@@ -44,7 +44,7 @@ class _Parameters(NamedTuple):
     short_rollout: float  # at which the steps double
 
 
-_DEVIATIONS = np.array(_Parameters(1.2, 1.0, 1.2, 0.3, 0.6, 0.9, 1.2, 0.6))
+_DEVIATIONS = np.array(_Parameters(1.2, 1.0, 1.2, 0.3, 0.6, 1.2, 1.2, 0.6))
 PARAMETER_COUNT = len(_DEVIATIONS)
 _RATE_POWER, _BATCH_POWER, _SHORT_ROLLOUT = 0.85, 0.12, 6
 # A trainer that replays each env step very often, as SAC does, learns mostly by its updates.
@@ -100,16 +100,6 @@ class ScalingLaw:
         overtrained = np.logaddexp(0, self._rate + self._updates - own.overtraining)
         short = np.logaddexp(0, 2 * (own.short_rollout - self._rollouts)).sum(axis=0)
         return np.asarray(np.log1p(needs) + unstable + overtrained + short - self.changes.speed)
-
-    def slopes(self, offsets: Floats) -> Floats:
-        """A row for each config, with the slope of its log time by each offset.
-
-        They are taken across a deviation, since a part that is small now may matter within one.
-        """
-        steps = np.eye(PARAMETER_COUNT) / 2
-        return np.array(
-            [self.log_times(offsets + s) - self.log_times(offsets - s) for s in steps]
-        ).T
 
 
 def _medians(history: History, envs: float, log_rate: float | None) -> Floats:

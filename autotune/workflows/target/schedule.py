@@ -38,6 +38,8 @@ _CAP, _MILESTONES = 1.8, ((0.9, 0.4), (1.3, 0.65))
 # A new config is also stopped at this many times the time that was predicted for it.
 _PREDICTION_CAP = 3.5
 _SMALL_SPACE = 12
+# A leader with this share of another's time is worth a run past the target and a smaller test.
+_CLEAR_LEAD = 0.75
 
 
 class Purpose(Enum):
@@ -123,8 +125,10 @@ class Schedule:
         checked = next(filter(self._history.past_target, ranked), None)
         if leader is None or leader is checked:
             return self._test(leader) if leader else None
-        has_time = checked is None or self._spare_sec(leader) > -2 * self._budget.slack_sec
-        if has_time and (planned := self._long_run(leader)):
+        predicted = self._proposer.predicted_sec
+        is_needed = checked is None or predicted(leader) < _CLEAR_LEAD * predicted(checked)
+        has_time = self._spare_sec(leader) > -2 * self._budget.slack_sec
+        if (is_needed or has_time) and (planned := self._long_run(leader)):
             return planned
         return self._test(checked) if checked else None
 

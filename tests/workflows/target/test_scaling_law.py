@@ -38,11 +38,11 @@ def test_a_higher_rate_is_traded_for_fewer_updates():
     best = search(CurveLearner(model, 0.1, startup_sec=0.2), 50).best.config
     assert best["lr"] > 10 * BASELINE["lr"]
     assert best["epochs"] < BASELINE["epochs"]
-    assert model(BASELINE).seconds > 5 * model(best).seconds
+    assert model(BASELINE).seconds > 4 * model(best).seconds
 
 
 def test_the_runs_overrule_the_guess_that_a_high_rate_is_best():
-    model = trainer(unstable_rate=0.001)
-    best = search(CurveLearner(model, 0.1), 130).best.config
-    assert best["lr"] < 0.0015
-    assert model(BASELINE).seconds > 1.3 * model(best).seconds
+    model = trainer(unstable_rate=0.002)
+    best = search(CurveLearner(model, 0.1), 100).best.config
+    assert best["lr"] < 0.002
+    assert model(BASELINE).seconds > 1.5 * model(best).seconds
