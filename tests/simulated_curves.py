@@ -60,6 +60,7 @@ class CurveLearner(OneNode):
         metrics |= {RATE: given.rate * rng.lognormvariate(0, self.noise / 5)}
         metrics |= {"cpu_cores": given.cpu_cores}
         seen = {"metrics": metrics, "phase_share": {"learn": given.learn_share}}
+        seen["measured_sec"] = learning.trained_sec or learning.seconds
         speed = SpeedMeasurement({}, Stage.EXPLORE, 0, task.seed, Status.OK, **seen)
         wall_sec = learning.startup_sec + (learning.trained_sec or learning.seconds)
         self.now += wall_sec

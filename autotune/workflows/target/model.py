@@ -16,7 +16,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import log_ndtr
 
 from autotune.config.values import in_order, is_number
-from autotune.records import Config, LearningMeasurement
+from autotune.records import Config
 from autotune.stats.gaussian_process import GaussianProcess, Prior
 from autotune.stats.intervals import Floats, pooled_squares
 from autotune.workflows.coordinates import coordinates
@@ -36,7 +36,6 @@ _RISK = 0.15
 _LEARNING_PRIOR = Prior(curvature=2.0, slope=0.015, remainder=0.08, width=1.0)
 # This change in the log of the updates per env step, or of a cycle, counts as a knob's range.
 _TRAINING_RANGE = 4.0
-_MOST_LUCK = 0.4  # in the log of a run's speed
 _SEED_NOISE, _LABEL_NOISE = 0.35, 0.3
 # However well its neighbours are known, a config that has not been trained may differ by this much.
 _NUGGET = 0.05
@@ -70,7 +69,7 @@ class TimeModel:
         configs = [config for config, _ in runs]
         estimates = [history.usual.estimate(run.learning) for _, run in runs]
         logs = np.log(np.exp([own.log_sec for own in estimates]) + self._extra_start_sec(configs))
-        logs += self._luck_in_speed(runs)
+        logs += self._speeds.luck([run for _, run in runs])
         logs -= self._distance_cost(configs)
         (points, law), noise = self._place(configs), self.seed_noise
         variances = np.array([own.variance for own in estimates])
@@ -116,18 +115,6 @@ class TimeModel:
         training = 0.5 + np.array([changes.updates, changes.cycle_steps]).T / _TRAINING_RANGE
         law = ScalingLaw(self._history, configs, changes)
         return np.hstack([self._points(configs), training]), law
-
-    def _luck_in_speed(self, runs: Sequence[tuple[Config, LearningMeasurement]]) -> Floats:
-        """The log of how much faster each run was than is usual for its config.
-
-        A machine's speed wanders, which says nothing of how a config learns.
-        """
-        usual = self._speeds.changes([config for config, _ in runs]).speed
-        rates = [
-            run.speed.rate if run.speed and run.learning.cycle_sec else np.nan for _, run in runs
-        ]
-        luck = np.ma.masked_invalid(np.log(rates) - usual)
-        return np.asarray(np.clip(luck.anom().filled(0), -_MOST_LUCK, _MOST_LUCK))
 
     def _distance_cost(self, configs: Sequence[Config]) -> Floats:
         unknown = [name for name in self._values if guess_role(name).role is None]

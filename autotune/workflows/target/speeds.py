@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import TypeVar
 
 import numpy as np
 
@@ -22,6 +23,12 @@ _TIME_PRIOR, _TIME_NOISE = Prior(curvature=0.5, slope=0.2, remainder=0.05), 0.08
 # Ratios and cycles are mostly products of knobs, and so linear in their logs.
 _RATIO_PRIOR, _RATIO_NOISE = Prior(curvature=0.5, slope=1.0, remainder=0.02), 0.05
 _LEAST_SHARE = 0.02
+# An env's cost may change as the agent learns: LunarLander's grows fivefold. So runs this many
+# times as long as the shortest, or as the second figure, do not show what a knob does to that cost.
+_LONG_FACTOR, _SHORTEST_SEC = 8, 1.0
+_MOST_LUCK = 0.4  # in the log of a run's speed
+
+_Seen = TypeVar("_Seen")
 
 
 @dataclass(frozen=True)
@@ -41,15 +48,24 @@ class SpeedModel:
         self._space, self._points = history.space, points
         runs = [(m.config, m) for m in history.run.speed_runs if m.ok]
         runs += [(trial.config, run) for trial in history.trials for run in trial.runs]
+        runs = self._in_space(runs)
         # A run that ended before its first update shows nothing.
         runs = [(config, run) for config, run in runs if run.metrics.get(_UPDATES)] or runs
+        shortest_sec = min(run.measured_sec for _, run in runs)
+        self._long_sec = _LONG_FACTOR * max(shortest_sec, _SHORTEST_SEC)
         seen = [(config, run.metrics | _parts(run)) for config, run in runs]
         self._has_parts = all(_COLLECT in values for _, values in seen)
+        long = [own for own, (_, run) in zip(seen, runs, strict=True) if self._is_long(run)]
+        later = [(config, values.pop(_COLLECT, 0.0)) for config, values in long]
+        for _, values in long:
+            del values[RATE]
         if history.pilot and history.pilot.learning.cycle_sec:
-            seen += [(m.config, {_CYCLE: _cycle_steps(m)}) for m in history.runs if m.ok]
+            cycles = [(m.config, {_CYCLE: _cycle_steps(m)}) for m in history.runs if m.ok]
+            seen += self._in_space(cycles)
         times = (_COLLECT, _UPDATE) if self._has_parts else (RATE,)
         fits = {name: self._fit(name, seen) for name in (*times, *TRAINING_RATIOS, _CYCLE)}
         self._models = {name: model for name, model in fits.items() if model}
+        self._later_sec = self._extra_collect_sec(later) if later and self._has_parts else 0.0
 
     def changes(self, configs: Sequence[Config]) -> Changes:
         points, zeros = self._points([self._space.baseline, *configs]), np.zeros(len(configs) + 1)
@@ -59,6 +75,7 @@ class SpeedModel:
         )
         if self._has_parts:
             (collect, collect_doubt), (update, doubt) = predicted[_COLLECT], predicted[_UPDATE]
+            collect = np.log(np.exp(collect) + self._later_sec)
             speed = -np.logaddexp(collect, updates + update)
             share, doubt = np.exp(collect + speed), np.hypot(doubt, predicted[_UPDATES][1])
             deviation = np.hypot(share * collect_doubt, (1 - share) * doubt)
@@ -68,15 +85,34 @@ class SpeedModel:
         known = sum(name in self._models for name in TRAINING_RATIOS)
         return Changes(speed, updates, samples, cycle, deviation[1:], known)
 
+    def luck(self, runs: Sequence[LearningMeasurement]) -> Floats:
+        """The log of how much the machine sped each run up, which says nothing of its config."""
+        steady = (run.speed if run.learning.cycle_sec else None for run in runs)
+        rates = [own.rate if own and not self._is_long(own) else math.nan for own in steady]
+        usual = self.changes([run.config for run in runs]).speed
+        excess = np.ma.masked_invalid(np.log(rates) - usual).anom().filled(0)
+        return np.asarray(np.clip(excess, -_MOST_LUCK, _MOST_LUCK))
+
+    def _in_space(self, pairs: Sequence[tuple[Config, _Seen]]) -> list[tuple[Config, _Seen]]:
+        """The space may have been edited since the runs."""
+        current = ((self._space.with_new_knobs(config), own) for config, own in pairs)
+        return [(config, own) for config, own in current if not self._space.exclusion(config)]
+
+    def _is_long(self, run: SpeedMeasurement) -> bool:
+        return run.measured_sec > self._long_sec
+
+    def _extra_collect_sec(self, later: Sequence[tuple[Config, float]]) -> float:
+        """How much longer an env step took to collect in the long runs than in short ones."""
+        configs, seconds = zip(*later, strict=True)
+        early = np.exp(self._models[_COLLECT].predict(self._points(configs))[0])
+        return max(float(np.median(seconds - early)), 0.0)
+
     def _fit(
         self, name: str, seen: Sequence[tuple[Config, dict[str, float]]]
     ) -> GaussianProcess | None:
         space = self._space
         logs: dict[str, tuple[Config, list[float]]] = {}
-        for stored, values in seen:
-            config = space.with_new_knobs(stored)
-            if space.exclusion(config):
-                continue
+        for config, values in seen:
             if value := values.get(name) or space.declared_ratios(config).get(name):
                 logs.setdefault(space.key(config), (config, []))[1].append(math.log(value))
         if not logs:

@@ -1,10 +1,14 @@
 """What the search concludes from how configs train, on simulated trainers."""
 
+import numpy as np
+import pytest
 from simulated_curves import TARGET, Behaviour, CurveLearner
 from simulation import simulate
 from support import toy_experiment
 
+from autotune.workflows.coordinates import coordinates
 from autotune.workflows.target.planner import plan_target_search
+from autotune.workflows.target.speeds import SpeedModel
 
 SPACE = {
     "num_envs": [1, 2, 4, 8, 16, 32, 64],
@@ -46,3 +50,30 @@ def test_the_runs_overrule_the_guess_that_a_high_rate_is_best():
     best = search(CurveLearner(model, 0.1), 100).best.config
     assert best["lr"] < 0.002
     assert model(BASELINE).seconds > 1.5 * model(best).seconds
+
+
+def test_an_env_that_slows_as_the_agent_learns_is_not_blamed_on_the_knobs():
+    def early(config):
+        collect_sec, learn_sec = 1e-4 + 1e-3 / config["num_envs"], 1e-5 * config["epochs"]
+        step_sec = collect_sec + learn_sec
+        return Behaviour(50_000 * step_sec, 1 / step_sec, learn_share=learn_sec / step_sec)
+
+    def late(config):
+        given = early(config)
+        slower = 1 + 5e-4 * given.rate
+        changes = {"rate": given.rate / slower, "learn_share": given.learn_share / slower}
+        return given._replace(seconds=given.seconds * slower, **changes)
+
+    class SlowsDown(CurveLearner):
+        def measure(self, task):
+            self.model = early if task.goal.speed_only else late
+            return super().measure(task)
+
+    space = {name: SPACE[name] for name in ("num_envs", "epochs")}
+    keys = {"space": space, "baseline": {"num_envs": 1, "epochs": 4}}
+    history = search(SlowsDown(None), 1000, **keys).target.history
+    knobs = history.space.knobs
+    speeds = SpeedModel(history, lambda configs: coordinates(knobs, [], configs))
+    configs = [{"num_envs": envs, "epochs": 4} for envs in (1, 8, 64)]
+    real = [late(config).rate / late(configs[0]).rate for config in configs]
+    assert np.exp(speeds.changes(configs).speed) == pytest.approx(real, rel=0.2)
