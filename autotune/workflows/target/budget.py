@@ -59,6 +59,10 @@ class Budget:
         share = self.total_sec * self._nodes / (_AMPLE_BUDGET * baseline_sec)
         return baseline_sec * max(share, _PROVABLE_SHARE)
 
+    @property
+    def worth_testing_sec(self) -> float:
+        return _WORTH_TESTING * self._history.baseline_sec
+
     def spare_sec(self, own_sec: float | None, is_checked: bool) -> float:
         """What is left for tuning. ``is_checked`` says that the leader has run past the target."""
         history, least_sec = self._history, self.left_sec - _LEAST_RESERVE_SHARE * self.total_sec
@@ -76,7 +80,7 @@ class Budget:
         is_whole = is_tuned or not self.cuts_baseline_short
         test_sec = self._test_sec(_LUCK * own_sec, seeds, begun, is_whole)
         most_sec = (_EARLY_TEST_SHARE if tuned < _FIRST_RUNS else _LATE_TEST_SHARE) * self.total_sec
-        if test_sec > most_sec and own_sec > _WORTH_TESTING * history.baseline_sec:
+        if test_sec > most_sec and own_sec > self.worth_testing_sec:
             return least_sec
         long_sec = 0.0 if is_checked else self._wanted_long_sec(own_sec) + history.startup_sec
         return self.left_sec - min(test_sec, most_sec) - long_sec

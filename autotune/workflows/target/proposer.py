@@ -77,15 +77,15 @@ class Proposer:
 
         return self._best_by(hope, [], may_be_new=True)
 
-    def for_training(self, may_be_new: bool, aim_sec: float, cap_sec: float) -> Config | None:
-        """The open config that is expected to beat ``aim_sec`` by most, for each second."""
+    def for_training(self, may_be_new: bool, to_beat_sec: float, cap_sec: float) -> Config | None:
+        """The open config that is expected to beat ``to_beat_sec`` by most, for each second."""
         noise = self._model.seed_noise
 
         def worth(configs: Sequence[Config]) -> Floats:
             predicted = self._model.predict(configs)
             deviation = np.hypot(predicted.deviation, predicted.speed_deviation / 2)
             log_sec = predicted.log_sec + self._model.risk(configs)
-            gain = expected_excess(math.log(aim_sec) - log_sec, deviation)
+            gain = expected_excess(math.log(to_beat_sec) - log_sec, deviation)
             # Where the model is much surer than one run is, another teaches it little.
             gain *= 1 - noise / np.hypot(deviation, noise)
             cost_sec = np.minimum(np.exp(predicted.log_sec), cap_sec) + self._history.startup_sec

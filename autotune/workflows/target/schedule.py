@@ -205,7 +205,8 @@ class Schedule:
         is_late = spare_sec < _REPEAT_SHARE * self._budget.total_sec / self._nodes
         if is_late and (config := proposer.for_repeat()):
             return Planned(Purpose.TUNE, config, cap_sec)
-        if config := proposer.for_training(len(started) < trials, aim_sec, cap_sec):
+        to_beat_sec = min(proposer.best_sec, self._budget.worth_testing_sec, longest_sec / _CAP)
+        if config := proposer.for_training(len(started) < trials, to_beat_sec, cap_sec):
             if history.training_runs(config):  # it was stopped too soon before
                 return Planned(Purpose.TUNE, config, cap_sec)
             due = [(own * aim_sec, history.usual.level_at(at)) for own, at in _MILESTONES]
