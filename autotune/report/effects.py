@@ -11,7 +11,7 @@ from autotune.text import duration, figure, text
 from autotune.workflows.outcome import Outcome
 from autotune.workflows.target.curves import trained_sec
 from autotune.workflows.target.history import History
-from autotune.workflows.target.schedule import can_go_on
+from autotune.workflows.target.pilot import can_go_on
 from autotune.workflows.trials import Trial
 
 _STOPPED_SHORT = {**FEASIBLE, "marker": "triangle", "fill_alpha": 0}

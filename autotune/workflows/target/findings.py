@@ -9,7 +9,7 @@ from autotune.workflows.search.findings.lost import trials_lost
 from autotune.workflows.target.analysis import TargetResult
 from autotune.workflows.target.curves import best_return, has_levelled_off, trained_sec
 from autotune.workflows.target.history import History
-from autotune.workflows.target.schedule import is_target_trivial, is_within_reach
+from autotune.workflows.target.pilot import is_target_trivial, is_within_reach
 from autotune.workflows.target.wording import baseline_needs, good_budget_sec, is_tight, time_flag
 from autotune.workflows.unmeasured import limit_not_measured, training_not_measured
 from autotune.workflows.verify.findings import seed_not_passed, target_too_low

@@ -163,9 +163,10 @@ class History:
     def baseline_tests(self) -> list[LearningMeasurement]:
         """No choice is ever made by these, so they serve for any finalist.
 
-        Those before the latest pilot were cut short by a smaller budget, as its own pilot was.
+        Those before the latest pilot are left out, since a smaller budget cut them short.
         """
-        since = max((m.round for m in self.pilots), default=0)
+        own = (m for m in self.pilots if m.learning.goal.target_return == self.target)
+        since = max((m.round for m in own), default=0)
         return [m for m in self.runs_of(self.space.baseline) if self._is_test(m) if m.round > since]
 
     @cached_property

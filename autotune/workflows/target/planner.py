@@ -14,7 +14,8 @@ from autotune.store.run import LOGS_FOLDER
 from autotune.text import duration
 from autotune.workflows.target import wording
 from autotune.workflows.target.history import History
-from autotune.workflows.target.schedule import Planned, Purpose, Schedule, can_go_on
+from autotune.workflows.target.pilot import can_go_on
+from autotune.workflows.target.schedule import Planned, Purpose, Schedule
 from autotune.workflows.trials import baseline_works_on, expects_updates
 from autotune.workflows.verify.planner import SMOOTHED_EPISODES
 from autotune.workflows.verify.unreadable import HOW_TO_REPORT, no_returns_error

@@ -26,7 +26,6 @@ from autotune.records import TRAINING_RATIOS, Config
 from autotune.stats.intervals import Floats
 from autotune.workflows.discover.roles import Role, guess_role
 from autotune.workflows.learning_rates import learning_rate_names
-from autotune.workflows.target.curves import trained_sec
 from autotune.workflows.target.history import History
 from autotune.workflows.target.speeds import Changes
 
@@ -53,11 +52,12 @@ _REPLAY_SAMPLES, _UPDATES_NEEDS = (32, 256), (1.0, 2.5)
 # A baseline that takes this few cycles needs them as much as all else. With many, they still count
 # for the second figure over the root of their number.
 _FEW_CYCLES, _MANY_CYCLES_NEED = 8, 0.5
+_USUAL_CYCLES = 100  # where they are not seen
 _EPISODES_PER_ENV, _EPISODES_NEEDS = 8, (0.005, 0.3)
 # Defaults are cautious. On a task of these steps, training turns unstable this share of the way to
 # a high rate, on a log scale. That rate falls by this power of the steps on longer tasks.
 _HIGH_RATE, _RATE_SHARE, _SHORT_TASK_STEPS, _TASK_POWER = 0.025, 0.8, 30_000, 0.35
-_LEAST_RATE_ROOM = 4
+_LEAST_RATE_ROOM, _LEAST_RATE = 4, 1e-8
 # The steps double where the learning rate times the updates per env step is the first figure. If
 # the baseline's is unknown, it is taken to be the second.
 _OVERTRAINING, _USUAL_TRAINING = 2e-3, 1e-4
@@ -75,12 +75,13 @@ class ScalingLaw:
         is_batch_known = changes.known_ratios == len(TRAINING_RATIOS)
         self._batch = changes.samples - changes.updates if is_batch_known else 0.0
 
-        envs = _logs(every, _with_role(every[0], Role.ENVS, Role.WORKERS)).sum(axis=0)
+        # With no workers, the main process is the one that collects.
+        envs = _logs(every, _sizes(history, Role.ENVS, Role.WORKERS), least=1).sum(axis=0)
         self._envs = envs[1:] - envs[0]
-        rates = _logs(every, learning_rate_names(every[0]))
+        rates = _logs(every, learning_rate_names(_sizes(history)), least=_LEAST_RATE)
         rate = rates.mean(axis=0) if len(rates) else np.zeros(len(every))
         self._rate = rate[1:] - rate[0]
-        rollouts = _logs(every, _with_role(every[0], Role.ROLLOUT, Role.FREQUENCY))
+        rollouts = _logs(every, _sizes(history, Role.ROLLOUT, Role.FREQUENCY), least=1)
         self._rollouts = rollouts[rollouts[:, 0] > math.log(_MOST_RETURN_STEPS)][:1, 1:]
         self._medians = _medians(history, math.exp(envs[0]), rate[0] if len(rates) else None)
 
@@ -108,7 +109,7 @@ def _medians(history: History, envs: float, log_rate: float | None) -> Floats:
     pilot, baseline = history.pilot.learning, history.trial_of(history.space.baseline)
     samples = baseline.metrics.get("samples_per_step") or 1.0
     updates = float(np.interp(np.log(samples), np.log(_REPLAY_SAMPLES), _UPDATES_NEEDS))
-    count = history.baseline_sec / (pilot.cycle_sec or trained_sec(pilot))
+    count = history.baseline_sec / pilot.cycle_sec if pilot.cycle_sec else _USUAL_CYCLES
     cycles = (_FEW_CYCLES / count) ** 2 + _MANY_CYCLES_NEED / math.sqrt(count)
     ended = max(pilot.episodes, 1) * history.baseline_sec / pilot.seconds
     episodes = np.clip(_EPISODES_PER_ENV * envs / ended, *_EPISODES_NEEDS)
@@ -122,12 +123,14 @@ def _medians(history: History, envs: float, log_rate: float | None) -> Floats:
     return np.log(_Parameters(*needs, _RATE_POWER, _BATCH_POWER, *faults))
 
 
-def _with_role(config: Config, *roles: Role) -> list[str]:
-    return [name for name in config if guess_role(name).role in roles]
+def _sizes(history: History, *roles: Role) -> list[str]:
+    """The knobs whose values are all numbers. If roles are given, only those with one of them."""
+    space = history.space
+    names = (k for k, own in space.knobs.items() if all(map(is_number, (*own, space.baseline[k]))))
+    return [name for name in names if not roles or guess_role(name).role in roles]
 
 
-def _logs(configs: Sequence[Config], names: list[str]) -> Floats:
-    """A row for each of the names whose values are all positive numbers."""
-    rows = ([config[name] for config in configs] for name in names)
-    positive = [row for row in rows if all(is_number(own) and own > 0 for own in row)]
-    return np.asarray(np.log(np.array(positive, float)).reshape(-1, len(configs)))
+def _logs(configs: Sequence[Config], names: list[str], least: float) -> Floats:
+    """A row for each name, and a column for each config."""
+    values = np.array([[config[name] for config in configs] for name in names], float)
+    return np.asarray(np.log(np.maximum(values, least)).reshape(-1, len(configs)))

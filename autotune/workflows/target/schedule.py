@@ -11,25 +11,25 @@ from functools import cached_property
 from statistics import median
 from typing import TYPE_CHECKING
 
-from autotune.records import TRAINING_RATIOS, Config, Ending, Stage
+from autotune.records import TRAINING_RATIOS, Config, Stage
 from autotune.workflows.target.budget import LEAST_SEEDS, PILOT_PAST_TARGET, Budget
-from autotune.workflows.target.curves import best_return, trained_sec
+from autotune.workflows.target.curves import trained_sec
 from autotune.workflows.target.history import History
+from autotune.workflows.target.pilot import (
+    can_go_on,
+    has_outgrown_pilot,
+    is_within_reach,
+    longest_try_sec,
+    pilot_limit_sec,
+    trying_sec,
+)
 from autotune.workflows.target.screening import next_screening
 
 if TYPE_CHECKING:
     from autotune.workflows.target.proposer import Proposer
 
-# All shares are of the budget. The pilot that sets the target gets the first share, and the second
-# if it has learned nothing.
-_AUTOMATIC_PILOT_SHARES = (1 / 12, 1 / 4)
-# A config that takes longer than this share of each node's time could not be tested. So no tuning
-# run is longer, nor the pilot for a given target: a baseline that is too slow may still be tuned.
-_RUN_SHARE = 1 / 8
-# The search ends once runs have trained for this share, and none has come this far to the target.
-_HOPELESS_SHARE, _LEAST_PROGRESS = 1 / 3, 0.6
-# A knob whose effect on speed is unknown misleads the model, so each knob's run for speed may use
-# the first share. Further such runs may use the second.
+# All shares are of the budget. A knob whose effect on speed is unknown misleads the model, so each
+# knob's run for speed may use the first share. Further such runs may use the second.
 _SCREENING_SHARE, _SPEED_SHARE = 0.2, 0.05
 _REPEAT_SHARE = 0.1
 # A tuning run is stopped at this many times the best time. It is stopped sooner if it has not come
@@ -64,42 +64,6 @@ class Planned:
         return Stage.TEST if self.purpose is Purpose.TEST else Stage.TUNE
 
 
-def can_go_on(history: History) -> bool:
-    """True if the pilot has shown a target that takes learning, and that may be within reach."""
-    if history.pilot is None or history.target is None or is_target_trivial(history):
-        return False
-    return is_within_reach(history) or _trying_sec(history) > history.budget_sec * _RUN_SHARE / 4
-
-
-def is_within_reach(history: History) -> bool:
-    """True if some run has reached the target or come near it, or more time would not help."""
-    assert history.pilot
-    levels = (best_return(run.learning) for run in history.runs)
-    return (
-        history.pilot.learning.ending is Ending.FINISHED
-        or any(map(history.time_of, history.runs))
-        or any(history.usual.share_at(level) >= _LEAST_PROGRESS for level in levels)
-    )
-
-
-def _trying_sec(history: History) -> float:
-    """What is left of the time in which some run must come near the target."""
-    assert history.pilot
-    if history.pilot.learning.idle_sec > trained_sec(history.pilot.learning) / 2:
-        return 0.0  # it hangs
-    trained = sum(trained_sec(run.learning) for run in history.runs)
-    return _HOPELESS_SHARE * history.budget_sec - trained / history.nodes
-
-
-def is_target_trivial(history: History) -> bool:
-    """True if the baseline's very first return met it, unless an evaluation after training did."""
-    if history.pilot is None or history.target is None or not history.pilot.learning.curve:
-        return False
-    _, steps, level = history.pilot.learning.curve[0]
-    has_trained = steps > 0 and history.pilot.learning.goal.returns == "evaluation"
-    return level >= history.target and not has_trained
-
-
 class Schedule:
     def __init__(self, history: History, running: Sequence[Planned] = (), nodes: int = 1) -> None:
         self._history, self._running, self._nodes = history, running, nodes
@@ -107,7 +71,7 @@ class Schedule:
 
     def next_run(self) -> Planned | None:
         history = self._history
-        if not can_go_on(history) or self._has_outgrown_pilot():
+        if not can_go_on(history) or (has_outgrown_pilot(history, self._nodes) and self._pilot()):
             return None if self._running else self._pilot()
         if finalist := self._finalist():
             return self._test(finalist)
@@ -140,33 +104,11 @@ class Schedule:
         return Proposer(self._history, tuning)
 
     def _pilot(self) -> Planned | None:
-        history = self._history
-        shares = _AUTOMATIC_PILOT_SHARES if history.is_automatic else (self._run_share,)
-        tried_sec = trained_sec(history.pilot.learning) if history.pilot else 0.0
-        has_ended = any(m.learning.ending is Ending.FINISHED for m in history.pilots)
-        longer = [
-            own for share in shares if (own := share * self._budget.total_sec) > 1.2 * tried_sec
-        ]
-        if (
-            has_ended
-            or is_target_trivial(history)
-            or not longer
-            or longer[0] > self._budget.left_sec
-        ):
+        limit_sec = pilot_limit_sec(self._history, self._nodes)
+        if limit_sec is None or limit_sec > self._budget.left_sec:
             return None
         long_sec = self._budget.longest_run_sec
-        return Planned(Purpose.PILOT, self._baseline, longer[0], PILOT_PAST_TARGET, long_sec)
-
-    def _has_outgrown_pilot(self) -> bool:
-        """True if the pilot was cut short, and a raised budget pays for twice as long a one."""
-        history, pilot = self._history, self._history.pilots[-1]
-        is_short = pilot.learning.ending is Ending.TIME_UP and not history.is_automatic
-        has_doubled = self._run_share * history.budget_sec >= 2 * pilot.learning.goal.limit_sec
-        return is_short and has_doubled and history.was_revised_since(pilot) and bool(self._pilot())
-
-    @property
-    def _run_share(self) -> float:
-        return min(_RUN_SHARE * self._nodes, _HOPELESS_SHARE)
+        return Planned(Purpose.PILOT, self._baseline, limit_sec, PILOT_PAST_TARGET, long_sec)
 
     def _finalist(self) -> Config | None:
         """The config whose test is under way or done. None while tuning goes on."""
@@ -197,11 +139,11 @@ class Schedule:
             return Planned(Purpose.SPEED, config, min(self._speed_limit_sec, history.baseline_sec))
         if leader and self._wants_early_long_run(leader, spare_sec):
             return self._long_run(leader)
-        longest_sec = self._run_share * self._budget.total_sec
+        longest_sec = longest_try_sec(history, self._nodes)
         aim_sec = min(proposer.best_sec, self._budget.provable_sec, longest_sec / _CAP)
         cap_sec = min(_CAP * aim_sec, spare_sec + 2 * self._budget.slack_sec)
         if not is_within_reach(history):
-            cap_sec = min(cap_sec, _trying_sec(history))
+            cap_sec = min(cap_sec, trying_sec(history))
         is_late = spare_sec < _REPEAT_SHARE * self._budget.total_sec / self._nodes
         if is_late and (config := proposer.for_repeat()):
             return Planned(Purpose.TUNE, config, cap_sec)

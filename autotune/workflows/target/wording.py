@@ -10,7 +10,8 @@ from autotune.workflows.search.wording import breach_words, with_losses
 from autotune.workflows.target.analysis import TargetResult
 from autotune.workflows.target.curves import best_return, late_return, trained_sec
 from autotune.workflows.target.history import History
-from autotune.workflows.target.schedule import Planned, Purpose, can_go_on
+from autotune.workflows.target.pilot import can_go_on
+from autotune.workflows.target.schedule import Planned, Purpose
 from autotune.workflows.verify.verdicts import Arm, Verdict
 from autotune.workflows.wording import Answer
 

@@ -77,3 +77,12 @@ def test_an_env_that_slows_as_the_agent_learns_is_not_blamed_on_the_knobs():
     configs = [{"num_envs": envs, "epochs": 4} for envs in (1, 8, 64)]
     real = [late(config).rate / late(configs[0]).rate for config in configs]
     assert np.exp(speeds.changes(configs).speed) == pytest.approx(real, rel=0.2)
+
+
+def test_a_count_of_workers_may_be_zero():
+    def model(config):
+        speed = 1 + config["num_workers"]
+        return Behaviour(10 / speed, 1000 * speed)
+
+    keys = {"space": {"num_workers": [0, 1, 2, 4]}, "baseline": {"num_workers": 0}}
+    assert search(CurveLearner(model), 200, **keys).best.config == {"num_workers": 4}

@@ -207,6 +207,13 @@ def test_another_target_in_the_same_folder_gets_the_whole_budget():
     assert outcome.answer.headline.endswith("sooner to a return of 120")
 
 
+def test_a_far_higher_target_in_the_same_folder_is_still_tried():
+    model = by_kind(a=Behaviour(18.0), c=Behaviour(0.5), b=Behaviour(30.0))
+    first = search(model, budget=150, target=10)
+    assert search(model, budget=150, target=240).best.config == {"kind": "c"}
+    assert search(model, budget=150, target=10).answer == first.answer
+
+
 def test_several_nodes_share_the_runs():
     cluster = SimulatedCluster(CurveLearner(by_kind()), ["x", "y", "z"])
     outcome = search(cluster)
