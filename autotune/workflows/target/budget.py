@@ -123,12 +123,18 @@ class Budget:
         least = least_own, least_theirs
         return max(sizes, key=lambda size: (tolerance(*size), math.prod(size)), default=least)
 
-    def finalist_limit_sec(self, own_sec: float) -> float | None:
-        """By the time of the baseline's slowest run, a run has lost to them all."""
+    def finalist_limit_sec(self, own_sec: float, seeds: Seeds, begun: Seeds) -> float | None:
+        """By the time of the baseline's slowest run, a run has lost to them all.
+
+        One that is stuck is given up sooner, rather than take the time of the runs after it.
+        """
         history = self._history
         seen = [run.learning.seconds for run in history.baseline_tests]
         slowest_sec = max(seen, default=min(history.baseline_sec, 1.2 * _LEAST_LEAD * own_sec))
-        limit_sec = min(max(1.2 * slowest_sec, 2.5 * own_sec), self._most_sec + self.slack_sec)
+        most_sec = self._most_sec + self.slack_sec
+        owed_sec = self._test_sec(own_sec, seeds, (begun[0] + 1, begun[1]), is_whole=False)
+        wanted_sec = min(1.2 * slowest_sec, most_sec - owed_sec)
+        limit_sec = min(max(wanted_sec, 2.5 * own_sec), most_sec)
         return limit_sec if limit_sec >= _LEAST_CAP * own_sec else None
 
     def baseline_limit_sec(self, to_go: int, owed_sec: float, own_sec: float) -> float:

@@ -237,7 +237,9 @@ class Schedule:
                 return planned
             if theirs < LEAST_SEEDS:  # no further run of the finalist could prove anything
                 return None
-        limit_sec = budget.finalist_limit_sec(own_sec) if own < seeds else None
+        if own >= seeds:
+            return None
+        limit_sec = budget.finalist_limit_sec(own_sec, (seeds, baseline_seeds), (own, theirs))
         return Planned(Purpose.TEST, finalist, limit_sec) if limit_sec else None
 
     @property

@@ -299,11 +299,13 @@ def test_each_knob_has_its_run_for_speed_even_on_a_small_budget(budget):
     assert all(any(config[name] != 8 for config in brief) for name in names)
 
 
-def test_a_large_gain_is_proved_though_one_seed_never_gets_there():
+@pytest.mark.parametrize("stuck", [0, 4])
+def test_a_large_gain_is_proved_though_one_seed_never_gets_there(stuck):
     class StuckOnce(CurveLearner):
         def measure(self, task):
-            is_first_test = task.stage is Stage.TEST and self.tasks[-1].stage is Stage.TUNE
-            self.model = by_kind(c=Behaviour(100.0 if is_first_test else 1.0))
+            own = [t for t in self.tasks if t.stage is Stage.TEST and t.config == task.config]
+            is_stuck = task.stage is Stage.TEST and len(own) == stuck
+            self.model = by_kind(a=Behaviour(14.0), c=Behaviour(100.0 if is_stuck else 1.0))
             return super().measure(task)
 
     outcome = search(StuckOnce(None), 120)
