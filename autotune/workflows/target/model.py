@@ -8,8 +8,7 @@ have to decide only the few parameters of a scaling law, and a Gaussian process 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -21,7 +20,6 @@ from autotune.stats.gaussian_process import GaussianProcess, Prior
 from autotune.stats.intervals import Floats, pooled_squares
 from autotune.workflows.coordinates import coordinates
 from autotune.workflows.discover.roles import guess_role
-from autotune.workflows.learning_rates import learning_rate_names
 from autotune.workflows.target.history import PAST_TARGET, History
 from autotune.workflows.target.law_fit import LawDoubt, fit_law
 from autotune.workflows.target.scaling_law import ScalingLaw
@@ -61,9 +59,7 @@ class TimeModel:
         self._values = {k: in_order([*own, space.baseline[k]]) for k, own in space.knobs.items()}
         self._trials = [trial for trial in history.trials if not trial.exclusion]
         self._known = [trial.config for trial in self._trials]
-        rates = learning_rate_names(self._values)  # they have no bearing on speed
-        others = {name: own for name, own in self._values.items() if name not in rates}
-        self._speeds = SpeedModel(history, partial(self._points, knobs=others))
+        self._speeds = SpeedModel(history, self._values, self._known)
         self._obstacles = list(filter(None, (self._fit_limits(), self._fit_past_target())))
         runs = [(own, run) for own in self._known for run in history.training_runs(own)]
         configs = [config for config, _ in runs]
@@ -140,11 +136,8 @@ class TimeModel:
         squares, freedom = pooled_squares([list(map(math.log, filter(None, own))) for own in times])
         return math.sqrt((squares + _SEED_NOISE**2) / (freedom + 1))
 
-    def _points(
-        self, configs: Sequence[Config], knobs: dict[str, list[Any]] | None = None
-    ) -> Floats:
-        knobs = self._values if knobs is None else knobs
-        return coordinates(knobs, self._known, configs)[len(self._known) :]
+    def _points(self, configs: Sequence[Config]) -> Floats:
+        return coordinates(self._values, self._known, configs)[len(self._known) :]
 
     def _fit_limits(self) -> GaussianProcess | None:
         """A failure counts as a broken limit."""

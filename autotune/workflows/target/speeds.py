@@ -5,16 +5,18 @@ depends on few knobs and in a simple way, so a run for each knob is enough to be
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from autotune.records import RATE, TRAINING_RATIOS, Config, LearningMeasurement, SpeedMeasurement
 from autotune.stats.gaussian_process import GaussianProcess, Prior
 from autotune.stats.intervals import Floats
+from autotune.workflows.coordinates import coordinates
+from autotune.workflows.discover.roles import Role, guess_role
 from autotune.workflows.target.history import History
 
 _UPDATES, _SAMPLES = TRAINING_RATIOS
@@ -23,6 +25,7 @@ _TIME_PRIOR, _TIME_NOISE = Prior(curvature=0.5, slope=0.2, remainder=0.05), 0.08
 # Ratios and cycles are mostly products of knobs, and so linear in their logs.
 _RATIO_PRIOR, _RATIO_NOISE = Prior(curvature=0.5, slope=1.0, remainder=0.02), 0.05
 _LEAST_SHARE = 0.02
+_OF_LEARNING = (Role.BATCH, Role.MINIBATCHES, Role.EPOCHS, Role.UPDATES, Role.RATIO)
 # An env's cost may change as the agent learns: LunarLander's grows fivefold. So runs this many
 # times as long as the shortest, or as the second figure, do not show what a knob does to that cost.
 _LONG_FACTOR, _SHORTEST_SEC = 8, 1.0
@@ -44,8 +47,13 @@ class Changes:
 
 
 class SpeedModel:
-    def __init__(self, history: History, points: Callable[[Sequence[Config]], Floats]) -> None:
-        self._space, self._points = history.space, points
+    """``knobs`` and ``known`` are as in ``coordinates``."""
+
+    def __init__(
+        self, history: History, knobs: dict[str, list[Any]], known: Sequence[Config]
+    ) -> None:
+        self._space, self._knobs, self._known = history.space, knobs, known
+        self._roles = {name: guess_role(name).role for name in knobs}
         runs = [(m.config, m) for m in history.run.speed_runs if m.ok]
         runs += [(trial.config, run) for trial in history.trials for run in trial.runs]
         runs = self._in_space(runs)
@@ -68,8 +76,9 @@ class SpeedModel:
         self._later_sec = self._extra_collect_sec(later) if later and self._has_parts else 0.0
 
     def changes(self, configs: Sequence[Config]) -> Changes:
-        points, zeros = self._points([self._space.baseline, *configs]), np.zeros(len(configs) + 1)
-        predicted = {name: model.predict(points) for name, model in self._models.items()}
+        every, zeros = [self._space.baseline, *configs], np.zeros(len(configs) + 1)
+        points = {own: self._points(every, own) for own in (False, True)}
+        predicted = {k: model.predict(points[k == _COLLECT]) for k, model in self._models.items()}
         updates, samples, cycle = (
             predicted.get(name, (zeros, zeros))[0] for name in (*TRAINING_RATIOS, _CYCLE)
         )
@@ -93,6 +102,12 @@ class SpeedModel:
         excess = np.ma.masked_invalid(np.log(rates) - usual).anom().filled(0)
         return np.asarray(np.clip(excess, -_MOST_LUCK, _MOST_LUCK))
 
+    def _points(self, configs: Sequence[Config], is_for_collecting: bool) -> Floats:
+        """Leaves out the knobs that have no bearing, since a few noisy runs could not tell."""
+        idle = {Role.LEARNING_RATE, *(_OF_LEARNING if is_for_collecting else ())}
+        knobs = {k: own for k, own in self._knobs.items() if self._roles[k] not in idle}
+        return coordinates(knobs, self._known, configs)[len(self._known) :]
+
     def _in_space(self, pairs: Sequence[tuple[Config, _Seen]]) -> list[tuple[Config, _Seen]]:
         """The space may have been edited since the runs."""
         current = ((self._space.with_new_knobs(config), own) for config, own in pairs)
@@ -104,7 +119,7 @@ class SpeedModel:
     def _extra_collect_sec(self, later: Sequence[tuple[Config, float]]) -> float:
         """How much longer an env step took to collect in the long runs than in short ones."""
         configs, seconds = zip(*later, strict=True)
-        early = np.exp(self._models[_COLLECT].predict(self._points(configs))[0])
+        early = np.exp(self._models[_COLLECT].predict(self._points(configs, True))[0])
         return max(float(np.median(seconds - early)), 0.0)
 
     def _fit(
@@ -117,7 +132,7 @@ class SpeedModel:
                 logs.setdefault(space.key(config), (config, []))[1].append(math.log(value))
         if not logs:
             return None
-        points = self._points([config for config, _ in logs.values()])
+        points = self._points([config for config, _ in logs.values()], name == _COLLECT)
         means = np.array([fmean(own) for _, own in logs.values()])
         if name in (RATE, _COLLECT, _UPDATE):
             return GaussianProcess.fit(points, means, _TIME_NOISE, _TIME_PRIOR)

@@ -6,7 +6,6 @@ from simulated_curves import TARGET, Behaviour, CurveLearner
 from simulation import simulate
 from support import toy_experiment
 
-from autotune.workflows.coordinates import coordinates
 from autotune.workflows.target.planner import plan_target_search
 from autotune.workflows.target.speeds import SpeedModel
 
@@ -72,8 +71,7 @@ def test_an_env_that_slows_as_the_agent_learns_is_not_blamed_on_the_knobs():
     space = {name: SPACE[name] for name in ("num_envs", "epochs")}
     keys = {"space": space, "baseline": {"num_envs": 1, "epochs": 4}}
     history = search(SlowsDown(None), 1000, **keys).target.history
-    knobs = history.space.knobs
-    speeds = SpeedModel(history, lambda configs: coordinates(knobs, [], configs))
+    speeds = SpeedModel(history, history.space.knobs, [])
     configs = [{"num_envs": envs, "epochs": 4} for envs in (1, 8, 64)]
     real = [late(config).rate / late(configs[0]).rate for config in configs]
     assert np.exp(speeds.changes(configs).speed) == pytest.approx(real, rel=0.2)
