@@ -268,6 +268,7 @@ class LearningResult:
     trained_sec: float | None = None  # in all, if it went on past the target
     idle_sec: float = 0.0  # at its end, since its last env step or update
     cycle_sec: float | None = None  # of collecting and updating; None unless one was completed
+    episode_steps: float | None = None  # the mean length of the last episodes up to the target
 
 
 @dataclass(frozen=True)

@@ -181,3 +181,14 @@ def test_a_cycle_is_timed_even_if_it_is_shorter_than_the_time_between_readings(c
 def test_a_run_for_speed_outlasts_the_cycle_that_fills_a_replay_buffer():
     result = train_in_cycles(Run(0, speed_only=True), cycle_sec=2, first_sec=5)
     assert result.cycle_sec == pytest.approx(2)
+
+
+def test_the_length_of_episodes_is_that_of_the_last_before_the_target():
+    run = Run(0, target=100)
+    meter = run.meter("main")
+    for length in [20] * 50 + [100] * 30 + [500] * 5:
+        for _ in range(length):
+            run.now += STEP_SEC
+            meter.step(1)
+        meter.episode(length)
+    assert run.stop.result().episode_steps == pytest.approx(100, rel=0.1)

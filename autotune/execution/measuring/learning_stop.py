@@ -94,7 +94,19 @@ class LearningStop(StopCondition[LearningTask]):
             trained_sec=trained_sec if went_on else None,
             idle_sec=round(max(self._end - max(moved), 0.0), 3),
             cycle_sec=self._cycle_sec(),
+            episode_steps=self._episode_steps(),
         )
+
+    def _episode_steps(self) -> float | None:
+        if self._goal.returns == "evaluation" or not (points := self._returns.points):
+            return None
+        last = self._reached or points[-1]
+        earlier = (p for p in reversed(points) if p.episodes <= last.episodes - self._goal.episodes)
+        first = next(earlier, Point(0.0, 0, 0, 0.0))
+        episodes = last.episodes - first.episodes
+        # Printed means come with no count of episodes.
+        is_counted = episodes > 0 and self.counting is not Counting.OUTPUT
+        return round((last.steps - first.steps) / episodes, 1) if is_counted else None
 
     def _cycle_sec(self) -> float | None:
         """The first cycle counts only if it is the only one, since it may fill a replay buffer."""

@@ -187,8 +187,13 @@ class History:
         return [m for m in self.runs_of(config) if m.ok and m.learning.goal.past_target is None]
 
     def past_target(self, config: Config) -> PastTarget | None:
-        """None until the config has been trained on past the target."""
-        runs = [m.learning for m in self.long_runs(config)]
+        """None until the config has been trained on past the target, or twice failed to get there.
+
+        One seed that is slow or stuck says nothing of what happens past the target.
+        """
+        every = self.long_runs(config)
+        runs = [m.learning for m in every if self.time_of(m)]
+        runs = runs or [m.learning for m in every if len(every) > 1]
         if not runs or self.pilot is None or self.target is None or self.space.is_baseline(config):
             return None
         seconds = min(max(run.goal.limit_sec for run in runs), trained_sec(self.pilot.learning))

@@ -53,7 +53,8 @@ _REPLAY_SAMPLES, _UPDATES_NEEDS = (32, 256), (1.0, 2.5)
 # for the second figure over the root of their number.
 _FEW_CYCLES, _MANY_CYCLES_NEED = 8, 0.5
 _USUAL_CYCLES = 100  # where they are not seen
-_EPISODES_PER_ENV, _EPISODES_NEEDS = 8, (0.005, 0.3)
+# Each env needs this many episodes. Where their length is unknown, the need is the second figure.
+_EPISODES_PER_ENV, _USUAL_EPISODES_NEED, _EPISODES_NEEDS = 2, 0.04, (0.005, 0.3)
 # Defaults are cautious. On a task of these steps, training turns unstable this share of the way to
 # a high rate, on a log scale. That rate falls by this power of the steps on longer tasks.
 _HIGH_RATE, _RATE_SHARE, _SHORT_TASK_STEPS, _TASK_POWER = 0.025, 0.8, 30_000, 0.35
@@ -111,11 +112,12 @@ def _medians(history: History, envs: float, log_rate: float | None) -> Floats:
     updates = float(np.interp(np.log(samples), np.log(_REPLAY_SAMPLES), _UPDATES_NEEDS))
     count = history.baseline_sec / pilot.cycle_sec if pilot.cycle_sec else _USUAL_CYCLES
     cycles = (_FEW_CYCLES / count) ** 2 + _MANY_CYCLES_NEED / math.sqrt(count)
-    ended = max(pilot.episodes, 1) * history.baseline_sec / pilot.seconds
-    episodes = np.clip(_EPISODES_PER_ENV * envs / ended, *_EPISODES_NEEDS)
+    steps, episodes = history.baseline_sec * baseline.rate, _USUAL_EPISODES_NEED
+    if pilot.episode_steps:
+        episodes = np.clip(_EPISODES_PER_ENV * envs * pilot.episode_steps / steps, *_EPISODES_NEEDS)
     room, training = math.log(_LEAST_RATE_ROOM), _USUAL_TRAINING
     if log_rate is not None:
-        length = max(history.baseline_sec * baseline.rate / _SHORT_TASK_STEPS, 1)
+        length = max(steps / _SHORT_TASK_STEPS, 1)
         room = max(room, _RATE_SHARE * (math.log(_HIGH_RATE / length**_TASK_POWER) - log_rate))
         training = math.exp(log_rate) * baseline.metrics.get("updates_per_step", 0) or training
     faults = math.exp(room), max(_OVERTRAINING / training, 1), _SHORT_ROLLOUT

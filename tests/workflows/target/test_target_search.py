@@ -75,6 +75,18 @@ def test_a_config_that_wavers_above_the_baseline_has_not_collapsed():
     assert fallen.best.config == {"kind": "b"}
 
 
+def test_one_long_run_that_never_gets_there_rules_nothing_out():
+    class StuckOnce(CurveLearner):
+        def measure(self, task):
+            long_runs = [own for own in (*self.tasks, task) if own.goal.past_target is None]
+            self.model = by_kind(c=Behaviour(100.0 if long_runs == [task] else 2.0))
+            return super().measure(task)
+
+    outcome = search(StuckOnce(None))
+    assert len(outcome.target.history.long_runs({"kind": "c"})) == 2
+    assert outcome.best.config == {"kind": "c"}
+
+
 def test_a_plateau_that_the_baseline_shares_rules_nothing_out():
     outcome = search(lambda config: Behaviour(SECONDS[config["kind"]], later="levels off"))
     assert outcome.best.config == {"kind": "c"}
