@@ -21,6 +21,7 @@ class RankedLine:
     is_split: bool  # the line has a row for each function beneath it
     phase: str
     share: float  # of the time of the side that limits the trainer
+    is_remark: bool  # ``beneath`` is a remark in brackets, and no function
 
     @property
     def cells(self) -> tuple[str, ...]:
@@ -50,5 +51,6 @@ def ranked_lines(run: SpeedMeasurement, least_share: float = _LEAST_SHARE) -> li
         is_split = not sample.line or place_key(found, sample) != (line.file, line.line)
         phase = grouped(samples, lambda own: own.phase)[0][0].phase
         name = _NOT_A_FUNCTION.get(sample.beneath, beneath.function if beneath else "")
-        rows.append(RankedLine(line, name, is_split, phase, found.share(samples)))
+        is_remark = sample.beneath in _NOT_A_FUNCTION
+        rows.append(RankedLine(line, name, is_split, phase, found.share(samples), is_remark))
     return rows

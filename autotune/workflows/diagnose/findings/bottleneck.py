@@ -132,7 +132,7 @@ def bottleneck(
     message, place = sentences(facts, _on_the_gpu(machine, trial, phase), remedy), None
     if top := next((row for row in ranked_lines(trial.runs[-1]) if row.phase == phase), None):
         within = f", in `{top.beneath}`" if top.beneath else ""
-        within = f" {top.beneath}" if top.beneath.startswith("(") else within  # it is no function
+        within = f" {top.beneath}" if top.is_remark else within
         message += f" Its largest part is {quoted(top.line)}{within}, with {percent(top.share)}."
         place = location(top.line)
     share = shares.limiting_side.get(phase, 0.0)
