@@ -62,7 +62,7 @@ def trying_sec(history: History) -> float:
     assert history.pilot
     if history.pilot.learning.idle_sec > trained_sec(history.pilot.learning) / 2:
         return 0.0  # it hangs
-    runs = (run.learning for run in history.runs)
+    runs = (run.learning for run in history.runs if history.has_trained(run))
     trained = sum(trained_sec(run) for run in runs if run.goal.target_return == history.target)
     return _HOPELESS_SHARE * history.budget_sec - trained / history.nodes
 

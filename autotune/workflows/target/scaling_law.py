@@ -11,8 +11,9 @@ Three faults multiply that sum: a learning rate that is too high for its batch, 
 each env step, and too few steps of each env between updates.
 
 The size of each part differs between trainers, so it is a parameter that the runs decide. The form
-and the priors come from runs of PPO on CartPole and Acrobot and of DQN on CartPole, and lean
-towards caution for longer tasks. No figure that is reported as measured depends on them.
+and the priors come from runs of PPO on CartPole and Acrobot and of DQN on CartPole. They lean towards
+caution: at the highest rates and the fewest updates, a third of the seeds or more never got there,
+and such a config cannot be proved sooner. No figure that is reported as measured depends on them.
 """
 
 import math
@@ -45,10 +46,10 @@ class _Parameters(NamedTuple):
 
 _DEVIATIONS = np.array(_Parameters(1.2, 1.0, 1.2, 0.3, 0.6, 1.2, 1.2, 0.6))
 PARAMETER_COUNT = len(_DEVIATIONS)
-_RATE_POWER, _BATCH_POWER, _SHORT_ROLLOUT = 0.85, 0.12, 6
+_RATE_POWER, _BATCH_POWER, _SHORT_ROLLOUT = 0.75, 0.12, 6
 # A trainer that replays each env step very often, as SAC does, learns mostly by its updates.
 # Between these numbers of samples per env step, their need rises from the first to the second.
-_REPLAY_SAMPLES, _UPDATES_NEEDS = (32, 256), (1.0, 2.5)
+_REPLAY_SAMPLES, _UPDATES_NEEDS = (32, 256), (1.2, 2.5)
 # A baseline that takes this few cycles needs them as much as all else. With many, they still count
 # for the second figure over the root of their number.
 _FEW_CYCLES, _MANY_CYCLES_NEED = 8, 0.5
@@ -57,8 +58,8 @@ _USUAL_CYCLES = 100  # where they are not seen
 _EPISODES_PER_ENV, _USUAL_EPISODES_NEED, _EPISODES_NEEDS = 2, 0.04, (0.005, 0.3)
 # Defaults are cautious. On a task of these steps, training turns unstable this share of the way to
 # a high rate, on a log scale. That rate falls by this power of the steps on longer tasks.
-_HIGH_RATE, _RATE_SHARE, _SHORT_TASK_STEPS, _TASK_POWER = 0.025, 0.8, 30_000, 0.35
-_LEAST_RATE_ROOM, _LEAST_RATE = 4, 1e-8
+_HIGH_RATE, _RATE_SHARE, _SHORT_TASK_STEPS, _TASK_POWER = 0.013, 0.8, 30_000, 0.35
+_LEAST_RATE_ROOM, _LEAST_RATE = 3, 1e-8
 # The steps double where the learning rate times the updates per env step is the first figure. If
 # the baseline's is unknown, it is taken to be the second.
 _OVERTRAINING, _USUAL_TRAINING = 2e-3, 1e-4
