@@ -11,9 +11,9 @@ Three faults multiply that sum: a learning rate that is too high for its batch, 
 each env step, and too few steps of each env between updates.
 
 The size of each part differs between trainers, so it is a parameter that the runs decide. The form
-and the priors come from runs of PPO on CartPole and Acrobot and of DQN on CartPole. They lean towards
-caution: at the highest rates and the fewest updates, a third of the seeds or more never got there,
-and such a config cannot be proved sooner. No figure that is reported as measured depends on them.
+and the priors come from runs of PPO on CartPole and Acrobot and of DQN on CartPole. They lean
+towards caution: at the highest rates, 30% of the runs or more were stuck or very slow on two of
+those tasks, and such a config is hard to prove sooner. No measured figure depends on them.
 """
 
 import math
