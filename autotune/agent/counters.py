@@ -53,7 +53,7 @@ class Counters:
 
     def _reset(self) -> None:
         self.steps = self.updates = self.samples = self.episodes = 0
-        self.cycles = 0  # how many boundaries there have been, published or not
+        self.cycles = 0  # the number of cycle boundaries, of which only some are published
         self.return_sum = 0.0
         self.evaluation_steps = 0
         self.compile_sec = 0.0

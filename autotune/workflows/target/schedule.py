@@ -28,8 +28,8 @@ from autotune.workflows.target.screening import next_screening
 if TYPE_CHECKING:
     from autotune.workflows.target.proposer import Proposer
 
-# All shares are of the budget. A knob whose effect on speed is unknown misleads the model, so each
-# knob's run for speed may use the first share. Further such runs may use the second.
+# All shares are of the budget. A knob whose effect on speed is unknown misleads the model, so the
+# runs that try each knob once may use the first share. Others for speed stop at the second.
 _SCREENING_SHARE, _SPEED_SHARE = 0.2, 0.05
 _REPEAT_SHARE = 0.1
 # A tuning run is stopped at this many times the best time. It is stopped sooner if it has not come

@@ -61,19 +61,16 @@ class SpeedModel:
         runs = [(config, run) for config, run in runs if run.metrics.get(_UPDATES)] or runs
         shortest_sec = min(run.measured_sec for _, run in runs)
         self._long_sec = _LONG_FACTOR * max(shortest_sec, _SHORTEST_SEC)
-        seen = [(config, run.metrics | _parts(run)) for config, run in runs]
-        self._has_parts = all(_COLLECT in values for _, values in seen)
-        long = [own for own, (_, run) in zip(seen, runs, strict=True) if self._is_long(run)]
-        later = [(config, values.pop(_COLLECT, 0.0)) for config, values in long]
-        for _, values in long:
-            del values[RATE]
+        self._has_parts = all(_parts(run) for _, run in runs)
+        seen = [(config, self._comparable_values(run)) for config, run in runs]
         if history.pilot and history.pilot.learning.cycle_sec:
             cycles = [(m.config, {_CYCLE: _cycle_steps(m)}) for m in history.runs if m.ok]
             seen += self._in_space(cycles)
         times = (_COLLECT, _UPDATE) if self._has_parts else (RATE,)
         fits = {name: self._fit(name, seen) for name in (*times, *TRAINING_RATIOS, _CYCLE)}
         self._models = {name: model for name, model in fits.items() if model}
-        self._later_sec = self._extra_collect_sec(later) if later and self._has_parts else 0.0
+        long = [(config, run) for config, run in runs if self._is_long(run)]
+        self._later_sec = self._extra_collect_sec(long) if long and self._has_parts else 0.0
 
     def changes(self, configs: Sequence[Config]) -> Changes:
         every, zeros = [self._space.baseline, *configs], np.zeros(len(configs) + 1)
@@ -116,11 +113,16 @@ class SpeedModel:
     def _is_long(self, run: SpeedMeasurement) -> bool:
         return run.measured_sec > self._long_sec
 
-    def _extra_collect_sec(self, later: Sequence[tuple[Config, float]]) -> float:
+    def _comparable_values(self, run: SpeedMeasurement) -> dict[str, float]:
+        """A long run's speed and time of collecting do not compare with those of short ones."""
+        left_out = (RATE, _COLLECT) if self._is_long(run) else ()
+        return {k: own for k, own in (run.metrics | _parts(run)).items() if k not in left_out}
+
+    def _extra_collect_sec(self, long: Sequence[tuple[Config, SpeedMeasurement]]) -> float:
         """How much longer an env step took to collect in the long runs than in short ones."""
-        configs, seconds = zip(*later, strict=True)
-        early = np.exp(self._models[_COLLECT].predict(self._points(configs, True))[0])
-        return max(float(np.median(seconds - early)), 0.0)
+        points = self._points([config for config, _ in long], is_for_collecting=True)
+        early = np.exp(self._models[_COLLECT].predict(points)[0])
+        return max(float(np.median([_parts(run)[_COLLECT] for _, run in long] - early)), 0.0)
 
     def _fit(
         self, name: str, seen: Sequence[tuple[Config, dict[str, float]]]
