@@ -46,6 +46,10 @@ def late_return(run: LearningResult, until_sec: float = math.inf) -> float | Non
     return fmean(late or [levels[-1][1]]) if levels else None
 
 
+def seems_to_hang(run: LearningResult) -> bool:
+    return run.idle_sec > trained_sec(run) / 2
+
+
 def has_levelled_off(run: LearningResult) -> bool:
     """True if its return rose clearly in the first half of the run, and hardly in the second."""
     early = [level for sec, _, level in run.curve if sec <= trained_sec(run) / 2]

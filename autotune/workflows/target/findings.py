@@ -7,7 +7,12 @@ from autotune.text import duration, figure, plural, trial_list
 from autotune.workflows.finding import Finding
 from autotune.workflows.search.findings.lost import trials_lost
 from autotune.workflows.target.analysis import TargetResult
-from autotune.workflows.target.curves import best_return, has_levelled_off, trained_sec
+from autotune.workflows.target.curves import (
+    best_return,
+    has_levelled_off,
+    seems_to_hang,
+    trained_sec,
+)
 from autotune.workflows.target.history import History
 from autotune.workflows.target.pilot import is_target_trivial, is_within_reach
 from autotune.workflows.target.wording import baseline_needs, good_budget_sec, is_tight, time_flag
@@ -56,7 +61,7 @@ def _stuck_baseline(history: History) -> Finding | None:
     seconds, best = trained_sec(pilot), best_return(pilot)
     if pilot.ending is Ending.FINISHED:
         advice = "Then it ended. Give it more total steps, or name a target that it reaches."
-    elif pilot.idle_sec > seconds / 2:
+    elif seems_to_hang(pilot):
         advice = (
             f"It took no env step in the last {duration(pilot.idle_sec)}. If it hangs, see "
             f"{history.pilot.log}. If it is only that slow, give it a much larger --time."

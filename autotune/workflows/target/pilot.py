@@ -1,7 +1,7 @@
 """How long the baseline's pilot run is, and whether the search is worth going on with after it."""
 
 from autotune.records import Ending
-from autotune.workflows.target.curves import best_return, trained_sec
+from autotune.workflows.target.curves import best_return, seems_to_hang, trained_sec
 from autotune.workflows.target.history import History
 
 # All shares are of the budget. The pilot that sets the target gets the first share, and the second
@@ -20,9 +20,8 @@ def longest_try_sec(history: History, nodes: int) -> float:
 
 def pilot_limit_sec(history: History, nodes: int) -> float | None:
     """None if another pilot would show no more than the last."""
-    if any(m.learning.ending is Ending.FINISHED for m in history.pilots) or is_target_trivial(
-        history
-    ):
+    has_ended = any(m.learning.ending is Ending.FINISHED for m in history.pilots)
+    if has_ended or is_target_trivial(history):
         return None
     limits = [longest_try_sec(history, nodes)]
     if history.is_automatic:
@@ -60,8 +59,8 @@ def is_within_reach(history: History) -> bool:
 def trying_sec(history: History) -> float:
     """What is left of the time in which some run must come near the target."""
     assert history.pilot
-    if history.pilot.learning.idle_sec > trained_sec(history.pilot.learning) / 2:
-        return 0.0  # it hangs
+    if seems_to_hang(history.pilot.learning):
+        return 0.0
     runs = (run.learning for run in history.runs if history.has_trained(run))
     trained = sum(trained_sec(run) for run in runs if run.goal.target_return == history.target)
     return _HOPELESS_SHARE * history.budget_sec - trained / history.nodes
