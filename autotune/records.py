@@ -360,3 +360,4 @@ class LearningMeasurement(Measurement):
     speed: SpeedMeasurement | None = None  # the run's steady state, if it had one
     spent_sec: float = 0.0  # of the budget, as the run began
     nodes: int = 1  # how many runs could go on at once
+    by_quantile: bool = False  # the rule of a finalist's test, which is fixed before it begins

@@ -98,12 +98,17 @@ class LearningTask(Task):
 
     goal: Goal
     stage: Stage = Stage.VERIFY
-    spent_sec: float = 0.0  # as in LearningMeasurement, like the next
+    spent_sec: float = 0.0  # as in LearningMeasurement, like the next two
     nodes: int = 1
+    by_quantile: bool = False
 
     def measurement(self, status: Status, reason: str = "") -> LearningMeasurement:
         nothing = LearningResult(self.goal, Ending.FAILED, seconds=0.0, steps=0, episodes=0)
         facts = self.config, self.stage, self.round, self.seed, status, reason
         return LearningMeasurement(
-            *facts, learning=nothing, spent_sec=self.spent_sec, nodes=self.nodes
+            *facts,
+            learning=nothing,
+            spent_sec=self.spent_sec,
+            nodes=self.nodes,
+            by_quantile=self.by_quantile,
         )

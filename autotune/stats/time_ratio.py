@@ -13,6 +13,7 @@ from statistics import median
 
 # On each side. With five seeds a 95% interval would span nearly every pair.
 _TAIL = 0.05
+_LEAST_QUANTILE = 2 / 3
 
 Time = tuple[float, float]  # the least and the most that it can be
 
@@ -39,6 +40,30 @@ def time_ratio(own: Sequence[Time], baseline: Sequence[Time]) -> TimeRatio:
     return TimeRatio((median(least), median(most)), interval)
 
 
+def quantile_ratio(own: Sequence[Time], baseline: Sequence[Time]) -> TimeRatio:
+    """The same estimate, with an interval that holds if up to a third of ``own`` never get there.
+
+    It comes from a precedence test, which is as exact: the finalist's quickest runs must all get
+    there before the baseline's first. For a small gain it has less power.
+    """
+    estimate = time_ratio(own, baseline).estimate
+    if (ranks := _precedence_ranks(len(own), len(baseline))) is None:
+        return TimeRatio(estimate, UNKNOWN_RATIO.interval)
+    own_least, own_most, least, most = (
+        sorted(ends) for times in (own, baseline) for ends in zip(*times, strict=True)
+    )
+    mine, theirs = ranks
+    low = 0.0 if math.isinf(most[-theirs]) else own_least[-mine] / most[-theirs]
+    high = own_most[mine - 1] / least[theirs - 1] if least[theirs - 1] else math.inf
+    return TimeRatio(estimate, (min(low, estimate[0]), max(high, estimate[1])))
+
+
+def quantile_tolerance(m: int, n: int) -> float:
+    """The share of the finalist's runs that may take any time in ``quantile_ratio``."""
+    ranks = _precedence_ranks(m, n)
+    return 1 - ranks[0] / m if ranks else -math.inf
+
+
 def tolerance(m: int, n: int) -> float:
     """The share of the pairs that may go the wrong way before the interval includes 1.
 
@@ -62,3 +87,18 @@ def _critical_rank(m: int, n: int) -> int:
         rank += 1
         within += counts[rank]
     return rank
+
+
+@cache
+def _precedence_ranks(m: int, n: int) -> tuple[int, int] | None:
+    """The rank among m that must come before a rank among n. None if there are too few seeds."""
+
+    def is_rare(mine: int, theirs: int) -> bool:
+        first = mine + theirs - 1
+        ways = sum(math.comb(m, own) * math.comb(n, first - own) for own in range(mine, first + 1))
+        return ways <= _TAIL * math.comb(m + n, first)
+
+    for mine in range(math.ceil(_LEAST_QUANTILE * m), m + 1):
+        if rare := [theirs for theirs in range(1, n + 1) if is_rare(mine, theirs)]:
+            return mine, max(rare)
+    return None

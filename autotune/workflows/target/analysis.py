@@ -9,7 +9,7 @@ from autotune.records import STEPS_TO_TARGET, TIME, Ending, LearningMeasurement,
 from autotune.stats.intervals import Speedup
 from autotune.stats.pareto import front, scores
 from autotune.stats.threads import one_thread
-from autotune.stats.time_ratio import UNKNOWN_RATIO, Time, time_ratio
+from autotune.stats.time_ratio import UNKNOWN_RATIO, Time, quantile_ratio, time_ratio
 from autotune.store.run import Run
 from autotune.workflows.search.analysis import SearchResult
 from autotune.workflows.search.picks import BASELINE, TO_TARGET
@@ -157,7 +157,8 @@ def _judged(arm: Arm, baseline: Arm, is_over: bool, extra_sec: float) -> Arm:
     if baseline.runs:
         own = [_time(m, m.learning.ending is not Ending.TIME_UP) for m in arm.runs.values()]
         own = [(least + extra_sec, most + extra_sec) for least, most in own]
-        ratio = time_ratio(own, [_time(m, is_final=False) for m in baseline.runs.values()])
+        compare = quantile_ratio if next(iter(arm.runs.values())).by_quantile else time_ratio
+        ratio = compare(own, [_time(m, is_final=False) for m in baseline.runs.values()])
     verdict = Verdict.INCONCLUSIVE if is_over else Verdict.NOT_CHECKED
     if not arm.trial.feasible or (is_over and ratio.interval[0] > 1 and baseline.trial.feasible):
         verdict = Verdict.WORSE

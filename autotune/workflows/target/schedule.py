@@ -12,7 +12,7 @@ from statistics import median
 from typing import TYPE_CHECKING
 
 from autotune.records import TRAINING_RATIOS, Config, Stage
-from autotune.workflows.target.budget import LEAST_SEEDS, PILOT_PAST_TARGET, Budget
+from autotune.workflows.target.budget import PILOT_PAST_TARGET, Budget
 from autotune.workflows.target.curves import trained_sec
 from autotune.workflows.target.history import History
 from autotune.workflows.target.pilot import (
@@ -23,6 +23,7 @@ from autotune.workflows.target.pilot import (
     pilot_limit_sec,
     trying_sec,
 )
+from autotune.workflows.target.proof import LEAST_SEEDS, Proof, is_large_gain
 from autotune.workflows.target.screening import next_screening
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ class Planned:
     past_target: float | None = 1.0  # as in Goal, like the next two
     past_target_limit_sec: float | None = None
     milestones: tuple[tuple[float, float], ...] = ()
+    by_quantile: bool = False  # as in LearningMeasurement
 
     @property
     def stage(self) -> Stage:
@@ -76,11 +78,11 @@ class Schedule:
         if finalist := self._finalist():
             return self._test(finalist)
         if any(own.purpose is Purpose.PAST_TARGET for own in self._running):
-            return self._baseline_test()
+            return self._early_baseline_test()
         if planned := self._second_long_run() or self._tuning():
             return planned
         if any(own.stage is Stage.TUNE for own in self._running):
-            return self._baseline_test() if self._proposer.leader else None
+            return self._early_baseline_test() if self._proposer.leader else None
         return self._after_tuning()
 
     def _after_tuning(self) -> Planned | None:
@@ -227,29 +229,33 @@ class Schedule:
         done = [m for m in history.tests if m.round > last.round and m.config == finalist]
         own = len(done) + sum(run.config == finalist for run in self._running)
         theirs = self._baseline_tests_begun
-        own_sec = median([history.tuned_sec(finalist), *(trained_sec(m.learning) for m in done)])
-        seeds, baseline_seeds = budget.test_seeds(own_sec, (own, theirs))
+        tuned_sec = history.tuned_sec(finalist)
+        own_sec = median([tuned_sec, *(trained_sec(m.learning) for m in done)])
+        by_quantile = done[0].by_quantile if done else is_large_gain(history, tuned_sec)
+        proof = Proof(history, self._nodes, own_sec, by_quantile, (own, theirs))
+        seeds, baseline_seeds = size = proof.seeds(budget.most_sec)
         # Runs that are cut short prove nothing unless each outlasts the finalist's, so those lead.
         lead = LEAST_SEEDS if budget.cuts_baseline_short else 1
         if own >= seeds or (own >= lead and theirs / baseline_seeds < own / seeds):
-            owed_sec = max(seeds - own, 0) * (own_sec + history.startup_sec) / self._nodes
-            if planned := self._baseline_test(baseline_seeds, owed_sec, own_sec):
-                return planned
+            if theirs < baseline_seeds:
+                owed_sec = proof.seconds((seeds, 0), is_whole=False)
+                limit = budget.baseline_limit_sec(baseline_seeds - theirs, owed_sec, proof.lead_sec)
+                if limit > own_sec:
+                    return Planned(Purpose.TEST, self._baseline, limit)
             if theirs < LEAST_SEEDS:  # no further run of the finalist could prove anything
                 return None
-        if own >= seeds:
+        limit_sec = proof.finalist_limit_sec(size, budget.most_sec + budget.slack_sec)
+        if own >= seeds or limit_sec is None:
             return None
-        limit_sec = budget.finalist_limit_sec(own_sec, (seeds, baseline_seeds), (own, theirs))
-        return Planned(Purpose.TEST, finalist, limit_sec) if limit_sec else None
+        return Planned(Purpose.TEST, finalist, limit_sec, by_quantile=by_quantile)
 
     @property
     def _baseline_tests_begun(self) -> int:
         running = sum(own.config == self._baseline for own in self._running)
         return len(self._history.baseline_tests) + running
 
-    def _baseline_test(
-        self, seeds: int | None = None, owed_sec: float = 0.0, own_sec: float = 0.0
-    ) -> Planned | None:
-        to_go = (seeds or self._budget.baseline_seeds) - self._baseline_tests_begun
-        limit_sec = self._budget.baseline_limit_sec(to_go, owed_sec, own_sec) if to_go > 0 else 0.0
-        return Planned(Purpose.TEST, self._baseline, limit_sec) if limit_sec > own_sec else None
+    def _early_baseline_test(self) -> Planned | None:
+        """For a node that would be idle until the finalist is known."""
+        to_go = self._budget.baseline_seeds - self._baseline_tests_begun
+        limit_sec = self._budget.baseline_limit_sec(to_go, 0.0, 0.0) if to_go > 0 else 0.0
+        return Planned(Purpose.TEST, self._baseline, limit_sec) if limit_sec > 0 else None

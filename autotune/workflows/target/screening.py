@@ -14,6 +14,8 @@ _FACTOR = 8
 # The next run keeps a change, unless it made a cycle this many times as long as the baseline's, or
 # an env step. Good configs are seldom found there.
 _LONGER = 1.5
+# A cycle this many times shorter makes the later runs cheap, so it may cost that much speed.
+_MUCH_SHORTER = 3
 
 
 def next_screening(history: History, running: Sequence[Config]) -> Config | None:
@@ -41,7 +43,8 @@ def _is_kept(history: History, config: Config) -> bool:
     own, usual = (history.trial_of(c).metrics[RATE] for c in (config, history.space.baseline))
     cycle_sec = runs[0].learning.cycle_sec
     is_short = not usual_sec or bool(cycle_sec and cycle_sec < max(_LONGER * usual_sec, 0.5))
-    return is_short and _LONGER * own > usual
+    is_shorter = bool(usual_sec and cycle_sec and _MUCH_SHORTER * cycle_sec < usual_sec)
+    return is_short and (_MUCH_SHORTER if is_shorter else _LONGER) * own > usual
 
 
 def _nearest(values: list[Any], own: Any) -> Any:

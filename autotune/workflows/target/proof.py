@@ -1,0 +1,120 @@
+"""How many seeds the test of a finalist has, and how long each of its runs may take.
+
+That depends on how long the runs take, and never on whether they have proved anything.
+"""
+
+import math
+from dataclasses import dataclass
+from statistics import fmean
+
+from autotune.stats.time_ratio import quantile_tolerance, tolerance
+from autotune.workflows.target.history import History
+
+# With 3 runs of each, the weakest proof that there is has a chance of 5% by luck.
+LEAST_SEEDS = 3
+# A finalist that looked this many times sooner in tuning is tested by a quantile of its times. Few
+# runs of the baseline can prove such a gain, and what spoils the proof is a seed that gets stuck.
+_LARGE_GAIN = 3.0
+# All that follow are multiples of the finalist's time.
+LEAST_CAP = 1.3  # of any run
+_CAP, _PATIENT_CAP = 2.5, 3.5  # of its own runs, without and with time to spare
+
+Seeds = tuple[int, int]  # of the finalist and of the baseline
+
+
+@dataclass(frozen=True)
+class _Needs:
+    own: float  # the mean time of the finalist's runs
+    # Where whole runs of the baseline cost too much, each is planned at this. That can prove the
+    # finalist sooner, though not by how much.
+    lead: float
+    short_seeds: int  # the most runs of the baseline that are worth having if they are cut short
+
+
+_BY_PAIRS, _BY_QUANTILE = _Needs(1.0, 3.3, LEAST_SEEDS), _Needs(1.25, 2.2, 4)
+
+
+def is_large_gain(history: History, own_sec: float) -> bool:
+    return history.baseline_sec >= _LARGE_GAIN * own_sec
+
+
+def most_baseline_seeds(history: History) -> int:
+    return max(history.experiment.request.verify.seeds, LEAST_SEEDS)
+
+
+@dataclass(frozen=True)
+class Proof:
+    history: History
+    nodes: int
+    own_sec: float  # the finalist's median time to the target
+    by_quantile: bool
+    begun: Seeds
+
+    def seeds(self, most_sec: float) -> Seeds:
+        """The size that is likeliest to prove a gain, of those that the time allows."""
+        least_own, least_theirs = least = self._least
+        sizes = [
+            (own, theirs)
+            for theirs in range(least_theirs, max(self._most_theirs, least_theirs) + 1)
+            for own in range(least_own, max(self._most_own(theirs), least_own) + 1)
+            # The finalist's seeds come before whole runs of the baseline, and those before more.
+            if self.seconds((own, theirs), theirs > self._needs.short_seeds) <= most_sec
+        ]
+        allowance = quantile_tolerance if self.by_quantile else tolerance
+        return max(sizes, key=lambda size: (allowance(*size), math.prod(size)), default=least)
+
+    def wanted_sec(self, sure_seeds: int, is_whole: bool) -> float:
+        """For a test of the full size. The baseline gets ``sure_seeds`` in any case."""
+        theirs = self._most_theirs  # a small gain needs many seeds of the baseline too
+        if self.by_quantile:
+            theirs = min(max(sure_seeds, self._needs.short_seeds), theirs)
+        return self.seconds((self._most_own(theirs), theirs), is_whole)
+
+    def seconds(self, seeds: Seeds, is_whole: bool) -> float:
+        """The time for the runs that have not begun. With ``is_whole``, none is cut short."""
+        history, nodes = self.history, self.nodes
+        own, theirs = (max(count - done, 0) for count, done in zip(seeds, self.begun, strict=True))
+        seen = [run.learning.seconds for run in history.baseline_tests]
+        each_sec = max(history.baseline_sec, fmean(seen or [0.0]))
+        if not is_whole:
+            each_sec = min(each_sec, self.lead_sec)
+        total_sec = own * self._needs.own * self.own_sec + theirs * each_sec
+        total_sec += (own + theirs) * history.startup_sec
+        return max(total_sec / nodes, 1.3 * each_sec if theirs and nodes > 1 else 0.0)
+
+    @property
+    def lead_sec(self) -> float:
+        """The least that a run of the baseline is planned to get."""
+        return self._needs.lead * self.own_sec
+
+    def finalist_limit_sec(self, seeds: Seeds, most_sec: float) -> float | None:
+        """By the time of the baseline's slowest run, a run has lost to them all.
+
+        One that is stuck is given up sooner, rather than take the time of the runs after it.
+        """
+        history, later = self.history, (seeds[0] - 1, seeds[1])
+        seen = [run.learning.seconds for run in history.baseline_tests]
+        unseen_sec = min(history.baseline_sec, 1.2 * _BY_PAIRS.lead * self.own_sec)
+        wanted_sec = 1.2 * max(seen, default=unseen_sec)
+        if self.by_quantile:  # it can do without this seed, so the baseline's runs come first
+            ample_sec = most_sec - self.seconds(later, is_whole=True)
+            wanted_sec = max(min(wanted_sec, ample_sec), _PATIENT_CAP * self.own_sec)
+        wanted_sec = min(wanted_sec, most_sec - self.seconds(later, is_whole=False))
+        limit_sec = min(max(wanted_sec, _CAP * self.own_sec), most_sec)
+        return limit_sec if limit_sec >= LEAST_CAP * self.own_sec else None
+
+    @property
+    def _needs(self) -> _Needs:
+        return _BY_QUANTILE if self.by_quantile else _BY_PAIRS
+
+    @property
+    def _least(self) -> Seeds:
+        return max(self.begun[0], LEAST_SEEDS), max(self.begun[1], LEAST_SEEDS)
+
+    @property
+    def _most_theirs(self) -> int:
+        return most_baseline_seeds(self.history)
+
+    def _most_own(self, theirs: int) -> int:
+        most = self._most_theirs
+        return 2 * most - 1 if self.by_quantile else 2 * most + 1 - theirs
