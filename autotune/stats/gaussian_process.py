@@ -116,10 +116,14 @@ class GaussianProcess:
         """Turns columns of values that follow this process into independent standard errors."""
         return np.asarray(solve_triangular(self._factor, values - values.mean(axis=0), lower=True))
 
+    @property
+    def covariance(self) -> Floats:
+        """Of the values, with their noise."""
+        return self._covariance(self.points) + np.diag(self.weights[-1] + _JITTER + self.variances)
+
     @cached_property
     def _factor(self) -> Floats:
-        noise = np.diag(self.weights[-1] + _JITTER + self.variances)
-        return np.asarray(cholesky(self._covariance(self.points) + noise, lower=True))
+        return np.asarray(cholesky(self.covariance, lower=True))
 
     @cached_property
     def _inverse(self) -> Floats:

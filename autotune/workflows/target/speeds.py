@@ -5,27 +5,46 @@ depends on few knobs and in a simple way, so a run for each knob is enough to be
 """
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, TypeVar
 
 import numpy as np
 
+from autotune.config.values import is_number
 from autotune.records import RATE, TRAINING_RATIOS, Config, LearningMeasurement, SpeedMeasurement
 from autotune.stats.gaussian_process import GaussianProcess, Prior
 from autotune.stats.intervals import Floats
 from autotune.workflows.coordinates import coordinates
 from autotune.workflows.discover.roles import Role, guess_role
 from autotune.workflows.target.history import History
+from autotune.workflows.target.part_times import (
+    TIME_NOISE,
+    TIME_PRIOR,
+    Inputs,
+    Part,
+    collecting,
+    fit_parts,
+    updating,
+)
 
 _UPDATES, _SAMPLES = TRAINING_RATIOS
-_CYCLE, _COLLECT, _UPDATE = "cycle_steps", "collect_sec", "update_sec"
-_TIME_PRIOR, _TIME_NOISE = Prior(curvature=0.5, slope=0.2, remainder=0.05), 0.08
+_CYCLE = "cycle_steps"
 # Ratios and cycles are mostly products of knobs, and so linear in their logs.
 _RATIO_PRIOR, _RATIO_NOISE = Prior(curvature=0.5, slope=1.0, remainder=0.02), 0.05
 _LEAST_SHARE = 0.02
+# How much a knob with each role bears on the time of collecting, and on that of an update, apart
+# from the sharing of their fixed costs. Any other knob may bear on both in full.
 _OF_LEARNING = (Role.BATCH, Role.MINIBATCHES, Role.EPOCHS, Role.UPDATES, Role.RATIO)
+_OF_CYCLE, _OF_ENVS = (Role.ROLLOUT, Role.FREQUENCY), (Role.ENVS, Role.VECTOR_ENV)
+_ON_COLLECTING = {
+    **dict.fromkeys(_OF_LEARNING, 0),
+    **dict.fromkeys(_OF_CYCLE, 0.25),
+    Role.ENVS: 0.5,
+}
+_ON_UPDATING = dict.fromkeys((*_OF_LEARNING, *_OF_CYCLE, *_OF_ENVS), 0.25)
 # An env's cost may change as the agent learns: LunarLander's grows fivefold. So runs this many
 # times as long as the shortest, or as the second figure, do not show what a knob does to that cost.
 _LONG_FACTOR, _SHORTEST_SEC = 8, 1.0
@@ -53,7 +72,7 @@ class SpeedModel:
         self, history: History, knobs: dict[str, list[Any]], known: Sequence[Config]
     ) -> None:
         self._space, self._knobs, self._known = history.space, knobs, known
-        self._roles = {name: guess_role(name).role for name in knobs}
+        self._roles = {name: _role(name) for name in knobs}
         runs = [(m.config, m) for m in history.run.speed_runs if m.ok]
         runs += [(trial.config, run) for trial in history.trials for run in trial.runs]
         runs = self._in_space(runs)
@@ -61,26 +80,25 @@ class SpeedModel:
         runs = [(config, run) for config, run in runs if run.metrics.get(_UPDATES)] or runs
         shortest_sec = min(run.measured_sec for _, run in runs)
         self._long_sec = _LONG_FACTOR * max(shortest_sec, _SHORTEST_SEC)
-        self._has_parts = all(_parts(run) for _, run in runs)
+        has_parts = all(_parts(run) for _, run in runs)
         seen = [(config, self._comparable_values(run)) for config, run in runs]
         if history.pilot and history.pilot.learning.cycle_sec:
             cycles = [(m.config, {_CYCLE: _cycle_steps(m)}) for m in history.runs if m.ok]
             seen += self._in_space(cycles)
-        times = (_COLLECT, _UPDATE) if self._has_parts else (RATE,)
-        fits = {name: self._fit(name, seen) for name in (*times, *TRAINING_RATIOS, _CYCLE)}
-        self._models = {name: model for name, model in fits.items() if model}
-        long = [(config, run) for config, run in runs if self._is_long(run)]
-        self._later_sec = self._extra_collect_sec(long) if long and self._has_parts else 0.0
+        names = (*TRAINING_RATIOS, _CYCLE, *(() if has_parts else (RATE,)))
+        self._models = {name: model for name in names if (model := self._fit(name, seen))}
+        self._parts, self._later_sec = self._fit_parts(runs) if has_parts else ([], 0.0)
 
     def changes(self, configs: Sequence[Config]) -> Changes:
         every, zeros = [self._space.baseline, *configs], np.zeros(len(configs) + 1)
-        points = {own: self._points(every, own) for own in (False, True)}
-        predicted = {k: model.predict(points[k == _COLLECT]) for k, model in self._models.items()}
+        points = self._points(every)
+        predicted = {name: model.predict(points) for name, model in self._models.items()}
         updates, samples, cycle = (
             predicted.get(name, (zeros, zeros))[0] for name in (*TRAINING_RATIOS, _CYCLE)
         )
-        if self._has_parts:
-            (collect, collect_doubt), (update, doubt) = predicted[_COLLECT], predicted[_UPDATE]
+        if self._parts:
+            inputs = zip(self._parts, self._inputs(every), strict=True)
+            (collect, collect_doubt), (update, doubt) = (part.predict(own) for part, own in inputs)
             collect = np.log(np.exp(collect) + self._later_sec)
             speed = -np.logaddexp(collect, updates + update)
             share, doubt = np.exp(collect + speed), np.hypot(doubt, predicted[_UPDATES][1])
@@ -99,11 +117,32 @@ class SpeedModel:
         excess = np.ma.masked_invalid(np.log(rates) - usual).anom().filled(0)
         return np.asarray(np.clip(excess, -_MOST_LUCK, _MOST_LUCK))
 
-    def _points(self, configs: Sequence[Config], is_for_collecting: bool) -> Floats:
-        """Leaves out the knobs that have no bearing, since a few noisy runs could not tell."""
-        idle = {Role.LEARNING_RATE, *(_OF_LEARNING if is_for_collecting else ())}
-        knobs = {k: own for k, own in self._knobs.items() if self._roles[k] not in idle}
-        return coordinates(knobs, self._known, configs)[len(self._known) :]
+    def _points(self, configs: Sequence[Config], bearing: Mapping[Role, float] = {}) -> Floats:
+        """Narrows the knobs that have little bearing, since a few noisy runs could not tell."""
+        by_width: dict[float, dict[str, list[Any]]] = {}
+        for name, role in self._roles.items():
+            width = 0 if role is Role.LEARNING_RATE else bearing.get(role, 1) if role else 1
+            by_width.setdefault(width, {})[name] = self._knobs[name]
+        columns = [
+            0.5 + width * (coordinates(knobs, self._known, configs)[len(self._known) :] - 0.5)
+            for width, knobs in by_width.items()
+        ]
+        return np.hstack(columns)
+
+    def _inputs(self, configs: Sequence[Config]) -> list[Inputs]:
+        names = [name for name, role in self._roles.items() if role is Role.ENVS]
+        names = [name for name in names if all(map(is_number, self._knobs[name]))]
+        envs = np.log([math.prod(max(own[name], 1) for name in names) for own in configs])
+        batches = np.zeros(len(configs))
+        if _SAMPLES in self._models:
+            points = self._points(configs)
+            updates, samples = (self._models[name].predict(points)[0] for name in TRAINING_RATIOS)
+            batches = samples - updates
+        bearing = _ON_UPDATING if _SAMPLES in self._models else {}
+        return [
+            collecting(self._points(configs, _ON_COLLECTING), envs),
+            updating(self._points(configs, bearing), batches),
+        ]
 
     def _in_space(self, pairs: Sequence[tuple[Config, _Seen]]) -> list[tuple[Config, _Seen]]:
         """The space may have been edited since the runs."""
@@ -114,15 +153,27 @@ class SpeedModel:
         return run.measured_sec > self._long_sec
 
     def _comparable_values(self, run: SpeedMeasurement) -> dict[str, float]:
-        """A long run's speed and time of collecting do not compare with those of short ones."""
-        left_out = (RATE, _COLLECT) if self._is_long(run) else ()
-        return {k: own for k, own in (run.metrics | _parts(run)).items() if k not in left_out}
+        """A long run's speed does not compare with those of short ones."""
+        return {k: own for k, own in run.metrics.items() if k != RATE or not self._is_long(run)}
 
-    def _extra_collect_sec(self, long: Sequence[tuple[Config, SpeedMeasurement]]) -> float:
-        """How much longer an env step took to collect in the long runs than in short ones."""
-        points = self._points([config for config, _ in long], is_for_collecting=True)
-        early = np.exp(self._models[_COLLECT].predict(points)[0])
-        return max(float(np.median([_parts(run)[_COLLECT] for _, run in long] - early)), 0.0)
+    def _fit_parts(
+        self, runs: Sequence[tuple[Config, SpeedMeasurement]]
+    ) -> tuple[list[Part], float]:
+        """Also gives how much longer an env step took to collect in the long runs."""
+        groups: dict[tuple[str, bool], tuple[Config, list[tuple[float, ...]]]] = {}
+        for config, run in runs:
+            key = self._space.key(config), self._is_long(run)
+            groups.setdefault(key, (config, []))[1].append(_parts(run))
+        logs = np.array([np.log(own).mean(axis=0) for _, own in groups.values()])
+        counts = np.array([len(own) for _, own in groups.values()])
+        is_long = np.array([is_long for _, is_long in groups])
+        late, logs[is_long, 0] = logs[is_long, 0], math.nan
+        inputs = self._inputs([config for config, _ in groups.values()])
+        parts, slowing = fit_parts(inputs, logs, counts)
+        if not is_long.any():
+            return parts, 0.0
+        early, _ = parts[0].predict(inputs[0].rows(is_long))
+        return parts, max(float(np.median(np.exp(late - slowing[is_long]) - np.exp(early))), 0.0)
 
     def _fit(
         self, name: str, seen: Sequence[tuple[Config, dict[str, float]]]
@@ -134,20 +185,25 @@ class SpeedModel:
                 logs.setdefault(space.key(config), (config, []))[1].append(math.log(value))
         if not logs:
             return None
-        points = self._points([config for config, _ in logs.values()], name == _COLLECT)
+        points = self._points([config for config, _ in logs.values()])
         means = np.array([fmean(own) for _, own in logs.values()])
-        if name in (RATE, _COLLECT, _UPDATE):
-            return GaussianProcess.fit(points, means, _TIME_NOISE, _TIME_PRIOR)
+        if name == RATE:
+            return GaussianProcess.fit(points, means, TIME_NOISE, TIME_PRIOR)
         return GaussianProcess.fit(points, means, _RATIO_NOISE, _RATIO_PRIOR)
 
 
-def _parts(run: SpeedMeasurement) -> dict[str, float]:
+def _role(name: str) -> Role | None:
+    is_vector_env = re.search(r"vectori[sz]|vec(tor)?[-_]?env", name, re.IGNORECASE)
+    return guess_role(name).role or (Role.VECTOR_ENV if is_vector_env else None)
+
+
+def _parts(run: SpeedMeasurement) -> tuple[float, ...]:
     """The seconds of collecting an env step and of an update, where one process takes turns."""
     share = run.phase_share.get("learn", 0.0) + run.phase_share.get("replay", 0.0)
     if not (share and run.metrics.get(_UPDATES)) or run.learner_phase_share:
-        return {}
+        return ()
     share = min(max(share, _LEAST_SHARE), 1 - _LEAST_SHARE)
-    return {_COLLECT: (1 - share) / run.rate, _UPDATE: share / run.rate / run.metrics[_UPDATES]}
+    return (1 - share) / run.rate, share / run.rate / run.metrics[_UPDATES]
 
 
 def _cycle_steps(run: LearningMeasurement) -> float:
