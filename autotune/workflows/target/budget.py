@@ -9,6 +9,7 @@ from autotune.workflows.target.proof import (
     LEAST_CAP,
     LEAST_SEEDS,
     Proof,
+    Seeds,
     is_large_gain,
     most_baseline_seeds,
 )
@@ -36,7 +37,7 @@ _TELLING_PILOT = 1.25
 _LEAST_PAST_TARGET, _COLLAPSE_PAST_TARGET = 1.5, 3.0
 
 _WHOLE_RUNS_SHARE = 0.3  # if that pays for the fewest runs of the baseline, they run to the end
-_SAFE = 1.2  # times the least test
+_LEAST_TEST_MARGIN = 1.2
 _LUCK = 1.15  # a leader's runs so far were partly lucky, so its next take this many times as long
 
 
@@ -77,7 +78,7 @@ class Budget:
         if test_sec > most_sec and own_sec > self.worth_testing_sec:
             return least_sec
         if proof.by_quantile:  # no further tuning is worth losing so large a gain
-            most_sec = max(most_sec, _SAFE * self._least_test_sec(own_sec))
+            most_sec = max(most_sec, _LEAST_TEST_MARGIN * self._least_test_sec(own_sec))
         long_sec = 0.0 if is_checked else self._wanted_long_sec(own_sec) + history.startup_sec
         return self.left_sec - min(test_sec, most_sec) - long_sec
 
@@ -100,7 +101,17 @@ class Budget:
         whole_sec = LEAST_SEEDS * self._history.baseline_sec / self._nodes
         return whole_sec > _WHOLE_RUNS_SHARE * self.total_sec
 
-    def baseline_limit_sec(self, to_go: int, owed_sec: float, lead_sec: float) -> float:
+    def baseline_limit_sec(self, proof: Proof, seeds: Seeds) -> float | None:
+        """For its next run in the test. None if it has had all, or the run could show nothing."""
+        if (to_go := seeds[1] - proof.begun[1]) <= 0:
+            return None
+        owed_sec = proof.seconds((seeds[0], 0), is_whole=False)
+        most_sec = self.baseline_share_sec(to_go, owed_sec, proof.lead_sec)
+        fair_sec = self.baseline_share_sec(to_go, proof.held_back_sec(seeds[0]))
+        limit_sec = min(most_sec, max(fair_sec, proof.lead_sec))
+        return limit_sec if limit_sec > proof.own_sec else None
+
+    def baseline_share_sec(self, to_go: int, owed_sec: float = 0, lead_sec: float = 0) -> float:
         """A run that is cut short still shows that the baseline takes longer than that."""
         history, turns = self._history, math.ceil(to_go / self._nodes)
         room_sec = self.most_sec - owed_sec - (turns - 1) * history.startup_sec

@@ -14,24 +14,28 @@ from autotune.workflows.target.history import History
 LEAST_SEEDS = 3
 # A finalist that looked this many times sooner in tuning is tested by a quantile of its times. Few
 # runs of the baseline can prove such a gain, and what spoils the proof is a seed that gets stuck.
-_LARGE_GAIN = 3.0
-# All that follow are multiples of the finalist's time.
-LEAST_CAP = 1.3  # of any run
-_CAP, _PATIENT_CAP = 2.5, 3.5  # of its own runs, without and with time to spare
+_LARGE_GAIN = 2.5
+LEAST_CAP = 1.3  # of any run, in multiples of the finalist's time
 
 Seeds = tuple[int, int]  # of the finalist and of the baseline
 
 
 @dataclass(frozen=True)
 class _Needs:
-    own: float  # the mean time of the finalist's runs
+    """The times are in multiples of the finalist's median."""
+
+    mean: float  # of the finalist's runs
+    held_back: float  # for each of those to come, by a run of the baseline that has its lead
+    cap: float  # the least limit of each
     # Where whole runs of the baseline cost too much, each is planned at this. That can prove the
     # finalist sooner, though not by how much.
     lead: float
-    short_seeds: int  # the most runs of the baseline that are worth having if they are cut short
+    short_seeds: tuple[float, int]  # more than these are not worth cutting the baseline short
 
 
-_BY_PAIRS, _BY_QUANTILE = _Needs(1.0, 3.3, LEAST_SEEDS), _Needs(1.25, 2.2, 4)
+_BY_PAIRS = _Needs(mean=1.0, held_back=1.0, cap=2.5, lead=3.3, short_seeds=(math.inf, LEAST_SEEDS))
+# With 7 and 4 seeds, two of the finalist's may be stuck.
+_BY_QUANTILE = _Needs(mean=1.25, held_back=2.0, cap=3.0, lead=2.2, short_seeds=(7, 4))
 
 
 def is_large_gain(history: History, own_sec: float) -> bool:
@@ -50,15 +54,17 @@ class Proof:
     by_quantile: bool
     begun: Seeds
 
-    def seeds(self, most_sec: float) -> Seeds:
+    def seeds(self, most_sec: float, slack_sec: float) -> Seeds:
         """The size that is likeliest to prove a gain, of those that the time allows."""
+        if self.by_quantile and self.begun[0]:  # or a stuck seed would cost the seeds that mend it
+            most_sec += slack_sec
         least_own, least_theirs = least = self._least
+        short_own, short_theirs = self._needs.short_seeds
         sizes = [
             (own, theirs)
             for theirs in range(least_theirs, max(self._most_theirs, least_theirs) + 1)
             for own in range(least_own, max(self._most_own(theirs), least_own) + 1)
-            # The finalist's seeds come before whole runs of the baseline, and those before more.
-            if self.seconds((own, theirs), theirs > self._needs.short_seeds) <= most_sec
+            if self.seconds((own, theirs), own > short_own or theirs > short_theirs) <= most_sec
         ]
         allowance = quantile_tolerance if self.by_quantile else tolerance
         return max(sizes, key=lambda size: (allowance(*size), math.prod(size)), default=least)
@@ -67,7 +73,7 @@ class Proof:
         """For a test of the full size. The baseline gets ``sure_seeds`` in any case."""
         theirs = self._most_theirs  # a small gain needs many seeds of the baseline too
         if self.by_quantile:
-            theirs = min(max(sure_seeds, self._needs.short_seeds), theirs)
+            theirs = min(max(sure_seeds, self._needs.short_seeds[1]), theirs)
         return self.seconds((self._most_own(theirs), theirs), is_whole)
 
     def seconds(self, seeds: Seeds, is_whole: bool) -> float:
@@ -78,7 +84,7 @@ class Proof:
         each_sec = max(history.baseline_sec, fmean(seen or [0.0]))
         if not is_whole:
             each_sec = min(each_sec, self.lead_sec)
-        total_sec = own * self._needs.own * self.own_sec + theirs * each_sec
+        total_sec = own * self._needs.mean * self.own_sec + theirs * each_sec
         total_sec += (own + theirs) * history.startup_sec
         return max(total_sec / nodes, 1.3 * each_sec if theirs and nodes > 1 else 0.0)
 
@@ -87,7 +93,12 @@ class Proof:
         """The least that a run of the baseline is planned to get."""
         return self._needs.lead * self.own_sec
 
-    def finalist_limit_sec(self, seeds: Seeds, most_sec: float) -> float | None:
+    def held_back_sec(self, seeds: int) -> float:
+        """For the finalist's runs that have not begun, if some of them are slow."""
+        each_sec = self._needs.held_back * self.own_sec + self.history.startup_sec
+        return max(seeds - self.begun[0], 0) * each_sec / self.nodes
+
+    def finalist_limit_sec(self, seeds: Seeds, most_sec: float, slack_sec: float) -> float | None:
         """By the time of the baseline's slowest run, a run has lost to them all.
 
         One that is stuck is given up sooner, rather than take the time of the runs after it.
@@ -96,11 +107,10 @@ class Proof:
         seen = [run.learning.seconds for run in history.baseline_tests]
         unseen_sec = min(history.baseline_sec, 1.2 * _BY_PAIRS.lead * self.own_sec)
         wanted_sec = 1.2 * max(seen, default=unseen_sec)
-        if self.by_quantile:  # it can do without this seed, so the baseline's runs come first
-            ample_sec = most_sec - self.seconds(later, is_whole=True)
-            wanted_sec = max(min(wanted_sec, ample_sec), _PATIENT_CAP * self.own_sec)
-        wanted_sec = min(wanted_sec, most_sec - self.seconds(later, is_whole=False))
-        limit_sec = min(max(wanted_sec, _CAP * self.own_sec), most_sec)
+        # A test by quantile can do without this seed, so whole runs of the baseline come first.
+        room_sec = most_sec - self.seconds(later, is_whole=self.by_quantile) + slack_sec
+        least_sec = self._needs.cap * self.own_sec
+        limit_sec = min(max(min(wanted_sec, room_sec), least_sec), most_sec + slack_sec)
         return limit_sec if limit_sec >= LEAST_CAP * self.own_sec else None
 
     @property

@@ -233,18 +233,15 @@ class Schedule:
         own_sec = median([tuned_sec, *(trained_sec(m.learning) for m in done)])
         by_quantile = done[0].by_quantile if done else is_large_gain(history, tuned_sec)
         proof = Proof(history, self._nodes, own_sec, by_quantile, (own, theirs))
-        seeds, baseline_seeds = size = proof.seeds(budget.most_sec)
+        seeds, baseline_seeds = size = proof.seeds(budget.most_sec, budget.slack_sec)
         # Runs that are cut short prove nothing unless each outlasts the finalist's, so those lead.
         lead = LEAST_SEEDS if budget.cuts_baseline_short else 1
         if own >= seeds or (own >= lead and theirs / baseline_seeds < own / seeds):
-            if theirs < baseline_seeds:
-                owed_sec = proof.seconds((seeds, 0), is_whole=False)
-                limit = budget.baseline_limit_sec(baseline_seeds - theirs, owed_sec, proof.lead_sec)
-                if limit > own_sec:
-                    return Planned(Purpose.TEST, self._baseline, limit)
+            if limit_sec := budget.baseline_limit_sec(proof, size):
+                return Planned(Purpose.TEST, self._baseline, limit_sec)
             if theirs < LEAST_SEEDS:  # no further run of the finalist could prove anything
                 return None
-        limit_sec = proof.finalist_limit_sec(size, budget.most_sec + budget.slack_sec)
+        limit_sec = proof.finalist_limit_sec(size, budget.most_sec, budget.slack_sec)
         if own >= seeds or limit_sec is None:
             return None
         return Planned(Purpose.TEST, finalist, limit_sec, by_quantile=by_quantile)
@@ -257,5 +254,5 @@ class Schedule:
     def _early_baseline_test(self) -> Planned | None:
         """For a node that would be idle until the finalist is known."""
         to_go = self._budget.baseline_seeds - self._baseline_tests_begun
-        limit_sec = self._budget.baseline_limit_sec(to_go, 0.0, 0.0) if to_go > 0 else 0.0
+        limit_sec = self._budget.baseline_share_sec(to_go) if to_go > 0 else 0.0
         return Planned(Purpose.TEST, self._baseline, limit_sec) if limit_sec > 0 else None
