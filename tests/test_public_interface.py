@@ -97,7 +97,7 @@ FINDING_CODES = """env_bound inference_bound replay_bound learner_bound learning
     probe_failed reads_checkpoint returns_biased trials_lost writes_outside_project
     slowed_by_jobs budget_too_small worse_past_target override_not_applied baseline_mismatch
     slow_line slow_switch healthy library_warning many_threads compared gpus_overridden
-    gpu_memory_limit"""
+    gpu_memory_limit baseline_failed slow_on_some_seeds"""
 FORMAT_NAMES = "auto tqdm sb3 rllib acme sample_factory rsl_rl rl_games"
 
 

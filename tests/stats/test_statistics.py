@@ -1,5 +1,6 @@
 """The statistics, against values worked by hand and against scipy."""
 
+import itertools
 import math
 import random
 
@@ -13,7 +14,7 @@ from autotune.stats.drift import log_drift
 from autotune.stats.gaussian_process import GaussianProcess
 from autotune.stats.intervals import CHECK_ROUNDS, speedups
 from autotune.stats.pareto import front
-from autotune.stats.time_ratio import time_ratio, tolerance
+from autotune.stats.time_ratio import quantile_ratio, time_ratio, tolerance
 
 
 def test_the_interval_matches_one_worked_by_hand():
@@ -78,3 +79,22 @@ def test_the_interval_agrees_with_the_exact_mann_whitney_test(sizes):
 
 def test_a_seed_that_only_makes_a_proof_harder_lowers_the_tolerance():
     assert tolerance(4, 3) < tolerance(3, 3) < tolerance(5, 3) < tolerance(5, 5)
+
+
+@pytest.mark.parametrize(("m", "n"), [(3, 3), (5, 4), (6, 3), (7, 4), (9, 5), (6, 9)])
+def test_each_bound_by_quantile_is_wrong_in_at_most_5_percent_of_all_orders(m, n):
+    times = [(t, t) for t in range(1, m + n + 1)]
+    intervals = [
+        quantile_ratio(own, [t for t in times if t not in own]).interval
+        for own in itertools.combinations(times, m)
+    ]
+    sooner, later = sum(high < 1 for _, high in intervals), sum(low > 1 for low, _ in intervals)
+    assert 0.02 < sooner / len(intervals) <= 0.05
+    assert later == sooner
+
+
+def test_a_ratio_by_quantile_bears_two_stuck_seeds_of_seven_and_not_three():
+    stuck, baseline = (3, math.inf), [(8, math.inf)] * 4
+    assert quantile_ratio([(2, 2)] * 5 + [stuck] * 2, baseline).interval == (0, 0.25)
+    assert quantile_ratio([(2, 2)] * 4 + [stuck] * 3, baseline).interval == (0, math.inf)
+    assert quantile_ratio([(2, 2)] * 2, baseline[:2]).interval == (0, math.inf)

@@ -30,6 +30,7 @@ _STEPS = {
 }
 LEAST = {Role.ROLLOUT: 8, Role.BATCH: 16}  # unless the baseline has less
 _USUAL_ENVS, _USUAL_ENVS_ON_GPU = 64, 256
+_USUAL_ROLLOUT = 128  # a rollout as short as A2C's may go up to this
 _RATE_FACTORS, _HIGH_RATE, _MOST_RATE = (1 / 3, 40), 0.01, 0.1
 _MOST_FACTOR = 1024  # from the baseline, to which a range is ever widened
 
@@ -55,6 +56,8 @@ def range_of(knob: Knob, machine: Machine, seeks_target: bool) -> Range:
     if role is Role.ENVS:
         usual = _USUAL_ENVS_ON_GPU if machine.gpus else _USUAL_ENVS
         up = min(max((usual // value).bit_length() - 1, 2), 6)
+    if role is Role.ROLLOUT and seeks_target:
+        up = max((_USUAL_ROLLOUT // value).bit_length() - 1, up)
     values = [value * 2**power for power in range(up + 1)]
     for _ in range(down):
         if (lower := _halved(values[0], role)) is None:

@@ -28,6 +28,7 @@ def target_findings(result: TargetResult) -> Iterator[Finding]:
     if any(bounds.min or bounds.max for bounds in guard.values()):
         yield from training_not_measured(experiment, baseline)
     yield from limit_not_measured(experiment, trials)
+    yield from _baseline_failed(history)
     yield from trials_lost(trials)
     if not result.is_finished:
         yield Finding("unfinished", "The search has time left. Run it again to go on.")
@@ -35,6 +36,7 @@ def target_findings(result: TargetResult) -> Iterator[Finding]:
         yield target_too_low(history.target)
     elif result.winner is None:
         yield from filter(None, [_why_no_gain(result)])
+    yield from _slow_on_some_seeds(result)
     yield from _worse_past_target(result)
     yield from seed_not_passed(experiment)
 
@@ -106,6 +108,31 @@ def _too_small(history: History, seen: str, baseline_sec: float) -> Finding:
         f"{seen}. A budget of {duration(history.budget_sec)} is too small to find and prove a "
         f"gain. Run again with --time {time_flag(needed_sec)} or more{lower}.",
         {"budget_sec": history.budget_sec, "needed_sec": needed_sec},
+    )
+
+
+def _baseline_failed(history: History) -> Iterator[Finding]:
+    if pilot := next((m for m in history.pilots if not m.ok), None):
+        seconds = trained_sec(pilot.learning)
+        yield Finding(
+            "baseline_failed",
+            f"The baseline itself failed after {duration(seconds)} of training, with: "
+            f"{pilot.reason.rstrip('.')} (see {pilot.log}). Mend that before a real run. The same "
+            "failure past the target was held against no other config.",
+            {"seconds": seconds},
+        )
+
+
+def _slow_on_some_seeds(result: TargetResult) -> Iterator[Finding]:
+    if (arm := result.winner) is None or not arm.missed:
+        return
+    seconds = min(run.seconds for run in arm.learnings if run.ending is not Ending.REACHED)
+    yield Finding(
+        "slow_on_some_seeds",
+        f"On {len(arm.missed)} of its {len(arm.runs)} seeds in the test, {arm.trial.name} was "
+        f"still short of the target after {duration(seconds)}, and may never have got there. The "
+        "speed-up is that of a usual seed. If a run lags that far, start it again on another seed.",
+        {"missed": len(arm.missed), "seeds": len(arm.runs), "seconds": seconds},
     )
 
 

@@ -184,7 +184,13 @@ class History:
         return math.exp(median(self.usual.estimate(m.learning).log_sec for m in runs))
 
     def long_runs(self, config: Config) -> list[LearningMeasurement]:
-        return [m for m in self.runs_of(config) if m.ok and m.learning.goal.past_target is None]
+        runs = (m for m in self.runs_of(config) if m.ok or self.failed_like_baseline(m))
+        return [m for m in runs if m.learning.goal.past_target is None]
+
+    def failed_like_baseline(self, run: LearningMeasurement) -> bool:
+        """True if it failed past the target just as the pilot did. That is the script's fault."""
+        is_alike = any((run.status, run.reason) == (m.status, m.reason) for m in self.pilots)
+        return is_alike and not run.ok and self.time_of(run) is not None
 
     def past_target(self, config: Config) -> PastTarget | None:
         """None until the config has been trained on past the target, or twice failed to get there.
@@ -237,7 +243,7 @@ class History:
         whole = {RATE: max(learning.steps, 1) / max(learning.seconds, 0.001)}
         speed = run.speed or SpeedMeasurement({}, Stage.EXPLORE, 0, 0, status, metrics=whole)
         own = self.runs_of(run.config)
-        if self.space.is_baseline(run.config):
+        if self.space.is_baseline(run.config) or self.failed_like_baseline(run):
             status = Status.OK if learning.curve else status
         elif run.ok and not any(map(self.time_of, own)):
             status, reason = Status.STOPPED_EARLY, _how_far(own)

@@ -22,20 +22,23 @@ Seeds = tuple[int, int]  # of the finalist and of the baseline
 
 @dataclass(frozen=True)
 class _Needs:
-    """The times are in multiples of the finalist's median."""
+    """The times are in multiples of the finalist's median, except ``whole``."""
 
     mean: float  # of the finalist's runs
     held_back: float  # for each of those to come, by a run of the baseline that has its lead
     cap: float  # the least limit of each
+    whole: float  # for a whole run of the baseline, in multiples of its own time so far
     # Where whole runs of the baseline cost too much, each is planned at this. That can prove the
     # finalist sooner, though not by how much.
     lead: float
     short_seeds: tuple[float, int]  # more than these are not worth cutting the baseline short
 
 
-_BY_PAIRS = _Needs(mean=1.0, held_back=1.0, cap=2.5, lead=3.3, short_seeds=(math.inf, LEAST_SEEDS))
+_BY_PAIRS = _Needs(
+    mean=1.0, held_back=1.0, cap=2.5, whole=1.0, lead=3.3, short_seeds=(math.inf, LEAST_SEEDS)
+)
 # With 7 and 4 seeds, two of the finalist's may be stuck.
-_BY_QUANTILE = _Needs(mean=1.25, held_back=2.0, cap=3.0, lead=2.2, short_seeds=(7, 4))
+_BY_QUANTILE = _Needs(mean=1.25, held_back=2.0, cap=3.0, whole=1.4, lead=2.2, short_seeds=(7, 4))
 
 
 def is_large_gain(history: History, own_sec: float) -> bool:
@@ -81,7 +84,7 @@ class Proof:
         history, nodes = self.history, self.nodes
         own, theirs = (max(count - done, 0) for count, done in zip(seeds, self.begun, strict=True))
         seen = [run.learning.seconds for run in history.baseline_tests]
-        each_sec = max(history.baseline_sec, fmean(seen or [0.0]))
+        each_sec = max(history.baseline_sec, fmean(seen or [0.0])) * self._needs.whole
         if not is_whole:
             each_sec = min(each_sec, self.lead_sec)
         total_sec = own * self._needs.mean * self.own_sec + theirs * each_sec

@@ -210,3 +210,9 @@ def test_a_setting_whose_help_and_value_suggest_different_roles_is_not_kept_unch
     script = Script(defaults, lambda values: ppo(values | {"update_epochs": 1}), helps)
     plan = make_plan(script({}), lambda changes: None, None, CPU_MACHINE, 0, False, ())
     assert set(roles(plan)) == defaults.keys() - {"span"}
+
+
+def test_a_rollout_as_short_as_a2cs_may_grow_in_a_search_for_a_target():
+    name = next(name for name in PPO if "steps" in name and "total" not in name)
+    script = Script({**PPO, name: 8}, ppo)
+    assert script.plan(seeks_target=True).ranges[name] == [8, 16, 32, 64, 128]

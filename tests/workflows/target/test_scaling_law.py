@@ -1,11 +1,15 @@
 """What the search concludes from how configs train, on simulated trainers."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from simulated_curves import TARGET, Behaviour, CurveLearner
 from simulation import simulate
 from support import toy_experiment
 
+from autotune.store.run import read_run
+from autotune.workflows.target.history import History
 from autotune.workflows.target.planner import plan_target_search
 from autotune.workflows.target.speeds import SpeedModel
 
@@ -84,3 +88,34 @@ def test_a_count_of_workers_may_be_zero():
 
     keys = {"space": {"num_workers": [0, 1, 2, 4]}, "baseline": {"num_workers": 0}}
     assert search(CurveLearner(model), 200, **keys).best.config == {"num_workers": 4}
+
+
+def speed_after_screening(model, slow_round, space, baseline, config):
+    """The predicted speed of a config over the baseline's, from the first run for each knob."""
+
+    class BusyOnce(CurveLearner):
+        def measure(self, task):
+            factor = 1.7 if task.round == slow_round else 1
+            self.model = lambda own: model(own)._replace(rate=model(own).rate / factor)
+            return super().measure(task)
+
+    with pytest.raises(KeyboardInterrupt):
+        search(BusyOnce(None, stop_after=1 + len(space)), 300, space=space, baseline=baseline)
+    history = History(read_run(Path("run")))
+    known = [trial.config for trial in history.trials]
+    return np.exp(SpeedModel(history, history.space.knobs, known).changes([config]).speed[0])
+
+
+def collector(config):
+    collect_sec, learn_sec = 6e-5 + 4e-4 / config["num_envs"], 1e-5 * config["epochs"]
+    step_sec = collect_sec + learn_sec
+    return Behaviour(5.0, 1 / step_sec, config["epochs"] / 256, learn_share=learn_sec / step_sec)
+
+
+@pytest.mark.parametrize("slow_round", [None, 2])
+def test_speed_levels_off_with_the_envs_and_a_busy_moment_is_blamed_on_no_knob(slow_round):
+    space = {"n_steps": [32, 256, 2048], "epochs": [1, 4], "num_envs": SPACE["num_envs"]}
+    baseline = {"n_steps": 2048, "epochs": 4, "num_envs": 1}
+    config = {"n_steps": 32, "epochs": 4, "num_envs": 64}
+    predicted = speed_after_screening(collector, slow_round, space, baseline, config)
+    assert predicted == pytest.approx(collector(config).rate / collector(baseline).rate, rel=0.2)

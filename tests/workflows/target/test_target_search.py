@@ -1,6 +1,7 @@
 """The search for the time to a target, on simulated learning curves."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from simulation import Recorder, SimulatedCluster, simulate
 from support import toy_experiment
 
 from autotune.errors import TrainerError
-from autotune.records import Stage
+from autotune.records import Ending, Stage, Status
 from autotune.store.run import read_run
 from autotune.workflows.outcome import assess
 from autotune.workflows.target.planner import plan_target_search
@@ -311,18 +312,51 @@ def test_each_knob_has_its_run_for_speed_even_on_a_small_budget(budget):
     assert all(any(config[name] != 8 for config in brief) for name in names)
 
 
-@pytest.mark.parametrize("stuck", [0, 4])
-def test_a_large_gain_is_proved_though_one_seed_never_gets_there(stuck):
-    class StuckOnce(CurveLearner):
-        def measure(self, task):
-            own = [t for t in self.tasks if t.stage is Stage.TEST and t.config == task.config]
-            is_stuck = task.stage is Stage.TEST and len(own) == stuck
-            self.model = by_kind(a=Behaviour(14.0), c=Behaviour(100.0 if is_stuck else 1.0))
-            return super().measure(task)
+class StuckInTheTest(CurveLearner):
+    """The finalist never gets there on those of its seeds whose places are given."""
 
-    outcome = search(StuckOnce(None), 120)
-    assert len(outcome.target.finalist.missed) == 1
+    def __init__(self, places):
+        super().__init__(None)
+        self.places = places
+
+    def measure(self, task):
+        own = [t for t in self.tasks if t.stage is Stage.TEST and t.config == task.config]
+        is_stuck = task.stage is Stage.TEST and len(own) in self.places
+        self.model = by_kind(a=Behaviour(14.0), c=Behaviour(100.0 if is_stuck else 1.5))
+        return super().measure(task)
+
+
+@pytest.mark.parametrize("places", [{0}, {0, 1}, {3, 6}])
+def test_a_large_gain_is_proved_though_some_seeds_never_get_there(places):
+    backend = StuckInTheTest(places)
+    outcome = search(backend, 120)
     assert outcome.best.config == {"kind": "c"}
+    (finding,) = outcome.findings
+    assert (finding.code, finding.evidence["missed"]) == ("slow_on_some_seeds", len(places))
+    assert backend.now < 1.1 * 120
+
+
+def test_a_config_that_is_stuck_on_over_a_third_of_its_seeds_is_not_recommended():
+    outcome = search(StuckInTheTest({1, 3, 5, 7}), 600)
+    assert outcome.target.finalist.trial.config == {"kind": "c"}
+    assert outcome.best.is_baseline
+
+
+@pytest.mark.parametrize("reason", ["KeyError: 'final_observation'", "the loss is NaN"])
+def test_a_crash_past_the_target_counts_unless_the_baseline_has_the_same(reason):
+    class CrashesLater(CurveLearner):
+        def measure(self, task):
+            run = super().measure(task)
+            if task.goal.past_target == 1:
+                return run
+            own = reason if task.config == {"kind": "c"} else "KeyError: 'final_observation'"
+            learning = replace(run.learning, ending=Ending.FAILED)
+            return replace(run, status=Status.CRASHED, reason=own, learning=learning)
+
+    outcome = search(CrashesLater(by_kind()))
+    assert outcome.best.config == {"kind": "b" if "NaN" in reason else "c"}
+    assert "final_observation" in outcome.findings[0].message
+    assert outcome.findings[0].code == "baseline_failed"
 
 
 def test_speed_is_measured_first_even_if_the_baseline_is_quick():
