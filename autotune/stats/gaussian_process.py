@@ -119,7 +119,8 @@ class GaussianProcess:
     @property
     def covariance(self) -> Floats:
         """Of the values, with their noise."""
-        return self._covariance(self.points) + np.diag(self.weights[-1] + _JITTER + self.variances)
+        noise = np.diag(self.weights[-1] + _JITTER + self.variances)
+        return np.asarray(self._covariance(self.points) + noise)
 
     @cached_property
     def _factor(self) -> Floats:

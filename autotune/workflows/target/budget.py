@@ -3,8 +3,7 @@
 import math
 from functools import cached_property
 
-from autotune.workflows.target.curves import trained_sec
-from autotune.workflows.target.history import History
+from autotune.workflows.target.history import LEAST_PAST_TARGET, History
 from autotune.workflows.target.proof import (
     LEAST_CAP,
     LEAST_SEEDS,
@@ -27,15 +26,8 @@ _LEAST_RESERVE_SHARE = 0.25
 # These are multiples of the baseline's time.
 _WORTH_TESTING, _PROVABLE_SHARE, _AMPLE_BUDGET = 0.8, 0.55, 25
 
-# The pilot, and so each run past the target, lasts this many times the baseline's time to it, as
-# far as this share allows.
-PILOT_PAST_TARGET, _LONG_RUN_SHARE = 2.0, 0.1
-# Only a pilot that went on for this many times its time can show that another config levels off.
-_TELLING_PILOT = 1.25
-# The least length of a run past the target, and a length that can show a collapse, in multiples of
-# the config's own time to the target.
-_LEAST_PAST_TARGET, _COLLAPSE_PAST_TARGET = 1.5, 3.0
-
+# If the least test takes this share, a tuning run goes on to at most this multiple of its time.
+_TIGHT_SHARE, _MOST_GOING_ON = 0.35, 2.2
 _WHOLE_RUNS_SHARE = 0.3  # if that pays for the fewest runs of the baseline, they run to the end
 _LEAST_TEST_MARGIN = 1.2
 _LUCK = 1.15  # a leader's runs so far were partly lucky, so its next take this many times as long
@@ -48,7 +40,6 @@ class Budget:
         self._history, self._nodes, self.total_sec = history, nodes, history.budget_sec
         self.left_sec = _PLANNED_SHARE * self.total_sec - history.spent_sec - history.closing_sec
         self.slack_sec = (1 - _PLANNED_SHARE) * self.total_sec
-        self.longest_run_sec = round(_LONG_RUN_SHARE * self.total_sec, 3)
 
     @property
     def provable_sec(self) -> float:
@@ -66,9 +57,8 @@ class Budget:
         history, least_sec = self._history, self.left_sec - _LEAST_RESERVE_SHARE * self.total_sec
         if own_sec is None or not (is_checked or self.long_run_sec(own_sec)):
             return least_sec
-        tuned = sum(
-            history.has_trained(m) and m.learning.goal.past_target == 1 for m in history.runs
-        )
+        goals = (m.learning.goal for m in history.runs if history.has_trained(m))
+        tuned = sum(goal.past_target is not None for goal in goals) - len(history.pilots)
         is_tuned = tuned >= _ENOUGH_RUNS_PER_KNOB * (len(history.space.knobs) + 1)
         is_whole = is_tuned or not self.cuts_baseline_short
         begun = 0, len(history.baseline_tests)
@@ -79,13 +69,26 @@ class Budget:
             return least_sec
         if proof.by_quantile:  # no further tuning is worth losing so large a gain
             most_sec = max(most_sec, _LEAST_TEST_MARGIN * self._least_test_sec(own_sec))
-        long_sec = 0.0 if is_checked else self._wanted_long_sec(own_sec) + history.startup_sec
+        long_sec = (
+            0.0 if is_checked else self._history.wanted_long_sec(own_sec) + history.startup_sec
+        )
         return self.left_sec - min(test_sec, most_sec) - long_sec
 
     def long_run_sec(self, own_sec: float) -> float | None:
         """The length of a run past the target. None if the least test could not follow one."""
-        seconds = min(self._wanted_long_sec(own_sec), self.most_sec - self._least_test_sec(own_sec))
-        return seconds if seconds >= _LEAST_PAST_TARGET * own_sec else None
+        seconds = min(
+            self._history.wanted_long_sec(own_sec), self.most_sec - self._least_test_sec(own_sec)
+        )
+        return seconds if seconds >= LEAST_PAST_TARGET * own_sec else None
+
+    def going_on_sec(self, own_sec: float) -> float | None:
+        """Until when a tuning run trains on past the target. None if it is to end there.
+
+        Where a run past the target would be short anyway, going on costs less than starting anew.
+        """
+        seconds = self._history.wanted_long_sec(_LUCK * own_sec)
+        is_tight = self._least_test_sec(own_sec) > _TIGHT_SHARE * self.total_sec
+        return round(seconds, 3) if is_tight and seconds <= _MOST_GOING_ON * own_sec else None
 
     @cached_property
     def baseline_seeds(self) -> int:
@@ -129,11 +132,3 @@ class Budget:
     def _least_test_sec(self, own_sec: float) -> float:
         pair_sec = (_LUCK + LEAST_CAP) * own_sec + 2 * self._history.startup_sec
         return LEAST_SEEDS * pair_sec / self._nodes
-
-    def _wanted_long_sec(self, own_sec: float) -> float:
-        history = self._history
-        assert history.pilot
-        seconds = trained_sec(history.pilot.learning)
-        if seconds < _TELLING_PILOT * history.baseline_sec:
-            seconds = _COLLAPSE_PAST_TARGET * own_sec
-        return max(min(seconds, self.longest_run_sec), _LEAST_PAST_TARGET * own_sec)

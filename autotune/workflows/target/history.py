@@ -35,6 +35,15 @@ PAST_TARGET = "past_target"  # the name of the constraint
 _SHORTFALL = 0.15
 # Returns waver, so it has collapsed only if it has lost this share of the way to the target again.
 _COLLAPSE = 0.5
+# The pilot, and so each run past the target, lasts this many times the baseline's time to it, as
+# far as this share of the budget allows.
+PILOT_PAST_TARGET, _LONG_RUN_SHARE = 2.0, 0.1
+# Only a pilot that went on for this many times its time can show that another config levels off.
+_TELLING_PILOT = 1.25
+# The least length of a run past the target, and a length that can show a collapse, in multiples of
+# the config's own time to the target.
+LEAST_PAST_TARGET, COLLAPSE_PAST_TARGET = 1.5, 3.0
+_NEARLY = 0.9
 _WARM_START_SEC, _MOST_CLOSING_SEC = 1.0, 5.0
 _SAME_END = 1.5  # a script finishes its last rollout, so its end varies by this factor
 
@@ -53,6 +62,7 @@ class History:
     def __init__(self, run: Run) -> None:
         self.run, self.experiment, self.space = run, run.experiment, run.experiment.space
         self.budget_sec = self.experiment.request.budget.time or DEFAULT_TARGET_BUDGET_SEC
+        self.longest_run_sec = round(_LONG_RUN_SHARE * self.budget_sec, 3)
         stored, patterns = run.target_runs, self.experiment.target.output_format
         self.last_round = max((m.round for m in stored), default=0)
         self.nodes = stored[-1].nodes if stored else 1
@@ -183,9 +193,17 @@ class History:
         runs = [m for m in every if m.stage is Stage.TUNE] or every
         return math.exp(median(self.usual.estimate(m.learning).log_sec for m in runs))
 
+    def wanted_long_sec(self, own_sec: float) -> float:
+        """The length of a run past the target, for a config with this time to it."""
+        assert self.pilot
+        seconds = trained_sec(self.pilot.learning)
+        if seconds < _TELLING_PILOT * self.baseline_sec:
+            seconds = COLLAPSE_PAST_TARGET * own_sec
+        return max(min(seconds, self.longest_run_sec), LEAST_PAST_TARGET * own_sec)
+
     def long_runs(self, config: Config) -> list[LearningMeasurement]:
         runs = (m for m in self.runs_of(config) if m.ok or self.failed_like_baseline(m))
-        return [m for m in runs if m.learning.goal.past_target is None]
+        return [m for m in runs if m.learning.goal.past_target is None or self._went_on(m)]
 
     def failed_like_baseline(self, run: LearningMeasurement) -> bool:
         """True if it failed past the target just as the pilot did. That is the script's fault."""
@@ -228,6 +246,14 @@ class History:
         """True if the request, such as its budget, has been edited since that run."""
         index = next(n for n, own in enumerate(self.run.measurements) if own is run)
         return self.run.header.history[-1].first_measurement > index
+
+    def _went_on(self, run: LearningMeasurement) -> bool:
+        """True for a tuning run that trained far enough past the target to need no other."""
+        if run.learning.goal.past_target == 1 or self.space.is_baseline(run.config):
+            return False
+        if self.pilot is None or (own_sec := self.time_of(run)) is None:
+            return False
+        return trained_sec(run.learning) >= _NEARLY * self.wanted_long_sec(own_sec)
 
     def _is_test(self, run: LearningMeasurement) -> bool:
         return run.stage is Stage.TEST and run.learning.goal.target_return == self.target

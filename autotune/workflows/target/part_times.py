@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import block_diag, cho_factor, cho_solve
 
 from autotune.stats.gaussian_process import GaussianProcess, Prior
@@ -31,7 +32,7 @@ class Inputs(NamedTuple):
     # The log of what grows with the size, over the fixed cost, for a trainer that is like most.
     log_excess: Floats
 
-    def rows(self, chosen: Floats) -> "Inputs":
+    def rows(self, chosen: NDArray[np.intp | np.bool_]) -> "Inputs":
         return Inputs(self.points[chosen], self.log_excess[chosen])
 
 

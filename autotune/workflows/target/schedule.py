@@ -12,9 +12,9 @@ from statistics import median
 from typing import TYPE_CHECKING
 
 from autotune.records import TRAINING_RATIOS, Config, Stage
-from autotune.workflows.target.budget import PILOT_PAST_TARGET, Budget
+from autotune.workflows.target.budget import Budget
 from autotune.workflows.target.curves import trained_sec
-from autotune.workflows.target.history import History
+from autotune.workflows.target.history import COLLAPSE_PAST_TARGET, PILOT_PAST_TARGET, History
 from autotune.workflows.target.pilot import (
     can_go_on,
     has_outgrown_pilot,
@@ -109,7 +109,7 @@ class Schedule:
         limit_sec = pilot_limit_sec(self._history, self._nodes)
         if limit_sec is None or limit_sec > self._budget.left_sec:
             return None
-        long_sec = self._budget.longest_run_sec
+        long_sec = self._history.longest_run_sec
         return Planned(Purpose.PILOT, self._baseline, limit_sec, PILOT_PAST_TARGET, long_sec)
 
     def _finalist(self) -> Config | None:
@@ -155,8 +155,11 @@ class Schedule:
                 return Planned(Purpose.TUNE, config, cap_sec)
             due = [(own * aim_sec, history.usual.level_at(at)) for own, at in _MILESTONES]
             milestones = tuple((round(sec, 3), level) for sec, level in due if level is not None)
-            cap_sec = min(cap_sec, _PREDICTION_CAP * proposer.predicted_sec(config))
-            return Planned(Purpose.TUNE, config, cap_sec, milestones=milestones)
+            predicted_sec = proposer.predicted_sec(config)
+            cap_sec = min(cap_sec, _PREDICTION_CAP * predicted_sec)
+            until_sec = self._budget.going_on_sec(predicted_sec)
+            past_target = COLLAPSE_PAST_TARGET if until_sec else 1.0
+            return Planned(Purpose.TUNE, config, cap_sec, past_target, until_sec, milestones)
         config = proposer.for_repeat()
         return Planned(Purpose.TUNE, config, cap_sec) if config else None
 

@@ -390,3 +390,12 @@ def test_a_trainer_that_learns_by_its_updates_is_not_led_to_its_last_step(seed):
     assert replay_trainer(baseline).seconds > 2 * replay_trainer(outcome.best.config).seconds
     endings = [run.learning.ending for run in outcome.target.history.runs]
     assert endings.count("finished") <= 3
+
+
+@pytest.mark.parametrize("later", ["rises", "collapses"])
+def test_on_a_tight_budget_a_tuning_run_serves_as_the_run_past_the_target(later):
+    model = by_kind(a=Behaviour(60.0), c=Behaviour(12.0, later=later))
+    outcome = search(model, 300, space={"kind": ["a", "c"]})
+    first, *_ = outcome.target.history.long_runs({"kind": "c"})
+    assert first.log.endswith("tune.log")
+    assert outcome.best.is_baseline == (later == "collapses")
