@@ -157,7 +157,7 @@ class Schedule:
             milestones = tuple((round(sec, 3), level) for sec, level in due if level is not None)
             predicted_sec = proposer.predicted_sec(config)
             cap_sec = min(cap_sec, _PREDICTION_CAP * predicted_sec)
-            until_sec = self._budget.going_on_sec(predicted_sec)
+            until_sec = None if checked else self._budget.going_on_sec(predicted_sec)
             past_target = COLLAPSE_PAST_TARGET if until_sec else 1.0
             return Planned(Purpose.TUNE, config, cap_sec, past_target, until_sec, milestones)
         config = proposer.for_repeat()
