@@ -34,7 +34,7 @@ def tuning_figures(result: TargetResult) -> dict[str, Figure]:
     trials = [trial for trial in result.search.trials if not trial.is_baseline]
     for trial in sorted(trials, key=lambda trial: not finalist or trial is not finalist.trial):
         runs = [m for m in history.training_runs(trial.config) if m.stage is Stage.TUNE]
-        short = [run for run in runs if run.learning.goal.past_target == 1]
+        short = [run for run in runs if run.learning.goal.past_target is not None]
         if finalist and trial is finalist.trial:
             tuning.append((trial.name, short))
         else:

@@ -13,7 +13,7 @@ from statistics import median
 
 # On each side. With five seeds a 95% interval would span nearly every pair.
 _TAIL = 0.05
-_LEAST_QUANTILE = 2 / 3
+_LEAST_QUANTILE = 2 / 3  # of a finalist's runs, which must win in a precedence test
 
 Time = tuple[float, float]  # the least and the most that it can be
 
@@ -41,10 +41,11 @@ def time_ratio(own: Sequence[Time], baseline: Sequence[Time]) -> TimeRatio:
 
 
 def quantile_ratio(own: Sequence[Time], baseline: Sequence[Time]) -> TimeRatio:
-    """The same estimate, with an interval that holds if up to a third of ``own`` never get there.
+    """The same estimate, with an interval that the slowest of ``own`` have no part in.
 
-    It comes from a precedence test, which is as exact: the finalist's quickest runs must all get
-    there before the baseline's first. For a small gain it has less power.
+    It comes from a precedence test, which is as exact: two thirds of the finalist's runs, or more
+    where seeds are few, must get there before the baseline's quickest, or its quickest few. For a
+    small gain it has less power.
     """
     estimate = time_ratio(own, baseline).estimate
     if (ranks := _precedence_ranks(len(own), len(baseline))) is None:
@@ -58,10 +59,16 @@ def quantile_ratio(own: Sequence[Time], baseline: Sequence[Time]) -> TimeRatio:
     return TimeRatio(estimate, (min(low, estimate[0]), max(high, estimate[1])))
 
 
-def quantile_tolerance(m: int, n: int) -> float:
-    """The share of the finalist's runs that may take any time in ``quantile_ratio``."""
-    ranks = _precedence_ranks(m, n)
-    return 1 - ranks[0] / m if ranks else -math.inf
+def quantile_power(m: int, n: int) -> tuple[float, float]:
+    """Orders the sizes of a test by ``quantile_ratio``, which does not always gain by more seeds.
+
+    The first figure is the chance of proving a large gain if a fifth of the finalist's runs are
+    stuck. The second is the quantile of the baseline's times that they must beat.
+    """
+    if (ranks := _precedence_ranks(m, n)) is None:
+        return 0.0, 0.0
+    chances = (math.comb(m, k) * 0.8**k * 0.2 ** (m - k) for k in range(ranks[0], m + 1))
+    return sum(chances), ranks[1] / (n + 1)
 
 
 def tolerance(m: int, n: int) -> float:

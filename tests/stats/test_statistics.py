@@ -14,7 +14,7 @@ from autotune.stats.drift import log_drift
 from autotune.stats.gaussian_process import GaussianProcess
 from autotune.stats.intervals import CHECK_ROUNDS, speedups
 from autotune.stats.pareto import front
-from autotune.stats.time_ratio import quantile_ratio, time_ratio, tolerance
+from autotune.stats.time_ratio import quantile_power, quantile_ratio, time_ratio, tolerance
 
 
 def test_the_interval_matches_one_worked_by_hand():
@@ -98,3 +98,8 @@ def test_a_ratio_by_quantile_bears_two_stuck_seeds_of_seven_and_not_three():
     assert quantile_ratio([(2, 2)] * 5 + [stuck] * 2, baseline).interval == (0, 0.25)
     assert quantile_ratio([(2, 2)] * 4 + [stuck] * 3, baseline).interval == (0, math.inf)
     assert quantile_ratio([(2, 2)] * 2, baseline[:2]).interval == (0, math.inf)
+
+
+def test_a_seed_that_only_makes_a_proof_by_quantile_harder_lowers_its_power():
+    sizes = [(2, 2), (5, 3), (3, 3), (6, 3), (7, 5), (7, 4), (9, 4)]
+    assert all(quantile_power(*a) < quantile_power(*b) for a, b in itertools.pairwise(sizes))

@@ -151,7 +151,7 @@ def _compared(
             rate = main.rate * own / reference
             fewer.append(HardwareUse(own_count, rate, run.metrics, run.threads))
     more = HardwareUse(count, main.rate, main.metrics, main.threads)
-    return Comparison(more, fewer, "one run each, over the same steps")
+    return Comparison(more, fewer, "one run each, scaled by their ratio over the same steps")
 
 
 def _gaps(counting: Counting, main: SpeedMeasurement) -> Iterator[str]:

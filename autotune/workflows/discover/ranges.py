@@ -57,7 +57,7 @@ def range_of(knob: Knob, machine: Machine, seeks_target: bool) -> Range:
         usual = _USUAL_ENVS_ON_GPU if machine.gpus else _USUAL_ENVS
         up = min(max((usual // value).bit_length() - 1, 2), 6)
     if role is Role.ROLLOUT and seeks_target:
-        up = max((_USUAL_ROLLOUT // value).bit_length() - 1, up)
+        up = max(int(_USUAL_ROLLOUT // max(value, 1)).bit_length() - 1, up)
     values = [value * 2**power for power in range(up + 1)]
     for _ in range(down):
         if (lower := _halved(values[0], role)) is None:

@@ -29,7 +29,7 @@ _WORTH_TESTING, _PROVABLE_SHARE, _AMPLE_BUDGET = 0.8, 0.55, 25
 # If the least test takes this share, a tuning run goes on to at most this multiple of its time.
 _TIGHT_SHARE, _MOST_GOING_ON = 0.35, 2.2
 _WHOLE_RUNS_SHARE = 0.3  # if that pays for the fewest runs of the baseline, they run to the end
-_LEAST_TEST_MARGIN = 1.2
+_LEAST_TEST_MARGIN = 1.2  # times the least test, which is kept for a large gain whatever its share
 _LUCK = 1.15  # a leader's runs so far were partly lucky, so its next take this many times as long
 
 
@@ -64,15 +64,15 @@ class Budget:
         begun = 0, len(history.baseline_tests)
         proof = Proof(history, self._nodes, _LUCK * own_sec, is_large_gain(history, own_sec), begun)
         test_sec = proof.wanted_sec(self.baseline_seeds, is_whole)
-        most_sec = (_EARLY_TEST_SHARE if tuned < _FIRST_RUNS else _LATE_TEST_SHARE) * self.total_sec
-        if test_sec > most_sec and own_sec > self.worth_testing_sec:
+        kept_sec = (_EARLY_TEST_SHARE if tuned < _FIRST_RUNS else _LATE_TEST_SHARE) * self.total_sec
+        if test_sec > kept_sec and own_sec > self.worth_testing_sec:
             return least_sec
         if proof.by_quantile:  # no further tuning is worth losing so large a gain
-            most_sec = max(most_sec, _LEAST_TEST_MARGIN * self._least_test_sec(own_sec))
+            kept_sec = max(kept_sec, _LEAST_TEST_MARGIN * self._least_test_sec(own_sec))
         long_sec = (
             0.0 if is_checked else self._history.wanted_long_sec(own_sec) + history.startup_sec
         )
-        return self.left_sec - min(test_sec, most_sec) - long_sec
+        return self.left_sec - min(test_sec, kept_sec) - long_sec
 
     def long_run_sec(self, own_sec: float) -> float | None:
         """The length of a run past the target. None if the least test could not follow one."""
@@ -81,14 +81,16 @@ class Budget:
         )
         return seconds if seconds >= LEAST_PAST_TARGET * own_sec else None
 
-    def going_on_sec(self, own_sec: float) -> float | None:
+    def going_on_sec(self, own_sec: float, cap_sec: float) -> float | None:
         """Until when a tuning run trains on past the target. None if it is to end there.
 
         Where a run past the target would be short anyway, going on costs less than starting anew.
         """
         seconds = self._history.wanted_long_sec(_LUCK * own_sec)
         is_tight = self._least_test_sec(own_sec) > _TIGHT_SHARE * self.total_sec
-        return round(seconds, 3) if is_tight and seconds <= _MOST_GOING_ON * own_sec else None
+        is_cheap = seconds <= _MOST_GOING_ON * own_sec
+        fits = min(seconds, self._history.longest_run_sec) <= cap_sec
+        return round(seconds, 3) if is_tight and is_cheap and fits else None
 
     @cached_property
     def baseline_seeds(self) -> int:
@@ -109,9 +111,9 @@ class Budget:
         if (to_go := seeds[1] - proof.begun[1]) <= 0:
             return None
         owed_sec = proof.seconds((seeds[0], 0), is_whole=False)
-        most_sec = self.baseline_share_sec(to_go, owed_sec, proof.lead_sec)
+        share_sec = self.baseline_share_sec(to_go, owed_sec, proof.lead_sec)
         fair_sec = self.baseline_share_sec(to_go, proof.held_back_sec(seeds[0]))
-        limit_sec = min(most_sec, max(fair_sec, proof.lead_sec))
+        limit_sec = min(share_sec, max(fair_sec, proof.lead_sec))
         return limit_sec if limit_sec > proof.own_sec else None
 
     def baseline_share_sec(self, to_go: int, owed_sec: float = 0, lead_sec: float = 0) -> float:

@@ -112,13 +112,12 @@ def _too_small(history: History, seen: str, baseline_sec: float) -> Finding:
 
 
 def _baseline_failed(history: History) -> Iterator[Finding]:
-    if pilot := next((m for m in history.pilots if not m.ok), None):
+    if (pilot := history.pilot) and not pilot.ok:
         seconds = trained_sec(pilot.learning)
         yield Finding(
             "baseline_failed",
             f"The baseline itself failed after {duration(seconds)} of training, with: "
-            f"{pilot.reason.rstrip('.')} (see {pilot.log}). Mend that before a real run. The same "
-            "failure past the target was held against no other config.",
+            f"{pilot.reason.rstrip('.')} (see {pilot.log}). Mend that before a real run.",
             {"seconds": seconds},
         )
 
@@ -131,7 +130,7 @@ def _slow_on_some_seeds(result: TargetResult) -> Iterator[Finding]:
         "slow_on_some_seeds",
         f"On {len(arm.missed)} of its {len(arm.runs)} seeds in the test, {arm.trial.name} was "
         f"still short of the target after {duration(seconds)}, and may never have got there. The "
-        "speed-up is that of a usual seed. If a run lags that far, start it again on another seed.",
+        "speed-up holds for the others. If a run lags that far, start it again on another seed.",
         {"missed": len(arm.missed), "seeds": len(arm.runs), "seconds": seconds},
     )
 

@@ -43,7 +43,7 @@ _TELLING_PILOT = 1.25
 # The least length of a run past the target, and a length that can show a collapse, in multiples of
 # the config's own time to the target.
 LEAST_PAST_TARGET, COLLAPSE_PAST_TARGET = 1.5, 3.0
-_NEARLY = 0.9
+_NEARLY = 0.85  # of that length, which does for a tuning run that went on until its cap
 _WARM_START_SEC, _MOST_CLOSING_SEC = 1.0, 5.0
 _SAME_END = 1.5  # a script finishes its last rollout, so its end varies by this factor
 
@@ -206,9 +206,17 @@ class History:
         return [m for m in runs if m.learning.goal.past_target is None or self._went_on(m)]
 
     def failed_like_baseline(self, run: LearningMeasurement) -> bool:
-        """True if it failed past the target just as the pilot did. That is the script's fault."""
-        is_alike = any((run.status, run.reason) == (m.status, m.reason) for m in self.pilots)
-        return is_alike and not run.ok and self.time_of(run) is not None
+        """True if it got to the target, and then crashed as the pilot did, and not much sooner.
+
+        That is the script's fault.
+        """
+        pilot, learning = self.pilot, run.learning
+        if not (pilot and run.status is pilot.status is Status.CRASHED):
+            return False
+        if run.reason != pilot.reason or (own_sec := self.time_of(run)) is None:
+            return False
+        has_lasted = trained_sec(learning) >= LEAST_PAST_TARGET * own_sec
+        return has_lasted or 2 * learning.curve[-1][1] >= pilot.learning.curve[-1][1]
 
     def past_target(self, config: Config) -> PastTarget | None:
         """None until the config has been trained on past the target, or twice failed to get there.
@@ -220,7 +228,13 @@ class History:
         runs = runs or [m.learning for m in every if len(every) > 1]
         if not runs or self.pilot is None or self.target is None or self.space.is_baseline(config):
             return None
-        seconds = min(max(run.goal.limit_sec for run in runs), trained_sec(self.pilot.learning))
+        # A run that the script ended keeps its last return until its limit.
+        lengths = (
+            m.learning.goal.limit_sec if m.ok and not self._went_on(m) else trained_sec(m.learning)
+            for m in every
+            if m.learning in runs
+        )
+        seconds = min(max(lengths), trained_sec(self.pilot.learning))
         start = self.usual.start
         levels = [late_return(run, seconds) for run in (self.pilot.learning, *runs)]
         theirs, *own = (start if level is None else level for level in levels)
@@ -249,11 +263,13 @@ class History:
 
     def _went_on(self, run: LearningMeasurement) -> bool:
         """True for a tuning run that trained far enough past the target to need no other."""
-        if run.learning.goal.past_target == 1 or self.space.is_baseline(run.config):
+        planned_sec = run.learning.goal.past_target_limit_sec
+        if planned_sec is None or self.space.is_baseline(run.config):
             return False
         if self.pilot is None or (own_sec := self.time_of(run)) is None:
             return False
-        return trained_sec(run.learning) >= _NEARLY * self.wanted_long_sec(own_sec)
+        wanted_sec = min(self.wanted_long_sec(own_sec), planned_sec)  # the budget may have grown
+        return trained_sec(run.learning) >= _NEARLY * max(wanted_sec, LEAST_PAST_TARGET * own_sec)
 
     def _is_test(self, run: LearningMeasurement) -> bool:
         return run.stage is Stage.TEST and run.learning.goal.target_return == self.target

@@ -22,7 +22,7 @@ TIME_PRIOR, TIME_NOISE = Prior(curvature=0.5, slope=0.2, remainder=0.05), 0.08
 _MACHINE_NOISE = 0.25
 # At some size, the fixed cost is half of a part. These are the offsets of its log that are tried.
 _OFFSETS, _OFFSET_DEVIATION = np.linspace(-6, 6, 25), 2.0
-_HALF_ENVS, _HALF_BATCH = 10, 500
+_HALF_ENVS, _HALF_BATCH = 10, 500  # the usual sizes, for a small network on a CPU
 
 
 class Inputs(NamedTuple):

@@ -1,13 +1,14 @@
 """How many seeds the test of a finalist has, and how long each of its runs may take.
 
-That depends on how long the runs take, and never on whether they have proved anything.
+That depends on the time that is left, and so on how long the runs take. It never looks at whether
+they have proved anything. `benchmarks/simulated_target.py` checks the false gains of the whole.
 """
 
 import math
 from dataclasses import dataclass
 from statistics import fmean
 
-from autotune.stats.time_ratio import quantile_tolerance, tolerance
+from autotune.stats.time_ratio import quantile_power, tolerance
 from autotune.workflows.target.history import History
 
 # With 3 runs of each, the weakest proof that there is has a chance of 5% by luck.
@@ -15,7 +16,9 @@ LEAST_SEEDS = 3
 # A finalist that looked this many times sooner in tuning is tested by a quantile of its times. Few
 # runs of the baseline can prove such a gain, and what spoils the proof is a seed that gets stuck.
 _LARGE_GAIN = 2.5
-LEAST_CAP = 1.3  # of any run, in multiples of the finalist's time
+# In multiples of the finalist's time: the least limit of any run, and what the baseline is taken to
+# need at most until it has had a run.
+LEAST_CAP, _UNSEEN_LEAD = 1.3, 4.0
 
 Seeds = tuple[int, int]  # of the finalist and of the baseline
 
@@ -31,14 +34,18 @@ class _Needs:
     # Where whole runs of the baseline cost too much, each is planned at this. That can prove the
     # finalist sooner, though not by how much.
     lead: float
-    short_seeds: tuple[float, int]  # more than these are not worth cutting the baseline short
+    # More seeds than these, of the finalist or the baseline, are not worth cutting a run short.
+    most_own: float
+    most_theirs: int
 
 
 _BY_PAIRS = _Needs(
-    mean=1.0, held_back=1.0, cap=2.5, whole=1.0, lead=3.3, short_seeds=(math.inf, LEAST_SEEDS)
+    mean=1.0, held_back=1.0, cap=2.5, whole=1.0, lead=3.3, most_own=math.inf, most_theirs=3
 )
 # With 7 and 4 seeds, two of the finalist's may be stuck.
-_BY_QUANTILE = _Needs(mean=1.25, held_back=2.0, cap=3.0, whole=1.4, lead=2.2, short_seeds=(7, 4))
+_BY_QUANTILE = _Needs(
+    mean=1.25, held_back=2.0, cap=3.0, whole=1.4, lead=2.2, most_own=7, most_theirs=4
+)
 
 
 def is_large_gain(history: History, own_sec: float) -> bool:
@@ -62,21 +69,21 @@ class Proof:
         if self.by_quantile and self.begun[0]:  # or a stuck seed would cost the seeds that mend it
             most_sec += slack_sec
         least_own, least_theirs = least = self._least
-        short_own, short_theirs = self._needs.short_seeds
+        short_own, short_theirs = self._needs.most_own, self._needs.most_theirs
         sizes = [
             (own, theirs)
             for theirs in range(least_theirs, max(self._most_theirs, least_theirs) + 1)
             for own in range(least_own, max(self._most_own(theirs), least_own) + 1)
             if self.seconds((own, theirs), own > short_own or theirs > short_theirs) <= most_sec
         ]
-        allowance = quantile_tolerance if self.by_quantile else tolerance
-        return max(sizes, key=lambda size: (allowance(*size), math.prod(size)), default=least)
+        power = quantile_power if self.by_quantile else tolerance
+        return max(sizes, key=lambda size: (power(*size), math.prod(size)), default=least)
 
     def wanted_sec(self, sure_seeds: int, is_whole: bool) -> float:
         """For a test of the full size. The baseline gets ``sure_seeds`` in any case."""
         theirs = self._most_theirs  # a small gain needs many seeds of the baseline too
         if self.by_quantile:
-            theirs = min(max(sure_seeds, self._needs.short_seeds[1]), theirs)
+            theirs = min(max(sure_seeds, self._needs.most_theirs), theirs)
         return self.seconds((self._most_own(theirs), theirs), is_whole)
 
     def seconds(self, seeds: Seeds, is_whole: bool) -> float:
@@ -108,7 +115,7 @@ class Proof:
         """
         history, later = self.history, (seeds[0] - 1, seeds[1])
         seen = [run.learning.seconds for run in history.baseline_tests]
-        unseen_sec = min(history.baseline_sec, 1.2 * _BY_PAIRS.lead * self.own_sec)
+        unseen_sec = min(history.baseline_sec, _UNSEEN_LEAD * self.own_sec)
         wanted_sec = 1.2 * max(seen, default=unseen_sec)
         # A test by quantile can do without this seed, so whole runs of the baseline come first.
         room_sec = most_sec - self.seconds(later, is_whole=self.by_quantile) + slack_sec
@@ -130,4 +137,4 @@ class Proof:
 
     def _most_own(self, theirs: int) -> int:
         most = self._most_theirs
-        return 2 * most - 1 if self.by_quantile else 2 * most + 1 - theirs
+        return max(2 * most - 1, 2 * LEAST_SEEDS) if self.by_quantile else 2 * most + 1 - theirs

@@ -8,7 +8,8 @@ They are a sum of four needs, each of which holds some configs back:
 - some episodes in each env, since the return rises only as they end.
 
 Three faults multiply that sum: a learning rate that is too high for its batch, too much training on
-each env step, and too few steps of each env between updates.
+each env step, and too few steps of each env between updates. Short cycles cost a little besides,
+since more of their runs get stuck.
 
 The size of each part differs between trainers, so it is a parameter that the runs decide. The form
 and the priors come from runs of PPO on CartPole and Acrobot and of DQN on CartPole. They lean
@@ -63,6 +64,9 @@ _LEAST_RATE_ROOM, _LEAST_RATE = 3, 1e-8
 # The steps double where the learning rate times the updates per env step is the first figure. If
 # the baseline's is unknown, it is taken to be the second.
 _OVERTRAINING, _USUAL_TRAINING = 2e-3, 1e-4
+# On Acrobot, 37% of the runs were stuck with cycles of 128 env steps, and 14% with 256 to 1,024, at
+# the same median. So the log of the time grows by up to the first figure below about the second.
+_NOISY_CYCLE_COST, _NOISY_CYCLE_STEPS = 0.5, 180
 # A knob such as n_steps is that of n-step returns if the baseline's is no larger than this.
 _MOST_RETURN_STEPS = 11
 
@@ -85,6 +89,7 @@ class ScalingLaw:
         self._rate = rate[1:] - rate[0]
         rollouts = _logs(every, _sizes(history, Role.ROLLOUT, Role.FREQUENCY), least=1)
         self._rollouts = rollouts[rollouts[:, 0] > math.log(_MOST_RETURN_STEPS)][:1, 1:]
+        self._noisy = _noisy_cycle_cost(history, changes)
         self._medians = _medians(history, math.exp(envs[0]), rate[0] if len(rates) else None)
 
     def log_times(self, offsets: Floats) -> Floats:
@@ -102,7 +107,16 @@ class ScalingLaw:
         unstable = np.logaddexp(0, 2 * (self._rate - own.unstable_rate) - self._batch / 2)
         overtrained = np.logaddexp(0, self._rate + self._updates - own.overtraining)
         short = np.logaddexp(0, 2 * (own.short_rollout - self._rollouts)).sum(axis=0)
-        return np.asarray(np.log1p(needs) + unstable + overtrained + short - self.changes.speed)
+        faults = unstable + overtrained + short + self._noisy
+        return np.asarray(np.log1p(needs) + faults - self.changes.speed)
+
+
+def _noisy_cycle_cost(history: History, changes: Changes) -> Floats:
+    assert history.pilot
+    if not (cycle_sec := history.pilot.learning.cycle_sec):
+        return np.zeros(len(changes.speed))
+    steps = cycle_sec * history.trial_of(history.space.baseline).rate * np.exp(changes.cycle_steps)
+    return np.asarray(_NOISY_CYCLE_COST / (1 + (steps / _NOISY_CYCLE_STEPS) ** 2))
 
 
 def _medians(history: History, envs: float, log_rate: float | None) -> Floats:

@@ -157,7 +157,7 @@ class Schedule:
             milestones = tuple((round(sec, 3), level) for sec, level in due if level is not None)
             predicted_sec = proposer.predicted_sec(config)
             cap_sec = min(cap_sec, _PREDICTION_CAP * predicted_sec)
-            until_sec = None if checked else self._budget.going_on_sec(predicted_sec)
+            until_sec = None if checked else self._budget.going_on_sec(predicted_sec, cap_sec)
             past_target = COLLAPSE_PAST_TARGET if until_sec else 1.0
             return Planned(Purpose.TUNE, config, cap_sec, past_target, until_sec, milestones)
         config = proposer.for_repeat()
@@ -233,8 +233,10 @@ class Schedule:
         own = len(done) + sum(run.config == finalist for run in self._running)
         theirs = self._baseline_tests_begun
         tuned_sec = history.tuned_sec(finalist)
-        own_sec = median([tuned_sec, *(trained_sec(m.learning) for m in done)])
         by_quantile = done[0].by_quantile if done else is_large_gain(history, tuned_sec)
+        # Where stuck seeds are borne, one or two must not make the finalist look slow.
+        before = [tuned_sec] * (3 if by_quantile else 1)
+        own_sec = median([*before, *(trained_sec(m.learning) for m in done)])
         proof = Proof(history, self._nodes, own_sec, by_quantile, (own, theirs))
         seeds, baseline_seeds = size = proof.seeds(budget.most_sec, budget.slack_sec)
         # Runs that are cut short prove nothing unless each outlasts the finalist's, so those lead.

@@ -193,7 +193,7 @@ class SpeedModel:
 
 
 def _role(name: str) -> Role | None:
-    is_vector_env = re.search(r"vectori[sz]|vec(tor)?[-_]?env", name, re.IGNORECASE)
+    is_vector_env = re.search(r"vectori[sz]ation|vec(tor)?[-_]?env", name, re.IGNORECASE)
     return guess_role(name).role or (Role.VECTOR_ENV if is_vector_env else None)
 
 
