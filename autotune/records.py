@@ -349,6 +349,14 @@ class ProfileMeasurement(SpeedMeasurement):
         return str(self.variant)
 
 
+@dataclass(frozen=True)
+class ProofRule:
+    """How a finalist is tested against the baseline. It is fixed before the test begins."""
+
+    by_quantile: bool  # by a precedence test, or else by Mann-Whitney's
+    most_seeds: int  # of the baseline
+
+
 @dataclass(frozen=True, kw_only=True)
 class LearningMeasurement(Measurement):
     """A run that trained towards a target return."""
@@ -360,4 +368,4 @@ class LearningMeasurement(Measurement):
     speed: SpeedMeasurement | None = None  # the run's steady state, if it had one
     spent_sec: float = 0.0  # of the budget, as the run began
     nodes: int = 1  # how many runs could go on at once
-    by_quantile: bool = False  # the rule of a finalist's test, which is fixed before it begins
+    rule: ProofRule | None = None  # of a finalist's test; older folders lack it

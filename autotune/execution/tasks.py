@@ -14,6 +14,7 @@ from autotune.records import (
     LearningResult,
     Measurement,
     ProfileMeasurement,
+    ProofRule,
     SpeedMeasurement,
     Stage,
     Status,
@@ -100,7 +101,7 @@ class LearningTask(Task):
     stage: Stage = Stage.VERIFY
     spent_sec: float = 0.0  # as in LearningMeasurement, like the next two
     nodes: int = 1
-    by_quantile: bool = False
+    rule: ProofRule | None = None
 
     def measurement(self, status: Status, reason: str = "") -> LearningMeasurement:
         nothing = LearningResult(self.goal, Ending.FAILED, seconds=0.0, steps=0, episodes=0)
@@ -110,5 +111,5 @@ class LearningTask(Task):
             learning=nothing,
             spent_sec=self.spent_sec,
             nodes=self.nodes,
-            by_quantile=self.by_quantile,
+            rule=self.rule,
         )

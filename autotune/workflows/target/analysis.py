@@ -157,7 +157,8 @@ def _judged(arm: Arm, baseline: Arm, is_over: bool, extra_sec: float) -> Arm:
     if baseline.runs:
         own = [_time(m, m.learning.ending is not Ending.TIME_UP) for m in arm.runs.values()]
         own = [(least + extra_sec, most + extra_sec) for least, most in own]
-        compare = quantile_ratio if next(iter(arm.runs.values())).by_quantile else time_ratio
+        rule = next(iter(arm.runs.values())).rule
+        compare = quantile_ratio if rule and rule.by_quantile else time_ratio
         ratio = compare(own, [_time(m, is_final=False) for m in baseline.runs.values()])
     verdict = Verdict.INCONCLUSIVE if is_over else Verdict.NOT_CHECKED
     if not arm.trial.feasible or (is_over and ratio.interval[0] > 1 and baseline.trial.feasible):

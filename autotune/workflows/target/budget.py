@@ -9,8 +9,8 @@ from autotune.workflows.target.proof import (
     LEAST_SEEDS,
     Proof,
     Seeds,
-    is_large_gain,
     most_baseline_seeds,
+    new_rule,
 )
 
 # All shares are of the budget. What is not planned is slack for runs that take longer.
@@ -62,12 +62,14 @@ class Budget:
         is_tuned = tuned >= _ENOUGH_RUNS_PER_KNOB * (len(history.space.knobs) + 1)
         is_whole = is_tuned or not self.cuts_baseline_short
         begun = 0, len(history.baseline_tests)
-        proof = Proof(history, self._nodes, _LUCK * own_sec, is_large_gain(history, own_sec), begun)
+        proof = Proof(
+            history, self._nodes, _LUCK * own_sec, new_rule(history, self._nodes, own_sec), begun
+        )
         test_sec = proof.wanted_sec(self.baseline_seeds, is_whole)
         kept_sec = (_EARLY_TEST_SHARE if tuned < _FIRST_RUNS else _LATE_TEST_SHARE) * self.total_sec
         if test_sec > kept_sec and own_sec > self.worth_testing_sec:
             return least_sec
-        if proof.by_quantile:  # no further tuning is worth losing so large a gain
+        if proof.rule.by_quantile:  # no further tuning is worth losing so large a gain
             kept_sec = max(kept_sec, _LEAST_TEST_MARGIN * self._least_test_sec(own_sec))
         long_sec = (
             0.0 if is_checked else self._history.wanted_long_sec(own_sec) + history.startup_sec
@@ -98,7 +100,7 @@ class Budget:
         history = self._history
         each_sec = history.baseline_sec + history.startup_sec
         affordable = int(_BASELINE_TEST_SHARE * self.total_sec * self._nodes / each_sec)
-        return max(min(most_baseline_seeds(history), affordable), LEAST_SEEDS)
+        return max(min(most_baseline_seeds(history, self._nodes), affordable), LEAST_SEEDS)
 
     @property
     def cuts_baseline_short(self) -> bool:

@@ -85,7 +85,7 @@ class _TargetSearch(Planner[Task, LearningMeasurement]):
             stage=planned.stage,
             spent_sec=round(spent_sec, 3),
             nodes=len(state.nodes),
-            by_quantile=planned.by_quantile,
+            rule=planned.rule,
         )
 
     def progress(self, task: Task) -> ProgressUpdate:

@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass
 from statistics import fmean
 
+from autotune.records import LearningMeasurement, ProofRule
 from autotune.stats.time_ratio import quantile_power, tolerance
 from autotune.workflows.target.history import History
 
@@ -16,6 +17,8 @@ LEAST_SEEDS = 3
 # A finalist that looked this many times sooner in tuning is tested by a quantile of its times. Few
 # runs of the baseline can prove such a gain, and what spoils the proof is a seed that gets stuck.
 _LARGE_GAIN = 2.5
+# The baseline may have as many seeds as this share of the budget pays for, up to that many.
+_AMPLE_SHARE, _MOST = 0.22, 15
 # In multiples of the finalist's time: the least limit of any run, and what the baseline is taken to
 # need at most until it has had a run.
 LEAST_CAP, _UNSEEN_LEAD = 1.3, 4.0
@@ -48,12 +51,25 @@ _BY_QUANTILE = _Needs(
 )
 
 
-def is_large_gain(history: History, own_sec: float) -> bool:
-    return history.baseline_sec >= _LARGE_GAIN * own_sec
+def new_rule(history: History, nodes: int, own_sec: float) -> ProofRule:
+    """For a finalist with this time in tuning."""
+    is_large = history.baseline_sec >= _LARGE_GAIN * own_sec
+    return ProofRule(is_large, most_baseline_seeds(history, nodes))
 
 
-def most_baseline_seeds(history: History) -> int:
-    return max(history.experiment.request.verify.seeds, LEAST_SEEDS)
+def stored_rule(history: History, first: LearningMeasurement) -> ProofRule:
+    """Of the test that began with this run."""
+    seeds = max(history.experiment.request.verify.seeds, LEAST_SEEDS)
+    return first.rule or ProofRule(False, seeds)
+
+
+def most_baseline_seeds(history: History, nodes: int) -> int:
+    """An ample budget buys more than the default, so that it can prove a smaller gain."""
+    asked = history.experiment.request.verify
+    if asked.seeds != type(asked)().seeds:
+        return max(asked.seeds, LEAST_SEEDS)
+    each_sec = history.baseline_sec + history.startup_sec
+    return max(asked.seeds, min(int(_AMPLE_SHARE * history.budget_sec * nodes / each_sec), _MOST))
 
 
 @dataclass(frozen=True)
@@ -61,28 +77,30 @@ class Proof:
     history: History
     nodes: int
     own_sec: float  # the finalist's median time to the target
-    by_quantile: bool
+    rule: ProofRule
     begun: Seeds
 
     def seeds(self, most_sec: float, slack_sec: float) -> Seeds:
         """The size that is likeliest to prove a gain, of those that the time allows."""
-        if self.by_quantile and self.begun[0]:  # or a stuck seed would cost the seeds that mend it
+        if (
+            self.rule.by_quantile and self.begun[0]
+        ):  # or a stuck seed would cost the seeds that mend it
             most_sec += slack_sec
         least_own, least_theirs = least = self._least
         short_own, short_theirs = self._needs.most_own, self._needs.most_theirs
         sizes = [
             (own, theirs)
-            for theirs in range(least_theirs, max(self._most_theirs, least_theirs) + 1)
+            for theirs in range(least_theirs, max(self.rule.most_seeds, least_theirs) + 1)
             for own in range(least_own, max(self._most_own(theirs), least_own) + 1)
             if self.seconds((own, theirs), own > short_own or theirs > short_theirs) <= most_sec
         ]
-        power = quantile_power if self.by_quantile else tolerance
+        power = quantile_power if self.rule.by_quantile else tolerance
         return max(sizes, key=lambda size: (power(*size), math.prod(size)), default=least)
 
     def wanted_sec(self, sure_seeds: int, is_whole: bool) -> float:
         """For a test of the full size. The baseline gets ``sure_seeds`` in any case."""
-        theirs = self._most_theirs  # a small gain needs many seeds of the baseline too
-        if self.by_quantile:
+        theirs = self.rule.most_seeds  # a small gain needs many seeds of the baseline too
+        if self.rule.by_quantile:
             theirs = min(max(sure_seeds, self._needs.most_theirs), theirs)
         return self.seconds((self._most_own(theirs), theirs), is_whole)
 
@@ -118,23 +136,21 @@ class Proof:
         unseen_sec = min(history.baseline_sec, _UNSEEN_LEAD * self.own_sec)
         wanted_sec = 1.2 * max(seen, default=unseen_sec)
         # A test by quantile can do without this seed, so whole runs of the baseline come first.
-        room_sec = most_sec - self.seconds(later, is_whole=self.by_quantile) + slack_sec
+        room_sec = most_sec - self.seconds(later, is_whole=self.rule.by_quantile) + slack_sec
         least_sec = self._needs.cap * self.own_sec
         limit_sec = min(max(min(wanted_sec, room_sec), least_sec), most_sec + slack_sec)
         return limit_sec if limit_sec >= LEAST_CAP * self.own_sec else None
 
     @property
     def _needs(self) -> _Needs:
-        return _BY_QUANTILE if self.by_quantile else _BY_PAIRS
+        return _BY_QUANTILE if self.rule.by_quantile else _BY_PAIRS
 
     @property
     def _least(self) -> Seeds:
         return max(self.begun[0], LEAST_SEEDS), max(self.begun[1], LEAST_SEEDS)
 
-    @property
-    def _most_theirs(self) -> int:
-        return most_baseline_seeds(self.history)
-
     def _most_own(self, theirs: int) -> int:
-        most = self._most_theirs
-        return max(2 * most - 1, 2 * LEAST_SEEDS) if self.by_quantile else 2 * most + 1 - theirs
+        most = self.rule.most_seeds
+        return (
+            max(2 * most - 1, 2 * LEAST_SEEDS) if self.rule.by_quantile else 2 * most + 1 - theirs
+        )

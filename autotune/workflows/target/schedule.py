@@ -11,7 +11,7 @@ from functools import cached_property
 from statistics import median
 from typing import TYPE_CHECKING
 
-from autotune.records import TRAINING_RATIOS, Config, Stage
+from autotune.records import TRAINING_RATIOS, Config, ProofRule, Stage
 from autotune.workflows.target.budget import Budget
 from autotune.workflows.target.curves import trained_sec
 from autotune.workflows.target.history import COLLAPSE_PAST_TARGET, PILOT_PAST_TARGET, History
@@ -23,7 +23,7 @@ from autotune.workflows.target.pilot import (
     pilot_limit_sec,
     trying_sec,
 )
-from autotune.workflows.target.proof import LEAST_SEEDS, Proof, is_large_gain
+from autotune.workflows.target.proof import LEAST_SEEDS, Proof, new_rule, stored_rule
 from autotune.workflows.target.screening import next_screening
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Planned:
     past_target: float | None = 1.0  # as in Goal, like the next two
     past_target_limit_sec: float | None = None
     milestones: tuple[tuple[float, float], ...] = ()
-    by_quantile: bool = False  # as in LearningMeasurement
+    rule: ProofRule | None = None  # for a finalist's run in the test
 
     @property
     def stage(self) -> Stage:
@@ -233,11 +233,11 @@ class Schedule:
         own = len(done) + sum(run.config == finalist for run in self._running)
         theirs = self._baseline_tests_begun
         tuned_sec = history.tuned_sec(finalist)
-        by_quantile = done[0].by_quantile if done else is_large_gain(history, tuned_sec)
+        rule = stored_rule(history, done[0]) if done else new_rule(history, self._nodes, tuned_sec)
         # Where stuck seeds are borne, one or two must not make the finalist look slow.
-        before = [tuned_sec] * (3 if by_quantile else 1)
+        before = [tuned_sec] * (3 if rule.by_quantile else 1)
         own_sec = median([*before, *(trained_sec(m.learning) for m in done)])
-        proof = Proof(history, self._nodes, own_sec, by_quantile, (own, theirs))
+        proof = Proof(history, self._nodes, own_sec, rule, (own, theirs))
         seeds, baseline_seeds = size = proof.seeds(budget.most_sec, budget.slack_sec)
         # Runs that are cut short prove nothing unless each outlasts the finalist's, so those lead.
         lead = LEAST_SEEDS if budget.cuts_baseline_short else 1
@@ -249,7 +249,7 @@ class Schedule:
         limit_sec = proof.finalist_limit_sec(size, budget.most_sec, budget.slack_sec)
         if own >= seeds or limit_sec is None:
             return None
-        return Planned(Purpose.TEST, finalist, limit_sec, by_quantile=by_quantile)
+        return Planned(Purpose.TEST, finalist, limit_sec, rule=rule)
 
     @property
     def _baseline_tests_begun(self) -> int:

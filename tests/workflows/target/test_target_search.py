@@ -10,9 +10,10 @@ from simulation import Recorder, SimulatedCluster, simulate
 from support import toy_experiment
 
 from autotune.errors import TrainerError
-from autotune.records import Ending, Stage, Status
+from autotune.records import Ending, ProofRule, Stage, Status
 from autotune.store.run import read_run
 from autotune.workflows.outcome import assess
+from autotune.workflows.target import schedule
 from autotune.workflows.target.planner import plan_target_search
 
 SECONDS = {"a": 10.0, "b": 6.0, "c": 2.0, "d": 30.0}
@@ -26,7 +27,7 @@ def search(backend, budget=300, target=TARGET, folder="run", listener=None, seed
     keys = {"space": {"kind": list(SECONDS)}, "baseline": {"kind": "a"}, **keys}
     experiment = toy_experiment(
         objectives={"time_to_target_sec": "min"},
-        verify={"target_return": target},
+        verify={"target_return": target, **keys.pop("verify", {})},
         budget={"time": budget},
         **keys,
     )
@@ -337,7 +338,7 @@ def test_a_large_gain_is_proved_though_some_seeds_never_get_there(places):
 
 
 def test_a_config_that_is_stuck_on_over_a_third_of_its_seeds_is_not_recommended():
-    outcome = search(StuckInTheTest({1, 3, 5, 7}), 600)
+    outcome = search(StuckInTheTest({1, 3, 5, 7}), 350)
     assert outcome.target.finalist.trial.config == {"kind": "c"}
     assert outcome.best.is_baseline
 
@@ -399,3 +400,20 @@ def test_on_a_tight_budget_a_tuning_run_serves_as_the_run_past_the_target(later)
     first, *_ = outcome.target.history.long_runs({"kind": "c"})
     assert first.log.endswith("tune.log")
     assert outcome.best.is_baseline == (later == "collapses")
+
+
+@pytest.mark.parametrize(("budget", "asked", "given"), [(200, 5, 5), (900, 5, 15), (900, 4, 4)])
+def test_an_ample_budget_buys_more_seeds_than_the_default(budget, asked, given):
+    keys = {"space": {"kind": ["a", "b"]}, "verify": {"seeds": asked}}
+    outcome = search(by_kind(), budget, **keys)
+    assert (len(outcome.verification.baseline.runs), outcome.best.config) == (given, {"kind": "b"})
+
+
+def test_a_test_that_was_stored_without_its_rule_stays_finished_with_its_verdict(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(schedule, "new_rule", lambda *_: ProofRule(False, 5))
+        expected = search(CurveLearner(by_kind(), noise=0.2), 900)
+    run = read_run(Path("run"))
+    run = replace(run, measurements=[replace(own, rule=None) for own in run.measurements])
+    assert assess(run).answer == expected.answer
+    assert "median of 6 seeds" in expected.answer.detail
