@@ -61,19 +61,15 @@ class Budget:
         tuned = sum(goal.past_target is not None for goal in goals) - len(history.pilots)
         is_tuned = tuned >= _ENOUGH_RUNS_PER_KNOB * (len(history.space.knobs) + 1)
         is_whole = is_tuned or not self.cuts_baseline_short
-        begun = 0, len(history.baseline_tests)
-        proof = Proof(
-            history, self._nodes, _LUCK * own_sec, new_rule(history, self._nodes, own_sec), begun
-        )
+        rule, begun = new_rule(history, self._nodes, own_sec), (0, len(history.baseline_tests))
+        proof = Proof(history, self._nodes, _LUCK * own_sec, rule, begun)
         test_sec = proof.wanted_sec(self.baseline_seeds, is_whole)
         kept_sec = (_EARLY_TEST_SHARE if tuned < _FIRST_RUNS else _LATE_TEST_SHARE) * self.total_sec
         if test_sec > kept_sec and own_sec > self.worth_testing_sec:
             return least_sec
-        if proof.rule.by_quantile:  # no further tuning is worth losing so large a gain
+        if rule.by_quantile:  # no further tuning is worth losing so large a gain
             kept_sec = max(kept_sec, _LEAST_TEST_MARGIN * self._least_test_sec(own_sec))
-        long_sec = (
-            0.0 if is_checked else self._history.wanted_long_sec(own_sec) + history.startup_sec
-        )
+        long_sec = 0.0 if is_checked else history.wanted_long_sec(own_sec) + history.startup_sec
         return self.left_sec - min(test_sec, kept_sec) - long_sec
 
     def long_run_sec(self, own_sec: float) -> float | None:

@@ -18,7 +18,7 @@ LEAST_SEEDS = 3
 # runs of the baseline can prove such a gain, and what spoils the proof is a seed that gets stuck.
 _LARGE_GAIN = 2.5
 # The baseline may have as many seeds as this share of the budget pays for, up to that many.
-_AMPLE_SHARE, _MOST = 0.22, 15
+_AMPLE_SHARE, _MOST_AMPLE_SEEDS = 0.22, 15
 # In multiples of the finalist's time: the least limit of any run, and what the baseline is taken to
 # need at most until it has had a run.
 LEAST_CAP, _UNSEEN_LEAD = 1.3, 4.0
@@ -69,7 +69,8 @@ def most_baseline_seeds(history: History, nodes: int) -> int:
     if asked.seeds != type(asked)().seeds:
         return max(asked.seeds, LEAST_SEEDS)
     each_sec = history.baseline_sec + history.startup_sec
-    return max(asked.seeds, min(int(_AMPLE_SHARE * history.budget_sec * nodes / each_sec), _MOST))
+    affordable = int(_AMPLE_SHARE * history.budget_sec * nodes / each_sec)
+    return max(asked.seeds, min(affordable, _MOST_AMPLE_SEEDS))
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,8 @@ class Proof:
 
     def seeds(self, most_sec: float, slack_sec: float) -> Seeds:
         """The size that is likeliest to prove a gain, of those that the time allows."""
-        if (
-            self.rule.by_quantile and self.begun[0]
-        ):  # or a stuck seed would cost the seeds that mend it
+        if self.rule.by_quantile and self.begun[0]:
+            # Without the slack, a stuck seed would use up the time of the seeds that outweigh it.
             most_sec += slack_sec
         least_own, least_theirs = least = self._least
         short_own, short_theirs = self._needs.most_own, self._needs.most_theirs
@@ -150,7 +150,6 @@ class Proof:
         return max(self.begun[0], LEAST_SEEDS), max(self.begun[1], LEAST_SEEDS)
 
     def _most_own(self, theirs: int) -> int:
-        most = self.rule.most_seeds
-        return (
-            max(2 * most - 1, 2 * LEAST_SEEDS) if self.rule.by_quantile else 2 * most + 1 - theirs
-        )
+        if self.rule.by_quantile:
+            return max(2 * self.rule.most_seeds - 1, 2 * LEAST_SEEDS)
+        return 2 * self.rule.most_seeds + 1 - theirs
