@@ -103,3 +103,18 @@ def test_a_ratio_by_quantile_bears_two_stuck_seeds_of_seven_and_not_three():
 def test_a_seed_that_only_makes_a_proof_by_quantile_harder_lowers_its_power():
     sizes = [(2, 2), (5, 3), (3, 3), (6, 3), (7, 5), (7, 4), (9, 4)]
     assert all(quantile_power(*a) < quantile_power(*b) for a, b in itertools.pairwise(sizes))
+
+
+def test_a_jump_in_one_nodes_speed_is_found_where_it_happened():
+    rng = np.random.default_rng(0)
+    keys, nodes = [str(run % 5) for run in range(40)], ["a", "b"] * 20
+    true = np.array([-0.5 * (run > 11 and node == "a") for run, node in enumerate(nodes)])
+    rates = np.exp(true + 0.1 * (np.arange(40) % 5) + rng.normal(0, 0.03, 40))
+    error = log_drift(keys, nodes, dict(enumerate(rates))) - true
+    assert np.ptp(error) < 0.05
+
+
+def test_noise_alone_is_seldom_taken_for_drift():
+    rng, keys = np.random.default_rng(0), [str(run % 5) for run in range(25)]
+    draws = (dict(enumerate(rng.lognormal(0, 0.2, 25))) for _ in range(100))
+    assert sum(log_drift(keys, [""] * 25, rates).any() for rates in draws) <= 10
