@@ -14,7 +14,7 @@ from autotune.records import Config, SpeedMeasurement, Stage, Status
 from autotune.workflows.search.baseline_change import stale_trials
 from autotune.workflows.search.early_stops import worth_a_full_run
 from autotune.workflows.search.picks import finalists
-from autotune.workflows.search.race import most_race_runs, next_to_race
+from autotune.workflows.search.race import leader_is_known, most_race_runs, next_to_race
 from autotune.workflows.search.rounds import next_confirmation
 from autotune.workflows.search.stage import SearchStage, SearchState
 from autotune.workflows.search.trial_budget import (
@@ -123,7 +123,7 @@ class _Exploration(SearchStage):
         proposal = propose(self.experiment, trials, running, self.state.run.header.seed, cost)
         may_stop = self._stops_itself and len(trials) >= least_trials(self.experiment)
         if proposal and may_stop and not proposal.expects_gain and any(t.eligible for t in trials):
-            self.schedule.has_explored = not running
+            self.schedule.has_explored = not running and leader_is_known(trials)
             return None
         return proposal.config if proposal else None
 

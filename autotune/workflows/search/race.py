@@ -20,6 +20,8 @@ _INDIFFERENCE = 0.03
 _BEARABLE_LOSS = 0.005
 # A race has at most this many runs for each trial, and this many in all, if trials are cheap.
 _RUNS_PER_TRIAL, _MOST_RUNS = 2, 30
+# One lucky run can make a trial look unbeatable, so the leader has this many before it is believed.
+_LEADER_RUNS = 3
 
 
 def ranked(trials: Sequence[Trial]) -> list[Trial]:
@@ -30,6 +32,10 @@ def ranked(trials: Sequence[Trial]) -> list[Trial]:
         return _level(trial) - noise / math.sqrt(len(trial.explored) or 1)
 
     return sorted((trial for trial in trials if trial.eligible), key=lower_bound, reverse=True)
+
+
+def leader_is_known(trials: Sequence[Trial]) -> bool:
+    return all(len(trial.explored) >= _LEADER_RUNS for trial in ranked(trials)[:1])
 
 
 def most_race_runs(trial_count: int, cost: float) -> int:
@@ -43,6 +49,8 @@ def next_to_race(trials: Sequence[Trial], under_way: Mapping[int, int]) -> Trial
         return None  # a single rival is compared with the baseline in confirmation
     levels = np.array([_level(trial) for trial in pool])
     runs = np.array([max(len(t.explored), 1) + under_way.get(t.number, 0) for t in pool])
+    if runs[0] < _LEADER_RUNS:
+        return pool[0]
     deviations = _noise(trials) * np.sqrt(1 / runs[1:] + 1 / runs[0])
     losses = expected_excess(levels[1:] - levels[0] - _INDIFFERENCE, deviations)
     if losses.sum() < _BEARABLE_LOSS:

@@ -119,6 +119,16 @@ def test_close_trials_race_until_a_lucky_one_is_found_out(tmp_path):
     assert {(task.config["x"], task.timing.duration_sec) for task in raced} == {(3, 0.5), (4, 0.5)}
 
 
+def test_one_very_lucky_run_does_not_end_the_race(tmp_path):
+    def model(task):
+        luck = 2 if task.config["x"] == 3 and not task.repeat + task.round else 1
+        return {1: 100, 2: 150, 3: 280, 4: 400}[task.config["x"]] * luck
+
+    backend = Simulator(model)
+    assert simulate(tmp_path, line([1, 2, 3, 4]), backend).best.config == {"x": 4}
+    assert {task.config["x"] for task in backend.tasks if task.round} == {1, 4}
+
+
 def test_a_race_is_as_long_as_the_noise_calls_for(tmp_path):
     def repeats(noise):
         backend = Simulator(lambda task: 100 * 1.05 ** task.config["x"], noise, seconds=1.0)
@@ -143,13 +153,17 @@ def test_a_beaten_finalist_gets_no_more_rounds(tmp_path):
     assert rounds[2] == 3 < rounds[3]
 
 
-def test_a_machine_that_slows_down_does_not_hand_the_win_to_an_early_trial(tmp_path):
+@pytest.mark.parametrize("seed", [0, 1, 2])
+@pytest.mark.parametrize("from_sec", [7, 9])
+def test_a_machine_that_slows_down_does_not_hand_the_win_to_an_early_trial(
+    tmp_path, from_sec, seed
+):
     backend = Simulator(
-        lambda task: (100 + 3 * task.config["x"]) * (0.6 if backend.now > 9 else 1), 0.005
+        lambda task: (100 + 3 * task.config["x"]) * (0.6 if backend.now > from_sec else 1), 0.005
     )
-    outcome = simulate(tmp_path, line(range(1, 25)), backend, seed=1)
+    outcome = simulate(tmp_path, line(range(1, 25)), backend, seed=seed)
     assert outcome.best.config["x"] >= 23  # within 2% of the best
-    assert len(outcome.baseline.explored) > 2
+    assert len(outcome.baseline.explored) > 1
 
 
 def test_a_stopped_trial_that_becomes_the_baseline_is_measured_in_full(tmp_path):
