@@ -19,6 +19,9 @@ LEAST_SEEDS = 3
 _LARGE_GAIN = 2.5
 # The baseline may have as many seeds as this share of the budget pays for, up to that many.
 _AMPLE_SHARE, _MOST_AMPLE_SEEDS = 0.22, 15
+# Up to this many, the finalist's seeds come before whole runs of the baseline. Further ones add
+# little, and their slow runs are evened out by their quick ones.
+_FEW_SEEDS = 9
 # In multiples of the finalist's time: the least limit of any run, and what the baseline is taken to
 # need at most until it has had a run.
 LEAST_CAP, _UNSEEN_LEAD = 1.3, 4.0
@@ -123,8 +126,9 @@ class Proof:
 
     def held_back_sec(self, seeds: int) -> float:
         """For the finalist's runs that have not begun, if some of them are slow."""
-        each_sec = self._needs.held_back * self.own_sec + self.history.startup_sec
-        return max(seeds - self.begun[0], 0) * each_sec / self.nodes
+        to_go, needs = max(seeds - self.begun[0], 0), self._needs
+        multiple = to_go * needs.mean + min(to_go, _FEW_SEEDS) * (needs.held_back - needs.mean)
+        return (multiple * self.own_sec + to_go * self.history.startup_sec) / self.nodes
 
     def finalist_limit_sec(self, seeds: Seeds, most_sec: float, slack_sec: float) -> float | None:
         """By the time of the baseline's slowest run, a run has lost to them all.
@@ -151,5 +155,6 @@ class Proof:
 
     def _most_own(self, theirs: int) -> int:
         if self.rule.by_quantile:
-            return max(2 * self.rule.most_seeds - 1, 2 * LEAST_SEEDS)
+            most = min(2 * self.rule.most_seeds - 1, max(2 * theirs, _FEW_SEEDS))
+            return max(most, 2 * LEAST_SEEDS)
         return 2 * self.rule.most_seeds + 1 - theirs
