@@ -24,8 +24,8 @@ _MEMORY_RUNS = 10
 _STRENGTHS = np.array([0, 0.5, 1, 2, 4, 16, 64])
 _JUMP_STRENGTHS = np.array([8, 64, 512, 4096])
 _MOST_JUMPS = 3
-# A steady machine is assumed unless drift explains the runs better by this log likelihood. So must
-# each jump, beyond what the choice of its place gains by chance.
+# A steady machine is assumed unless drift explains the runs better by this log likelihood. Each
+# jump must add as much again, plus the log of the number of places that were tried for it.
 _EVIDENCE = 1.5
 # The fit takes cubic time, so it sees only the latest of the repeated runs.
 _MAX_FITTED = 120
@@ -92,7 +92,8 @@ def _fit(
     drift = strength * covariance @ weights
     for place, variance in chosen:
         height, rise = variance * seen_jumps[:, place] @ weights, jumps[:, place]
-        # A run within the gap counts as slowed, so that it is repeated if it may be the best.
+        # A run within the gap may lie on either side of the jump. It is put on the slow side, which
+        # raises its corrected score, so that it is repeated if it may be the best.
         drift += np.minimum(height * np.floor(rise), height * np.ceil(rise)) - height * rise.mean()
     return _Fit(float(deviance), drift)
 

@@ -19,8 +19,8 @@ LEAST_SEEDS = 3
 _LARGE_GAIN = 2.5
 # The baseline may have as many seeds as this share of the budget pays for, up to that many.
 _AMPLE_SHARE, _MOST_AMPLE_SEEDS = 0.22, 15
-# Up to this many, the finalist's seeds come before whole runs of the baseline. Further ones add
-# little, and their slow runs are evened out by their quick ones.
+# The finalist may have this many seeds however few the baseline has, and extra time is held back
+# for only this many. Among more seeds, the quick runs make up for the slow ones.
 _FEW_SEEDS = 9
 # In multiples of the finalist's time: the least limit of any run, and what the baseline is taken to
 # need at most until it has had a run.
