@@ -77,11 +77,6 @@ def speedups(
     return result
 
 
-def usual_half_width(noise: float, rounds: int) -> float:
-    """Of a speed-up's log interval, where single runs have this deviation."""
-    return _quantile(rounds - 1, ALPHA / len(CHECK_ROUNDS)) * noise * math.sqrt(2 / rounds)
-
-
 def ratio_interval(ratio: float, variances: Sequence[tuple[float, float]]) -> tuple[float, float]:
     """Welch's 95% interval, from a log-ratio's variances and their degrees of freedom."""
     total = sum(own for own, _ in variances)

@@ -50,9 +50,13 @@ def run_noise(trials: Sequence[Trial]) -> tuple[float, int]:
 
 def repeat_noise(trials: Sequence[Trial]) -> float | None:
     """The same deviation over all runs, those of exploration too. None with too few repeats."""
-    runs = ((*trial.explored, *trial.rounds.values()) for trial in trials)
-    squares, freedom = pooled_squares([math.log(run.rate) for run in own] for own in runs)
+    squares, freedom = repeat_squares(trials)
     return math.sqrt(squares / freedom) if freedom >= _LEAST_FREEDOM else None
+
+
+def repeat_squares(trials: Sequence[Trial]) -> tuple[float, int]:
+    runs = ((*trial.explored, *trial.rounds.values()) for trial in trials)
+    return pooled_squares([math.log(run.rate) for run in own] for own in runs)
 
 
 def noisy_runs(trials: Sequence[Trial]) -> Iterator[Finding]:

@@ -5,6 +5,7 @@ Which run comes next follows from the stored measurements, so resuming needs no 
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
@@ -62,7 +63,7 @@ class _Baseline(SearchStage):
 class _Exploration(SearchStage):
     def __init__(self, search: SearchState) -> None:
         super().__init__(search)
-        self.timed_out = False
+        self.timed_out = self._has_checked_cold = False
         self._began = self.state.clock()
         self._study: SamplerStudy | None = None
         self._waiting: Config | None = None  # proposed, but the baseline's turn came first
@@ -78,7 +79,7 @@ class _Exploration(SearchStage):
         search, deadline = self.search, self.schedule.exploration_deadline()
         if task := _if_disturbed(self, node, deadline) or self._baseline_rerun(node):
             return task
-        if task := _retry(self, node, deadline):
+        if task := _retry(self, node, deadline) or self._cold_check(node):
             return task
         config, racer = _to_measure_again(search) or self._lost_config(), None
         if not config and self.state.clock() > self.schedule.race_start(self._began):
@@ -122,7 +123,9 @@ class _Exploration(SearchStage):
         cost *= 2 if self._has_confirmed else 1  # so that new figures alone do not reopen it
         proposal = propose(self.experiment, trials, running, self.state.run.header.seed, cost)
         may_stop = self._stops_itself and len(trials) >= least_trials(self.experiment)
-        if proposal and may_stop and not proposal.expects_gain and any(t.eligible for t in trials):
+        may_stop = may_stop and any(trial.eligible for trial in trials)
+        self.schedule.expects_gain = not (proposal and may_stop) or proposal.expects_gain
+        if not self.schedule.expects_gain:
             self.schedule.has_explored = not running and leader_is_known(trials)
             return None
         return proposal.config if proposal else None
@@ -176,6 +179,14 @@ class _Exploration(SearchStage):
         recent = self.search.runs_on(node)[-BASELINE_EVERY:]
         is_recent = any(self.space.is_baseline(run.config) for run in recent)
         return not (is_recent and baseline_works_on(self.state.run, node))
+
+    def _cold_check(self, node: str) -> SpeedTask | None:
+        if self._has_checked_cold or not self.schedule.timings.needs_cold_check:
+            return None
+        self._has_checked_cold, baseline = True, self.space.baseline
+        repeat = self.search.next_repeat(baseline)
+        task = self.task(node, baseline, self.schedule.deadline, repeat=repeat)
+        return replace(task, starts_cold=True)
 
     def _baseline_rerun(self, node: str) -> SpeedTask | None:
         """Repeats a baseline run that saw no update, or was stopped early as an ordinary trial."""

@@ -4,9 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import chdtri
 
-from autotune.stats.intervals import expected_excess, pooled_squares
+from autotune.stats.intervals import Floats, expected_excess, pooled_squares
 from autotune.workflows.trials import Trial
 
 # The deviation of the log score between runs of one config, until repeats have shown it.
@@ -22,6 +23,8 @@ _BEARABLE_LOSS = 0.005
 _RUNS_PER_TRIAL, _MOST_RUNS = 2, 30
 # One lucky run can make a trial look unbeatable, so the leader has this many before it is believed.
 _LEADER_RUNS = 3
+
+_Indices = NDArray[np.intp]
 
 
 def ranked(trials: Sequence[Trial]) -> list[Trial]:
@@ -47,16 +50,35 @@ def next_to_race(trials: Sequence[Trial], under_way: Mapping[int, int]) -> Trial
     pool = ranked(trials)
     if sum(not trial.is_baseline for trial in pool) < 2:
         return None  # a single rival is compared with the baseline in confirmation
-    levels = np.array([_level(trial) for trial in pool])
-    runs = np.array([max(len(t.explored), 1) + under_way.get(t.number, 0) for t in pool])
-    if runs[0] < _LEADER_RUNS:
-        return pool[0]
-    deviations = _noise(trials) * np.sqrt(1 / runs[1:] + 1 / runs[0])
-    losses = expected_excess(levels[1:] - levels[0] - _INDIFFERENCE, deviations)
-    if losses.sum() < _BEARABLE_LOSS:
-        return None
-    rival = 1 + int(np.argmax(losses / runs[1:]))  # a rival with few runs gains most
-    return pool[0 if runs[0] <= runs[rival] else rival]
+    levels = np.array([[_level(trial) for trial in pool]])
+    runs = np.array([[max(len(t.explored), 1) + under_way.get(t.number, 0) for t in pool]])
+    (racer,) = next_racers(levels, runs, np.array([0]), np.array([_noise(trials)]))
+    return pool[racer] if racer >= 0 else None
+
+
+def next_racers(levels: Floats, runs: Floats, leaders: _Indices, noise: Floats) -> _Indices:
+    """Each row is a race, and each column a trial. Gives the next to run, or -1 if it is over."""
+    rows = np.arange(len(levels))
+    leader_runs = runs[rows, leaders]
+    deviations = noise[:, None] * np.sqrt(1 / runs + 1 / leader_runs[:, None])
+    losses = expected_excess(levels - levels[rows, leaders, None] - _INDIFFERENCE, deviations)
+    losses[rows, leaders] = 0
+    rivals = np.argmax(losses / runs, axis=1)  # a rival with few runs gains most
+    racers = np.where(leader_runs <= runs[rows, rivals], leaders, rivals)
+    racers[losses.sum(axis=1) < _BEARABLE_LOSS] = -1
+    return np.where(leader_runs < _LEADER_RUNS, leaders, racers)
+
+
+def race_squares(trials: Sequence[Trial]) -> tuple[float, int]:
+    return pooled_squares(
+        [math.log(trial.objective.score(run.metrics)) for run in trial.explored] for trial in trials
+    )
+
+
+def assumed_noise(squares: Floats, freedom: int) -> Floats:
+    if freedom < _LEAST_FREEDOM:
+        return np.full_like(squares, _ASSUMED_NOISE)
+    return np.asarray(np.sqrt(squares / chdtri(freedom, 1 - _NOISE_TAIL)))
 
 
 def _level(trial: Trial) -> float:
@@ -64,9 +86,5 @@ def _level(trial: Trial) -> float:
 
 
 def _noise(trials: Sequence[Trial]) -> float:
-    squares, freedom = pooled_squares(
-        [math.log(trial.objective.score(run.metrics)) for run in trial.explored] for trial in trials
-    )
-    if freedom < _LEAST_FREEDOM:
-        return _ASSUMED_NOISE
-    return math.sqrt(squares / chdtri(freedom, 1 - _NOISE_TAIL))
+    squares, freedom = race_squares(trials)
+    return float(assumed_noise(np.array(squares, float), freedom))

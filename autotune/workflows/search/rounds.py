@@ -3,10 +3,9 @@
 It may stop after each number of rounds in ``stats.intervals.CHECK_ROUNDS``.
 """
 
-import math
 from collections.abc import Collection, Sequence
 
-from autotune.stats.intervals import CHECK_ROUNDS, MIN_ROUNDS, usual_half_width
+from autotune.stats.intervals import CHECK_ROUNDS, MIN_ROUNDS
 from autotune.workflows.search.picks import EFFICIENT_SHARE
 from autotune.workflows.search.same_training import with_same_training
 from autotune.workflows.trials import Trial
@@ -28,12 +27,12 @@ def next_confirmation(
     A round stays on one node. ``own`` is the round that this node may complete, ``elsewhere`` are
     those that other nodes are running, and ``latest`` is the highest that has begun.
     """
-    unsettled = _unsettled(baseline, finalists)
+    open_ = unsettled(baseline, finalists)
     members = [baseline, *finalists]
     for round_ in (latest + 1,) if own is None else (own, latest + 1):
         # Earlier rounds count as done, or several nodes would run past a check.
         ahead = {other for other in elsewhere if other < round_}
-        due = {t.number for t in unsettled if len(_paired(baseline, t) | ahead) < _next_check(t)}
+        due = {t.number for t in open_ if len(_paired(baseline, t) | ahead) < _next_check(t)}
         lacks_rounds = baseline.feasible and len(baseline.rounds.keys() | ahead) < MIN_ROUNDS
         if due or lacks_rounds:
             due.add(baseline.number)
@@ -46,19 +45,22 @@ def next_confirmation(
 
 def runs_to_go(baseline: Trial, finalists: Sequence[Trial]) -> int:
     """The runs that are needed until each unsettled finalist reaches its next check."""
-    each = [_next_check(t) - len(_paired(baseline, t)) for t in _unsettled(baseline, finalists)]
+    each = [_next_check(t) - len(_paired(baseline, t)) for t in unsettled(baseline, finalists)]
     return sum(each) + max([*each, MIN_ROUNDS - len(baseline.rounds), 0])
-
-
-def usual_rounds(noise: float) -> int:
-    """The rounds after which a gain is usually settled, given the deviation between runs."""
-    is_quiet = usual_half_width(noise, MIN_ROUNDS) <= math.log(_PRECISE_GAIN)
-    return MIN_ROUNDS if is_quiet else CHECK_ROUNDS[1]
 
 
 def left_to_confirm(baseline: Trial, finalists: Sequence[Trial]) -> int:
     """How many finalists need more rounds. One may have an interval that is still too wide."""
-    return len(_unsettled(baseline, finalists))
+    return len(unsettled(baseline, finalists))
+
+
+def unsettled(baseline: Trial, finalists: Sequence[Trial]) -> list[Trial]:
+    gains = [trial.speedup.ratio for trial in finalists if trial.speedup and trial.speedup.is_gain]
+    # Below the baseline, or this far below a proven gain, a finalist is beaten.
+    bar = max([1.0, *(EFFICIENT_SHARE * gain for gain in gains)])
+    # The leader of those that train as the baseline does has only that to beat.
+    same = [trial.number for trial in with_same_training([baseline, *finalists])[1:2]]
+    return [t for t in finalists if not _is_settled(t, 1.0 if t.number in same else bar)]
 
 
 def _paired(baseline: Trial, trial: Trial) -> set[int]:
@@ -68,15 +70,6 @@ def _paired(baseline: Trial, trial: Trial) -> set[int]:
 def _next_check(trial: Trial) -> int:
     done = trial.speedup.rounds if trial.speedup else 0
     return next(rounds for rounds in CHECK_ROUNDS if rounds > done)
-
-
-def _unsettled(baseline: Trial, finalists: Sequence[Trial]) -> list[Trial]:
-    gains = [trial.speedup.ratio for trial in finalists if trial.speedup and trial.speedup.is_gain]
-    # Below the baseline, or this far below a proven gain, a finalist is beaten.
-    bar = max([1.0, *(EFFICIENT_SHARE * gain for gain in gains)])
-    # The leader of those that train as the baseline does has only that to beat.
-    same = [trial.number for trial in with_same_training([baseline, *finalists])[1:2]]
-    return [t for t in finalists if not _is_settled(t, 1.0 if t.number in same else bar)]
 
 
 def _is_settled(trial: Trial, bar: float) -> bool:

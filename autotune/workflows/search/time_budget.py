@@ -3,13 +3,15 @@
 import math
 from statistics import fmean
 
+import numpy as np
+
 from autotune.execution.planner import RunState
 from autotune.stats.intervals import MIN_ROUNDS
 from autotune.store.run import Run
-from autotune.workflows.noise import repeat_noise
 from autotune.workflows.search.picks import finalists
 from autotune.workflows.search.race import most_race_runs
-from autotune.workflows.search.rounds import runs_to_go, usual_rounds
+from autotune.workflows.search.rounds import runs_to_go
+from autotune.workflows.search.runs_left import Outlook
 from autotune.workflows.search.timing import Timings
 from autotune.workflows.search.trial_budget import BASELINE_EVERY, least_trials, trials_to_go
 from autotune.workflows.trials import Trial
@@ -19,11 +21,9 @@ _USUAL_MEMBERS, _MAX_CONFIRMATION_SHARE = 3, 0.6
 _RESERVED_ROUNDS = MIN_ROUNDS + 1  # one is for the error of the estimate
 # After this share of the time for exploration, the race goes before new trials.
 _RACE_FROM_SHARE = 0.6
-# With ``trials: auto``, exploration usually has this many times its least number of trials.
-_USUAL_TRIALS = 1.5
-# At this noise between runs, a race takes all the runs that it may.
-_FULL_RACE_NOISE, _ASSUMED_NOISE = 0.15, 0.15
-_NOISE_BETWEEN_RUNS = 1.5  # as a multiple of that within one
+# With ``trials: auto``, exploration usually has this many times its least number of trials, and
+# more in proportion to the noise. One that has gone past that usually has a few more.
+_USUAL_TRIALS, _TRIALS_BY_NOISE, _TRIALS_AFTER_USUAL = 1.15, 3.0, 2
 _UNKNOWN_SEC = 0.01
 
 
@@ -31,6 +31,7 @@ class Schedule:
     def __init__(self, state: RunState) -> None:
         self.explored_sec: list[float] = []  # each new trial's time, including its proposal
         self.has_explored = False  # True once further trials are not worth their time
+        self.expects_gain = True  # False while it seems so, and the race has yet to show it
         self._state = state
         self._timings: tuple[Run, Timings] | None = None
         self._budget_sec = state.run.experiment.request.budget.time
@@ -79,34 +80,33 @@ class Schedule:
         return self.timings.run_sec(self.timings.exploring)
 
     def seconds_left(self, baseline: Trial, trials: list[Trial], confirming: bool) -> float:
-        noise, chosen = repeat_noise(trials), finalists(trials)
-        if noise is None:
-            within = self.timings.first_noise
-            noise = _ASSUMED_NOISE if within is None else _NOISE_BETWEEN_RUNS * within
-        rounds = usual_rounds(noise)
-        if confirming:
-            runs = runs_to_go(baseline, chosen)
-            if runs and len(baseline.rounds) < MIN_ROUNDS:
-                runs += (rounds - MIN_ROUNDS) * (len(chosen) + 1)
-        else:
-            runs = rounds * max(len(chosen) + 1, _USUAL_MEMBERS)
-        seconds = runs * self.confirming_run_sec() / self._parallel_rounds()
+        """The median forecast, with the run that is about to start."""
+        outlook, chosen = Outlook(trials, self.timings.first_noise), finalists(trials)
+        runs = outlook.confirming_runs(baseline, chosen)
+        seconds = np.zeros(len(runs))
         if not confirming:
-            seconds += self._exploring_sec(trials, noise) / len(self._state.nodes)
-        return min(seconds, self._remaining_sec())
+            to_go = self._trials_to_come(trials, outlook.noise)
+            raced = sum(len(trial.explored[1:]) for trial in trials if not trial.is_baseline)
+            most = most_race_runs(len(trials) + to_go, self.timings.cost) - raced
+            trial_sec = race_sec = self.timings.run_sec(self.timings.racing)
+            if self.timings.racing != self.timings.exploring:
+                trial_sec = self.exploring_run_sec()
+            seconds += to_go * trial_sec + outlook.race_runs(to_go, most) * race_sec
+            seconds *= (1 + 1 / BASELINE_EVERY) / len(self._state.nodes)
+            if to_go:
+                runs = np.maximum(runs, _USUAL_MEMBERS * MIN_ROUNDS)
+        seconds += runs * self.confirming_run_sec() / self._parallel_rounds()
+        return min(max(float(np.median(seconds)), _UNKNOWN_SEC), self._remaining_sec())
 
-    def _exploring_sec(self, trials: list[Trial], noise: float) -> float:
+    def _trials_to_come(self, trials: list[Trial], noise: float) -> int:
         experiment = self._state.run.experiment
         to_go = trials_to_go(experiment, trials)
-        if experiment.request.budget.trials == "auto" and experiment.request.sampler == "auto":
-            usual = _USUAL_TRIALS * least_trials(experiment)
-            to_go = 0 if self.has_explored else min(to_go, max(round(usual) - len(trials), 3))
-        raced = sum(len(trial.explored[1:]) for trial in trials if not trial.is_baseline)
-        longest_race = most_race_runs(len(trials) + to_go, self.timings.cost)
-        usual_race = longest_race * min(noise / _FULL_RACE_NOISE, 1)
-        race_sec = min(self.timings.run_sec(self.timings.racing), self.exploring_run_sec())
-        seconds = to_go * self.exploring_run_sec() + max(usual_race - raced, 0) * race_sec
-        return seconds * (1 + 1 / BASELINE_EVERY)
+        if experiment.request.budget.trials != "auto" or experiment.request.sampler != "auto":
+            return to_go
+        if self.has_explored or not self.expects_gain:
+            return 0
+        usual = (_USUAL_TRIALS + _TRIALS_BY_NOISE * noise) * least_trials(experiment)
+        return min(to_go, max(round(usual) - len(trials), _TRIALS_AFTER_USUAL))
 
     def _remaining_sec(self) -> float:
         return math.inf if self.deadline is None else self.deadline - self._state.clock()

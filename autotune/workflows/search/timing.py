@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import replace
-from statistics import fmean, median, stdev
+from functools import cached_property
+from statistics import fmean, median_low, stdev
 
 from autotune.records import SpeedMeasurement, Timing
 from autotune.stats.intervals import means_differ
@@ -32,6 +33,7 @@ class Timings:
         # Confirmation is left out, so that all of its runs get the same timing.
         self._runs = [m for m in run.speed_runs if m.ok and not m.round]
         self._baselines = [m for m in self._runs if experiment.space.is_baseline(m.config)]
+        self._cold_baselines = [m for m in self._baselines if not m.warm_start]
         self._short_sec = _SHORT_ON_GPU_SEC if experiment.machine.gpus else _SHORT_SEC
         is_written = experiment.request.measure.duration is not None
         self._first_rates = self._short_rates(self._runs[0]) if self._runs else []
@@ -83,10 +85,21 @@ class Timings:
     @property
     def confirms_cold(self) -> bool:
         """True if a fork could change the answer. It shares some RAM, and may differ in speed."""
-        request = self._experiment.request
-        if "ram_gib" in (*request.limits, *self._experiment.front_objectives):
-            return True
-        cold = log_rates(run for run in self._baselines if not run.warm_start)
+        return self._ram_matters or self._forks_differ
+
+    @property
+    def needs_cold_check(self) -> bool:
+        """One more cold run is far cheaper than a cold confirmation that was not needed."""
+        return len(self._cold_baselines) == 1 and not self._ram_matters and self._forks_differ
+
+    @property
+    def _ram_matters(self) -> bool:
+        return "ram_gib" in (*self._experiment.request.limits, *self._experiment.front_objectives)
+
+    @cached_property
+    def _forks_differ(self) -> bool:
+        # The first run is longer than the forks, and may differ for that alone.
+        cold = log_rates(self._cold_baselines[1:] or self._cold_baselines)
         forked = log_rates(run for run in self._baselines if run.warm_start)
         if not cold or not forked or abs(fmean(cold) - fmean(forked)) < math.log(LEAST_CHANGE):
             return False
@@ -112,9 +125,14 @@ class Timings:
         forks = [run for run in self._runs if run.warm_start]
         runs = [run for run in self._runs if not run.warm_start]
         if not cold:
-            runs = forks or runs[1:]
-        warmup_sec = self._warmup_sec
-        return max(median([m.wall_sec - m.measured_sec - warmup_sec for m in runs] or [0]), 0)
+            runs = (forks or runs)[1:]  # the first fork also starts its server
+        starts = [
+            run.wall_sec
+            - run.measured_sec
+            - (self._usual.warmup_sec if run is self._runs[0] else self._warmup_sec)
+            for run in runs
+        ]
+        return max(median_low(starts or [0]), 0)
 
     def _short_rates(self, first: SpeedMeasurement) -> list[float]:
         """What short runs would have read, at each stretch of this longer one."""

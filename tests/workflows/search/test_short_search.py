@@ -1,6 +1,7 @@
 """A default search: its first trials, its end, its timings, its front and its safe pick."""
 
 from dataclasses import replace
+from itertools import accumulate
 
 import optuna
 import pytest
@@ -154,6 +155,29 @@ def test_confirmation_starts_cold_only_where_a_fork_differs(tmp_path, fork_facto
     backend.fork_factor = fork_factor
     simulate(tmp_path, line(range(1, 40), **keys), backend)
     assert {task.starts_cold for task in backend.tasks if task.round} == {is_cold}
+
+
+def test_one_slow_first_run_does_not_make_the_confirmation_start_cold(tmp_path):
+    def model(task):
+        return (100 + task.config["x"]) * (0.6 if len(backend.tasks) == 1 else 1)
+
+    backend = Forking(model, noise=0.01)
+    simulate(tmp_path, line(range(1, 40)), backend)
+    (check,) = [task for task in backend.tasks if task.starts_cold]
+    assert (check.config["x"], check.round) == (1, 0)
+
+
+@pytest.mark.parametrize("noise", [0.02, 0.15])
+def test_the_time_left_is_mostly_true_within_a_quarter(tmp_path, noise):
+    errors = []
+    for seed in range(4):
+        backend, listener, told = Forking(ppo, noise, seed), Recorder(), []
+        steps = accumulate(500 * backend.rng.lognormvariate(0, noise) for _ in range(8))
+        backend.timeline = Timeline(tuple(n / 2 for n in range(8)), tuple(steps), 1, 0.0, 10)
+        listener.started = lambda update, b=backend, t=told: t.append((b.now, update.seconds_left))
+        simulate(tmp_path / str(seed), toy_experiment(**PPO), backend, seed, listener)
+        errors += [left / (backend.now - at) - 1 for at, left in told[1:] if backend.now - at > 10]
+    assert sum(abs(error) <= 0.25 for error in errors) > len(errors) / 2
 
 
 @pytest.mark.parametrize("seconds", [20, 30, 45])
