@@ -5,6 +5,7 @@ from __future__ import annotations
 _SB3_ARGUMENTS = (
     *("n_steps", "batch_size", "n_epochs", "train_freq", "gradient_steps"),
     *("learning_rate", "qf_learning_rate", "seed"),
+    *("exploration_fraction", "target_update_interval"),
 )
 _SB3_AGENTS = {
     "stable_baselines3": ("A2C", "DDPG", "DQN", "PPO", "SAC", "TD3"),

@@ -16,10 +16,12 @@ from autotune.script_facts import ScriptFacts, ScriptSetting, ZooSettings
 from autotune.targets.config_tree import Node, documents
 from autotune.workflows.discover.quantities import ENVS, SHOWN_BY, quantities, roles_with_value
 from autotune.workflows.discover.roles import (
+    SCHEDULES,
     Guess,
     Role,
     guess_role,
     is_iteration_count,
+    is_schedule_length,
     is_total_steps,
     roles_of_same_quantity,
 )
@@ -95,7 +97,11 @@ def find_candidates(run: SpeedMeasurement, config: ConfigFile | None = None) -> 
         for setting in settings
     ]
     calls = _of_zoo(facts, facts.zoo) if facts.zoo else _of_calls(facts)
-    return [*filter(None, found), *calls]
+    return [
+        own
+        for own in (*filter(None, found), *calls)
+        if own.role not in SCHEDULES or is_schedule_length(own.name, own.value)
+    ]
 
 
 def _candidate(
@@ -115,7 +121,7 @@ def _candidate(
         return None
     if role is Role.SEED:
         return Candidate(*identity, value, role, guess.role is role)
-    if role not in (Role.LEARNING_RATE, Role.RATIO):
+    if role not in (Role.LEARNING_RATE, Role.RATIO) and not (role in SCHEDULES and value <= 1):
         if value != int(value):
             return None
         value = int(value)

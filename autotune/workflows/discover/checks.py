@@ -21,7 +21,7 @@ from autotune.workflows.discover.quantities import (
     roles_with_value,
     training_of,
 )
-from autotune.workflows.discover.roles import Role, roles_of_same_quantity, words
+from autotune.workflows.discover.roles import SCHEDULES, Role, roles_of_same_quantity, words
 from autotune.workflows.discover.together import explain, one_for_each_quantity
 
 Changes = dict[Candidate, Any]
@@ -98,7 +98,7 @@ class Checks:
             return False
         roles = roles_of_same_quantity(candidate.role)
         is_explained = any(knob.role in roles for knob in self.knobs)
-        if is_explained and candidate.role in (Role.SEED, Role.VECTOR_ENV):
+        if is_explained and candidate.role in (Role.SEED, Role.VECTOR_ENV, *SCHEDULES):
             return False
         if candidate.overwritten_with is not None and candidate.role is not Role.SEED:
             reason = f"the script overwrites it with {literal(candidate.overwritten_with)}"
@@ -144,7 +144,7 @@ class Checks:
                 self._keep(Knob(own, role, powers, run.processes > reference.processes), run)
 
     def _check(self, candidate: Candidate) -> None:
-        if candidate.role is Role.THREADS or not self._can_see(candidate.role):
+        if candidate.role in (Role.THREADS, *SCHEDULES) or not self._can_see(candidate.role):
             return self._keep_unchecked(candidate)
         self._unnamed_checks += not candidate.is_named
         reasons: list[str] = []

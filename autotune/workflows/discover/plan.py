@@ -23,7 +23,7 @@ from autotune.workflows.discover.checks import FUSING, Checks, Knob, Runner
 from autotune.workflows.discover.couplings import learn_couplings
 from autotune.workflows.discover.quantities import training_of
 from autotune.workflows.discover.ranges import Range, range_of
-from autotune.workflows.discover.roles import Role, words
+from autotune.workflows.discover.roles import SCHEDULES, Role, words
 from autotune.workflows.discover.rules import Formulas
 from autotune.workflows.learning_rates import learning_rate_names
 
@@ -61,6 +61,7 @@ def make_plan(
 ) -> Plan:
     """``variables`` are those that the command sets, which no knob may."""
     candidates = find_candidates(baseline, config)
+    candidates = [own for own in candidates if seeks_target or own.role not in SCHEDULES]
     no_gpu = [] if machine.gpus else [own for own in candidates if own.role is Role.GPUS]
     if "CUDA_VISIBLE_DEVICES" in variables:
         candidates = [own for own in candidates if own.role is not Role.GPUS]
@@ -69,7 +70,9 @@ def make_plan(
     checks = Checks(baseline, run, machine.cores)
     checks.check_all([own for own in candidates if own not in no_gpu])
     checks.dropped |= dict.fromkeys(no_gpu, "this machine has no usable GPU")
-    checks.dropped |= dict.fromkeys(_schedules(baseline, checks), "it is a function, not a number")
+    checks.dropped |= dict.fromkeys(
+        _rate_functions(baseline, checks), "it is a function, not a number"
+    )
     savings = dict(_savings(checks))
     found = [*checks.knobs, *(Knob(c, c.role, {}) for c in savings if savings[c] >= _LEAST_SAVING)]
     training = training_of(baseline)
@@ -111,7 +114,7 @@ def _tuned(knobs: Sequence[Knob]) -> bool:
     return any(knob.role is not Role.SEED for knob in knobs)
 
 
-def _schedules(baseline: SpeedMeasurement, checks: Checks) -> Iterator[Candidate]:
+def _rate_functions(baseline: SpeedMeasurement, checks: Checks) -> Iterator[Candidate]:
     if not any(knob.role is Role.LEARNING_RATE for knob in checks.knobs):
         for own in baseline.script.arguments if baseline.script else ():
             if own.is_schedule:

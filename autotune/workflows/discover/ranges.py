@@ -11,7 +11,7 @@ from autotune.config.values import is_number
 from autotune.records import Config, Machine
 from autotune.settings import TUNER_KNOBS
 from autotune.workflows.discover.checks import Knob
-from autotune.workflows.discover.roles import Role
+from autotune.workflows.discover.roles import SCHEDULES, Role, guess_role
 from autotune.workflows.learning_rates import learning_rate_names
 
 Range = list[Any] | dict[str, Any]  # as in a space file
@@ -27,8 +27,11 @@ _STEPS = {
     Role.FREQUENCY: ((4, 3), (4, 4)),
     Role.UPDATES: ((3, 4), (4, 3)),
     Role.RATIO: ((3, 0), (4, 2)),
+    Role.EXPLORATION: ((0, 0), (5, 0)),
+    Role.TARGET_NETWORK: ((0, 0), (7, 0)),
 }
-LEAST = {Role.ROLLOUT: 8, Role.BATCH: 16}  # unless the baseline has less
+# Unless the baseline has less.
+LEAST = {Role.ROLLOUT: 8, Role.BATCH: 16, Role.TARGET_NETWORK: 50}
 _USUAL_ENVS, _USUAL_ENVS_ON_GPU = 64, 256
 _USUAL_ROLLOUT = 128  # a rollout as short as A2C's may go up to this
 _RATE_FACTORS, _HIGH_RATE, _MOST_RATE = (1 / 3, 40), 0.01, 0.1
@@ -87,6 +90,8 @@ def wider_ranges(space: Space, best: Config) -> dict[str, Range]:
     for name, values in space.knobs.items():
         own, usual = best[name], space.baseline[name]
         if name in TUNER_KNOBS or len(values) < 2 or not all(map(is_number, values)):
+            continue
+        if guess_role(name).role in SCHEDULES:  # at that end, little is left to save
             continue
         if (
             own == usual

@@ -19,6 +19,8 @@ class Role(StrEnum):
     UPDATES = "updates at a time"
     RATIO = "updates per step"
     LEARNING_RATE = "learning rate"
+    EXPLORATION = "length of exploration"
+    TARGET_NETWORK = "steps between copies to the target network"
     REPLAY_THREADS = "replay threads"
     GPUS = "GPUs"
     THREADS = "threads"
@@ -34,6 +36,8 @@ SAME_QUANTITY = (
     {Role.BATCH, Role.MINIBATCHES},
     {Role.EPOCHS, Role.UPDATES, Role.RATIO},
 )
+# These change how soon a trainer learns, and hardly its speed. Less of each is usually sooner.
+SCHEDULES = (Role.EXPLORATION, Role.TARGET_NETWORK)
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,11 @@ _SURE_NAMES = {
     Role.UPDATES: rf"({_COUNT})?grad(ient)?_steps",
     Role.RATIO: r"(utd|replay)(_ratio)?|(num_)?updates?_per_step|\w*gradient_steps_per_sample"
     r"|training_intensity|samples_per_insert",
+    Role.EXPLORATION: r"(explor(e|ation)|eps(ilon)?)_((decay|anneal(ing)?)_)?(frac(tion)?|steps"
+    r"|timesteps|frames|time|period|last_frame)|eps(ilon)?_decay|annealing_frames"
+    r"|final_exploration_(frame|step)s?",
+    Role.TARGET_NETWORK: r"((update|sync|replace)_)?(target_(net(work)?_)?((update|sync)_)?|hard_"
+    r"update_)(freq(uency)?|interval|period|every|steps|frames|iter)|target_(update|sync)",
     Role.REPLAY_THREADS: rf"({_COUNT})?(replay|prefetch|sampler|learner)_threads"
     r"|num_parallel_calls",
     Role.GPUS: rf"({_COUNT})?gpus",
@@ -108,6 +117,7 @@ _OFTEN_OF_OTHER_THINGS = (Role.ROLLOUT, Role.EPOCHS, Role.FREQUENCY, Role.UPDATE
 _TASKS_SEED = r"(map|maze|task|level|layout|terrain)_seed|seed (of|for) the (map|maze|task|level)"
 _TOTAL = r"(total|train_for)_(?!ep)\w*(steps|frames)|(n_|num_|max_)?(env_steps|timesteps)"
 _ITERATIONS = r"((n|num|max|total)_)?(iterations|iters)"
+_LEAST_SCHEDULE_STEPS = 100
 _HELP_CHARS = 100  # a long text goes on to speak of other settings
 
 
@@ -127,6 +137,12 @@ def guess_role(name: str, about: str = "") -> Guess:
     if _has_word(_NEVER, own) or re.search(_NEVER_BY_HELP, about):
         return Guess(is_forbidden=True)
     return Guess(_first(_HELP, about, re.search) or _first(_LIKELY_NAMES, own, re.fullmatch))
+
+
+def is_schedule_length(name: str, value: float) -> bool:
+    """Under the same names, a small value is a factor of decay, or the period of soft updates."""
+    is_fraction = bool(re.search("frac(tion)?$", words(name)))
+    return 0 < value <= 1 if is_fraction else value >= _LEAST_SCHEDULE_STEPS
 
 
 def roles_of_same_quantity(role: Role) -> set[Role]:

@@ -8,7 +8,7 @@ from autotune.workflows.discover.candidates import Candidate, runs_in_process
 from autotune.workflows.discover.checks import Changes, Knob
 from autotune.workflows.discover.quantities import BATCH, CYCLE, ENVS, SAMPLES, UPDATES, quantities
 from autotune.workflows.discover.ranges import LEAST
-from autotune.workflows.discover.roles import Role
+from autotune.workflows.discover.roles import SCHEDULES, Role
 
 _POWER_TOLERANCE, _TOLERANCE = 0.2, 0.15
 # A cycle of collecting and updating may have these multiples of the baseline's env steps, and any
@@ -17,7 +17,7 @@ _CYCLE_FACTORS, _SHORT_CYCLE = (1 / 8, 8), 256
 _PROCESSES_PER_CORE = 4
 _WITHOUT_EFFECT = (
     *(Role.LEARNING_RATE, Role.SEED, Role.SWITCH, Role.THREADS),
-    *(Role.GPUS, Role.VECTOR_ENV, Role.REPLAY_THREADS),
+    *(Role.GPUS, Role.VECTOR_ENV, Role.REPLAY_THREADS, *SCHEDULES),
 )
 
 

@@ -6,7 +6,7 @@ from scipy.optimize import least_squares
 
 from autotune.stats.gaussian_process import GaussianProcess
 from autotune.stats.intervals import Floats
-from autotune.workflows.target.scaling_law import PARAMETER_COUNT, ScalingLaw
+from autotune.workflows.target.scaling_law import ScalingLaw
 
 _REACH = 1.5  # in deviations, at which the parameters are tried
 
@@ -28,7 +28,7 @@ def fit_law(
     def standard_errors(offsets: Floats) -> Floats:
         return np.concatenate([runs.whiten(left(offsets)), offsets])
 
-    offsets = least_squares(standard_errors, np.zeros(PARAMETER_COUNT), ftol=1e-3).x
+    offsets = least_squares(standard_errors, np.zeros(law.parameter_count), ftol=1e-3).x
     return offsets, left(offsets)
 
 
@@ -41,7 +41,7 @@ class LawDoubt:
 
     def __init__(self, law: ScalingLaw, offsets: Floats, rest: GaussianProcess) -> None:
         self._offsets, self._rest = offsets, rest
-        identity = np.eye(PARAMETER_COUNT)
+        identity = np.eye(law.parameter_count)
         slopes = rest.whiten(self._moves(law, identity / 2) - self._moves(law, -identity / 2))
         precisions, axes = np.linalg.eigh(identity + slopes.T @ slopes)
         steps = _REACH * (axes / np.sqrt(precisions)).T

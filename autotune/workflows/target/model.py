@@ -19,14 +19,15 @@ from autotune.records import Config
 from autotune.stats.gaussian_process import GaussianProcess, Prior
 from autotune.stats.intervals import Floats, pooled_squares
 from autotune.workflows.coordinates import coordinates
-from autotune.workflows.discover.roles import guess_role
+from autotune.workflows.discover.roles import SCHEDULES, guess_role
 from autotune.workflows.target.history import PAST_TARGET, History
 from autotune.workflows.target.law_fit import LawDoubt, fit_law
 from autotune.workflows.target.scaling_law import ScalingLaw
 from autotune.workflows.target.speeds import SpeedModel
 
 # A knob that the law knows nothing of is taken to be best near the baseline. The log of the time
-# grows by this with the square of the distance from there, in ranges of knobs.
+# grows by this with the square of the distance from there, in ranges of knobs. It also holds for
+# a schedule, since the law knows what a shorter one saves, and not where that starts to harm.
 _DISTANCE_BEND = 0.2
 # A config as far from any that has reached the target as a knob's whole range is this much riskier.
 _RISK = 0.15
@@ -113,7 +114,7 @@ class TimeModel:
         return np.hstack([self._points(configs), training]), law
 
     def _distance_cost(self, configs: Sequence[Config]) -> Floats:
-        unknown = [name for name in self._values if guess_role(name).role is None]
+        unknown = [name for name in self._values if guess_role(name).role in (None, *SCHEDULES)]
         baseline = [self._history.space.baseline]
         return _DISTANCE_BEND * self._squared_distances(configs, baseline, unknown)[:, 0]
 

@@ -7,6 +7,10 @@ They are a sum of four needs, each of which holds some configs back:
 - cycles of collecting and updating, since a policy improves only so much in one;
 - some episodes in each env, since the return rises only as they end.
 
+A knob that sets the length of exploration, or the steps between copies to the target network, adds
+a need in proportion to its value. The return stays low while most actions are random, and each copy
+lets the values look only one step further ahead.
+
 Three faults multiply that sum: a learning rate that is too high for its batch, too much training on
 each env step, and too few steps of each env between updates. Short cycles cost a little besides,
 since more of their runs get stuck.
@@ -26,7 +30,7 @@ import numpy as np
 from autotune.config.values import is_number
 from autotune.records import TRAINING_RATIOS, Config
 from autotune.stats.intervals import Floats
-from autotune.workflows.discover.roles import Role, guess_role
+from autotune.workflows.discover.roles import Role, guess_role, is_schedule_length
 from autotune.workflows.learning_rates import learning_rate_names
 from autotune.workflows.target.history import History
 from autotune.workflows.target.speeds import Changes
@@ -46,7 +50,7 @@ class _Parameters(NamedTuple):
 
 
 _DEVIATIONS = np.array(_Parameters(1.2, 1.0, 1.2, 0.3, 0.6, 1.2, 1.2, 0.6))
-PARAMETER_COUNT = len(_DEVIATIONS)
+_SCHEDULE_DEVIATION = 1.2
 _RATE_POWER, _BATCH_POWER, _SHORT_ROLLOUT = 0.75, 0.12, 6
 # A trainer that replays each env step very often, as SAC does, learns mostly by its updates.
 # Between these numbers of samples per env step, their need rises from the first to the second.
@@ -69,6 +73,10 @@ _OVERTRAINING, _USUAL_TRAINING = 2e-3, 1e-4
 _NOISY_CYCLE_COST, _NOISY_CYCLE_STEPS = 0.5, 180
 # A knob such as n_steps is that of n-step returns if the baseline's is no larger than this.
 _MOST_RETURN_STEPS = 11
+# Learning takes this many times a schedule's steps. The share of the baseline's steps that follows
+# is kept within the bounds. For a fraction of an unknown total, it is the last figure.
+_SCHEDULE_MULTIPLES = {Role.EXPLORATION: 0.7, Role.TARGET_NETWORK: 10}
+_SCHEDULE_SHARES, _USUAL_SCHEDULE_SHARE = (0.02, 0.75), 0.5
 
 
 class ScalingLaw:
@@ -91,18 +99,28 @@ class ScalingLaw:
         self._rollouts = rollouts[rollouts[:, 0] > math.log(_MOST_RETURN_STEPS)][:1, 1:]
         self._noisy = _noisy_cycle_cost(history, changes)
         self._medians = _medians(history, math.exp(envs[0]), rate[0] if len(rates) else None)
+        shares = _schedule_shares(history)
+        lengths = _logs(every, list(shares), least=_LEAST_RATE)
+        own, odds = _Parameters(*np.exp(self._medians)), np.array([*shares.values()])
+        others = 1 + own.updates + own.cycles + own.episodes
+        self._schedules = (
+            lengths[:, 1:] - lengths[:, :1] + np.log(others * odds / (1 - odds))[:, None]
+        )
+        self.parameter_count = len(_DEVIATIONS) + len(shares)
 
     def log_times(self, offsets: Floats) -> Floats:
         """Up to a constant. ``offsets`` are the parameters' distances from their prior medians.
 
         They are in deviations of the prior.
         """
+        offsets, of_schedules = np.split(offsets, [len(_DEVIATIONS)])
         own = _Parameters(*(self._medians + _DEVIATIONS * offsets))
         saved = math.exp(own.rate_power) * self._rate + math.exp(own.batch_power) * self._batch
         needs = (
             np.exp(own.updates - self._updates - saved)
             + np.exp(own.cycles + self.changes.cycle_steps)
             + np.exp(own.episodes + self._envs)
+            + np.exp(_SCHEDULE_DEVIATION * of_schedules[:, None] + self._schedules).sum(axis=0)
         )
         unstable = np.logaddexp(0, 2 * (self._rate - own.unstable_rate) - self._batch / 2)
         overtrained = np.logaddexp(0, self._rate + self._updates - own.overtraining)
@@ -138,6 +156,18 @@ def _medians(history: History, envs: float, log_rate: float | None) -> Floats:
     faults = math.exp(room), max(_OVERTRAINING / training, 1), _SHORT_ROLLOUT
     needs = updates, cycles * (1 + updates), episodes * (1 + updates)
     return np.log(_Parameters(*needs, _RATE_POWER, _BATCH_POWER, *faults))
+
+
+def _schedule_shares(history: History) -> dict[str, float]:
+    """For each such knob, the likely share of the baseline's env steps that it accounts for."""
+    baseline, shares = history.space.baseline, {}
+    steps = history.baseline_sec * history.trial_of(baseline).rate
+    for role, multiple in _SCHEDULE_MULTIPLES.items():
+        for name in _sizes(history, role):
+            if is_schedule_length(name, value := baseline[name]):
+                share = _USUAL_SCHEDULE_SHARE if value <= 1 else multiple * value / steps
+                shares[name] = float(np.clip(share, *_SCHEDULE_SHARES))
+    return shares
 
 
 def _sizes(history: History, *roles: Role) -> list[str]:

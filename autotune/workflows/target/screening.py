@@ -6,6 +6,7 @@ from typing import Any
 
 from autotune.config.values import identity, is_number
 from autotune.records import RATE, Config
+from autotune.workflows.discover.roles import SCHEDULES, guess_role
 from autotune.workflows.learning_rates import learning_rate_names
 from autotune.workflows.target.history import History
 
@@ -23,6 +24,7 @@ def next_screening(history: History, running: Sequence[Config]) -> Config | None
     space = history.space
     point = {name: _nearest(values, space.baseline[name]) for name, values in space.knobs.items()}
     names = [name for name in space.knobs if name not in learning_rate_names(space.knobs)]
+    names = [name for name in names if guess_role(name).role not in SCHEDULES]
     for name in sorted(names, key=lambda name: -_place(space.knobs[name], point[name])):
         moved = (point | {name: value} for value in _others(space.knobs[name], point[name]))
         if (changed := next((own for own in moved if not space.why_invalid(own)), None)) is None:

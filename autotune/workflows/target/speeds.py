@@ -18,7 +18,7 @@ from autotune.records import RATE, TRAINING_RATIOS, Config, LearningMeasurement,
 from autotune.stats.gaussian_process import GaussianProcess, Prior
 from autotune.stats.intervals import Floats
 from autotune.workflows.coordinates import coordinates
-from autotune.workflows.discover.roles import Role, guess_role
+from autotune.workflows.discover.roles import SCHEDULES, Role, guess_role
 from autotune.workflows.target.history import History
 from autotune.workflows.target.part_times import (
     TIME_NOISE,
@@ -121,7 +121,13 @@ class SpeedModel:
         """Narrows the knobs that have little bearing, since a few noisy runs could not tell."""
         by_width: dict[float, dict[str, list[Any]]] = {}
         for name, role in self._roles.items():
-            width = 0 if role is Role.LEARNING_RATE else bearing.get(role, 1) if role else 1
+            width = (
+                0
+                if role in (Role.LEARNING_RATE, *SCHEDULES)
+                else bearing.get(role, 1)
+                if role
+                else 1
+            )
             by_width.setdefault(width, {})[name] = self._knobs[name]
         columns = [
             0.5 + width * (coordinates(knobs, self._known, configs)[len(self._known) :] - 0.5)

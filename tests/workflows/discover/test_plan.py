@@ -29,6 +29,8 @@ from autotune.workflows.discover.roles import Role, guess_role
         (Role.RATIO, "utd_ratio algo.replay_ratio update_per_step samples_per_insert"),
         (Role.LEARNING_RATE, "lr learning_rate q_lr optim.lr LR"),
         (Role.WORKERS, "num_workers num_env_runners num_distributed_actors"),
+        (Role.EXPLORATION, "exploration_fraction eps_decay_steps EPS_DECAY epsilon_anneal_time"),
+        (Role.TARGET_NETWORK, "target_network_frequency target_update_freq sync_target_frames"),
     ],
 )
 def test_the_usual_names_have_their_roles(role, names):
@@ -38,7 +40,7 @@ def test_the_usual_names_have_their_roles(role, names):
 
 
 FORBIDDEN = """total_timesteps max_iterations gamma hidden_size num_layers num_test_envs
-    eval.num_envs buffer_size learning_starts target_network_frequency lr_decay policy_frequency
+    eval.num_envs buffer_size learning_starts target_kl lr_decay policy_frequency
     logger.test_interval max_episode_steps num_policies time_limit task.seed map_seed recurrence"""
 
 
@@ -122,6 +124,26 @@ def test_a_misleading_name_gets_the_role_that_it_is_measured_to_have():
         "reps": Role.UPDATES,
     }
     assert "num_steps" not in script.touched()
+
+
+def dqn(v):
+    return 1, v["train_freq"], v["batch_size"], 1
+
+
+def test_schedules_are_shortened_only_in_a_search_for_a_target():
+    schedules = {"exploration_fraction": 0.5, "target_network_frequency": 500}
+    script = Script({"train_freq": 10, "batch_size": 128, **schedules}, dqn)
+    assert not schedules.keys() & script.plan().knobs.keys()
+    plan = script.plan(seeks_target=True)
+    assert plan.ranges["exploration_fraction"] == [0.5 / 2**n for n in range(5, -1, -1)]
+    assert plan.ranges["target_network_frequency"] == [62, 125, 250, 500]
+    assert list(plan.rules) == ["train_freq <= 256"]
+
+
+@pytest.mark.parametrize("setting", [{"epsilon_decay": 0.995}, {"target_network_frequency": 1}])
+def test_a_factor_of_decay_or_a_soft_update_is_no_schedule(setting):
+    script = Script({"train_freq": 10, "batch_size": 128, **setting}, dqn)
+    assert set(roles(script.plan(seeks_target=True))) == {"train_freq", "batch_size"}
 
 
 def test_a_refused_setting_is_dropped_with_the_scripts_reason():

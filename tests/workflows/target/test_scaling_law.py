@@ -81,6 +81,19 @@ def test_an_env_that_slows_as_the_agent_learns_is_not_blamed_on_the_knobs():
     assert np.exp(speeds.changes(configs).speed) == pytest.approx(real, rel=0.2)
 
 
+@pytest.mark.parametrize(("scale", "best"), [(2e5, [1 / 32, 1 / 16]), (-8e3, [0.25, 0.5])])
+def test_exploration_is_shortened_only_where_the_runs_bear_that_out(scale, best):
+    def model(config):
+        fraction = config["exploration_fraction"]
+        steps = 1e4 + (scale * fraction if scale > 0 else -scale / fraction)
+        rate = 5000 * config["num_envs"] ** 0.5
+        return Behaviour(steps / rate, rate)
+
+    space = {"num_envs": [1, 2, 4, 8], "exploration_fraction": [0.5 / 2**n for n in range(5)]}
+    keys = {"space": space, "baseline": {"num_envs": 1, "exploration_fraction": 0.5}}
+    assert search(CurveLearner(model, 0.1), 200, **keys).best.config["exploration_fraction"] in best
+
+
 def test_a_count_of_workers_may_be_zero():
     def model(config):
         speed = 1 + config["num_workers"]
