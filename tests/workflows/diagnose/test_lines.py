@@ -149,7 +149,8 @@ def test_a_cost_that_grows_is_projected_to_the_end_of_the_run():
 
 @pytest.mark.slow
 def test_a_large_deque_is_judged_at_its_capacity():
-    setup = "memory = collections.deque(maxlen=20_000_000)"
+    # Frequent collections fall on the deque's line too, and must not be charged for its indexing.
+    setup = "import gc; gc.set_threshold(1, 1); memory = collections.deque(maxlen=20_000_000)"
     body = "memory.append((step, 0, 1.0, step))\nif step > 64: random.sample(memory, 8)  # cause"
     findings, cause = diagnosed(body + "\ntime.sleep(0.001)", setup, seconds=7)
     (found,) = (own for own in findings if own["code"] == "slowing_down")

@@ -96,7 +96,14 @@ def growing_lines(run: SpeedMeasurement, found: Attribution) -> Iterator[Finding
             )
         )
         reads = run.metrics.get("samples_per_step")
-        if holder and holder.index_sec and reads and indexes_a_deque(profile, place.line):
+        is_line = samples[0].activity not in _WITH_NO_ONE_LINE
+        if (
+            holder
+            and holder.index_sec
+            and reads
+            and is_line
+            and indexes_a_deque(profile, place.line)
+        ):
             # Its growth is too slow to see in a short run, but the agent has timed a full one.
             full_steps = ends[-1] * (holder.capacity or USUAL_ITEMS) / (holder.items or 1)
             slope = reads * holder.index_sec / rest_sec / full_steps
