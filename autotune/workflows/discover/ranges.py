@@ -91,7 +91,7 @@ def wider_ranges(space: Space, best: Config) -> dict[str, Range]:
         own, usual = best[name], space.baseline[name]
         if name in TUNER_KNOBS or len(values) < 2 or not all(map(is_number, values)):
             continue
-        if guess_role(name).role in SCHEDULES:  # at that end, little is left to save
+        if guess_role(name).role in SCHEDULES:  # its shortest already takes little time
             continue
         if (
             own == usual

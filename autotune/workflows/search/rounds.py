@@ -27,12 +27,12 @@ def next_confirmation(
     A round stays on one node. ``own`` is the round that this node may complete, ``elsewhere`` are
     those that other nodes are running, and ``latest`` is the highest that has begun.
     """
-    open_ = unsettled(baseline, finalists)
+    waiting = unsettled(baseline, finalists)
     members = [baseline, *finalists]
     for round_ in (latest + 1,) if own is None else (own, latest + 1):
         # Earlier rounds count as done, or several nodes would run past a check.
         ahead = {other for other in elsewhere if other < round_}
-        due = {t.number for t in open_ if len(_paired(baseline, t) | ahead) < _next_check(t)}
+        due = {t.number for t in waiting if len(_paired(baseline, t) | ahead) < _next_check(t)}
         lacks_rounds = baseline.feasible and len(baseline.rounds.keys() | ahead) < MIN_ROUNDS
         if due or lacks_rounds:
             due.add(baseline.number)
@@ -49,12 +49,8 @@ def runs_to_go(baseline: Trial, finalists: Sequence[Trial]) -> int:
     return sum(each) + max([*each, MIN_ROUNDS - len(baseline.rounds), 0])
 
 
-def left_to_confirm(baseline: Trial, finalists: Sequence[Trial]) -> int:
-    """How many finalists need more rounds. One may have an interval that is still too wide."""
-    return len(unsettled(baseline, finalists))
-
-
 def unsettled(baseline: Trial, finalists: Sequence[Trial]) -> list[Trial]:
+    """The finalists that need more rounds. One may have an interval that is still too wide."""
     gains = [trial.speedup.ratio for trial in finalists if trial.speedup and trial.speedup.is_gain]
     # Below the baseline, or this far below a proven gain, a finalist is beaten.
     bar = max([1.0, *(EFFICIENT_SHARE * gain for gain in gains)])

@@ -31,7 +31,8 @@ class Schedule:
     def __init__(self, state: RunState) -> None:
         self.explored_sec: list[float] = []  # each new trial's time, including its proposal
         self.has_explored = False  # True once further trials are not worth their time
-        self.expects_gain = True  # False while it seems so, and the race has yet to show it
+        # False while the model expects no gain from a new trial. The race may still change that.
+        self.expects_gain = True
         self._state = state
         self._timings: tuple[Run, Timings] | None = None
         self._budget_sec = state.run.experiment.request.budget.time

@@ -99,14 +99,8 @@ class ScalingLaw:
         self._rollouts = rollouts[rollouts[:, 0] > math.log(_MOST_RETURN_STEPS)][:1, 1:]
         self._noisy = _noisy_cycle_cost(history, changes)
         self._medians = _medians(history, math.exp(envs[0]), rate[0] if len(rates) else None)
-        shares = _schedule_shares(history)
-        lengths = _logs(every, list(shares), least=_LEAST_RATE)
-        own, odds = _Parameters(*np.exp(self._medians)), np.array([*shares.values()])
-        others = 1 + own.updates + own.cycles + own.episodes
-        self._schedules = (
-            lengths[:, 1:] - lengths[:, :1] + np.log(others * odds / (1 - odds))[:, None]
-        )
-        self.parameter_count = len(_DEVIATIONS) + len(shares)
+        self._schedules = _schedule_needs(history, configs, _Parameters(*np.exp(self._medians)))
+        self.parameter_count = len(_DEVIATIONS) + len(self._schedules)
 
     def log_times(self, offsets: Floats) -> Floats:
         """Up to a constant. ``offsets`` are the parameters' distances from their prior medians.
@@ -156,6 +150,18 @@ def _medians(history: History, envs: float, log_rate: float | None) -> Floats:
     faults = math.exp(room), max(_OVERTRAINING / training, 1), _SHORT_ROLLOUT
     needs = updates, cycles * (1 + updates), episodes * (1 + updates)
     return np.log(_Parameters(*needs, _RATE_POWER, _BATCH_POWER, *faults))
+
+
+def _schedule_needs(history: History, configs: Sequence[Config], usual: _Parameters) -> Floats:
+    """The logs of the prior's needs, with a row for each schedule and a column for each config."""
+    by_name = _schedule_shares(history)
+    lengths = _logs([history.space.baseline, *configs], list(by_name), least=_LEAST_RATE)
+    shares, other_needs = (
+        np.array([*by_name.values()]),
+        1 + usual.updates + usual.cycles + usual.episodes,
+    )
+    at_baseline = np.log(other_needs * shares / (1 - shares))
+    return np.asarray(lengths[:, 1:] - lengths[:, :1] + at_baseline[:, None])
 
 
 def _schedule_shares(history: History) -> dict[str, float]:

@@ -119,15 +119,10 @@ class SpeedModel:
 
     def _points(self, configs: Sequence[Config], bearing: Mapping[Role, float] = {}) -> Floats:
         """Narrows the knobs that have little bearing, since a few noisy runs could not tell."""
+        widths = {**bearing, **dict.fromkeys((Role.LEARNING_RATE, *SCHEDULES), 0)}
         by_width: dict[float, dict[str, list[Any]]] = {}
         for name, role in self._roles.items():
-            width = (
-                0
-                if role in (Role.LEARNING_RATE, *SCHEDULES)
-                else bearing.get(role, 1)
-                if role
-                else 1
-            )
+            width = widths.get(role, 1) if role else 1
             by_width.setdefault(width, {})[name] = self._knobs[name]
         columns = [
             0.5 + width * (coordinates(knobs, self._known, configs)[len(self._known) :] - 0.5)

@@ -9,7 +9,7 @@ from autotune.workflows.search.baseline_change import stale_trials
 from autotune.workflows.search.findings.changed import baseline_changed
 from autotune.workflows.search.findings.lost import advice_on_retries, trials_lost
 from autotune.workflows.search.picks import finalists
-from autotune.workflows.search.rounds import left_to_confirm
+from autotune.workflows.search.rounds import unsettled
 from autotune.workflows.search.trial_budget import SAME_FAILURES, common_failure, trials_to_go
 from autotune.workflows.trials import Trial, baseline_of
 from autotune.workflows.unmeasured import limit_not_measured, training_not_measured
@@ -50,7 +50,7 @@ def unfinished(experiment: Experiment, trials: Sequence[Trial]) -> Iterator[Find
     # Unless the user gave their number, no trials are owed once exploration has ended.
     has_ended = budget.trials is None or (budget.trials == "auto" and baseline.rounds)
     to_go = 0 if gave_up or (has_ended and len(trials) > 1) else trials_to_go(experiment, trials)
-    unconfirmed = left_to_confirm(baseline, chosen)
+    unconfirmed = len(unsettled(baseline, chosen))
     if budget.time and chosen and chosen[0].confirmed:  # as far as the time allowed
         unconfirmed = 0
     left = []
