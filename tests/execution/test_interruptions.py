@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +19,7 @@ import pytest
 from support import cli, is_alive, rows, start_cli, summary, wait_for, write_space
 
 from autotune.execution.local.terminate import end_processes
+from autotune.records import Status
 from autotune.store.run import read_run
 
 FOLDER = Path("results/space")
@@ -174,10 +175,13 @@ def test_a_search_killed_at_20_random_moments_ends_complete_and_consistent(tmp_p
 
     measurements = read_run(FOLDER).measurements
     assert measurements[: len(kept)] == kept
-    slots = Counter((m.config["rate"], m.round) for m in measurements if not m.disturbance)
-    # Exploration repeats the baseline after every 10 runs, to follow the machine's drift.
-    assert slots.pop((1000, 0), 0) <= 1 + len(measurements) // 10
-    assert max(slots.values(), default=1) == 1  # on a busy machine, every run may be disturbed
+    by_slot = defaultdict(list)
+    for m in measurements:
+        by_slot[m.config["rate"], m.slot].append(m)
+    # The race and the baseline's turns have slots of their own. No good run is made twice.
+    redone = [m for own in by_slot.values() for m in own[:-1]]
+    assert [m for m in redone if m.status is Status.OK and not m.disturbance] == []
+    assert len(measurements) < 3 * len(rates)
     assert len(journal.read_text().splitlines()) <= len(measurements) + 20
     trials = rows(FOLDER / "trials.csv")
     assert sorted(int(row["params_rate"]) for row in trials) == rates
