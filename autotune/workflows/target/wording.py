@@ -204,7 +204,8 @@ def _sooner(result: TargetResult, arm: Arm) -> Answer:
 def _test_words(result: TargetResult, arm: Arm) -> str:
     assert result.test
     if not result.test.baseline.runs:
-        return "No time was left to test it against the baseline."
+        own = f"On seeds that chose nothing it took {_median_words(arm)}." if arm.runs else ""
+        return sentences(own, "No time was left to test it against the baseline.")
     own, theirs = _median_words(arm), _median_words(result.test.baseline)
     words = f"On seeds that chose nothing it took {own}, and the baseline {theirs}."
     if (speedup := arm.trial.speedup) and speedup.low:
@@ -212,10 +213,19 @@ def _test_words(result: TargetResult, arm: Arm) -> str:
         words += f" The 90% interval of the speed-up is {times(speedup.low)} {most}."
     if extra_sec := result.extra_start_sec:
         words += f" It also takes {duration(extra_sec)} longer to start, which counts against it."
-    pilot_sec = result.history.time_of(result.history.pilot) if result.history.pilot else None
-    if pilot_sec and result.test.baseline.median_of("seconds") is None:
-        words += f" The baseline's pilot run, which is no part of that, took {duration(pilot_sec)}."
-    return words
+    return sentences(words, _pilot_words(result.history, result.test.baseline))
+
+
+def _pilot_words(history: History, baseline: Arm) -> str:
+    """Where the test cut the baseline's runs short, the pilot says more of its time."""
+    if history.pilot is None or baseline.median_of("seconds") is not None:
+        return ""
+    pilot = "The baseline's pilot run, which is no part of that,"
+    if seconds := history.time_of(history.pilot):
+        return f"{pilot} took {duration(seconds)}."
+    seconds = trained_sec(history.pilot.learning)
+    is_longest = all(seconds > trained_sec(run) for run in baseline.learnings)
+    return f"{pilot} had not got there after {duration(seconds)}." if is_longest else ""
 
 
 def _median_words(arm: Arm) -> str:

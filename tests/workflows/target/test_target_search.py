@@ -174,7 +174,13 @@ def test_a_baseline_that_is_too_slow_for_the_budget_is_still_tuned():
     assert "needs over 37.5 s" in listener.notices[1]
     assert outcome.best.config == {"kind": "c"}
     assert outcome.answer.headline.endswith(", or more")
+    assert "pilot" not in outcome.answer.detail  # the test's runs were longer
     assert backend.now < 1.1 * 300
+
+
+def test_a_pilot_that_outlasted_the_tests_runs_is_quoted_beside_them():
+    model = by_kind(**dict.fromkeys(SECONDS, Behaviour(600.0)) | {"c": Behaviour(8.0)})
+    assert "had not got there after 37.5 s" in search(model, budget=300).answer.detail
 
 
 def test_a_raised_budget_gives_a_pilot_that_was_cut_short_more_time():
