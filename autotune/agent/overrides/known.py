@@ -5,7 +5,7 @@ from __future__ import annotations
 _SB3_ARGUMENTS = (
     *("n_steps", "batch_size", "n_epochs", "train_freq", "gradient_steps"),
     *("learning_rate", "qf_learning_rate", "seed"),
-    *("exploration_fraction", "target_update_interval"),
+    *("exploration_fraction", "target_update_interval", "tau"),
 )
 _SB3_AGENTS = {
     "stable_baselines3": ("A2C", "DDPG", "DQN", "PPO", "SAC", "TD3"),
@@ -31,7 +31,7 @@ SKRL_AGENTS = tuple(
 )
 _SKRL_SETTINGS = (
     *("mini_batches", "learning_epochs", "batch_size", "gradient_steps", "update_interval"),
-    "learning_rate",
+    *("learning_rate", "polyak"),
 )
 _ACME_AGENTS = (
     *("d4pg.D4PG", "ddpg.DDPG", "dmpo.DistributionalMPO", "dqn.DQN", "impala.IMPALA", "mpo.MPO"),

@@ -21,7 +21,7 @@ from autotune.workflows.discover.roles import (
     Role,
     guess_role,
     is_iteration_count,
-    is_schedule_length,
+    is_schedule,
     is_total_steps,
     roles_of_same_quantity,
 )
@@ -100,7 +100,7 @@ def find_candidates(run: SpeedMeasurement, config: ConfigFile | None = None) -> 
     return [
         own
         for own in (*filter(None, found), *calls)
-        if own.role not in SCHEDULES or is_schedule_length(own.name, own.value)
+        if own.role not in SCHEDULES or is_schedule(own.role, own.name, own.value)
     ]
 
 

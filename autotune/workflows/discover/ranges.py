@@ -29,12 +29,14 @@ _STEPS = {
     Role.RATIO: ((3, 0), (4, 2)),
     Role.EXPLORATION: ((0, 0), (5, 0)),
     Role.TARGET_NETWORK: ((0, 0), (7, 0)),
+    Role.SOFT_UPDATE: ((0, 0), (0, 6)),
 }
 # Unless the baseline has less.
 LEAST = {Role.ROLLOUT: 8, Role.BATCH: 16, Role.TARGET_NETWORK: 50}
 _USUAL_ENVS, _USUAL_ENVS_ON_GPU = 64, 256
 _USUAL_ROLLOUT = 128  # a rollout as short as A2C's may go up to this
 _RATE_FACTORS, _HIGH_RATE, _MOST_RATE = (1 / 3, 40), 0.01, 0.1
+_HIGH_SOFT_UPDATE = 0.1
 _MOST_FACTOR = 1024  # from the baseline, to which a range is ever widened
 
 
@@ -61,6 +63,8 @@ def range_of(knob: Knob, machine: Machine, seeks_target: bool) -> Range:
         up = min(max((usual // value).bit_length() - 1, 2), 6)
     if role is Role.ROLLOUT and seeks_target:
         up = max(int(_USUAL_ROLLOUT // max(value, 1)).bit_length() - 1, up)
+    if role is Role.SOFT_UPDATE:
+        up = min(int(_HIGH_SOFT_UPDATE / value).bit_length() - 1, up)
     values = [value * 2**power for power in range(up + 1)]
     for _ in range(down):
         if (lower := _halved(values[0], role)) is None:

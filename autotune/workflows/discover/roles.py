@@ -21,6 +21,7 @@ class Role(StrEnum):
     LEARNING_RATE = "learning rate"
     EXPLORATION = "length of exploration"
     TARGET_NETWORK = "steps between copies to the target network"
+    SOFT_UPDATE = "rate of the target network's soft updates"
     REPLAY_THREADS = "replay threads"
     GPUS = "GPUs"
     THREADS = "threads"
@@ -36,8 +37,9 @@ SAME_QUANTITY = (
     {Role.BATCH, Role.MINIBATCHES},
     {Role.EPOCHS, Role.UPDATES, Role.RATIO},
 )
-# These change how soon a trainer learns, and hardly its speed. Less of each is usually sooner.
-SCHEDULES = (Role.EXPLORATION, Role.TARGET_NETWORK)
+# These change how soon a trainer learns, and hardly its speed. A shorter one is usually sooner.
+# Soft updates count as one, since the target network lags by one over their rate, in updates.
+SCHEDULES = (Role.EXPLORATION, Role.TARGET_NETWORK, Role.SOFT_UPDATE)
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ _SURE_NAMES = {
     r"|final_exploration_(frame|step)s?",
     Role.TARGET_NETWORK: r"((update|sync|replace)_)?(target_(net(work)?_)?((update|sync)_)?|hard_"
     r"update_)(freq(uency)?|interval|period|every|steps|frames|iter)|target_(update|sync)",
+    Role.SOFT_UPDATE: r"((soft|target|critic|polyak|update|net(work)?)_)*(tau|polyak)"
+    r"|(soft|target)_(target_)?update_(rate|coef)",
     Role.REPLAY_THREADS: rf"({_COUNT})?(replay|prefetch|sampler|learner)_threads"
     r"|num_parallel_calls",
     Role.GPUS: rf"({_COUNT})?gpus",
@@ -117,7 +121,7 @@ _OFTEN_OF_OTHER_THINGS = (Role.ROLLOUT, Role.EPOCHS, Role.FREQUENCY, Role.UPDATE
 _TASKS_SEED = r"(map|maze|task|level|layout|terrain)_seed|seed (of|for) the (map|maze|task|level)"
 _TOTAL = r"(total|train_for)_(?!ep)\w*(steps|frames)|(n_|num_|max_)?(env_steps|timesteps)"
 _ITERATIONS = r"((n|num|max|total)_)?(iterations|iters)"
-_LEAST_SCHEDULE_STEPS = 100
+_LEAST_SCHEDULE_STEPS, _MOST_SOFT_UPDATE = 100, 0.02
 _HELP_CHARS = 100  # a long text goes on to speak of other settings
 
 
@@ -139,8 +143,14 @@ def guess_role(name: str, about: str = "") -> Guess:
     return Guess(_first(_HELP, about, re.search) or _first(_LIKELY_NAMES, own, re.fullmatch))
 
 
-def is_schedule_length(name: str, value: float) -> bool:
-    """Under the same names, a small value is a factor of decay, or the period of soft updates."""
+def is_schedule(role: Role, name: str, value: float) -> bool:
+    """The same names have other meanings, which the value tells apart.
+
+    A small length is a factor of decay, or the period of soft updates. A large tau is a hard copy,
+    a temperature or GAE's lambda.
+    """
+    if role is Role.SOFT_UPDATE:
+        return 0 < value <= _MOST_SOFT_UPDATE
     is_fraction = bool(re.search("frac(tion)?$", words(name)))
     return 0 < value <= 1 if is_fraction else value >= _LEAST_SCHEDULE_STEPS
 

@@ -9,7 +9,8 @@ They are a sum of four needs, each of which holds some configs back:
 
 A knob that sets the length of exploration, or the steps between copies to the target network, adds
 a need in proportion to its value. The return stays low while most actions are random, and each copy
-lets the values look only one step further ahead.
+lets the values look only one step further ahead. Soft updates of the target network do the same
+gradually, so they add a need of updates that no learning rate saves.
 
 Three faults multiply that sum: a learning rate that is too high for its batch, too much training on
 each env step, and too few steps of each env between updates. Short cycles cost a little besides,
@@ -22,7 +23,7 @@ those tasks, and such a config is hard to prove sooner. No measured figure depen
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +31,7 @@ import numpy as np
 from autotune.config.values import is_number
 from autotune.records import TRAINING_RATIOS, Config
 from autotune.stats.intervals import Floats
-from autotune.workflows.discover.roles import Role, guess_role, is_schedule_length
+from autotune.workflows.discover.roles import Role, guess_role, is_schedule
 from autotune.workflows.learning_rates import learning_rate_names
 from autotune.workflows.target.history import History
 from autotune.workflows.target.speeds import Changes
@@ -49,12 +50,14 @@ class _Parameters(NamedTuple):
     short_rollout: float  # at which the steps double
 
 
+class _Schedule(NamedTuple):
+    share: float  # of the baseline's env steps, that it likely accounts for
+    lengths: Floats  # the log of each config's over the baseline's, in env steps
+
+
 _DEVIATIONS = np.array(_Parameters(1.2, 1.0, 1.2, 0.3, 0.6, 1.2, 1.2, 0.6))
 _SCHEDULE_DEVIATION = 1.2
-_RATE_POWER, _BATCH_POWER, _SHORT_ROLLOUT = 0.75, 0.12, 6
-# A trainer that replays each env step very often, as SAC does, learns mostly by its updates.
-# Between these numbers of samples per env step, their need rises from the first to the second.
-_REPLAY_SAMPLES, _UPDATES_NEEDS = (32, 256), (1.2, 2.5)
+_UPDATES_NEED, _RATE_POWER, _BATCH_POWER, _SHORT_ROLLOUT = 1.2, 0.75, 0.12, 6
 # A baseline that takes this few cycles needs them as much as all else. With many, they still count
 # for the second figure over the root of their number.
 _FEW_CYCLES, _MANY_CYCLES_NEED = 8, 0.5
@@ -77,6 +80,9 @@ _MOST_RETURN_STEPS = 11
 # is kept within the bounds. For a fraction of an unknown total, it is the last figure.
 _SCHEDULE_MULTIPLES = {Role.EXPLORATION: 0.7, Role.TARGET_NETWORK: 10}
 _SCHEDULE_SHARES, _USUAL_SCHEDULE_SHARE = (0.02, 0.75), 0.5
+# Learning takes this many updates over the rate of soft updates, as SAC did on Pendulum. With no
+# knob for that rate, a trainer with this many samples per env step is taken to have the usual one.
+_SOFT_UPDATE_MULTIPLE, _REPLAY_SAMPLES, _USUAL_SOFT_UPDATE = 8, 64, 0.005
 
 
 class ScalingLaw:
@@ -99,7 +105,8 @@ class ScalingLaw:
         self._rollouts = rollouts[rollouts[:, 0] > math.log(_MOST_RETURN_STEPS)][:1, 1:]
         self._noisy = _noisy_cycle_cost(history, changes)
         self._medians = _medians(history, math.exp(envs[0]), rate[0] if len(rates) else None)
-        self._schedules = _schedule_needs(history, configs, _Parameters(*np.exp(self._medians)))
+        schedules = [*_schedules(history, every), *_soft_updates(history, every, self._updates)]
+        self._schedules = _schedule_needs(schedules, len(configs), self._medians)
         self.parameter_count = len(_DEVIATIONS) + len(self._schedules)
 
     def log_times(self, offsets: Floats) -> Floats:
@@ -135,11 +142,9 @@ def _medians(history: History, envs: float, log_rate: float | None) -> Floats:
     """The priors, from the baseline's pilot run. ``envs`` and ``log_rate`` are its settings."""
     assert history.pilot
     pilot, baseline = history.pilot.learning, history.trial_of(history.space.baseline)
-    samples = baseline.metrics.get("samples_per_step") or 1.0
-    updates = float(np.interp(np.log(samples), np.log(_REPLAY_SAMPLES), _UPDATES_NEEDS))
     count = history.baseline_sec / pilot.cycle_sec if pilot.cycle_sec else _USUAL_CYCLES
     cycles = (_FEW_CYCLES / count) ** 2 + _MANY_CYCLES_NEED / math.sqrt(count)
-    steps, episodes = history.baseline_sec * baseline.rate, _USUAL_EPISODES_NEED
+    steps, episodes = _steps(history), _USUAL_EPISODES_NEED
     if pilot.episode_steps:
         episodes = np.clip(_EPISODES_PER_ENV * envs * pilot.episode_steps / steps, *_EPISODES_NEEDS)
     room, training = math.log(_LEAST_RATE_ROOM), _USUAL_TRAINING
@@ -148,32 +153,51 @@ def _medians(history: History, envs: float, log_rate: float | None) -> Floats:
         room = max(room, _RATE_SHARE * (math.log(_HIGH_RATE / length**_TASK_POWER) - log_rate))
         training = math.exp(log_rate) * baseline.metrics.get("updates_per_step", 0) or training
     faults = math.exp(room), max(_OVERTRAINING / training, 1), _SHORT_ROLLOUT
-    needs = updates, cycles * (1 + updates), episodes * (1 + updates)
+    needs = _UPDATES_NEED, cycles * (1 + _UPDATES_NEED), episodes * (1 + _UPDATES_NEED)
     return np.log(_Parameters(*needs, _RATE_POWER, _BATCH_POWER, *faults))
 
 
-def _schedule_needs(history: History, configs: Sequence[Config], usual: _Parameters) -> Floats:
+def _schedule_needs(schedules: Sequence[_Schedule], configs: int, medians: Floats) -> Floats:
     """The logs of the prior's needs, with a row for each schedule and a column for each config."""
-    by_name = _schedule_shares(history)
-    lengths = _logs([history.space.baseline, *configs], list(by_name), least=_LEAST_RATE)
-    shares, other_needs = (
-        np.array([*by_name.values()]),
-        1 + usual.updates + usual.cycles + usual.episodes,
-    )
-    at_baseline = np.log(other_needs * shares / (1 - shares))
-    return np.asarray(lengths[:, 1:] - lengths[:, :1] + at_baseline[:, None])
+    usual = _Parameters(*np.exp(medians))
+    shares = np.clip([own.share for own in schedules], *_SCHEDULE_SHARES)
+    at_baseline = (1 + usual.updates + usual.cycles + usual.episodes) * shares / (1 - shares)
+    lengths = np.array([own.lengths for own in schedules]).reshape(-1, configs)
+    return np.asarray(lengths + np.log(at_baseline)[:, None])
 
 
-def _schedule_shares(history: History) -> dict[str, float]:
-    """For each such knob, the likely share of the baseline's env steps that it accounts for."""
-    baseline, shares = history.space.baseline, {}
-    steps = history.baseline_sec * history.trial_of(baseline).rate
+def _schedules(history: History, every: Sequence[Config]) -> Iterator[_Schedule]:
+    """Those that are counted in env steps. ``every`` begins with the baseline."""
     for role, multiple in _SCHEDULE_MULTIPLES.items():
-        for name in _sizes(history, role):
-            if is_schedule_length(name, value := baseline[name]):
-                share = _USUAL_SCHEDULE_SHARE if value <= 1 else multiple * value / steps
-                shares[name] = float(np.clip(share, *_SCHEDULE_SHARES))
-    return shares
+        for name in _schedule_names(history, role):
+            value, (lengths,) = every[0][name], _logs(every, [name], least=_LEAST_RATE)
+            share = _USUAL_SCHEDULE_SHARE if value <= 1 else multiple * value / _steps(history)
+            yield _Schedule(share, lengths[1:] - lengths[0])
+
+
+def _soft_updates(history: History, every: Sequence[Config], updates: Floats) -> list[_Schedule]:
+    """``updates`` is the change in the log of each config's updates per env step."""
+    metrics = history.trial_of(history.space.baseline).metrics
+    if names := _schedule_names(history, Role.SOFT_UPDATE):
+        rates = _logs(every, names, least=_LEAST_RATE).mean(axis=0)
+    elif metrics.get("samples_per_step", 0) >= _REPLAY_SAMPLES:
+        rates = np.full(len(every), math.log(_USUAL_SOFT_UPDATE))
+    else:
+        return []
+    share = _USUAL_SCHEDULE_SHARE
+    if count := _steps(history) * metrics.get("updates_per_step", 0):
+        share = _SOFT_UPDATE_MULTIPLE / math.exp(rates[0]) / count
+    return [_Schedule(share, rates[0] - rates[1:] - updates)]
+
+
+def _schedule_names(history: History, role: Role) -> list[str]:
+    baseline = history.space.baseline
+    return [name for name in _sizes(history, role) if is_schedule(role, name, baseline[name])]
+
+
+def _steps(history: History) -> float:
+    """The baseline's, to the target."""
+    return history.baseline_sec * history.trial_of(history.space.baseline).rate
 
 
 def _sizes(history: History, *roles: Role) -> list[str]:

@@ -31,6 +31,7 @@ from autotune.workflows.discover.roles import Role, guess_role
         (Role.WORKERS, "num_workers num_env_runners num_distributed_actors"),
         (Role.EXPLORATION, "exploration_fraction eps_decay_steps EPS_DECAY epsilon_anneal_time"),
         (Role.TARGET_NETWORK, "target_network_frequency target_update_freq sync_target_frames"),
+        (Role.SOFT_UPDATE, "tau TAU algo.tau polyak soft_tau critic_tau target_update_tau"),
     ],
 )
 def test_the_usual_names_have_their_roles(role, names):
@@ -140,8 +141,17 @@ def test_schedules_are_shortened_only_in_a_search_for_a_target():
     assert list(plan.rules) == ["train_freq <= 256"]
 
 
-@pytest.mark.parametrize("setting", [{"epsilon_decay": 0.995}, {"target_network_frequency": 1}])
-def test_a_factor_of_decay_or_a_soft_update_is_no_schedule(setting):
+def test_soft_updates_are_quickened_only_in_a_search_for_a_target():
+    script = Script({"train_freq": 1, "batch_size": 128, "tau": 0.005}, dqn)
+    assert "tau" not in script.plan().knobs
+    assert script.plan(seeks_target=True).ranges["tau"] == [0.005, 0.01, 0.02, 0.04, 0.08]
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [{"epsilon_decay": 0.995}, {"target_network_frequency": 1}, {"tau": 1.0}, {"polyak": 0.995}],
+)
+def test_a_value_that_gives_the_name_another_meaning_is_no_schedule(setting):
     script = Script({"train_freq": 10, "batch_size": 128, **setting}, dqn)
     assert set(roles(script.plan(seeks_target=True))) == {"train_freq", "batch_size"}
 

@@ -94,6 +94,19 @@ def test_exploration_is_shortened_only_where_the_runs_bear_that_out(scale, best)
     assert search(CurveLearner(model, 0.1), 200, **keys).best.config["exploration_fraction"] in best
 
 
+@pytest.mark.parametrize(("harmful_tau", "best"), [(1, [0.04, 0.08]), (0.01, [0.005, 0.01])])
+def test_soft_updates_are_quickened_only_where_the_runs_bear_that_out(harmful_tau, best):
+    def model(config):
+        tau, updates = config["tau"], 1 / config["num_envs"]
+        steps = (3000 + (500 + 8 / tau) / updates) * (1 + (tau / harmful_tau) ** 2)
+        step_sec = 2e-4 + 2e-3 * updates
+        return Behaviour(steps * step_sec, 1 / step_sec, updates, 256 * updates)
+
+    space = {"num_envs": [1, 2, 4, 8], "tau": [0.005 * 2**n for n in range(5)]}
+    keys = {"space": space, "baseline": {"num_envs": 1, "tau": 0.005}}
+    assert search(CurveLearner(model, 0.1), 300, **keys).best.config["tau"] in best
+
+
 def test_a_count_of_workers_may_be_zero():
     def model(config):
         speed = 1 + config["num_workers"]
