@@ -16,6 +16,8 @@ CASES = {
     "cleanrl": _SPACES / "cleanrl" / "ppo_to_target.yaml",
     "built-in": _SPACES / "ppo_to_target.yaml",
     "lander": _SPACES / "sb3" / "ppo_lander_to_target.yaml",
+    "a2c": _SPACES / "sb3" / "a2c_to_target.yaml",
+    "trpo": _SPACES / "sb3" / "trpo_to_target.yaml",
 }
 
 

@@ -27,7 +27,9 @@ _PRELOADED = [
     "torch.utils.tensorboard",
     "gymnasium.envs.classic_control",
     "gymnasium.envs.box2d",
+    "gymnasium.envs.mujoco.inverted_pendulum_v5",
     "stable_baselines3",
+    "sb3_contrib",
     "tyro",
     "autotune.trainers.ppo",
 ]
