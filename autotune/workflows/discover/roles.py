@@ -38,7 +38,7 @@ SAME_QUANTITY = (
     {Role.EPOCHS, Role.UPDATES, Role.RATIO},
 )
 # These change how soon a trainer learns, and hardly its speed. A shorter one is usually sooner.
-# Soft updates count as one, since the target network lags by one over their rate, in updates.
+# Soft updates are among them: at a rate of tau, the target network lags by 1 / tau updates.
 SCHEDULES = (Role.EXPLORATION, Role.TARGET_NETWORK, Role.SOFT_UPDATE)
 
 
@@ -144,10 +144,10 @@ def guess_role(name: str, about: str = "") -> Guess:
 
 
 def is_schedule(role: Role, name: str, value: float) -> bool:
-    """The same names have other meanings, which the value tells apart.
+    """False if the value shows that a name with this role may have another meaning.
 
-    A small length is a factor of decay, or the period of soft updates. A large tau is a hard copy,
-    a temperature or GAE's lambda.
+    A small length is a factor of decay, or the period of soft updates. A large tau may be a hard
+    copy, a temperature or GAE's lambda.
     """
     if role is Role.SOFT_UPDATE:
         return 0 < value <= _MOST_SOFT_UPDATE

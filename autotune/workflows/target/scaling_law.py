@@ -51,8 +51,8 @@ class _Parameters(NamedTuple):
 
 
 class _Schedule(NamedTuple):
-    share: float  # of the baseline's env steps, that it likely accounts for
-    lengths: Floats  # the log of each config's over the baseline's, in env steps
+    share: float  # the likely share of the baseline's env steps that are due to this schedule
+    lengths: Floats  # for each config, the log of its length in env steps over the baseline's
 
 
 _DEVIATIONS = np.array(_Parameters(1.2, 1.0, 1.2, 0.3, 0.6, 1.2, 1.2, 0.6))
@@ -80,9 +80,10 @@ _MOST_RETURN_STEPS = 11
 # is kept within the bounds. For a fraction of an unknown total, it is the last figure.
 _SCHEDULE_MULTIPLES = {Role.EXPLORATION: 0.7, Role.TARGET_NETWORK: 10}
 _SCHEDULE_SHARES, _USUAL_SCHEDULE_SHARE = (0.02, 0.75), 0.5
-# Learning takes this many updates over the rate of soft updates, as SAC did on Pendulum. With no
-# knob for that rate, a trainer with this many samples per env step is taken to have the usual one.
-_SOFT_UPDATE_MULTIPLE, _REPLAY_SAMPLES, _USUAL_SOFT_UPDATE = 8, 64, 0.005
+# On Pendulum, SAC needed about this / tau updates, where tau is the rate of soft updates.
+_SOFT_UPDATE_MULTIPLE = 8
+# Where tau is no knob, a trainer with this many samples per env step is assumed to have this tau.
+_REPLAY_SAMPLES, _USUAL_SOFT_UPDATE = 64, 0.005
 
 
 class ScalingLaw:
@@ -157,17 +158,17 @@ def _medians(history: History, envs: float, log_rate: float | None) -> Floats:
     return np.log(_Parameters(*needs, _RATE_POWER, _BATCH_POWER, *faults))
 
 
-def _schedule_needs(schedules: Sequence[_Schedule], configs: int, medians: Floats) -> Floats:
+def _schedule_needs(schedules: Sequence[_Schedule], count: int, medians: Floats) -> Floats:
     """The logs of the prior's needs, with a row for each schedule and a column for each config."""
     usual = _Parameters(*np.exp(medians))
     shares = np.clip([own.share for own in schedules], *_SCHEDULE_SHARES)
     at_baseline = (1 + usual.updates + usual.cycles + usual.episodes) * shares / (1 - shares)
-    lengths = np.array([own.lengths for own in schedules]).reshape(-1, configs)
+    lengths = np.array([own.lengths for own in schedules]).reshape(len(schedules), count)
     return np.asarray(lengths + np.log(at_baseline)[:, None])
 
 
 def _schedules(history: History, every: Sequence[Config]) -> Iterator[_Schedule]:
-    """Those that are counted in env steps. ``every`` begins with the baseline."""
+    """The schedules that are counted in env steps. ``every`` begins with the baseline."""
     for role, multiple in _SCHEDULE_MULTIPLES.items():
         for name in _schedule_names(history, role):
             value, (lengths,) = every[0][name], _logs(every, [name], least=_LEAST_RATE)
@@ -196,7 +197,7 @@ def _schedule_names(history: History, role: Role) -> list[str]:
 
 
 def _steps(history: History) -> float:
-    """The baseline's, to the target."""
+    """The env steps that the baseline takes to the target."""
     return history.baseline_sec * history.trial_of(history.space.baseline).rate
 
 
