@@ -1,7 +1,9 @@
 """Copies a run's study into a database, where optuna-dashboard can show it."""
 
 import hashlib
+import json
 import re
+from itertools import count
 
 import optuna
 
@@ -16,43 +18,38 @@ _EXAMPLE = "Give a database URL, such as sqlite:///optuna.db."
 
 
 def store_study(run: Run, outcome: Outcome, url: str) -> str:
-    """Replaces this run's earlier export, and nothing else. Returns the study's name."""
+    """Returns the study's name. No study that the database already has is changed."""
     if "://" not in url:
         raise SpaceError(f"--storage is not a URL. {_EXAMPLE}")
     if re.fullmatch(r"sqlite[+\w]*://(/(:memory:)?)?(\?.*)?", url):
         raise SpaceError(f"--storage names no file, so nothing would be kept. {_EXAMPLE}")
     if not outcome.trials:
         raise AutotuneError("Nothing has been measured yet, so there is no study to export.")
-    study, name = to_study(outcome), _name(run)
+    study = to_study(outcome)
     try:
         with quietly():
-            _write(study, name, optuna.storages.RDBStorage(url))
-    except AutotuneError:
-        raise
+            return _write(study, run, optuna.storages.RDBStorage(url))
     except Exception as error:  # each database driver has exceptions of its own
         raise SpaceError(_storage_error(url, error)) from None
-    return name
 
 
-def _name(run: Run) -> str:
+def _search_id(run: Run) -> str:
     """The first measurement tells apart searches whose folders have the same name."""
     first = run.measurements[0]
     figures = first.metrics if isinstance(first, SpeedMeasurement) else first.seed
     marks = (run.header.trainer.name, first.started_at, first.wall_sec, figures)
-    return f"{run.folder.resolve().name}-{hashlib.sha256(repr(marks).encode()).hexdigest()[:8]}"
+    return hashlib.sha256(repr(marks).encode()).hexdigest()[:8]
 
 
-def _write(study: optuna.Study, name: str, storage: optuna.storages.BaseStorage) -> None:
-    if name in optuna.get_all_study_names(storage):
-        earlier = optuna.load_study(study_name=name, storage=storage)
-        if not all(MEASURED in trial.system_attrs for trial in earlier.trials):
-            raise SpaceError(
-                f"The study {name} has trials that autotune did not put there, so it is left as "
-                "it is. Rename it, or give another --storage."
-            )
-        if _content(earlier) == _content(study):
-            return
-        optuna.delete_study(study_name=name, storage=storage)  # finished trials cannot be edited
+def _write(study: optuna.Study, run: Run, storage: optuna.storages.BaseStorage) -> str:
+    taken, search_id = optuna.get_all_study_names(storage), _search_id(run)
+    content = _content(study)
+    for name in (name for name in taken if search_id in name):
+        if _content(optuna.load_study(study_name=name, storage=storage)) == content:
+            return name
+    stem = f"{run.folder.resolve().name}-{search_id}"
+    names = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
+    name = next(name for name in names if name not in taken)
     # Optuna's public interface gives no other way to the storage of an in-memory study.
     optuna.copy_study(
         from_study_name=study.study_name,
@@ -60,11 +57,17 @@ def _write(study: optuna.Study, name: str, storage: optuna.storages.BaseStorage)
         to_storage=storage,
         to_study_name=name,
     )
+    return name
 
 
 def _content(study: optuna.Study) -> object:
-    trials = [(t.state, t.params, t.values, t.user_attrs, t.constraints) for t in study.trials]
-    return study.directions, study.metric_names, trials
+    """What autotune put into the study, without the notes and trials that a user has added."""
+    exported = (trial for trial in study.trials if MEASURED in trial.system_attrs)
+    trials = [(t.state, t.params, t.values, t.user_attrs, t.constraints) for t in exported]
+    # NaN becomes text, so that it equals itself.
+    return json.loads(
+        json.dumps([study.directions, study.metric_names, trials]), parse_constant=str
+    )
 
 
 def _storage_error(url: str, error: BaseException) -> str:

@@ -70,7 +70,7 @@ def test_the_timeline_shows_when_the_trials_ran():
 
 
 @pytest.mark.slow
-def test_exporting_again_brings_its_own_study_up_to_date_and_leaves_the_others():
+def test_an_export_changes_no_earlier_study_and_makes_no_duplicate():
     optuna.create_study(study_name="mine", storage=URL).optimize(lambda trial: 7, n_trials=1)
     searched()
     searched("other/mine", rate=200)
@@ -79,16 +79,18 @@ def test_exporting_again_brings_its_own_study_up_to_date_and_leaves_the_others()
     assert f"Study: {stored()[1].study_name}\n" in export().stdout
     assert stored()[1].user_attrs["note"] == "kept"
 
+    first = stored()[1].study_name
     result = searched(budget={"trials": 5})
-    assert export().exit_code == 0
-    assert [len(study.trials) for study in stored()] == [1, 4, 5]
-    assert stored()[2].metric_names == ["env_steps_per_sec", "cpu_cores"]
-    assert {trial.number for trial in stored()[2].best_trials} == set(result.pareto.trial)
+    assert f"Study: {first}-2\n" in export().stdout
+    assert [len(study.trials) for study in stored()] == [1, 4, 4, 5]
+    assert stored()[1].user_attrs["note"] == "kept"
+    assert stored()[3].metric_names == ["env_steps_per_sec", "cpu_cores"]
+    assert {trial.number for trial in stored()[3].best_trials} == set(result.pareto.trial)
 
-    stored()[2].add_trial(optuna.trial.create_trial(values=[1, 1]))
-    refused = export()
-    assert (refused.exit_code, len(stored()[2].trials)) == (2, 6)
-    assert "trials that autotune did not put there" in refused.output
+    stored()[3].add_trial(optuna.trial.create_trial(values=[1, 1]))
+    Path("mine").rename("renamed")
+    assert f"Study: {first}-2\n" in export("renamed").stdout
+    assert [len(study.trials) for study in stored()] == [1, 4, 4, 6]
 
 
 def test_a_storage_that_cannot_be_written_is_bad_input_and_shows_no_password():
