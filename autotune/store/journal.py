@@ -150,12 +150,12 @@ def open_journal(
             absolute_workdir=trainer.workdir,
             captured=trainer.captured,
         )
-        yield Journal(_begin(folder, header, seed))
+        yield Journal(_begin(folder, header, seed, trainer.least_format))
     finally:
         lock.release()
 
 
-def _begin(folder: Path, header: Header, seed: int | None) -> Run:
+def _begin(folder: Path, header: Header, seed: int | None, least_format: int) -> Run:
     stored = read_run(folder) if (folder / RUN_FILE).exists() else None
     revision = header.history[0]
     if stored and any(m.ok for m in stored.measurements):
@@ -164,7 +164,7 @@ def _begin(folder: Path, header: Header, seed: int | None) -> Run:
             raise ResumeError(
                 f"{folder} holds a {kind}, which is kept. Choose another folder with --out."
             )
-        refuse_edits(stored, header)
+        refuse_edits(stored, header, least_format)
         refuse_differences(stored, header)
         old, name = stored.header, header.trainer.name
         history, last = old.history, old.history[-1]

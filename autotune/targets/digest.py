@@ -4,6 +4,7 @@ Run folders store these, so a change in how one is computed would keep old folde
 """
 
 import ast
+import contextlib
 import functools
 import hashlib
 import inspect
@@ -19,7 +20,7 @@ from pathlib import PurePath
 from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
-_MAX_ITEMS = 100
+MAX_ITEMS = 100
 # A constant made with one of these, such as a run's name, differs at every start by design.
 VOLATILE = re.compile(r"\b(time|now|today|monotonic|perf_counter|uuid\d|getpid|mkdtemp|rand\w*)\(")
 RECENT_SEC = 30 * 86400
@@ -103,9 +104,9 @@ class _Walk:
         if inspect.ismethod(value):
             return [value.__func__, value.__self__]
         if isinstance(value, tuple | list):
-            return list(value[:_MAX_ITEMS])
+            return list(value[:MAX_ITEMS])
         if isinstance(value, dict):
-            return list(islice(value.items(), _MAX_ITEMS))
+            return list(islice(value.items(), MAX_ITEMS))
         is_own = getattr(value, "__module__", None) == self._home
         if isinstance(value, type):
             plain = (FunctionType, int, float, str, tuple)
@@ -135,12 +136,17 @@ def global_names(code: CodeType) -> set[str]:
     return set(code.co_names).union(*inner)
 
 
-def _code_of(function: FunctionType) -> str:
-    if function.__name__ != "<lambda>":  # whose source is the whole line around it
-        try:
+def source_of(function: FunctionType) -> str:
+    """Empty if there is none, and for a lambda, whose source is the whole line around it."""
+    if function.__name__ != "<lambda>":
+        with contextlib.suppress(OSError, SyntaxError):
             return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function.__code__))))
-        except (OSError, SyntaxError):
-            pass
+    return ""
+
+
+def _code_of(function: FunctionType) -> str:
+    if source := source_of(function):
+        return source
     code = function.__code__
     constants = [item for item in code.co_consts if isinstance(item, int | float | str)]
     return f"{code.co_code.hex()} {code.co_names} {constants}"

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from autotune.errors import ConfigError, shown, suggest
 from autotune.records import TrainerCode, TrainerId
-from autotune.targets.captured import captured_digests, module_attributes
+from autotune.targets.captured import captured_digests, least_format, module_attributes
 from autotune.targets.digest import bound_name, callable_digest, module_digest
 from autotune.targets.module_state import WithAttributes
 from autotune.targets.target import Target
@@ -115,8 +115,13 @@ def pickle_function(train: Callable[..., object], workdir: Path) -> TrainerCode:
         name += "()"
     digest = callable_digest(train, home)
     module = inspect.getmodule(train)
-    captured = captured_digests(train, attributes)
-    trainer = TrainerCode(TrainerId(name, digest), str(workdir), pickled=pickled, captured=captured)
+    trainer = TrainerCode(
+        TrainerId(name, digest),
+        str(workdir),
+        pickled=pickled,
+        captured=captured_digests(train, attributes),
+        least_format=least_format(train, home),
+    )
     is_importable = (
         module and module.__name__ != "__main__" and getattr(module, name, None) is train
     )

@@ -6,6 +6,7 @@ import os
 import pickle
 import shutil
 import sys
+import time
 from pathlib import Path
 from types import ModuleType
 
@@ -20,7 +21,7 @@ from autotune.execution.local.backend import LocalBackend
 from autotune.execution.tasks import SpeedTask
 from autotune.store.journal import open_journal
 from autotune.store.run import read_run
-from autotune.targets.captured import captured_digests
+from autotune.targets.captured import EVERYTHING, captured_digests
 from autotune.targets.function import pickle_function
 from autotune.targets.loaded_files import shell_scripts
 
@@ -250,6 +251,86 @@ def test_a_changed_captured_value_is_named():
     journal.write_text((FORMAT_1 / "verified/measurements.jsonl").read_text().partition("\n")[0])
     with pytest.raises(ResumeError, match="the value of sizes"):
         resume(trainer=trainer(np.zeros(2)))
+
+
+def stored_with(trainer):
+    """Makes a folder in which this function has a measurement."""
+    resume(trainer=trainer)
+    line = (FORMAT_1 / "verified/measurements.jsonl").read_text().partition("\n")[0]
+    Path("results/s/measurements.jsonl").write_text(line)
+
+
+def defined(source, n):
+    scope = {"__name__": "notebook"}
+    exec(f"import argparse, functools, math, cmath, time, types, numpy as np\n{source % n}", scope)
+    return scope["train"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "train = lambda c, m: print((64, %d))",
+        "train = lambda c, m: print(b'%d', 1j)",
+        "train = lambda c, m: c in {0, %d}",
+        "train = lambda c, m: [size * %d for size in c]",
+        "def train(c, m):\n def inner(): return %d\n return inner()",
+        "def train(c, m, *, net=(%d,)): return net",
+        "train = (lambda w: lambda c, m: w)(np.int64(%d))",
+        "train = functools.partial(lambda w, c, m: w, np.arange(%d))",
+        "class T:\n def __call__(self, c, m): return (1, %d)\ntrain = T()",
+        "def train(c, m): return train.size\ntrain.size = %d",
+        "A = [int, float, [int, float][%d - 1]]\ntrain = lambda c, m: A",
+        "A = [b'xyz'[:(n := %d)], b'xyz'[n:]]\ntrain = lambda c, m: A",
+        "A = [math.sin, cmath.sin][%d - 1]\ntrain = lambda c, m: A",
+        "A = types.MappingProxyType({'k': %d})\ntrain = lambda c, m: A",
+        "A = types.ModuleType('made')\nA.k = %d\ntrain = lambda c, m: A.k",
+        "A = argparse.Namespace(k=%d)\ntrain = lambda c, m: dict(**vars(A))",
+        "train = functools.partial(lambda a, c, m: print(a), argparse.Namespace(k=%d))",
+        f"A = {time.time():.0f}.0 + %d\ntrain = lambda c, m: A",
+    ],
+)
+def test_any_difference_in_a_function_is_refused_and_the_same_one_resumes(source):
+    stored_with(defined(source, 1))
+    resume(trainer=defined(source, 1))
+    with pytest.raises(ResumeError, match="has changed"):
+        resume(trainer=defined(source, 2))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "A = argparse.Namespace(k=1, trials=%d)\ntrain = lambda c, m: A.k",
+        "train = functools.partial(lambda a, c, m: a.k, argparse.Namespace(k=1, trials=%d))",
+    ],
+)
+def test_an_option_that_the_function_cannot_read_may_change(source):
+    stored_with(defined(source, 1))
+    resume(trainer=defined(source, 2))
+
+
+@pytest.mark.parametrize(
+    ("source", "resumable_formats"),
+    [
+        ("train = lambda c, m: time.sleep(%d)", (1, 2)),
+        ("A = np.ones(%d)\ntrain = lambda c, m: A", (2,)),
+        ("train = lambda c, m: print((64, %d))", ()),
+    ],
+)
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_older_folder_resumes_if_its_digests_cover_the_function(
+    source, resumable_formats, version
+):
+    stored_with(defined(source, 1))
+    header = json.loads(Path("results/s/run.json").read_text())
+    del header["captured"][EVERYTHING]
+    header |= {"format": version, "captured": header["captured"] if version == 2 else None}
+    Path("results/s/run.json").write_text(json.dumps(header))
+    if version in resumable_formats:
+        resume(trainer=defined(source, 1))
+        assert EVERYTHING in read_run(Path("results/s")).header.captured
+    else:
+        with pytest.raises(ResumeError, match="did not record"):
+            resume(trainer=defined(source, 1))
 
 
 def test_a_run_folder_finds_its_own_project_wherever_either_is_moved(tmp_path, monkeypatch):
