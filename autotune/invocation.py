@@ -14,13 +14,21 @@ class Expanded(str):
     unknown: tuple[str, ...] = ()  # the names that have no value here, and stand as written
 
 
+class SecretNumber(int):
+    """A secret that was given as a number."""
+
+    written = ""  # its marker
+    has_secret = True
+    unknown = ()
+
+
 def as_written(value: Any) -> Any:
     """Plain data for people to read, with references in place of variables and secrets."""
     if isinstance(value, dict):
         return {name: as_written(item) for name, item in value.items()}
     if isinstance(value, list):
         return list(map(as_written, value))
-    return value.written if isinstance(value, Expanded) else value
+    return value.written if isinstance(value, Expanded | SecretNumber) else value
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,8 @@ class Invocation:
     files: dict[str, str] = field(default_factory=dict)  # the text to write there, by file name
     encoding: str = "utf-8"  # of the files
     overrides: dict[str, Any] = field(default_factory=dict)  # None leaves the script's own value
+    # By each secret that the run is given, what its log shows instead.
+    secrets: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
 
     def shell_line(self, with_values: bool = False) -> str:
         """Refers to secrets by name, and also to variables unless ``with_values`` is true."""

@@ -28,7 +28,6 @@ from autotune.records import Config, Preflight
 from autotune.report.outputs import write_outputs
 from autotune.store.journal import Journal, open_journal
 from autotune.store.run import RUN_FILE, Run, read_diagnosis, read_run
-from autotune.store.stored_secrets import stored_secrets
 from autotune.text import plural
 from autotune.workflows.diagnose.planner import plan_diagnosis
 from autotune.workflows.file_findings import FileNotices
@@ -159,11 +158,6 @@ def stored_notices(run: Run) -> Iterator[str]:
     changed = [f"{n} {first[n]} to {now[n]}" for n in first if now.get(n, first[n]) != first[n]]
     if changed:
         yield f"Versions have changed since the first ({', '.join(changed)}), which may matter."
-    if secrets := stored_secrets(run.header):
-        yield (
-            f"{run.folder / RUN_FILE} holds {' and '.join(secrets)} in the clear, as an earlier "
-            "release stored it, and no space file has it any more. Do not share that file."
-        )
     if run.unreadable_lines:
         yield f"Skipping {plural(run.unreadable_lines, 'torn or damaged line')} in it."
 
@@ -228,7 +222,7 @@ class _Operation:
         """Refuses what cannot be run, before anything is written."""
         experiment = self.loaded.fit(backend.machine(stored.header.machine if stored else None))
         backend.notify = self.listener.notice
-        backend.load_trainer(self.loaded.code, self.folder)
+        backend.load_trainer(self.loaded.code_to_run(), self.folder)
         for notice in backend.notices:
             self.listener.notice(notice)
         if check := _preflight_due(experiment, stored):

@@ -21,6 +21,7 @@ def pytest_runtest_setup(item):
 def isolated(request, tmp_path, monkeypatch):
     """Each test has a working folder of its own and, unless it is marked gpu, sees no GPU."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)  # it would hide buffering faults
     if not request.node.get_closest_marker("gpu"):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")

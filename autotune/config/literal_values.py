@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from autotune.config.request import Request
 from autotune.errors import KeyPath, shown
-from autotune.targets.secrets import MARKER
+from autotune.targets.secret_forms import MARKER
 
 # Hydra's ${name} is in lower case, and is meant to be passed on.
 _FOR_A_SHELL = re.compile(r"^~[\w.-]*/|^~$|\$[A-Za-z_]|\$\{[A-Z_][A-Z\d_]*[}:]")

@@ -17,7 +17,7 @@ from autotune.config.experiment import Experiment, target_of
 from autotune.config.literal_values import literal_value_notices
 from autotune.config.pasted import read_pasted
 from autotune.config.request import GIVEN_SAMPLER, Request
-from autotune.config.secret_keys import secrets_of, without_secrets
+from autotune.config.secret_keys import respelled, secrets_of, share_secrets, without_secrets
 from autotune.config.values import folded_key, known_keys
 from autotune.config.yaml_reader import Document, read_document
 from autotune.errors import ConfigError, KeyPath, SpaceError, errors_under, shown, suggest
@@ -29,6 +29,10 @@ SUFFIXES = (".yaml", ".yml", ".json")
 # An override of one of these sections changes the settings that it names, and keeps the others.
 _MERGED = ("budget", "measure", "verify")
 _FOR_VERIFY = {"verify", "progress"}
+_GIVEN_TO_TRAINER = {
+    *("command", "trial_args", "flags", "overrides", "environ"),
+    *("fixed", "space", "baseline", "config_file"),
+}
 # As an override, this keeps the further objectives of a file that already has this one.
 TO_TARGET = {TIME: "min"}
 RUN_FILE, DISCOVERY_LOG = "run.json", "logs/discovery-{:02}.log"
@@ -47,6 +51,19 @@ class LoadedSpace:
     source: "_Source"
     notices: tuple[str, ...] = ()  # about input that may not mean what the user expects
     sampler: Any = None  # an Optuna sampler that was passed to the library
+
+    def code_to_run(self) -> TrainerCode:
+        """The code, with what a cluster must know in order to choose the files that it sends."""
+        request, workdir = self.request, self.code.workdir
+        files = [self.source.file and _absolute(self.source.file), self.file]
+        if request.config_file and request.flags is None:  # every run is given a copy of it
+            files += [request.config_file.path] if secrets_of(request).config_text else []
+        paths = (os.path.normpath(os.path.join(workdir, file)) for file in files if file)
+        return replace(
+            self.code,
+            arguments=" ".join(_texts_in(request.model_dump(include=_GIVEN_TO_TRAINER))),
+            secret_files=tuple(paths) if secrets_of(request).values else (),
+        )
 
     def fit(self, machine: Machine) -> Experiment:
         """Raises SpaceError for anything that would otherwise fail once trials have started."""
@@ -143,6 +160,14 @@ def load_space(
     return LoadedSpace(request, code, folder, file_name, source, hidden, sampler)
 
 
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(item)
+
+
 def _optuna_sampler(value: Any) -> Any:
     """Optuna is slow to import, and whoever has made a sampler has imported it."""
     optuna = sys.modules.get("optuna")
@@ -157,18 +182,25 @@ def verify_settings(file: Path) -> dict[str, Any]:
         return _validate({"command": ["any"], **own}).model_dump(include=_FOR_VERIFY)
 
 
-def recall_secrets(stored: Request, workdir: Path, space_file: str | None) -> None:
-    """Reads a stored request's secrets from the user's files again, as far as they still exist."""
-    known = secrets_of(stored)
-    known.workdir = str(workdir)
-    if "<secret:" not in repr(stored):
-        return
+def recall_secrets(stored: Request, workdir: Path, space_file: str | None) -> Request:
+    """Reads a stored request's secrets from the user's files again, as far as they still exist.
+
+    Returns the request, with its secrets hidden as they are today if the files are unchanged.
+    """
+    secrets_of(stored).workdir = str(workdir)
+    if "<secret" not in repr(stored):
+        return stored
     with contextlib.suppress(ConfigError):
         request = stored
         if space_file and os.path.isfile(workdir / space_file):
             keys = _Source(workdir / space_file, {}).read_keys()
             request = _validate(read_pasted(keys, workdir))
-        known.values |= secrets_of(without_secrets(_with_config_text(request, workdir))).values
+        with contextlib.suppress(ConfigError):  # the space file's secrets are of use without it
+            request = _with_config_text(request, workdir)
+        share_secrets(given := without_secrets(request), stored)
+        if secrets_of(updated := respelled(stored, given)) is secrets_of(given):
+            return updated
+    return stored
 
 
 def _named_workdir(start: Path, given: Any) -> Path:
@@ -300,7 +332,10 @@ def _with_config_text(request: Request, workdir: Path) -> Request:
     except (OSError, ValueError) as error:
         message = f"names {config.path}, which cannot be read: {getattr(error, 'strerror', error)}."
         raise ConfigError(message, "config_file", "path") from None
-    return request.model_copy(update={"config_file": config.model_copy(update=read)})
+    with_text = request.model_copy(update={"config_file": config.model_copy(update=read)})
+    if config.text:  # it was stored, and the values of its markers are known by the stored text
+        share_secrets(request, with_text)
+    return with_text
 
 
 def _encoding(raw: bytes) -> str:

@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from autotune.config.load import LoadedSpace, load_space, verify_settings
+from autotune.config.load import LoadedSpace, load_space, recall_secrets, verify_settings
+from autotune.config.request import Request
 from autotune.errors import SpaceError
 
 
@@ -21,7 +22,9 @@ def reload_space(
     """Takes the settings for verify from the space file as it is now. Raises SpaceError."""
     if not workdir.is_dir():
         raise SpaceError(f"The trainer's folder, {workdir}, does not exist here.")
-    keys = dict(request)
+    stored = Request.model_validate(request)
+    recalled = recall_secrets(stored, workdir, space_file)
+    keys = dict(request) if recalled == stored else recalled.model_dump()
     if space_file and (workdir / space_file).is_file():
         keys |= verify_settings(workdir / space_file)
     name = request["trainer"]

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune.config.load import LoadedSpace, load_space
-from autotune.config.secret_keys import share_secrets
+from autotune.config.secret_keys import respelled, share_secrets
 from autotune.config.values import folded_key
 from autotune.discovery.runs import Discovery, discover
 from autotune.errors import AutotuneError, ResumeError, SpaceError, TrainerError
@@ -137,7 +137,7 @@ def _is_of(bare: LoadedSpace, file: Path) -> bool:
     if not _was_written_here(file):
         return False
     loaded = load_space(file, {})
-    ours, theirs = bare.request, loaded.request
+    ours, theirs = bare.request, respelled(loaded.request, bare.request)
     config = theirs.config_file.path if theirs.config_file else ""
     return (
         ours.command == [config if own == "{config_file}" else own for own in theirs.command or ()]

@@ -7,7 +7,8 @@ from autotune.execution.backend import Backend, JobEnd, NodeLost, OutOfTime
 from autotune.execution.job import Job, make_job
 from autotune.execution.planner import Planner, RunState, Workflow
 from autotune.execution.tasks import NodeCheck, Task
-from autotune.records import Measurement, ProfileMeasurement, Status
+from autotune.records import Measurement, Status
+from autotune.store.quoted_text import without_quoted_secrets
 
 
 class Executor:
@@ -76,11 +77,8 @@ class Executor:
 
     def _store(self, planner: Planner[Any, Any], job: Job, measurement: Measurement) -> None:
         state, task = self._state, job.task
-        hide = state.run.experiment.secrets.hide
-        if isinstance(measurement, ProfileMeasurement) and measurement.profile:
-            measurement = replace(measurement, profile=measurement.profile.with_text(hide))
-        reason = hide(measurement.reason)
-        measurement = replace(measurement, node=task.node, log=job.copies[0].log, reason=reason)
+        measurement = without_quoted_secrets(measurement, state.run.experiment.secrets.mask())
+        measurement = replace(measurement, node=task.node, log=job.copies[0].log)
         if isinstance(task, NodeCheck):
             if not measurement.ok:
                 state.retire_for_baseline(measurement)

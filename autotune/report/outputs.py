@@ -2,19 +2,27 @@
 
 from dataclasses import replace
 
+from autotune.config.load import recall_secrets
 from autotune.report.html import report_html
 from autotune.report.run_commands import run_commands
 from autotune.report.summary import recommended_yaml, summary_json
 from autotune.report.tables import columns, pareto_rows, to_csv, trial_rows, verify_csv
 from autotune.store.disk import write_atomically, write_files
+from autotune.store.quoted_text import without_quoted_secrets
 from autotune.store.run import Run
 from autotune.workflows.outcome import Outcome, assess
 
 
 def write_outputs(run: Run, outcome: Outcome) -> None:
     """Writes the small files first, in case the disk is nearly full."""
-    commands = run_commands(run, outcome)  # which also reads the secrets again
-    outcome = _without_echoed_secrets(run, outcome)
+    recall_secrets(run.experiment.asked, run.workdir, run.header.space_file)
+    mask = run.experiment.secrets.mask()
+    # An earlier release may have stored the trainer's words as they were.
+    cleaned = tuple(without_quoted_secrets(measurement, mask) for measurement in run.measurements)
+    if cleaned != run.measurements:
+        run = replace(run, measurements=cleaned)
+        outcome = assess(run)
+    commands = run_commands(run, outcome)
     folder, header = run.folder, columns(outcome)
     write_atomically(folder / "summary.json", summary_json(outcome, commands))
     if not outcome.is_diagnosis:
@@ -26,12 +34,3 @@ def write_outputs(run: Run, outcome: Outcome) -> None:
     for command in commands.values():
         write_files(command.invocation)
     write_atomically(folder / "report.html", report_html(outcome, commands, folder))
-
-
-def _without_echoed_secrets(run: Run, outcome: Outcome) -> Outcome:
-    """A failure's reason is in the trainer's own words, which format 1 stored as they were."""
-    hide = run.experiment.secrets.hide
-    if all(hide(m.reason) == m.reason for m in run.measurements):
-        return outcome
-    cleaned = tuple(replace(m, reason=hide(m.reason)) for m in run.measurements)
-    return assess(replace(run, measurements=cleaned))

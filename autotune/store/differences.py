@@ -6,7 +6,6 @@ from typing import Any
 
 from autotune.config.experiment import target_of
 from autotune.config.request import Request
-from autotune.config.secret_keys import without_secrets
 from autotune.config.unquoted import read_unquoted
 from autotune.config.values import identity
 from autotune.errors import ConfigError, ResumeError
@@ -16,8 +15,7 @@ from autotune.targets.digest import text_digest
 
 def refuse_differences(stored: Run, new: Header) -> None:
     old, differences = stored.header, []
-    # Both are read as a search would read them, which hides secrets and adds the newer keys.
-    then, now = stored.experiment.asked, without_secrets(Request.model_validate(new.request))
+    then, now = stored.experiment.asked, Request.model_validate(new.request)
     if old.format == 1:
         now = _as_in_format_1(now, then)
     names = [

@@ -36,7 +36,7 @@ from autotune.store.run import (
     Run,
     read_run,
 )
-from autotune.store.stored_secrets import without_stored_secrets
+from autotune.store.stored_secrets import saving_secrets, without_stored_secrets
 
 _LOCK_FILE = ".lock"
 
@@ -164,11 +164,13 @@ def _begin(folder: Path, header: Header, seed: int | None, least_format: int) ->
             raise ResumeError(
                 f"{folder} holds a {kind}, which is kept. Choose another folder with --out."
             )
-        refuse_edits(stored, header, least_format)
-        refuse_differences(stored, header)
-        old, name = stored.header, header.trainer.name
+        old = without_stored_secrets(stored.header, Request.model_validate(revision.request))
+        experiment = Experiment(Request.model_validate(old.request), old.machine)
+        comparable = replace(stored, header=old, experiment=experiment)
+        refuse_edits(comparable, header, least_format)
+        refuse_differences(comparable, header)
         history, last = old.history, old.history[-1]
-        asked = stored.experiment.asked.model_dump()  # with the keys that were added since
+        asked = experiment.asked.model_dump()  # with the keys that were added since
         if (asked, last.versions) != (revision.request, revision.versions):
             history += (replace(revision, first_measurement=len(stored.measurements)),)
         header = replace(
@@ -183,7 +185,7 @@ def _begin(folder: Path, header: Header, seed: int | None, least_format: int) ->
             # Keep the first description, unless the GPUs were swapped for others of that model.
             machine=old.machine if _uuids(old) == _uuids(header) else header.machine,
         )
-        header = without_stored_secrets(header, name)
+        header = saving_secrets(stored.header, header)
     elif stored and stored.measurements:
         _set_aside(stored)
     if stored is None or stored.header != header:
@@ -220,7 +222,7 @@ def _set_aside(run: Run) -> None:
         (aside / LOGS_FOLDER).mkdir(parents=True)
         # Logs are moved one by one, since the user may keep logs of their own in that folder.
         logs = [f"{LOGS_FOLDER}/{Path(m.log).stem}.log" for m in run.measurements]
-        (aside / RUN_FILE).write_bytes((folder / RUN_FILE).read_bytes())
+        _write_header(aside, without_stored_secrets(run.header))
         for name in (*logs, *OUTPUT_FILES, WRITTEN_FOLDER, MEASUREMENTS_FILE):
             if (folder / name).exists():
                 (folder / name).rename(aside / name)

@@ -1,5 +1,6 @@
 """What a run folder holds, and how it is read."""
 
+import contextlib
 import json
 import os
 from dataclasses import dataclass
@@ -64,6 +65,7 @@ class Header:
     is_diagnosis: bool = False
     absolute_workdir: str | None = None
     captured: dict[str, str] | None = None  # the digests of the values sent with a function
+    saved_secrets: str | None = None  # names a file, as in ``saved_secrets_path``
 
     @property
     def request(self) -> dict[str, Any]:
@@ -130,7 +132,7 @@ class Run:
                 code = self.experiment.target.find_code(workdir)
             except ConfigError:
                 return False
-            if code.id != header.trainer:
+            if code.id.source_digest != header.trainer.source_digest:
                 return False
             has_own_files = has_own_files or code.is_library or bool(code.source_files)
         # With no file to know it by, any folder would pass. Without the original, none is better.
@@ -140,6 +142,12 @@ class Run:
 def written_folder(log: str) -> str:
     """Where the writes of the run with this log are kept, relative to the run folder."""
     return f"{WRITTEN_FOLDER}/{Path(log).stem}"
+
+
+def saved_secrets_path(name: str) -> Path:
+    """The private file for the secrets that were taken out of an older ``run.json``."""
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return Path(state, "autotune", "secrets", f"{os.path.basename(name)}.json")
 
 
 HEADER = TypeAdapter(Header)
@@ -152,6 +160,10 @@ def read_run(folder: Path) -> Run:
         experiment = Experiment(Request.model_validate(header.request), header.machine)
     except (ValidationError, ConfigError) as error:
         raise _damaged(folder, error) from None
+    if header.saved_secrets:
+        with contextlib.suppress(OSError, ValueError):  # as on another machine
+            saved = saved_secrets_path(header.saved_secrets).read_bytes()
+            experiment.secrets.saved = json.loads(saved)
     try:
         earlier = read_earlier(folder)
     except (OSError, ValueError, KeyError, TypeError) as error:

@@ -143,7 +143,7 @@ class _Walk:
         return b"" if type(value) is not tuple and id(value) in self._seen else None
 
     def _member_digest(self, member: Any) -> str:
-        """It must not depend on the members before it, since a set's order differs at each start."""
+        """It must not depend on earlier members, since a set's order differs at each start."""
         known = len(self._seen)
         digest = self.digest(member)
         while len(self._seen) > known:

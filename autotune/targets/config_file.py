@@ -32,11 +32,11 @@ _Changes = dict[_Path, Any]
 
 def patched(name: str, text: str, changes: Mapping[str, Any]) -> str:
     """``changes`` maps dotted keys to values. An error's path is relative to ``config_file``."""
-    if changes and name.lower().endswith((".toml", ".ini", ".gin", ".py", ".xml")):
+    if changes and not is_patchable(name):
         raise ConfigError(f"names {name}, but only YAML and JSON can be patched.", "path")
     if not changes:
         return text
-    is_json = name.lower().endswith(".json") or _is_json(text)
+    is_json = is_json_file(name, text)
     roots = documents(text, is_json)
     by_root: dict[Node, _Changes] = {root: {} for root in roots}
     for dotted, value in changes.items():
@@ -51,7 +51,13 @@ def patched(name: str, text: str, changes: Mapping[str, Any]) -> str:
     return editor.result()
 
 
-def _is_json(text: str) -> bool:
+def is_patchable(name: str) -> bool:
+    return not name.lower().endswith((".toml", ".ini", ".gin", ".py", ".xml"))
+
+
+def is_json_file(name: str, text: str) -> bool:
+    if name.lower().endswith(".json"):
+        return True
     try:
         return isinstance(json.loads(text, parse_int=str), dict)
     except (ValueError, RecursionError):

@@ -11,19 +11,21 @@ variable's value and is never expanded twice:
 import json
 import re
 import shlex
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from autotune.errors import ConfigError, KeyPath, errors_under, shown, suggest
-from autotune.invocation import Expanded, Invocation
+from autotune.invocation import Expanded, Invocation, SecretNumber, as_written
 from autotune.records import Config
 from autotune.targets.config_file import patched
+from autotune.targets.config_secrets import needed_secrets, revealed_config
 from autotune.targets.digest import text_digest
 from autotune.targets.flags import with_flag
-from autotune.targets.secrets import MARKER, Secrets
+from autotune.targets.secret_forms import MARKER
+from autotune.targets.secrets import NUMBER_SUFFIX, Secrets
 
 EMPTY_WORD = "{''}"
 RUN_PLACEHOLDERS = ("seed", "trial_dir", "speed_trial", "config_file")
@@ -48,6 +50,21 @@ def readable(text: str) -> str:
         return f"${{{token[1].lstrip('$@')}}}" if is_variable else token[0]
 
     return "" if text == EMPTY_WORD else _TOKEN.sub(written, text)
+
+
+def has_placeholder(text: str) -> bool:
+    return any(token[0] not in ("{{", "}}") for token in _TOKEN.finditer(text))
+
+
+def with_literal_parts(text: str, change: Callable[[str], str]) -> str:
+    """The template with a change to each literal text between its placeholders."""
+    parts, done = [], 0
+    kept = [token.span() for token in _TOKEN.finditer(text) if token[0] not in ("{{", "}}")]
+    for start, end in (*kept, (len(text), len(text))):
+        literal = _TOKEN.sub(lambda token: token[0][0], text[done:start])
+        parts += [escaped(change(literal)), text[start:end]]
+        done = end
+    return "".join(parts)
 
 
 def variables_in(text: str) -> Iterator[str]:
@@ -111,12 +128,13 @@ class InvocationTemplate:
                         "may be empty. Write \\$ for a dollar sign, as in Hydra's \\${name}.",
                         *path,
                     )
-        others = [(("fixed",), json.dumps(fixed)), (("config_file",), self.config_text)]
-        for path, text in (*self._texts(), *others):
-            for name in MARKER.findall(text):
-                if self.secrets.secret(name) is None:
-                    message = f"has a secret that the run folder does not store. Export {name}."
-                    raise ConfigError(message, *path)
+        texts = (*self._texts(), (("fixed",), json.dumps(fixed)))
+        needed = [(path, name) for path, text in texts for name in MARKER.findall(text)]
+        needed += [(("config_file",), name) for name in self._unknown_in_config()]
+        for path, name in needed:
+            if self.secrets.secret(name) is None:
+                message = f"has a secret that the run folder does not store. Export {name}."
+                raise ConfigError(message, *path)
 
     def variable_digests(self) -> dict[str, str]:
         """Of the variables whose values may change what is measured, by ``$NAME``."""
@@ -164,6 +182,7 @@ class InvocationTemplate:
             files=files,
             encoding=self.config_encoding,
             overrides={key: self._change(overrides.get(key), values) for key in self.overrides},
+            secrets=self.secrets.references(),
         )
 
     def expand(self, text: str, values: Config | None = None) -> str:
@@ -171,9 +190,12 @@ class InvocationTemplate:
         parts: list[str] = []
         done = 0
         for token in _TOKEN.finditer(text):
-            parts += [self.revealed(text[done : token.start()]), self._token(token, values or {})]
+            parts += [
+                self._with_secrets(text[done : token.start()]),
+                self._token(token, values or {}),
+            ]
             done = token.end()
-        return _joined([*parts, self.revealed(text[done:])])
+        return _joined([*parts, self._with_secrets(text[done:])])
 
     def revealed(self, value: Any) -> Any:
         """Plain data, with each secret in place of its marker."""
@@ -183,7 +205,15 @@ class InvocationTemplate:
             return list(map(self.revealed, value))
         if not isinstance(value, str) or not MARKER.search(value):
             return value
-        parts = MARKER.split(value)
+        text = self._with_secrets(value)
+        if value.endswith(f"{NUMBER_SUFFIX}>") and re.fullmatch(r"-?[0-9]+", text):
+            number = SecretNumber(text)
+            number.written = value
+            return number
+        return text
+
+    def _with_secrets(self, text: str) -> str:
+        parts = MARKER.split(text)
         for index, name in list(enumerate(parts))[1::2]:
             shell = f'"${{{name}:?export this secret first}}"'
             parts[index] = _reference(name, self.secrets.secret(name), f"<secret:{name}>", shell)
@@ -193,8 +223,7 @@ class InvocationTemplate:
         if (name := token[1]) is None:
             return token[0][0]
         if name in values:
-            text: str = self.revealed(_as_argument(values[name]))
-            return text
+            return self._with_secrets(_as_argument(values[name]))
         if not (reference := _VARIABLE.fullmatch(name)):
             return "" if token[0] == EMPTY_WORD else token[0]
         name, written = reference["name"], f"${{{name.lstrip('$@')}}}"
@@ -219,16 +248,24 @@ class InvocationTemplate:
         return [text] if text or isinstance(text, Expanded) or word == EMPTY_WORD else []
 
     def _config_copy(self, name: str, templates: Mapping[str, Any], values: Config) -> str:
-        changes = {key: self._change(own, values) for key, own in templates.items()}
-        text = self.revealed(self.config_text)
+        changes = {key: self._change(template, values) for key, template in templates.items()}
+        original = self.secrets.config_text or revealed_config(
+            name, self.config_text, self._with_secrets
+        )
         with errors_under("config_file"):
-            copy = patched(name, str(text), changes)
-        if not (parts := [own for own in (text, *changes.values()) if isinstance(own, Expanded)]):
-            return copy
-        marked = Expanded(copy)
-        marked.has_secret = any(part.has_secret for part in parts)
-        marked.unknown = tuple(name for part in parts for name in part.unknown)
-        return marked
+            copy = Expanded(patched(name, original, changes))
+            copy.written = patched(name, self.config_text, as_written(changes))
+        references = list(_expanded_in(changes))
+        unknown = (secret for part in references for secret in part.unknown)
+        copy.unknown = (*self._unknown_in_config(), *unknown)
+        copy.has_secret = original != self.config_text or any(p.has_secret for p in references)
+        return copy if copy.written != copy or copy.unknown else str(copy)
+
+    def _unknown_in_config(self) -> list[str]:
+        if self.config_name is None or self.secrets.config_text:
+            return []
+        names = needed_secrets(self.config_name, self.config_text)
+        return [name for name in names if self.secrets.secret(name) is None]
 
     def _change(self, template: Any, values: Config) -> Any:
         """A placeholder that stands alone keeps its value's type."""
@@ -255,6 +292,14 @@ class InvocationTemplate:
 def _changed(templates: Mapping[str, Any], unchanged: Collection[str]) -> dict[str, Any]:
     names = {key: set(_nested_names(template)) for key, template in templates.items()}
     return {k: own for k, own in templates.items() if not names[k] or names[k] - set(unchanged)}
+
+
+def _expanded_in(value: Any) -> Iterator[Expanded | SecretNumber]:
+    if isinstance(value, Expanded | SecretNumber):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _expanded_in(item)
 
 
 def _reference(

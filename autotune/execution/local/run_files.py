@@ -39,7 +39,7 @@ class RunFiles:
     def __init__(
         self, code: TrainerCode, run_folder: Path, scratch: Path, notify: Callable[[str], None]
     ) -> None:
-        self._code, self._notify = code, notify
+        self._code, self._notify, self.workdir = code, notify, code.workdir
         self._run_folder, self._scratch = os.path.realpath(run_folder), os.path.realpath(scratch)
         self._opened: list[_Opened] = []
         self._stack = contextlib.ExitStack()

@@ -23,6 +23,7 @@ from autotune.execution.measuring.stop_condition import StopCondition
 from autotune.execution.tasks import LearningTask
 from autotune.invocation import as_written
 from autotune.records import Failure, Span, Status
+from autotune.targets.secrets import Mask, ambient_secrets
 from autotune.targets.target import Counting
 
 
@@ -43,8 +44,10 @@ class TrialProcess:
         self._folder, self._reaper = folder, launcher.reaper
         self._readings = stack.enter_context(contextlib.closing(Fifo(folder / READINGS_FIFO)))
         self.output = stack.enter_context(contextlib.closing(Fifo(folder / OUTPUT_FIFO)))
+        # A node of a cluster has its own environment, so its secrets are looked up here.
+        mask = Mask(ambient_secrets(launcher.files.workdir) | copy.invocation.secrets)
         self.started = launcher.start(job, copy, folder, try_fork)
-        self.log = Log(log, _log_header(copy, self.started))
+        self.log = Log(log, _log_header(copy, self.started), mask)
         stack.callback(self.log.close)
         self._reader = job.output_format and OutputReader(job.output_format, job.steps_per_count)
         kind: Any = LearningStop if isinstance(job.task, LearningTask) else SpeedStop

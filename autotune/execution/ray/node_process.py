@@ -107,7 +107,8 @@ class Node:
         given = copy.invocation
 
         def local(text: str) -> str:
-            text = text.replace(given.folder, str(folder)) if given.folder else text
+            if given.folder and given.folder in text:  # other words keep their marks as secrets
+                text = text.replace(given.folder, str(folder))
             return self._bundle.moved(text)
 
         environ = {name: local(value) for name, value in given.environ.items()}
