@@ -98,6 +98,25 @@ def test_a_search_uses_like_nodes_and_outlives_one_that_dies(cluster, project):
     assert not {"OMP_NUM_THREADS", "RAY_JOB_ID", "RAY_RAYLET_PID"} & world["environ"].keys()
 
 
+def test_a_node_gets_no_credentials_unasked_and_its_logs_have_no_secret(cluster, project):
+    keys = json.loads(Path("space.yaml").read_text()) | {"space": {"rate": [1000]}}
+    keys["command"] += ["--password", "it's hunter2"]
+    Path("space.yaml").write_text(json.dumps(keys))
+    Path(".env").write_text("API_KEY=hunter3hunter3\n")
+    needs_env = "import sys; print(sys.argv[-1], open('.env').read().partition('=')[2])"
+    Path("train.py").write_text(needs_env + SCRIPT)
+    failed = cli("search", "space.yaml", "--ray", cluster.address)
+    assert "Not sent to the nodes: .env, as credentials" in failed.stderr
+    assert "add the line !.env to .rayignore" in failed.stderr
+
+    Path(".rayignore").write_text("!.env")
+    assert cli("search", "space.yaml", "--ray", cluster.address).returncode == 0
+    assert "space.yaml" not in json.loads((project / "world").read_text())["files"]
+    logs = "".join(path.read_text() for path in FOLDER.rglob("*.log"))
+    assert "<secret:PASSWORD> <secret:API_KEY>" in logs
+    assert "hunter" not in logs
+
+
 def test_a_node_that_joins_during_a_search_gets_work(cluster, project):
     keys = json.loads(Path("space.yaml").read_text())
     keys |= {"space": {"rate": list(range(1000, 9000, 20))}, "budget": {"trials": 400}}

@@ -9,6 +9,7 @@ import pytest
 from support import CPU_MACHINE, GPU_MACHINE, write_space
 
 import autotune
+from autotune.config.load import load_space
 from autotune.execution.ray import bundle
 from autotune.execution.ray.hardware import choose_machine, how_unlike
 from autotune.targets import find_trainer
@@ -53,6 +54,45 @@ def test_the_code_travels_and_results_environments_and_ignored_files_do_not(tmp_
     assert there.moved(f"--in={tmp_path}/project/run.sh") == f"--in={copy}/run.sh"
     for left in (f"{tmp_path}/project/a.ckpt", str(tmp_path)):
         assert there.moved(left) == left
+
+
+def packed(**keys):
+    write_space("project", trainer="train.py:train", space={"x": [1]}, baseline={"x": 1}, **keys)
+    packed = bundle.pack(load_space(Path("project/space.yaml"), {}).code_to_run())
+    return {os.path.relpath(path, "project") for path in packed.files}, packed
+
+
+def test_credentials_stay_behind_unless_they_are_asked_for_by_name():
+    credentials = {".env", "a/.env.local", ".aws/config", "wandb_key.txt", "secrets.yaml", "k.pem"}
+    write(*(f"project/{name}" for name in (*credentials, "secrets.py", "train.py")), text=TRAINER)
+    write("project/account.json", text='{"private_key": "-----BEGIN PRIVATE KEY-----"}')
+    names, sent = packed(environ={"WANDB_API_KEY": "hunter2"})
+    assert names == {"secrets.py", "train.py"}
+    assert set(sent.left_out.credentials) == {*credentials, "account.json"}
+
+    write("project/.rayignore", text="!/.env\n!a/\n!.aws/")
+    assert packed()[0] - names == {".rayignore", ".env", ".aws/config", "space.yaml"}
+
+
+def test_of_what_git_ignores_only_the_code_and_the_files_that_are_named_travel():
+    needed = {"_version.py", "local.yaml", "data/start.npz", "maps/a.txt", "levels/1", "asked.bin"}
+    unneeded = {"data/other.npz", "wandb/run/events", "deep/notes.md"}
+    write(*(f"project/{name}" for name in needed | unneeded), ".git/HEAD")
+    write("project/train.py", text=f"{TRAINER}\nCONFIG, OUT = 'local', 'wandb'")
+    write("project/local.yaml", text="start: data/start.npz\nmap: maps/a.txt")
+    write(".gitignore", text="wandb/\n*.bin\n!")
+    write("project/.gitignore", text="_version.py\nlocal.yaml\n/data\nmaps/\nlevels\nshared")
+    write("project/deep/.gitignore", text="*.md")
+    write("project/.rayignore", text="!asked.bin")
+    os.symlink("/mnt/shared", "project/shared")
+    names, sent = packed(fixed={"folder": "./levels"})
+    assert needed <= names
+    assert set(sent.left_out.ignored_by_git) == unneeded
+    assert not unneeded & names
+    assert os.path.abspath("project/shared") in sent.links
+    assert "data/other.npz" in sent.left_out.notice()
+    assert "!data/other.npz" in sent.left_out.advice("No such file: 'data/other.npz'", True)
+    assert sent.left_out.advice("ValueError: the batch is too large", True) == ""
 
 
 def test_a_closure_takes_the_modules_that_it_uses_along(tmp_path, monkeypatch):

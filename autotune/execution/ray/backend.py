@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Container, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,12 @@ from autotune.execution.ray.bundle import pack
 from autotune.execution.ray.hardware import choose_machine, describe_node, how_unlike
 from autotune.execution.ray.node_pool import NodePool, reply, wait
 from autotune.execution.ray.node_process import JobResult
-from autotune.records import Machine, Preflight, TrainerCode
+from autotune.execution.ray.selection import LeftOut
+from autotune.records import Machine, Measurement, Preflight, Status, TrainerCode
 from autotune.store.run import written_folder
+from autotune.text import plain_lines
+
+_LAST_LINES = 20  # of a log, in which the name of a missing file is looked for
 
 
 class RayBackend(Backend):
@@ -25,6 +30,7 @@ class RayBackend(Backend):
     def __init__(self) -> None:
         self._pool = NodePool()
         self._bundle: Any = None
+        self._unsent, self._has_trained = LeftOut(), False
         self._supplied: set[str] = set()  # the nodes that have the trainer
         # Jobs, by the reference to the reply that each is waiting for.
         self._pinging: dict[Any, Job] = {}
@@ -82,7 +88,7 @@ class RayBackend(Backend):
                 return job.task.node, NodeLost(str(answer).rstrip("."), has_begun)
             if isinstance(answer, JobResult):
                 self._write(job, answer)
-                return job.task.node, answer.end
+                return job.task.node, self._explained(answer)
             self._supplied.add(job.task.node)
             left_sec = None if job.task.deadline is None else job.task.deadline - time.monotonic()
             self._running[self._pool.call(job.task.node, "measure", job, left_sec)] = job
@@ -103,8 +109,22 @@ class RayBackend(Backend):
 
     def _supply(self, node: str) -> Any:
         if self._bundle is None:
-            self._bundle = ray.put(pack(self._trainer))
+            bundle = pack(self._trainer)
+            self._bundle, self._unsent = ray.put(bundle), bundle.left_out
+            if notice := bundle.left_out.notice():
+                self.notify(notice)
         return self._pool.call(node, "receive", self._bundle, self._trainer)
+
+    def _explained(self, returned: JobResult) -> JobEnd:
+        """Adds the way on to a crash that may come from a file that was not sent."""
+        end = returned.end
+        if not isinstance(end, Measurement):
+            return end
+        self._has_trained |= end.ok
+        if end.status is not Status.CRASHED:
+            return end
+        last_words = " ".join([end.reason, *plain_lines(returned.log)[-_LAST_LINES:]])
+        return replace(end, reason=end.reason + self._unsent.advice(last_words, self._has_trained))
 
     def _write(self, job: Job, returned: JobResult) -> None:
         """As on one machine, a log that cannot be written does not fail the measurement."""

@@ -9,21 +9,17 @@ import os
 import pickletools
 import sys
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.errors import SpaceError
 from autotune.execution.local.reaper import import_path
+from autotune.execution.ray.selection import IGNORE_FILE, LeftOut, holds_any, select
 from autotune.records import TrainerCode
-from autotune.store.run import MEASUREMENTS_FILE, RUN_FILE
 from autotune.targets.loaded_files import is_installed
 
-IGNORE_FILE = ".rayignore"
 MAX_SENT_BYTES = 500 * 2**20
 MAX_RETURNED_BYTES = 64 * 2**20
-
-_NEVER_SENT = {"results", ".git", ".hg", "__pycache__", "node_modules", "site-packages"}
 
 
 @dataclass(frozen=True)
@@ -45,6 +41,7 @@ class Bundle:
     links: dict[str, str]
     folders: list[str]
     import_path: list[str]
+    left_out: LeftOut
 
     def unpack(self, root: Path) -> UnpackedBundle:
         copy = UnpackedBundle(root, frozenset([*self.files, *self.links, *self.folders]))
@@ -61,14 +58,14 @@ class Bundle:
 def pack(trainer: TrainerCode) -> Bundle:
     """Raises SpaceError if it is too large, or a file cannot be read."""
     roots, files, links, folders = _roots(trainer), [], {}, []
-    for root in roots:
-        for path in _paths_to_send(root):
-            if path.is_symlink():
-                links[str(path)] = os.path.realpath(path)
-            elif path.is_dir():
-                folders.append(str(path))
-            elif path.is_file():
-                files.append(path)
+    paths, left_out = select(roots, trainer)
+    for path in paths:
+        if path.is_symlink():
+            links[str(path)] = os.path.realpath(path)
+        elif path.is_dir():
+            folders.append(str(path))
+        elif path.is_file():
+            files.append(path)
     # A script that is a link, or lies in a folder that is left out, must still arrive.
     sources = [
         Path(os.path.abspath(file)) for file in trainer.source_files if not is_installed(file)
@@ -86,7 +83,7 @@ def pack(trainer: TrainerCode) -> Bundle:
             f"name it in {IGNORE_FILE}."
         ) from None
     importable = [entry for entry in import_path() if entry in folders]
-    return Bundle(contents, links, folders, importable)
+    return Bundle(contents, links, folders, importable, left_out)
 
 
 def gather(folder: Path) -> tuple[dict[str, bytes], int]:
@@ -123,33 +120,7 @@ def _files_behind(pickled: bytes) -> list[str]:
 
 
 def _above_packages(folder: Path) -> Path:
-    return next(up for up in (folder, *folder.parents) if not _holds_any(up, "__init__.py"))
-
-
-def _holds_any(folder: Path, *names: str) -> bool:
-    return any(os.path.exists(folder / name) for name in names)
-
-
-def _paths_to_send(root: Path) -> Iterator[Path]:
-    import pathspec
-
-    file = root / IGNORE_FILE
-    lines = file.read_text("utf-8-sig", "replace").splitlines() if file.is_file() else []
-    patterns = pathspec.GitIgnoreSpec.from_lines(lines)
-
-    def is_ignored(path: Path) -> bool:
-        name = str(path.relative_to(root))
-        if not path.is_dir():
-            return patterns.match_file(name)
-        is_environment = _holds_any(path, "pyvenv.cfg", "conda-meta")
-        is_run = _holds_any(path, RUN_FILE) and _holds_any(path, MEASUREMENTS_FILE, ".lock")
-        is_named = path.name in _NEVER_SENT and not _holds_any(path, "__init__.py")
-        return is_environment or is_run or is_named or patterns.match_file(f"{name}/")
-
-    for parent, folders, files in os.walk(root):
-        folders[:] = [name for name in folders if not is_ignored(Path(parent, name))]
-        files = [name for name in files if not is_ignored(Path(parent, name))]
-        yield from (Path(parent, name) for name in folders + files)
+    return next(up for up in (folder, *folder.parents) if not holds_any(up, "__init__.py"))
 
 
 def _refuse_too_much(workdir: str, files: list[Path]) -> None:
