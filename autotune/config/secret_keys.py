@@ -177,7 +177,7 @@ class _Finder:
             return text
         # As in --password=..., whose value is all the rest, whatever characters it has.
         named = re.fullmatch(r"([-+]*[\w.-]+)=(?!([\"']).*\2$)(.+)", text, re.DOTALL)
-        if named and is_secret(named[1], named[3]) and not re.search(r"[ ,;][\w.-]+=", named[3]):
+        if named and is_secret(named[1], named[3]):
             return f"{named[1]}={self.value(named[1], named[3])}"
         return self.text(text)
 

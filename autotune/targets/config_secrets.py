@@ -147,9 +147,9 @@ def _hidden_comments(
     )
     spans = [(start, end) for _, start, end in secrets_in(uncommented, is_prose=True)]
     rest_of_entry = re.compile(r".*(?:\n[ \t]*#[ \t]*- .*)*")
-    for node in secret_nodes:
-        if rest := rest_of_entry.match(text, node.end):
-            spans.append((text.rfind("\n", 0, node.start), rest.end()))
+    for end_before, node in zip(starts, scalars, strict=False):
+        if node in secret_nodes and (rest := rest_of_entry.match(text, node.end)):
+            spans.append((end_before, rest.end()))
     for comment in comments:
         start, end = comment.span(1)
         is_secret = any(first < end and start < last for first, last in spans)

@@ -17,14 +17,17 @@ _CREDENTIAL = re.compile(
     r")s?(_?\d+)?$|_cookie$"
 )
 # These also name what is no secret, as in obs_key and eos_token, so the value must look random.
-_MAYBE_CREDENTIAL = re.compile(r"(key|token|auth|_pass|_pat|signature|_sig)s?(_?\d+)?$")
+_MAYBE_CREDENTIAL = re.compile(
+    r"(key|token|auth|_pass|_pat|signature|_sig)s?(_?\d+)?$"
+    r"|(password|(api|secret|access)_(key|token))_[a-z\d]+$"
+)
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^\s_]{12,}|\S*[A-Za-z\d]{16}\S*|[a-z]{2,4}-\S{8,}")
-_SHORT_TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z\d]{8,}")
+_SHORT_TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z\d]{8,}|[\w.@-]+:[^\s/]+")
 # A switch, a file, or the place from which the secret is taken.
 _NO_SECRET = re.compile(
-    r"(?i)true|false|none|null|\$[{(].*|(\.\.?|~)/.*|\S*\.(json|pem|txt|ya?ml|key)"
-    r"|(os|args|self|cfg|config)[.\[].*"
+    r"(?i)true|false|none|null|\$\{.*\}.*|\$\(.*\)|(\.\.?|~)/.*|\S*\.(json|pem|txt|ya?ml|key)"
 )
+_CODE = re.compile(r"(os|args|self|cfg|config)[.\[]")  # as in a line that a traceback quotes
 # A key in base64 may start with a slash too, but it has capitals in its first part.
 _PATH = re.compile(r"/([a-z][a-z\d_.-]+|Users|Volumes)/[^+=]*")
 _REFERENCE = re.compile(r"\$([A-Z_][A-Z\d_]*|[a-z_]+)?(/.*)?|\$[{(].*")
@@ -47,7 +50,7 @@ _BY_FORM = {
 # A log is searched for the ends of such names, which is much quicker than trying every name.
 _NAME_END = re.compile(
     r"(?:pass(?:word|wd|phrase)?|pwd|secret|credential|auth(?:orization)?|cookie|key(?:[_-]?id)?"
-    r"|token|pat|sig(?:nature)?)s?(?:[_-]?\d+)?(?![\w.-])",
+    r"|token|pat|sig(?:nature)?)s?(?:\d+|[_-][a-z\d]{1,20})?(?![\w.-])",
     re.ASCII | re.IGNORECASE,
 )
 _MOST_CHARS_BEFORE = 160  # the end of a name, in which its start and its indent are looked for
@@ -110,7 +113,7 @@ def is_secret(name: str, value: str) -> bool:
         return False
     if names_a_secret(name):
         return True
-    if variable_name(name).endswith(("TOKEN", "AUTH")) and _SHORT_TOKEN.fullmatch(value):
+    if not variable_name(name).endswith(("KEY", "KEYS")) and _SHORT_TOKEN.fullmatch(value):
         return True
     if variable_name(name) == "PASS":
         return not value.isdigit()
@@ -218,7 +221,7 @@ def _unquoted_value(
     else:
         end = _end(_PHRASE if not quote and (before.strip() or sign == "=") else _LINE, text, start)
     value = text[start:end]
-    if _NO_SECRET.fullmatch(value.partition(" ")[0].rstrip(",")):
+    if _NO_SECRET.fullmatch(value.partition(" ")[0].rstrip(",")) or _CODE.match(value):
         return start, start
     value = value.partition(quote)[0] if quote else value
     if before.strip():  # these close what began before the name
