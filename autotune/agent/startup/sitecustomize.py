@@ -99,6 +99,9 @@ def _start_agent() -> None:
     for adapter in ["overrides", "inspection"] if "AUTOTUNE_INSPECT" in os.environ else wanted:
         for module in import_module(f"{_PACKAGE}.{adapter}").modules():
             finder.add(module, adapter)
+    if "AUTOTUNE_TRACKERS" in os.environ:
+        for module in import_module(f"{_PACKAGE}.trackers").start():
+            finder.add(module, "trackers")
     if "AUTOTUNE_PROFILE" in os.environ:
         try:
             import_module(f"{_PACKAGE}.profiler.sampler").start()
