@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 DEV := $(VENV)/.dev
 APART := --ignore tests/integration --ignore tests/cluster
-FRAMEWORKS := tensorflow jax tensorforce acme
+FRAMEWORKS := tensorflow jax tensorforce acme trackers
 
 .PHONY: demo test slow-test cluster-test integration-test lint package-test lowest-test compiled \
 	environments
@@ -34,6 +34,7 @@ integration-test: environments
 		TENSORFLOW_PYTHON=$(CURDIR)/.venv-tensorflow/bin/python \
 		JAX_PYTHON=$(CURDIR)/.venv-jax/bin/python ACME_PYTHON=$(CURDIR)/.venv-acme/bin/python \
 		TENSORFORCE_PYTHON=$(CURDIR)/.venv-tensorforce/bin/python \
+		TRACKERS_PYTHON=$(CURDIR)/.venv-trackers/bin/python \
 		$(BIN)/python -m pytest -n 2 tests/integration $(PYTEST_ARGS)
 
 lint: $(DEV)
