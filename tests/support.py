@@ -21,6 +21,7 @@ TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FORMAT_1 = TESTS / "fixtures" / "format-1"
+FORMAT_2 = TESTS / "fixtures" / "format-2"
 TOYS = TESTS / "toys.py"
 QUICK = {"warmup": 0.05, "duration": 0.15}
 CPU_MACHINE = Machine("Test CPU", 4, 16.0, no_gpu_reason="no NVIDIA driver was found")
@@ -38,6 +39,8 @@ def need(program):
 
 def write_space(folder, toy="paced", **keys):
     path = Path(folder, "space.yaml")
+    if toy == "on_gpu":  # it tells the NVML stand-in of its load through files
+        keys["isolate"] = False
     path.write_text(json.dumps({"trainer": f"{TOYS}:{toy}", "measure": QUICK, **keys}, indent=1))
     return path
 

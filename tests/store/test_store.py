@@ -12,7 +12,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from simulation import Simulator, simulate
-from support import CPU_MACHINE, FORMAT_1, GPU_MACHINE, cli, rows, summary, toy_experiment
+from support import CPU_MACHINE, FORMAT_1, FORMAT_2, GPU_MACHINE, cli, rows, summary, toy_experiment
 
 import autotune
 from autotune import AutotuneError, ResumeError, TrainerError
@@ -168,6 +168,23 @@ def test_a_format_1_folder_opens_whole_without_its_trainer_or_its_gpus(tmp_path,
     assert old["best_pick"] == new["best_pick"]
     for name, pick in old["picks"].items():
         assert pick.items() <= new["picks"][name].items()
+
+
+@pytest.mark.parametrize("kind", ["no-file", "target", "diagnosis"])
+def test_a_format_2_folder_opens_whole(tmp_path, kind):
+    fixture = FORMAT_2 / kind
+    for name in ("run.json", "measurements.jsonl"):
+        shutil.copy(fixture / name, tmp_path)
+    assert cli("report", tmp_path).returncode == 0
+    assert read_run(tmp_path).unreadable_lines == 0
+    if kind != "diagnosis":
+        assert rows(fixture / "trials.csv") == rows("trials.csv")
+    old, new = json.loads((fixture / "summary.json").read_text()), summary(tmp_path)
+    for key in ("best_pick", "phases", "lines", "counts", "verify", "time_to_target"):
+        assert old[key] == new[key]
+    for name, pick in old["picks"].items():
+        kept = ("config", "metrics", "speedup", "speedup_interval", "overrides")
+        assert [pick.get(key) for key in kept] == [new["picks"][name].get(key) for key in kept]
 
 
 def test_a_format_1_learning_check_opens_whole(tmp_path):
