@@ -10,10 +10,10 @@ class FileUse:
     # The digests of the user's files that it loaded, but for those that an earlier run has stored.
     loaded: dict[str, str] = field(default_factory=dict)
     checkpoints: tuple[str, ...] = ()  # saved state that existed before the run, and that it read
-    created: tuple[str, ...] = ()  # in the project; with isolation, only in its view of that
+    created: tuple[str, ...] = ()  # with isolation, only in its view of the files
     changed: tuple[str, ...] = ()  # likewise, for the files that existed before the run
-    outside: tuple[str, ...] = ()  # written outside the project, where nothing isolates them
-    replaced: tuple[str, ...] = ()  # those of ``outside`` that existed before the run
     refused: tuple[str, ...] = ()  # writes that could not be isolated, and were made to fail
+    # The new digests of files that earlier runs loaded, and that something else has changed since.
+    rewritten: dict[str, str] = field(default_factory=dict)
     isolated: bool = False
     kept_bytes: int = 0  # of its writes, which were moved to the run folder

@@ -1,7 +1,7 @@
 """What starts one run of a trainer."""
 
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -12,6 +12,10 @@ class Expanded(str):
     shell = ""  # the same, as a word of a shell
     has_secret = False
     unknown: tuple[str, ...] = ()  # the names that have no value here, and stand as written
+
+
+def has_secret(text: str) -> bool:
+    return isinstance(text, Expanded) and text.has_secret
 
 
 class SecretNumber(int):
@@ -43,6 +47,24 @@ class Invocation:
     overrides: dict[str, Any] = field(default_factory=dict)  # None leaves the script's own value
     # By each secret that the run is given, what its log shows instead.
     secrets: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
+
+    def replacing(self, old: str, new: str) -> "Invocation":
+        """With another path in its words, variables, files and overrides."""
+
+        def moved(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {name: moved(item) for name, item in value.items()}
+            if isinstance(value, list | tuple):
+                return type(value)(map(moved, value))
+            if not (isinstance(value, str) and old in value):
+                return value
+            text = type(value)(value.replace(old, new))
+            if isinstance(value, Expanded):
+                vars(text).update(vars(value))
+            return text
+
+        parts = ("argv", "environ", "files", "overrides")
+        return replace(self, **{part: moved(getattr(self, part)) for part in parts})
 
     def shell_line(self, with_values: bool = False) -> str:
         """Refers to secrets by name, and also to variables unless ``with_values`` is true."""

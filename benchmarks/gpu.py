@@ -30,6 +30,7 @@ _MARKS = {True: "ok", False: "FAIL", None: "not run"}
 def run_part(name: str, setup: Setup) -> None:
     """Each check is written at once, so that a part that is stopped keeps its earlier ones."""
     os.setpgid(0, 0)
+    os.environ["AUTOTUNE_PYTHON_GUARD"] = "1"  # rented GPUs are often under gVisor
     with (setup.out / f"{name}.log").open("w") as log:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(log.fileno(), stream.fileno())

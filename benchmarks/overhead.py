@@ -94,6 +94,7 @@ def main() -> None:
             keys = {
                 "trainer": f"{Path(__file__).resolve()}:train",
                 "fixed": {"rates": str(rates)},
+                "isolate": False,
                 "space": {"num_threads": [threads]},
                 "baseline": {"num_threads": threads},
                 "measure": {"duration": "1h"},  # the trainer ends the search before that

@@ -36,7 +36,7 @@ def signals(folder: Path) -> None:
     """The trial hangs, ignores SIGTERM, and has children that left its session."""
     keys = {"space": {"mode": ["breeds_and_hangs"]}, "baseline": {"mode": "fine"}}
     space, litter = (
-        write_space(folder, "behave", fixed={"notes": str(folder)}, **keys),
+        write_space(folder, "behave", fixed={"notes": str(folder)}, isolate=False, **keys),
         folder / "litter",
     )
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL):

@@ -62,7 +62,9 @@ def measuring(backend, folder=Path("out"), **keys):
 
 class BackendContract:
     def test_jobs_end_as_records_or_at_their_deadline_and_leave_nothing(self, backend, tmp_path):
-        with measuring(backend, trainer=f"{TOYS}:behave", fixed={"notes": str(tmp_path)}) as run:
+        with measuring(
+            backend, trainer=f"{TOYS}:behave", fixed={"notes": str(tmp_path)}, isolate=False
+        ) as run:
             good = run({"mode": "fine", "rate": 3000}, repeat=2)
             assert (good.status, good.slot, good.seed) == ("ok", (0, 2), 7)
             assert good.rate == pytest.approx(3000, rel=0.02)

@@ -10,13 +10,15 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
-_NUMBERS = {"unshare": (272, 97), "mount": (165, 40), "seccomp": (317, 277)}  # x86_64, aarch64
+# On x86_64 and on aarch64.
+_NUMBERS = {"unshare": (272, 97), "mount": (165, 40), "seccomp": (317, 277), "landlock": (444, 444)}
 # Docker's default profile forbids the first two.
 FORBIDDEN = {
     "root": (),
     "user": (),
     "container": ("unshare", "mount"),
     "no_seccomp": ("unshare", "mount", "seccomp"),
+    "python_guard": ("unshare", "mount", "seccomp", "landlock"),
 }
 
 
@@ -28,6 +30,11 @@ def become(system):
             Path("/proc/self", name).write_text(text)
     if FORBIDDEN[system]:
         _forbid(FORBIDDEN[system])
+
+
+def has_landlock():
+    """In a version that guards against truncation too."""
+    return _LIBC.syscall(444, None, 0, 1) >= 3
 
 
 def _forbid(names):

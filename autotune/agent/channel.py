@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import sys
@@ -18,6 +19,7 @@ class Channel:
         self._folder, self._by_meter = folder, by_meter
         self._fifo = os.path.join(folder, READINGS_FIFO)
         self._stop_file = os.path.join(folder, STOP_FILE)
+        self._opened: tuple[int, os.stat_result] | None = None
         self._stopped = self._polled = False
         self._next_poll = float("-inf")
         self.after_fork()
@@ -41,16 +43,21 @@ class Channel:
 
     def send(self, line: bytes) -> None:
         # A line is shorter than PIPE_BUF, so it arrives whole. If the pipe is full the line is
-        # dropped, which loses nothing, since the next one has the totals too. The FIFO is opened
-        # each time because trainers that daemonise close every descriptor.
-        try:
-            descriptor = os.open(self._fifo, os.O_WRONLY | os.O_NONBLOCK)
-            try:
-                os.write(descriptor, line)
-            finally:
-                os.close(descriptor)
-        except OSError:
-            pass
+        # dropped, which loses nothing, since the next one has the totals too.
+        with contextlib.suppress(OSError):
+            os.write(self._descriptor(), line)
+
+    def _descriptor(self) -> int:
+        """Trainers that daemonise close every descriptor, and may then use its number again.
+
+        The FIFO is not simply opened each time, since isolation makes opening a file slow.
+        """
+        with contextlib.suppress(OSError):
+            if self._opened and os.path.samestat(os.fstat(self._opened[0]), self._opened[1]):
+                return self._opened[0]
+        descriptor = os.open(self._fifo, os.O_WRONLY | os.O_NONBLOCK)
+        self._opened = descriptor, os.fstat(descriptor)
+        return descriptor
 
     def is_over(self, counters: Counters, now: float) -> bool:
         if now >= self._next_poll and not self._stopped:

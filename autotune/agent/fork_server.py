@@ -13,6 +13,7 @@ import runpy
 import sys
 import tempfile
 import warnings
+from dataclasses import replace
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -20,13 +21,14 @@ from types import ModuleType
 from . import imports
 from .files.enter import enter
 from .files.view import VIEW_VARIABLE, FileView
+from .notes import is_examining
 from .protocol import OUTPUT_FIFO, READY, REPLIES_FIFO, REQUESTS_FIFO, LaunchSpec
 
 
 def serve(folder: Path) -> Path:
     """Serves requests for forks. Returns only in a fork, with the scratch folder of its trial."""
     libraries = LaunchSpec.read(folder).libraries
-    os.chdir(folder)  # an import may write a file, and this process is not isolated
+    os.chdir(folder)  # an import may write a file
     for library in libraries:
         with contextlib.suppress(Exception):  # the trial will meet the same error, and report it
             importlib.import_module(library)
@@ -98,9 +100,10 @@ def _become_trial(folder: Path) -> Path:
     os.close(output)
     os.environ.update(LaunchSpec.read(folder).environ)
     imports.environ_at_fork = dict(os.environb)
+    imports.frozen_at_fork = gc.get_freeze_count() if is_examining() else 0
     tempfile.tempdir = None  # the fork server's folder is cached there
     _reseed()
-    enter(FileView.read(os.environ[VIEW_VARIABLE]))
+    enter(replace(FileView.read(os.environ[VIEW_VARIABLE]), guard=""))  # it has the server's guard
     # The agent was loaded as the interpreter started, under a name of its own.
     if watch := sys.modules.get("_autotune_agent.files.watch"):
         watch.start()

@@ -12,6 +12,7 @@ IMPORTS_FILE = "imports.json"
 
 # Set after a fork, where /proc shows the fork server's environment instead of the trial's.
 environ_at_fork: dict[bytes, bytes] | None = None
+frozen_at_fork = 0  # the objects that the fork server has hidden from the garbage collector
 
 
 def installed_libraries() -> list[str]:

@@ -17,10 +17,11 @@ from typing import Any
 NOTES_FILE = "notes.jsonl"
 # It holds a JSON object with the value of each override. A null leaves the script's own.
 OVERRIDES_VARIABLE = "AUTOTUNE_OVERRIDES"
-# It is set where the script's settings are wanted. With TIMED, what a switch could save is timed.
-INSPECT_VARIABLE, TIMED = "AUTOTUNE_INSPECT", "timed"
+# It is set where the script's settings are wanted. With EXAMINE, what a switch could save is timed,
+# and the task is examined.
+INSPECT_VARIABLE, EXAMINE = "AUTOTUNE_INSPECT", "examine"
 
-_AGENT_FOLDER = os.path.dirname(os.path.abspath(__file__)) + os.sep
+AGENT_FOLDER = os.path.dirname(os.path.abspath(__file__)) + os.sep
 
 
 def note(kind: str, **facts: Any) -> None:
@@ -33,6 +34,10 @@ def note(kind: str, **facts: Any) -> None:
 
 def is_inspecting() -> bool:
     return INSPECT_VARIABLE in os.environ
+
+
+def is_examining() -> bool:
+    return os.environ.get(INSPECT_VARIABLE) == EXAMINE
 
 
 def number(value: Any) -> int | float | None:
@@ -49,16 +54,22 @@ def call_site() -> dict[str, Any]:
     frames = []
     frame: FrameType | None = sys._getframe()
     while frame:
-        if not frame.f_code.co_filename.startswith((_AGENT_FOLDER, "<")):
+        if not frame.f_code.co_filename.startswith((AGENT_FOLDER, "<")):
             frames.append(frame)
         frame = frame.f_back
     if not frames:
         return {}
-    libraries = os.path.dirname(os.__file__) + os.sep
-    own = next((f for f in frames if _is_users(f.f_code.co_filename, libraries)), frames[0])
+    own = next((f for f in frames if _is_users(f.f_code.co_filename)), frames[0])
     place = {"file": os.path.abspath(own.f_code.co_filename), "line": own.f_lineno}
     return {**place, "function": own.f_code.co_name, "is_direct": own is frames[0]}
 
 
-def _is_users(file: str, standard_library: str) -> bool:
-    return "-packages/" not in file and not file.startswith(standard_library)
+def user_files() -> list[str]:
+    """Those of the modules that are loaded."""
+    files = (getattr(own, "__dict__", {}).get("__file__") for own in list(sys.modules.values()))
+    return [file for file in files if isinstance(file, str) and _is_users(file)]
+
+
+def _is_users(file: str) -> bool:
+    standard_library = os.path.dirname(os.__file__) + os.sep
+    return "-packages/" not in file and not file.startswith((standard_library, AGENT_FOLDER))

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from autotune.config.load import load_space
 from autotune.config.request import DEFAULT_TARGET_BUDGET_SEC, Bounds
-from autotune.execution.local.isolation.project import home_folders
 from autotune.execution.local.preflight import run_preflight_check
 from autotune.execution.sensors.machine import describe_machine
 from autotune.gpu_ids import with_gpu_indices
@@ -58,10 +57,9 @@ def check_space(file: Path) -> str:
         budget_words = " or ".join(allowed) or "the whole space"
         lines.append(f"Budget: {budget_words}; each trial is measured for {measured}")
     if request.isolates:
-        project = " and ".join(home_folders(loaded.code))
-        lines.append(f"Isolation: on, so what trials write in {project} is kept apart")
+        lines.append("Isolation: on, so trials change none of your files")
     else:
-        lines.append(f"Isolation: off, so trials can change files in {loaded.code.workdir}")
+        lines.append("Isolation: off, so trials can change your files")
     if request.command:
         trial_dir = loaded.default_folder.absolute() / TRIALS_FOLDER / "0000-trial-0"
         invocation = experiment.invocation(space.baseline, 0, trial_dir, speed_trial=True)

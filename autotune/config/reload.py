@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from autotune.agent.files.watch import guarding
 from autotune.config.load import LoadedSpace, load_space, recall_secrets, verify_settings
 from autotune.config.request import Request
 from autotune.errors import SpaceError
@@ -43,6 +44,10 @@ def _imported(name: str, import_name: str | None, workdir: Path) -> object:
     if str(workdir) not in sys.path:
         sys.path.append(str(workdir))  # never removed, since trials copy this process's path
     try:
-        return getattr(importlib.import_module(module), function)
+        with guarding():  # this is the one time that the tuner itself runs the user's code
+            return getattr(importlib.import_module(module), function)
     except Exception as error:
-        raise SpaceError(f"The trainer {import_name} cannot be imported: {error!r}") from error
+        raise SpaceError(
+            f"The trainer {import_name} cannot be imported: {type(error).__name__}: {error}. If it "
+            "changes files as it is imported, import it yourself and call autotune.verify."
+        ) from error

@@ -6,6 +6,7 @@ models, so editors show each key's docstring.
 
 import re
 from collections.abc import Callable
+from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
@@ -217,6 +218,13 @@ def _rules(data: Any) -> Any:
     return [data] if isinstance(data, str) else data or []
 
 
+def _paths(data: Any) -> list[str]:
+    paths = [data] if isinstance(data, str) else data or []
+    if not isinstance(paths, list | tuple) or not all(isinstance(p, str | PurePath) for p in paths):
+        raise ConfigError(f"must be a list of paths, such as [encoder.pt], not {shown(data)}.")
+    return list(map(str, paths))
+
+
 def _by_metric(data: Any) -> dict[str, Any]:
     return values.known_keys(data, METRICS, "a metric")
 
@@ -325,8 +333,10 @@ class Request(Section):
     progress: Annotated[Progress, BeforeValidator(_progress)] = {}  # type: ignore[assignment]
     """How a command's steps are counted: from inside the script by default, or from its output."""
     isolate: Annotated[bool | None, BeforeValidator(values.switch)] = None
-    """Whether a trial's writes are kept out of this folder. By default true for a command, and
-    false for a trainer."""
+    """Whether trials are kept from changing your files. By default they are."""
+    checkpoints: Annotated[list[str], BeforeValidator(_paths, list[str] | str | None)] = []
+    """Saved state that the trainer is meant to read, such as a frozen encoder: paths or patterns.
+    Any other that it reads withholds the recommendation."""
     gpu_ids: Annotated[str, BeforeValidator(_gpu_ids, Literal[*_GPU_IDS] | None)] = "auto"
     """How CUDA_VISIBLE_DEVICES names a trial's GPUs. By default it has UUIDs, or indices if the
     trainer runs only with those."""
@@ -382,7 +392,7 @@ class Request(Section):
 
     @property
     def isolates(self) -> bool:
-        return self.command is not None if self.isolate is None else self.isolate
+        return self.isolate is not False
 
     @model_validator(mode="after")
     def _one_trainer(self) -> Self:

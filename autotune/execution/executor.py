@@ -6,7 +6,7 @@ from typing import Any
 from autotune.execution.backend import Backend, JobEnd, NodeLost, OutOfTime
 from autotune.execution.job import Job, make_job
 from autotune.execution.planner import Planner, RunState, Workflow
-from autotune.execution.tasks import NodeCheck, Task
+from autotune.execution.tasks import EditCheck, NodeCheck, Task
 from autotune.records import Measurement, Status
 from autotune.store.quoted_text import without_quoted_secrets
 
@@ -83,8 +83,9 @@ class Executor:
             if not measurement.ok:
                 state.retire_for_baseline(measurement)
             return
-        state.journal.append(measurement)
-        state.listener.finished(planner.describe(task, measurement), measurement)
+        if not isinstance(task, EditCheck):
+            state.journal.append(measurement)
+            state.listener.finished(planner.describe(task, measurement), measurement)
         planner.review(task, measurement)
 
 

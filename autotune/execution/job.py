@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from autotune.config.experiment import with_library_pools
-from autotune.execution.tasks import LearningTask, ProfileTask, Task
+from autotune.execution.tasks import EditCheck, LearningTask, ProfileTask, Task
 from autotune.invocation import Invocation
 from autotune.records import Config
 from autotune.store.disk import write_files
@@ -35,6 +35,7 @@ class Job:
     training_functions: tuple[str, ...] = ()
     isolates: bool = False
     inspects: bool = False  # the script's settings are noted
+    examines_task: bool = False  # so are its env's behaviour and its loops, and switches are timed
     # Of the earlier runs: the digests of the files that they loaded, and the writes that were kept.
     loaded_files: dict[str, str] = field(default_factory=dict)
     kept_bytes: int = 0
@@ -49,6 +50,7 @@ def make_job(task: Task, journal: Journal) -> Job:
     count, resources, environ = 1, {}, {}
     if isinstance(task, ProfileTask):
         count, resources, environ = task.copies, task.resources, task.environ
+    has_edits = isinstance(task, EditCheck) and bool(task.files)
     config = {**task.config, **resources}
     # An override of num_gpus or num_threads enters the config only if it already has that key.
     given = experiment.space.values(task.config)
@@ -60,6 +62,8 @@ def make_job(task: Task, journal: Journal) -> Job:
         learns = isinstance(task, LearningTask)
         invocation = experiment.invocation(config, seed, trial_dir, task.speed_trial, learns)
         write_files(invocation)
+        if has_edits:  # the calls are only watched
+            invocation = replace(invocation, overrides=dict.fromkeys(invocation.overrides))
         invocation = with_library_pools(replace(invocation, environ=invocation.environ | environ))
         copies.append(TrainerCopy(values, invocation, seed, log))
     is_first = not any(m.ok for m in journal.run.measurements)
@@ -75,10 +79,11 @@ def make_job(task: Task, journal: Journal) -> Job:
         longest_pause_sec=max(pauses, default=0),
         evaluation_functions=tuple(experiment.request.progress.evaluation),
         training_functions=tuple(experiment.request.progress.training),
-        isolates=experiment.request.isolates,
+        isolates=experiment.request.isolates or has_edits,
         # A diagnosis names the script's flags, and a baseline's values are checked against them.
         inspects=isinstance(task, ProfileTask)
         or (is_first and experiment.request.flags is not None),
+        examines_task=isinstance(task, EditCheck),
         loaded_files=journal.run.loaded_files,
         kept_bytes=sum(m.files.kept_bytes for m in journal.run.measurements if m.files),
         gpus_seen=max((len(m.gpus) for m in alike), default=0),

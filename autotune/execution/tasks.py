@@ -75,6 +75,16 @@ class NodeCheck(SpeedTask):
 
 
 @dataclass(frozen=True, kw_only=True)
+class EditCheck(SpeedTask):
+    """Shows how a config trains with its overrides, or with edited files in their place.
+
+    Its result is not stored.
+    """
+
+    files: dict[str, bytes] = field(default_factory=dict)  # by their names, as in FileUse
+
+
+@dataclass(frozen=True, kw_only=True)
 class ProfileTask(SpeedTask):
     """Measures speed for a diagnosis, with the probe watching in more detail."""
 

@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 
 from autotune.errors import AutotuneError
-from autotune.invocation import Expanded, Invocation
+from autotune.invocation import Expanded, Invocation, as_written, has_secret
 
 
 def write_atomically(path: Path, text: str, encoding: str = "utf-8", mode: int = 0o666) -> None:
@@ -31,15 +31,15 @@ def write_atomically(path: Path, text: str, encoding: str = "utf-8", mode: int =
 
 
 def write_files(invocation: Invocation) -> None:
-    """Make the run's own folder, if it uses one."""
+    """Makes the run's own folder, if it uses one. Its files get markers in place of secrets."""
     if invocation.folder is not None:
         with writing(Path(invocation.folder)):
             os.makedirs(invocation.folder, exist_ok=True)
         for name, text in invocation.files.items():
-            if isinstance(text, Expanded) and text.unknown:
-                continue  # an earlier copy, made where the secrets were known, still works
-            mode = 0o600 if isinstance(text, Expanded) and text.has_secret else 0o666
-            write_atomically(Path(invocation.folder, name), text, invocation.encoding, mode)
+            if isinstance(text, Expanded) and text.unknown and not text.has_secret:
+                continue  # an earlier copy, made where the variables were set, still works
+            shared = as_written(text) if has_secret(text) else text
+            write_atomically(Path(invocation.folder, name), shared, invocation.encoding)
 
 
 def unused_path(stem: Path) -> Path:

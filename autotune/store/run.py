@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -26,9 +27,9 @@ from autotune.records import (
 from autotune.store import codec
 from autotune.store.earlier import EARLIER_FILE, Earlier, read_earlier
 from autotune.store.workdir import find_workdir
-from autotune.targets.loaded_files import changed_files
+from autotune.targets.loaded_files import SETTINGS_SUFFIXES, changed_files
 
-FORMAT = 2
+FORMAT = 3
 MEASUREMENTS_FILE = "measurements.jsonl"
 LOGS_FOLDER = "logs"
 TRIALS_FOLDER = "trials"
@@ -108,9 +109,15 @@ class Run:
 
     @property
     def loaded_files(self) -> dict[str, str]:
-        """The digests of the files that the trainer has loaded, and that no run has written."""
+        """The digests of the files that the trainer has loaded, but for those that are outputs.
+
+        A file is one if a run has written it, or if another program did so during the search. One
+        change to a file of settings is taken for the user's own edit.
+        """
         uses = [m.files for m in self.measurements if m.files]
-        written = {name for use in uses for name in (*use.created, *use.changed, *use.outside)}
+        written = {name for use in uses for name in (*use.created, *use.changed)}
+        changes = Counter(name for name, _ in {i for use in uses for i in use.rewritten.items()})
+        written |= {name for name in changes if changes[name] > name.endswith(SETTINGS_SUFFIXES)}
         loaded = (item for use in uses for item in use.loaded.items())
         return {name: digest for name, digest in loaded if name not in written}
 

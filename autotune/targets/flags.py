@@ -8,8 +8,11 @@ The key says how the script takes it:
 """
 
 import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 KEY = re.compile(r"(?P<flag>--?[^\s=]+)(?: (?P<item>\S+[:=]|\.\.\.))?|[^\s=-][^\s=]*=")
+_ZOO_FLAGS = {"--hyperparams", "-params"}  # two spellings of one flag
 
 
 def with_flag(argv: list[str], key: str, value: str) -> list[str]:
@@ -23,6 +26,34 @@ def with_flag(argv: list[str], key: str, value: str) -> list[str]:
     else:
         _set_item(words, flag, item, value)
     return [*argv[:start], *words, *argv[end:]]
+
+
+def with_arguments(argv: Sequence[str], arguments: Sequence[str], keys: Iterable[str]) -> list[str]:
+    """Adds a user's own arguments, which win over those that are there.
+
+    ``keys`` are those under ``flags``. A second --hyperparams would discard the first, so the items
+    of such a flag join those that it has.
+    """
+    words, open_flag = list(argv), ""
+    list_flags = {key.partition(" ")[0] for key in keys if key.endswith(":")}
+    for given in arguments:
+        word = next(iter(list_flags & _ZOO_FLAGS), given) if given in _ZOO_FLAGS else given
+        open_flag = (word if word in list_flags else "") if word.startswith("-") else open_flag
+        if not open_flag:
+            words.append(word)
+        elif word != open_flag:
+            name, colon, value = word.partition(":")
+            _set_item(words, open_flag, name + colon, value)
+    return words
+
+
+def passes_arguments_on(words: Sequence[str], workdir: Path) -> bool:
+    """False for a shell script, or a line after ``bash -c``, that never reads its arguments."""
+    scripts = [workdir / word for word in words[:2] if word.endswith((".sh", ".bash"))]
+    texts = [script.read_text(errors="replace") for script in scripts if script.is_file()]
+    if re.fullmatch(r"(ba|z|da)?sh -\w*c", " ".join(Path(word).name for word in words[:2])):
+        texts += words[2:3]
+    return all(re.search(r"\$\{*[@*#1-9]|getopts", text) for text in texts)
 
 
 def _first_argument(argv: list[str]) -> int:

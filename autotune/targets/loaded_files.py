@@ -19,7 +19,9 @@ from autotune.records import TrainerCode
 from autotune.targets.digest import module_digest, text_digest
 
 # Of a larger file, which is data, only the size and the first and last bytes are compared.
-_WHOLE_FILE_BYTES = 2**20
+WHOLE_FILE_BYTES = 2**20
+CODE_SUFFIXES = (".py", ".sh", ".bash", ".so")
+SETTINGS_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".gin", ".ini", ".cfg", ".env")
 _SHELL_SUFFIXES = (".sh", ".bash")
 # What follows these is read by the shell, whatever its name: `. file`, `sh file`, `$(cat file)`.
 _READS = re.compile(
@@ -101,7 +103,7 @@ def _shell_text(path: str, is_read: bool) -> str | None:
     with contextlib.suppress(OSError, ValueError):
         if os.path.isfile(path):
             with open(path, errors="replace") as file:
-                text = file.read(_WHOLE_FILE_BYTES)
+                text = file.read(WHOLE_FILE_BYTES)
             if is_read or path.endswith(_SHELL_SUFFIXES) or re.match(r"#!.*sh\b", text):
                 return text
     return None
@@ -110,9 +112,9 @@ def _shell_text(path: str, is_read: bool) -> str | None:
 @functools.lru_cache(maxsize=2**14)
 def _digest(path: str, is_command: bool, version: tuple[int, ...]) -> str:
     with open(path, "rb") as file:
-        raw = file.read(_WHOLE_FILE_BYTES)
+        raw = file.read(WHOLE_FILE_BYTES)
         size = file.seek(0, os.SEEK_END)
-        file.seek(max(size - _WHOLE_FILE_BYTES, len(raw)))
+        file.seek(max(size - WHOLE_FILE_BYTES, len(raw)))
         raw += file.read()
     if path.endswith(".py"):
         with contextlib.suppress(SyntaxError, ValueError, RecursionError):

@@ -19,8 +19,8 @@ COMMAND = {"trainer": None, "command": "true {n}", "space": {"n": [1, 2]}, "base
     [
         ({}, "Isolation: on"),
         ({"isolate": False}, "Isolation: off"),
-        ({"trainer": f"{TOYS}:paced", "command": None}, "Isolation: off"),
-        ({"trainer": f"{TOYS}:paced", "command": None, "isolate": True}, "Isolation: on"),
+        ({"trainer": f"{TOYS}:paced", "command": None}, "Isolation: on"),
+        ({"trainer": f"{TOYS}:paced", "command": None, "isolate": False}, "Isolation: off"),
         ({"trial_args": "--eval-freq -1"}, "Only in speed trials (trial_args): --eval-freq -1"),
         ({"command": "true {n} ~/runs ''"}, "Trainer: true {n} ${HOME}/runs ''"),
     ],

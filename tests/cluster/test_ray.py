@@ -47,6 +47,7 @@ def project(tmp_path, tmp_path_factory):
         "space": {"rate": [1000, 2000, 3000, 8000]},
         "baseline": {"rate": 1000},
         "measure": QUICK,
+        "isolate": False,  # or its notes would be private
     }
     Path("space.yaml").write_text(json.dumps(keys))
     return notes

@@ -34,7 +34,11 @@ EXPLORE_ONLY = {"limits": {"ram_gib": {"max": 1e-6}}}
 
 def search(line, counts, **keys):
     Path("own.py").write_text(TRAINER.format(tests=str(TESTS), line=line))
-    keys |= {"trainer": "own.py:train", "measure": {"warmup": 0.1, "duration": 0.2}}
+    keys |= {
+        "trainer": "own.py:train",
+        "isolate": False,
+        "measure": {"warmup": 0.1, "duration": 0.2},
+    }
     keys |= {"space": {"num_gpus": counts}, "baseline": {"num_gpus": counts[0]}}
     Path("space.yaml").write_text(json.dumps(keys))
     return cli("search", "space.yaml", environ=GIVEN)

@@ -43,7 +43,7 @@ def on_hang_up():
 def stuck_search(tmp_path, scratch, on_hang_up):
     """A search whose baseline is done, and whose first trial has bred and hangs."""
     keys = {"space": {"mode": ["breeds_and_hangs"]}, "baseline": {"mode": "fine"}}
-    space = write_space(tmp_path, "behave", fixed={"notes": str(tmp_path)}, **keys)
+    space = write_space(tmp_path, "behave", fixed={"notes": str(tmp_path)}, isolate=False, **keys)
     inherit = partial(signal.signal, signal.SIGHUP, on_hang_up)
     with start_cli("search", space, start_new_session=True, preexec_fn=inherit) as process:
         try:
@@ -157,7 +157,7 @@ def test_a_search_killed_at_20_random_moments_ends_complete_and_consistent(tmp_p
     rates = [1000 + 100 * n for n in range(39)] + [20_000]
     journal = tmp_path / "launched"
     keys = {"space": {"rate": rates}, "baseline": {"rate": 1000}, "budget": {"trials": 40}}
-    space = write_space(tmp_path, fixed={"journal": str(journal)}, **keys)
+    space = write_space(tmp_path, fixed={"journal": str(journal)}, isolate=False, **keys)
     rng, kept = random.Random(20), ()
     for kill in range(20):
         with start_cli("search", space) as process:

@@ -247,7 +247,10 @@ while meter.running:
 
 @needs_two_cores
 def test_two_runs_have_their_own_cores_and_files_and_one_outlives_the_other(tmp_path_factory):
-    notes, backend = tmp_path_factory.mktemp("notes"), SlotBackend(2)
+    notes, backend = (
+        tmp_path_factory.mktemp("cache"),
+        SlotBackend(2),
+    )  # only in a cache do new files stay
     Path("train.py").write_text(MEETS)
     with starting(backend, command=[sys.executable, "train.py", str(notes), "{rate}"]) as start:
         start(1), start(2)
@@ -311,7 +314,7 @@ def test_runs_side_by_side_are_paused_ended_and_resumed_with_the_tuner(tmp_path)
     Path("waits.py").write_text(WAITS.format(tests=str(TOYS.parent)))
     Path("pids").mkdir()
     keys = {"space": {"rate": [500, 2000]}, "baseline": {"rate": 500}, "trainer": "waits.py:train"}
-    space = write_space(tmp_path, verify={"target_return": -50}, **keys)
+    space = write_space(tmp_path, verify={"target_return": -50}, isolate=False, **keys)
 
     def two_trainers():
         files = wait_for(lambda: len(found := list(Path("pids").iterdir())) == 2 and found)

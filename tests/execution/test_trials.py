@@ -31,7 +31,9 @@ def measure(tmp_path):
     def run(toy="behave", timing=None, round=0, starts_cold=False, **config):
         if toy not in backends:
             trainer = toy if ":" in toy else f"{TOYS}:{toy}"
-            opened = measuring(LocalBackend(), trainer=trainer, fixed={"notes": str(tmp_path)})
+            opened = measuring(
+                LocalBackend(), trainer=trainer, fixed={"notes": str(tmp_path)}, isolate=False
+            )
             backends[toy] = stack.enter_context(opened)
         timing = replace(backends[toy].timing, **timing or {})
         keys = {"timing": timing, "round": round, "starts_cold": starts_cold}

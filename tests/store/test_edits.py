@@ -85,6 +85,16 @@ def test_an_edit_during_a_search_stops_it_and_is_not_stored():
     assert len(read_run(Path("results/s")).measurements) == 1
 
 
+def test_a_file_that_another_program_rewrites_stays_the_same_for_the_runs():
+    reads = 'assert open("best.txt").read() + open("settings.json").read() == \'0{"size": 1}\''
+    write(FILES | {"best.txt": "0", "pkg/model.py": reads})
+    scores = iter("123")
+    resume(3, lambda: write({"best.txt": next(scores), "settings.json": "{}"}), **COMMAND)
+    # The score is an output of that program. The settings were edited once, as by hand.
+    with pytest.raises(ResumeError, match=r"\(the file settings\.json\)"):
+        resume(**COMMAND)
+
+
 def test_an_edit_to_a_module_that_a_function_imports_is_named():
     source = """
 import time

@@ -2,30 +2,42 @@
 
 A private copy lies at another path, so absolute paths into the project are led to the copy. An
 ordinary user's overlay cannot rename a folder of the project, so such a folder is copied instead.
+And a signal may interrupt a call while it waits for the guard, so such a call is made again.
 """
 
 from __future__ import annotations
 
 import builtins
+import contextlib
 import errno
 import functools
 import io
 import os
 import stat
 import sys
+import threading
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
-from .view import FileView
+from .view import SECCOMP, FileView, is_within
 
 _ONE_PATH = (
     *("access", "chdir", "chmod", "chown", "listdir", "listxattr", "mkdir", "open", "readlink"),
     *("remove", "rmdir", "scandir", "setxattr", "stat", "truncate", "unlink", "utime"),
 )
 _TWO_PATHS = ("link", "rename", "replace", "symlink")
+_CHANGING = ("chmod", "chown", "mkdir", "remove", "rmdir", "truncate", "unlink", "utime")
 _PATH_KEYWORDS = ("file", "path", "src", "dst")
 
 _view: FileView | None = None
+
+
+class _Thread(threading.local):
+    sees_real_files = False  # while autotune's own code handles a file
+
+
+thread = _Thread()
 
 
 class _Replacement:
@@ -41,7 +53,9 @@ class _Replacement:
         setattr(module, self._name, self)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        return self._call(self._own, *arguments, **keywords)
+        while True:
+            with contextlib.suppress(InterruptedError):
+                return self._call(self._own, *arguments, **keywords)
 
     def __reduce__(self) -> str:
         return self._name
@@ -54,22 +68,41 @@ def start(view: FileView) -> None:
             _Replacement(os, name, functools.partial(_call_in_copy, 1 + (name in _TWO_PATHS)))
         _Replacement(os, "lstat", _lstat)
         builtins.open = _Replacement(io, "open", functools.partial(_call_in_copy, 1))
-    if view.overlays and os.geteuid() != 0 and not isinstance(os.rename, _Replacement):
-        _Replacement(os, "rename", _rename)
-        _Replacement(os, "replace", _rename)
+    for name in (*_CHANGING, *_TWO_PATHS) if view.guard == SECCOMP or view.overlays else ():
+        if not isinstance(getattr(os, name), _Replacement):
+            call = _rename if name in ("rename", "replace") else functools.partial(_call_in_copy, 0)
+            _Replacement(os, name, call)
     _view = view
     sys.path[:] = map(redirected, sys.path)  # an editable install names the project itself
 
 
 def redirected(path: Any) -> Any:
     """Anything that is not an absolute path into the project is returned as it is."""
-    if _view is None or not _view.copies or not isinstance(path, (str, bytes, os.PathLike)):
+    is_path = isinstance(path, (str, bytes, os.PathLike))
+    if _view is None or not _view.copies or not is_path or thread.sees_real_files:
         return path
     text = os.fsdecode(path)
-    moved = _view.in_copy(text)
+    thread.sees_real_files = True
+    try:
+        moved = _view.in_copy_by_links(text)
+    finally:
+        thread.sees_real_files = False
     if moved == text:
         return path
     return os.fsencode(moved) if isinstance(path, bytes) else moved
+
+
+def attach(sqlite: ModuleType) -> None:
+    """SQLite opens its file from C, and first resolves any link to it by itself."""
+    connect = sqlite.connect
+
+    @functools.wraps(connect)
+    def connect_in_copy(database: Any, *arguments: Any, **keywords: Any) -> Any:
+        if isinstance(database, str) and database.startswith("file:/"):
+            database = "file:" + redirected(os.sep + database[len("file:") :].lstrip(os.sep))
+        return connect(redirected(database), *arguments, **keywords)
+
+    sqlite.connect = connect_in_copy  # type: ignore[attr-defined]
 
 
 def _call_in_copy(paths: int, own: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
@@ -78,12 +111,15 @@ def _call_in_copy(paths: int, own: Callable[..., Any], /, *arguments: Any, **key
 
 
 def _lstat(own: Callable[..., os.stat_result], /, path: Any, **keywords: Any) -> os.stat_result:
-    """A large file's copy is a link to the original, which must not show to the script."""
+    """The copy of a large file or folder is a link to it, which must not show to the script."""
     result = own(redirected(path), **keywords)
-    if stat.S_ISLNK(result.st_mode):
-        target = os.readlink(path, **keywords)
-        if redirected(target) is not target:  # the user's own links lead into the copy
-            return own(target)
+    if stat.S_ISLNK(result.st_mode) and _view is not None and not thread.sees_real_files:
+        target = os.fsdecode(os.readlink(path, **keywords))
+        in_copy = os.path.abspath(os.fsdecode(redirected(path)))
+        # The user's own links lead into the copy, or else to a path of another name.
+        is_ours = is_within(target, _view.copies) or in_copy.endswith(target)
+        if is_ours and os.path.isabs(target) and not is_within(target, [_view.copies_folder]):
+            return own(target) if is_within(in_copy, [_view.copies_folder]) else result
     return result
 
 
@@ -91,7 +127,8 @@ def _rename(own: Callable[..., None], /, src: Any, dst: Any, **keywords: Any) ->
     try:
         own(src, dst, **keywords)
     except OSError as error:
-        if error.errno != errno.EXDEV or keywords or not os.path.isdir(src):
+        is_overlaid = _view and is_within(os.path.realpath(src), (at[0] for at in _view.overlays))
+        if error.errno != errno.EXDEV or keywords or not (is_overlaid and os.path.isdir(src)):
             raise
         import shutil
 

@@ -6,51 +6,64 @@ import errno
 import os
 from typing import NamedTuple
 
-WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+from .rule import CHANGE, CREATE, REMOVE, WRITE, WRITE_FLAGS
+
+RENAME, LINK = "rename", "link"  # these calls have two paths
 
 
 class SystemCall(NamedTuple):
     numbers: tuple[int, int | None]  # on x86_64 and on aarch64
-    # For each path: the index of the argument with its folder's descriptor, if any, and its own.
-    paths: tuple[tuple[int | None, int], ...]
-    follows_links: bool
-    flags: int | None = None  # the index of the flags of an open, which may be only for reading
+    action: str
+    # For each path: the index of the argument with its folder's descriptor, and that of the path.
+    # With no path, the call changes the file that the descriptor is of.
+    paths: tuple[tuple[int | None, int | None], ...]
+    follows_links: bool = False
+    flags: int | None = None  # the index of the argument with an open's flags, or with AT_ flags
 
 
-_PLAIN, _AT = ((None, 0),), ((0, 1),)
+_PLAIN, _AT, _OPEN_FILE = ((None, 0),), ((0, 1),), ((0, None),)
+_TWO_PLAIN, _TWO_AT = ((None, 0), (None, 1)), ((0, 1), (2, 3))
 CALLS = {
-    "open": SystemCall((2, None), _PLAIN, True, flags=1),
-    "openat": SystemCall((257, 56), _AT, True, flags=2),
-    "creat": SystemCall((85, None), _PLAIN, True),
-    "truncate": SystemCall((76, 45), _PLAIN, True),
-    "chmod": SystemCall((90, None), _PLAIN, True),
-    "fchmodat": SystemCall((268, 53), _AT, True),
-    "fchmodat2": SystemCall((452, 452), _AT, True),
-    "chown": SystemCall((92, None), _PLAIN, True),
-    "lchown": SystemCall((94, None), _PLAIN, False),
-    "fchownat": SystemCall((260, 54), _AT, True),
-    "utime": SystemCall((132, None), _PLAIN, True),
-    "utimes": SystemCall((235, None), _PLAIN, True),
-    "utimensat": SystemCall((280, 88), _AT, True),
-    "setxattr": SystemCall((188, 5), _PLAIN, True),
-    "removexattr": SystemCall((197, 14), _PLAIN, True),
-    "mkdir": SystemCall((83, None), _PLAIN, False),
-    "mkdirat": SystemCall((258, 34), _AT, False),
-    "mknod": SystemCall((133, None), _PLAIN, False),
-    "mknodat": SystemCall((259, 33), _AT, False),
-    "rmdir": SystemCall((84, None), _PLAIN, False),
-    "unlink": SystemCall((87, None), _PLAIN, False),
-    "unlinkat": SystemCall((263, 35), _AT, False),
-    "symlink": SystemCall((88, None), ((None, 1),), False),
-    "symlinkat": SystemCall((266, 36), ((1, 2),), False),
-    "link": SystemCall((86, None), ((None, 0), (None, 1)), True),
-    "linkat": SystemCall((265, 37), ((0, 1), (2, 3)), True),
-    "rename": SystemCall((82, None), ((None, 0), (None, 1)), False),
-    "renameat": SystemCall((264, 38), ((0, 1), (2, 3)), False),
-    "renameat2": SystemCall((316, 276), ((0, 1), (2, 3)), False),
+    "open": SystemCall((2, None), WRITE, _PLAIN, flags=1),
+    "openat": SystemCall((257, 56), WRITE, _AT, flags=2),
+    "creat": SystemCall((85, None), WRITE, _PLAIN),
+    "truncate": SystemCall((76, 45), CHANGE, _PLAIN, True),
+    "chmod": SystemCall((90, None), CHANGE, _PLAIN, True),
+    "fchmod": SystemCall((91, 52), CHANGE, _OPEN_FILE),
+    "fchmodat": SystemCall((268, 53), CHANGE, _AT, True),
+    "fchmodat2": SystemCall((452, 452), CHANGE, _AT, True, flags=3),
+    "chown": SystemCall((92, None), CHANGE, _PLAIN, True),
+    "fchown": SystemCall((93, 55), CHANGE, _OPEN_FILE),
+    "lchown": SystemCall((94, None), CHANGE, _PLAIN),
+    "fchownat": SystemCall((260, 54), CHANGE, _AT, True, flags=4),
+    "utime": SystemCall((132, None), CHANGE, _PLAIN, True),
+    "utimes": SystemCall((235, None), CHANGE, _PLAIN, True),
+    "utimensat": SystemCall((280, 88), CHANGE, _AT, True, flags=3),
+    "setxattr": SystemCall((188, 5), CHANGE, _PLAIN, True),
+    "lsetxattr": SystemCall((189, 6), CHANGE, _PLAIN),
+    "fsetxattr": SystemCall((190, 7), CHANGE, _OPEN_FILE),
+    "removexattr": SystemCall((197, 14), CHANGE, _PLAIN, True),
+    "lremovexattr": SystemCall((198, 15), CHANGE, _PLAIN),
+    "fremovexattr": SystemCall((199, 16), CHANGE, _OPEN_FILE),
+    "mkdir": SystemCall((83, None), CREATE, _PLAIN),
+    "mkdirat": SystemCall((258, 34), CREATE, _AT),
+    "mknod": SystemCall((133, None), CREATE, _PLAIN),
+    "mknodat": SystemCall((259, 33), CREATE, _AT),
+    "symlink": SystemCall((88, None), CREATE, ((None, 1),)),
+    "symlinkat": SystemCall((266, 36), CREATE, ((1, 2),)),
+    "rmdir": SystemCall((84, None), REMOVE, _PLAIN),
+    "unlink": SystemCall((87, None), REMOVE, _PLAIN),
+    "unlinkat": SystemCall((263, 35), REMOVE, _AT),
+    "link": SystemCall((86, None), LINK, _TWO_PLAIN),
+    "linkat": SystemCall((265, 37), LINK, _TWO_AT),
+    "rename": SystemCall((82, None), RENAME, _TWO_PLAIN),
+    "renameat": SystemCall((264, 38), RENAME, _TWO_AT),
+    "renameat2": SystemCall((316, 276), RENAME, _TWO_AT),
 }
-# A filter cannot read openat2's flags. It is said not to exist, and its callers then use openat.
-_OTHER_NUMBERS = {"seccomp": (317, 277), "openat2": (437, 437)}
+# A filter cannot see what these are asked to do. They are said not to exist, as on an older
+# kernel, and their callers then use the calls above.
+_HIDDEN = {"openat2": (437, 437), "io_uring_setup": (425, 425)}
+_OTHER_NUMBERS = {"seccomp": (317, 277), **_HIDDEN}
 _PROCESSORS = ("x86_64", "aarch64")
 
 # The instructions of classic BPF, and the verdicts of seccomp.
@@ -70,10 +83,10 @@ def number_of(name: str) -> int | None:
 def filter_program() -> list[tuple[int, int, int, int]]:
     """Each instruction has its code, how many to skip if it is true and if false, and a value."""
     notify, allow = (_RETURN, 0, 0, _NOTIFY), (_RETURN, 0, 0, _ALLOW)
-    branches = {"openat2": [(_RETURN, 0, 0, _FAIL | errno.ENOSYS)]}
+    branches = {name: [(_RETURN, 0, 0, _FAIL | errno.ENOSYS)] for name in _HIDDEN}
     for name, call in CALLS.items():
         branches[name] = [notify]
-        if call.flags is not None:
+        if call.action == WRITE and call.flags is not None:
             load_flags = (_LOAD, 0, 0, _ARGUMENTS_OFFSET + 8 * call.flags)
             branches[name] = [load_flags, (_IF_ANY_BIT, 0, 1, WRITE_FLAGS), notify, allow]
     program = [(_LOAD, 0, 0, _NUMBER_OFFSET)]

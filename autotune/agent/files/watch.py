@@ -1,4 +1,7 @@
-"""Logs each file that a Python process reads, changes or creates, once, through an audit hook."""
+"""Logs each file that a Python process reads, changes or creates, once, through an audit hook.
+
+Where the tuner cannot watch system calls, the hook also applies the rule for writes.
+"""
 
 from __future__ import annotations
 
@@ -8,11 +11,13 @@ import json
 import os
 import site
 import sys
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
 from . import redirect
-from .view import VIEW_VARIABLE, FileView
+from .rule import CHANGE, CREATE, REMOVE, WriteRule
+from .view import LANDLOCK, PYTHON, VIEW_VARIABLE, FileView
 
 READ, CHANGED, CREATED = "read", "changed", "created"
 # A trainer that reads a data set of a million files must not be slowed by logging them all.
@@ -27,6 +32,16 @@ _CHANGES: dict[str, tuple[tuple[int, int | None], ...]] = {
     "sqlite3.connect": ((0, None),),
 }
 _EVENTS = frozenset(["open", "import", "ctypes.dlopen", "shutil.copyfile", *_CHANGES])
+# The events that the rule is applied to, with their action and the index of a folder's descriptor.
+_GUARDED: dict[str, tuple[str, int | None]] = {
+    **dict.fromkeys(("os.remove", "os.rmdir"), (REMOVE, 1)),
+    **dict.fromkeys(("os.truncate", "os.setxattr", "os.removexattr"), (CHANGE, None)),
+    **dict.fromkeys(("os.chown", "os.utime"), (CHANGE, 3)),
+    "shutil.rmtree": (REMOVE, None),  # on macOS, its calls' descriptors cannot be followed
+    "os.chmod": (CHANGE, 2),
+    "os.mkdir": (CREATE, 2),
+    **dict.fromkeys(("open", "os.rename", "os.link", "os.symlink", "sqlite3.connect"), ("", None)),
+}
 
 
 class _Log:
@@ -76,25 +91,79 @@ class _Log:
                 os.close(descriptor)
 
 
+def _apply_rule(rule: WriteRule, name: str, arguments: tuple[Any, ...]) -> None:
+    def path(index: int, folder: int | None = None) -> str:
+        given, start = arguments[index], None if folder is None else arguments[folder]
+        if isinstance(given, int):
+            return f"/dev/fd/{given}"
+        base = os.getcwd() if start is None or start < 0 else f"/dev/fd/{start}"
+        return os.path.join(base, os.fsdecode(given))
+
+    action, folder = _GUARDED[name]
+    if action:
+        rule.check(action, path(0, folder), follows_links=action == CHANGE)
+    elif name == "open":
+        if not isinstance(arguments[0], int):
+            rule.check_open(path(0), arguments[2])
+    elif name == "os.rename":
+        rule.check_rename(path(0, 2), path(1, 3))
+    elif name == "os.symlink":
+        rule.check(CREATE, path(1, 2))
+    elif name == "os.link":
+        rule.check(CHANGE, path(0, 2), follows_links=True)
+        rule.check(CREATE, path(1, 3))
+    elif (database := os.fsdecode(arguments[0])) not in ("", ":memory:"):
+        file = database[len("file:") :].partition("?")[0] if database.startswith("file:") else None
+        rule.check_open(os.path.abspath(file or database), os.O_RDWR | os.O_CREAT)
+
+
 _log: _Log | None = None
+_rule: WriteRule | None = None
+_is_hooked = False
 
 
 def start() -> None:
     """Takes up the view that the environment names. A fork server's child calls it again."""
-    global _log
     view = FileView.read(os.environ[VIEW_VARIABLE])
     redirect.start(view)
-    if view.log:
-        is_first, _log = _log is None, _Log(view)
-        if is_first:
-            sys.addaudithook(_on_event)
+    _watch(view)
+
+
+@contextlib.contextmanager
+def guarding() -> Iterator[None]:
+    """Keeps the Python code that this process runs meanwhile from changing an existing file."""
+    import tempfile  # a trial does not need it
+
+    with tempfile.TemporaryDirectory() as folder:
+        _watch(FileView(folder, guard=PYTHON, guard_log=f"{folder}/log"))
+        try:
+            yield
+        finally:
+            _watch(FileView(folder))
+
+
+def _watch(view: FileView) -> None:
+    global _log, _rule, _is_hooked
+    _log = _Log(view) if view.log else None
+    _rule = WriteRule(view) if view.guard in (LANDLOCK, PYTHON) else None
+    if (_log or _rule) and not _is_hooked:
+        _is_hooked = True
+        sys.addaudithook(_on_event)
 
 
 def _on_event(name: str, arguments: tuple[Any, ...]) -> None:
-    if name in _EVENTS and _log:
+    if name in _EVENTS and _log and not redirect.thread.sees_real_files:
         # An error here would abort the script's own call. The log is gone once the run has ended.
         with contextlib.suppress(Exception):
             _log.event(name, arguments)
+    if _rule and name in _GUARDED and not redirect.thread.sees_real_files:
+        if name == "shutil.rmtree":  # it is raised before any path is led to the copy
+            arguments = (redirect.redirected(arguments[0]),)
+        redirect.thread.sees_real_files = True
+        try:
+            _apply_rule(_rule, name, arguments)
+        finally:
+            redirect.thread.sees_real_files = False
 
 
 def attach(serialization: ModuleType) -> None:
@@ -104,7 +173,8 @@ def attach(serialization: ModuleType) -> None:
     @functools.wraps(own_save)
     def save(obj: Any, f: Any, *arguments: Any, **keywords: Any) -> Any:
         f = redirect.redirected(f)
-        _on_event("open", (f, "wb", os.O_WRONLY))
+        if isinstance(f, (str, bytes, os.PathLike)):
+            _on_event("open", (f, "wb", os.O_WRONLY | os.O_CREAT | os.O_TRUNC))
         return own_save(obj, f, *arguments, **keywords)
 
     serialization.save = save  # type: ignore[attr-defined]

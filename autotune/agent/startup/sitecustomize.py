@@ -95,6 +95,7 @@ def _start_agent() -> None:
     if os.path.exists(os.environ.get("AUTOTUNE_FILES", "")):
         import_module(f"{_PACKAGE}.files.watch").start()
         finder.add("torch.serialization", "files.watch")
+        finder.add("_sqlite3", "files.redirect")
     wanted = ["overrides"] if "AUTOTUNE_OVERRIDES" in os.environ else []
     for adapter in ["overrides", "inspection"] if "AUTOTUNE_INSPECT" in os.environ else wanted:
         for module in import_module(f"{_PACKAGE}.{adapter}").modules():

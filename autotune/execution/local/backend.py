@@ -15,7 +15,7 @@ from autotune.execution.job import Job
 from autotune.execution.local.launcher import Launcher, recorded_imports
 from autotune.execution.local.preflight import run_preflight_check
 from autotune.execution.local.reaper import Reaper
-from autotune.execution.local.run_files import RunFiles
+from autotune.execution.local.run_files import RunFiles, ViewChanged
 from autotune.execution.local.scratch import remove_tree
 from autotune.execution.local.script_notes import read_script_facts
 from autotune.execution.local.supervisor import Supervisor, Suspended
@@ -35,8 +35,16 @@ from autotune.records import (
     Status,
     TrainerCode,
 )
+from autotune.store.disk import write_files
 from autotune.targets.digest import files_digest
-from autotune.targets.loaded_files import changed_files, is_command
+from autotune.targets.loaded_files import (
+    CODE_SUFFIXES,
+    SETTINGS_SUFFIXES,
+    changed_files,
+    digest_of,
+    is_command,
+)
+from autotune.text import plain_lines
 
 
 class LocalBackend(Backend):
@@ -125,6 +133,7 @@ class LocalBackend(Backend):
     def _launcher(self) -> Launcher:
         reaper = self._stack.enter_context(contextlib.closing(Reaper(self._tuner_pid)))
         files = RunFiles(self._code, self._run_folder, reaper.scratch, self.notify)
+        self._stack.callback(files.close)
         launcher = Launcher(reaper, self._code, files)
         self._stack.callback(launcher.close_fork_servers)
         return launcher
@@ -140,6 +149,13 @@ class LocalBackend(Backend):
                 return self._run_once(job, try_fork)
             except Suspended:
                 self.notify("The run that was suspended starts again.")
+            except ViewChanged:
+                self._launcher.close_fork_servers()
+                for copy in job.copies:
+                    remove_tree(self._run_folder / copy.log)
+                    if copy.invocation.folder:
+                        remove_tree(copy.invocation.folder)
+                        write_files(copy.invocation)
 
     def _run_once(self, job: Job, try_fork: bool) -> Measurement:
         launcher, start_ns = self._launcher, time.time_ns()
@@ -154,11 +170,16 @@ class LocalBackend(Backend):
                 script = read_script_facts(folder, self._code.workdir, launcher.files.original)
                 if supervisor.sampled:
                     measurement = self._with_profile(measurement, supervisor.sampled, files)
-            self._refuse_an_edited_trainer(job, files, start_ns)
+            files = replace(files, rewritten=self._rewritten_files(job, files, start_ns))
             if measurement.ok or measurement.warm_start:
                 launcher.read_imports(folder)
             chose_gpus = job.gpus is not None and _chose_gpus(job, folder)
-            return _with_files(replace(measurement, script=script, chose_gpus=chose_gpus), files)
+            reason = measurement.reason
+            if not measurement.ok:
+                reason += self._refusal(job, files)
+            return replace(
+                measurement, script=script, chose_gpus=chose_gpus, files=files, reason=reason
+            )
         except OSError as error:
             raise AutotuneError(
                 f"A trial could not be started: {error}. Finished measurements are kept: "
@@ -166,6 +187,17 @@ class LocalBackend(Backend):
             ) from error
         finally:
             remove_tree(folder)
+
+    def _refusal(self, job: Job, files: FileUse) -> str:
+        """What to add to the reason for a failure."""
+        cause, log = "", self._run_folder / job.copies[0].log
+        if files.refused:
+            cause = f"isolation refused a write to {files.refused[0]}, which it cannot make private"
+        elif not self._launcher.files.names_refused_files and log.exists():
+            denied = [line for line in plain_lines(log.read_bytes()) if "Permission denied" in line]
+            cause = "".join(f'isolation may have caused "{line[:200]}"' for line in denied[:1])
+        way_on = "give the script a relative path in the project, or {trial_dir}"
+        return cause and f" ({cause}: {way_on})"
 
     def _with_profile(self, run: Measurement, sampled: Sampled, files: FileUse) -> Measurement:
         assert isinstance(run, ProfileMeasurement) and run.timeline
@@ -176,10 +208,17 @@ class LocalBackend(Backend):
         samplers = min(len(sampled.processes), run.processes)  # each has a thread of autotune's
         return replace(run, profile=profile, threads=max(run.threads - samplers, run.processes))
 
-    def _refuse_an_edited_trainer(self, job: Job, files: FileUse, start_ns: int) -> None:
-        code, written = self._code, {*files.created, *files.changed, *files.outside}
+    def _rewritten_files(self, job: Job, files: FileUse, start_ns: int) -> dict[str, str]:
+        """As in ``FileUse``. Raises AutotuneError if the run may have been of another trainer."""
+        code, written = self._code, {*files.created, *files.changed}
         known = {name: digest for name, digest in job.loaded_files.items() if name not in written}
-        edited = changed_files(known, code.workdir, is_command(code))
+        changed = changed_files(known, code.workdir, is_command(code))
+        edited = [
+            name
+            for name in changed
+            if name.endswith(CODE_SUFFIXES)
+            or (name.endswith(SETTINGS_SUFFIXES) and not self._launcher.files.is_pinned(name))
+        ]
         # A file's first digest is taken after the run, and must be of what the run loaded.
         modules = (name for name in files.loaded if name.endswith(".py"))
         edited += [name for name in modules if _is_modified_since(code, name, start_ns)]
@@ -191,6 +230,8 @@ class LocalBackend(Backend):
                 "measurement is not kept. Undo the edit and run again to resume, or start a "
                 "new folder with --out."
             )
+        paths = {name: os.path.join(code.workdir, name) for name in changed}
+        return {name: digest_of(path, is_command(code)) or "" for name, path in paths.items()}
 
 
 def _chose_gpus(job: Job, folder: Path) -> bool:
@@ -205,13 +246,3 @@ def _chose_gpus(job: Job, folder: Path) -> bool:
 
 def _is_modified_since(code: TrainerCode, name: str, start_ns: int) -> bool:
     return start_ns < os.stat(os.path.join(code.workdir, name)).st_mtime_ns <= time.time_ns()
-
-
-def _with_files(measurement: Measurement, files: FileUse) -> Measurement:
-    reason = measurement.reason
-    if files.refused and not measurement.ok:
-        reason += (
-            f" (isolation refused a write to {files.refused[0]} in the project itself: use a "
-            "relative path or {trial_dir}, or set isolate: false)"
-        )
-    return replace(measurement, files=files, reason=reason)

@@ -12,7 +12,13 @@ from autotune.agent.files.view import is_within
 from autotune.agent.files.watch import CREATED, READ
 from autotune.file_use import FileUse
 from autotune.records import TrainerCode
-from autotune.targets.loaded_files import digest_of, is_command, is_installed
+from autotune.targets.loaded_files import (
+    CODE_SUFFIXES,
+    SETTINGS_SUFFIXES,
+    digest_of,
+    is_command,
+    is_installed,
+)
 
 _MAX_NAMES = 50
 _MAX_DATA_FILES = 500  # whose digests one run adds
@@ -22,7 +28,10 @@ _CHECKPOINT = re.compile(
     r".*\.(pkl|pickle|npz|npy|h5|hdf5|tar|bin|dat)$",
     re.IGNORECASE,
 )
-_CODE_OR_SETTINGS = (".py", ".sh", ".bash", ".so", ".yaml", ".yml", ".toml", ".gin", ".ini", ".cfg")
+_CODE_OR_SETTINGS = CODE_SUFFIXES + SETTINGS_SUFFIXES
+# A script may read these and write them again, as with a table of results or a counter of runs.
+_RECORDS = (".txt", ".csv", ".tsv", ".log", ".jsonl", ".md", ".lock", ".db", ".sqlite", ".sqlite3")
+_SMALL_JSON_BYTES = 1024  # too small for a policy
 # Libraries keep caches and settings here. They are neither the user's results nor the trainer's.
 _LIBRARY_FOLDERS = (".cache", ".config", ".local", ".nv", ".triton", ".keras", "Library/Caches")
 
@@ -55,28 +64,24 @@ class FileLog:
                 self._written.add(path)
 
     def use(
-        self, scripts: Iterable[str], known: Mapping[str, str], isolated: Iterable[str] | None
+        self, scripts: Iterable[str], known: Mapping[str, str], isolated: Mapping[str, bool] | None
     ) -> FileUse:
-        """``isolated`` are the files that isolation caught, or None if there was no isolation."""
-        own = {path for path in self._written if is_within(path, self._roots)}
-        outside = self._written - own
-        if isolated is None:
-            existing = {path for path in own if self._first[path] != CREATED}
-        else:
-            own = set(isolated)
-            outside -= own
-            existing = set(filter(os.path.lexists, own))
-        read = [path for path, kind in self._first.items() if kind == READ and os.path.isfile(path)]
-        written = own | self._written
+        """``isolated`` has the files that isolation caught, each with whether it existed before.
+
+        It is None if there was no isolation.
+        """
+        logged = {path: self._first[path] != CREATED for path in self._written}
+        existed = logged if isolated is None else isolated
+        new = {path for path in existed if not existed[path]}
+        read = [path for path, kind in self._first.items() if kind == READ and path not in new]
+        read, written = list(filter(os.path.isfile, read)), {*existed, *logged}
         checkpoints = {path for path in read if self._is_checkpoint(path, path in written)}
         loaded = [path for path in read if path not in written and path not in checkpoints]
         return FileUse(
             loaded=self._new_digests([*map(os.path.realpath, scripts), *loaded], known),
             checkpoints=self.names(checkpoints),
-            created=self.names(own - existing),
-            changed=self.names(existing),
-            outside=self.names(outside),
-            replaced=self.names(path for path in outside if self._first[path] != CREATED),
+            created=self.names(new),
+            changed=self.names(existed.keys() - new),
             isolated=isolated is not None,
         )
 
@@ -88,8 +93,10 @@ class FileLog:
         return os.fsencode(name).decode(errors="replace")
 
     def _is_checkpoint(self, path: str, is_written: bool) -> bool:
-        """A file that a run reads and then writes again holds saved state, whatever its name."""
-        if path.endswith(_CODE_OR_SETTINGS):
+        """A file that a run reads and then writes holds saved state, unless it is a record."""
+        if path.endswith(".json"):
+            return is_written and os.path.getsize(path) > _SMALL_JSON_BYTES
+        if path.endswith(_CODE_OR_SETTINGS + _RECORDS):
             return False
         # The folders above the project say nothing about a file, whatever they are called.
         return is_written or bool(_CHECKPOINT.search(os.path.relpath(path, self._workdir)))

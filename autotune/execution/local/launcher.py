@@ -15,16 +15,23 @@ from typing import Any
 import psutil
 
 from autotune.agent import protocol
-from autotune.agent.files.view import NO_PROBE_VARIABLE, VIEW_FILE, VIEW_VARIABLE, FileView
+from autotune.agent.files.rule import GuardLog
+from autotune.agent.files.view import (
+    LANDLOCK,
+    NO_PROBE_VARIABLE,
+    VIEW_FILE,
+    VIEW_VARIABLE,
+    FileView,
+)
 from autotune.agent.imports import IMPORTS_FILE
-from autotune.agent.notes import INSPECT_VARIABLE, OVERRIDES_VARIABLE
+from autotune.agent.notes import EXAMINE, INSPECT_VARIABLE, OVERRIDES_VARIABLE
 from autotune.agent.profiler import PROFILE_VARIABLE
 from autotune.agent.protocol import OUTPUT_FIFO, TRIAL_VARIABLE, LaunchSpec, TrialContext
 from autotune.execution.job import Job, TrainerCopy
 from autotune.execution.local.fifo import Fifo
 from autotune.execution.local.isolation.private_copy import in_copy
 from autotune.execution.local.reaper import Reaper, import_path
-from autotune.execution.local.run_files import RunFiles
+from autotune.execution.local.run_files import COMPILER_CACHE_FOLDER, RunFiles
 from autotune.execution.local.trackers import trackers_off
 from autotune.execution.sensors.host import allowed_cpus
 from autotune.execution.tasks import ProfileTask
@@ -107,10 +114,14 @@ class Launcher:
 
     def start(self, job: Job, copy: TrainerCopy, folder: Path, try_fork: bool) -> Started:
         """``folder`` already holds the FIFOs. Raises OSError if no process can be started."""
-        view = self.files.open(job, copy, folder)
+        view, invocation = self.files.open(job, copy, folder)
+        if job.examines_task:  # as one of the run's own variables, it gets a fork server of its own
+            invocation = replace(
+                invocation, environ=invocation.environ | {INSPECT_VARIABLE: EXAMINE}
+            )
         view.write(str(folder / VIEW_FILE))
-        command = tuple(in_copy(word, view) for word in copy.invocation.argv)
-        environ = self._environ(job, copy, folder, view)
+        command = tuple(in_copy(word, view) for word in invocation.argv)
+        environ = self._environ(job, replace(copy, invocation=invocation), folder, view)
         script_argv = _script_argv(command) if job.counting is Counting.PROBE else []
         spec = launch_spec(self._code)
         spec = replace(spec, path=list(map(view.in_copy, spec.path)), file=view.in_copy(spec.file))
@@ -118,10 +129,11 @@ class Launcher:
         spec.write(folder)
         (folder / protocol.PICKLE_FILE).write_bytes(self._code.pickled)
 
-        can_fork = self.may_fork and self._libraries is not None
+        # Under Landlock, a fork of a guarded server could not mount its overlay.
+        can_fork = self.may_fork and self._libraries is not None and view.guard != LANDLOCK
         if try_fork and can_fork and (script_argv or not command):
             timeout_sec = job.task.timing.startup_timeout_sec
-            server = self._server_for(copy.invocation, spec, view, timeout_sec)
+            server = self._server_for(invocation, spec, view, timeout_sec)
             if server and (started := server.fork(folder)):
                 return replace(started, argv=copy.invocation.argv or started.argv)
             self.stop_forking()
@@ -142,7 +154,7 @@ class Launcher:
         environ["TMPDIR"] = str(folder / "tmp")
         inherited = _inherit(environ, view)
         if _COMPILER_CACHE not in inherited:  # by default it is lost with the TMPDIR
-            environ[_COMPILER_CACHE] = str(self.reaper.scratch / "compiled")
+            environ[_COMPILER_CACHE] = str(self.reaper.scratch / COMPILER_CACHE_FOLDER)
         environ |= agent_environ(copy.invocation, inherited)
         if job.inspects and job.counting is not Counting.METER:
             environ[INSPECT_VARIABLE] = "1"
@@ -179,7 +191,7 @@ class Launcher:
         # own server. They read the list of GPUs later, when CUDA starts.
         environ = {k: v for k, v in invocation.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
         interpreter, script = invocation.argv[:1], trial.argv[:1]
-        key = json.dumps([environ, interpreter, script, sorted(allowed_cpus())])
+        key = json.dumps([environ, interpreter, script, sorted(allowed_cpus()), view.guard])
         if key in self._servers:
             self._servers[key] = self._servers.pop(key)
             return self._servers[key]
@@ -192,15 +204,16 @@ class Launcher:
         environ |= trackers_off(invocation.environ, folder)
         environ |= {k: trial.environ[k] for k in _FOR_THE_AGENT if k in trial.environ}
         environ |= {"TMPDIR": str(folder), VIEW_VARIABLE: str(folder / VIEW_FILE)}
-        # Each fork enters a view of its own. The server runs no code of the user's, and needs none.
-        view = replace(view, log="", overlays=[], guard_socket="")
-        view.write(str(folder / VIEW_FILE))
         if script:  # the probe attaches as the server imports the libraries
             argv = [*interpreter, "-c", _SERVE_SCRIPT, str(folder)]
             environ[TRIAL_VARIABLE] = TrialContext(str(folder), 0, speed_trial=True).encode()
-        server = _ForkServer(self.reaper, argv, folder, _inherit(environ, view), view)
-        self._servers[key] = server
-        return server if server.reply(timeout_sec) == protocol.READY else None
+        with self.files.starting_fork_server(view, folder) as view:
+            view.write(str(folder / VIEW_FILE))
+            server = _ForkServer(self.reaper, argv, folder, _inherit(environ, view), view)
+            self._servers[key] = server
+            is_ready = server.reply(timeout_sec) == protocol.READY
+        # A library that changes files as it is imported must do so anew in each run's own view.
+        return server if is_ready and not GuardLog(view.guard_log).refresh().refused else None
 
 
 def recorded_imports(folder: Path) -> dict[str, Any]:

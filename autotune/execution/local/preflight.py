@@ -6,31 +6,41 @@ import os
 import time
 from dataclasses import replace
 
-from autotune.agent.files.view import FileView
+from autotune.agent.files.rule import GuardLog
+from autotune.agent.files.view import VIEW_FILE, VIEW_VARIABLE, FileView
 from autotune.agent.protocol import OUTPUT_FIFO, RESULT_FILE
 from autotune.errors import SpaceError
 from autotune.execution.local.fifo import Fifo
-from autotune.execution.local.launcher import launch_spec, worker_argv
+from autotune.execution.local.isolation.guard import Guard
+from autotune.execution.local.isolation.new_files import remove_created
+from autotune.execution.local.launcher import agent_environ, launch_spec, worker_argv
 from autotune.execution.local.reaper import Reaper
+from autotune.invocation import Invocation
 from autotune.records import Preflight, TrainerCode
 
 
 def run_preflight_check(check: Preflight, code: TrainerCode) -> None:
     """Raises SpaceError. If the check crashes or hangs, the first trial will show why."""
-    with (
-        contextlib.closing(Reaper()) as reaper,
-        contextlib.closing(Fifo(reaper.scratch / OUTPUT_FIFO)) as output,
-    ):
-        folder = reaper.scratch
+    with contextlib.ExitStack() as stack:
+        reaper = stack.enter_context(contextlib.closing(Reaper()))
+        folder, view = reaper.scratch, FileView(code.workdir)
+        output = stack.enter_context(contextlib.closing(Fifo(folder / OUTPUT_FIFO)))
+        guard = stack.enter_context(contextlib.closing(Guard(str(folder), code.is_library)))
+        view = guard.protect(view, str(folder / "guard.log"), [os.path.realpath(folder)])
+        stack.callback(remove_created, view.guard_log)
+        stack.callback(reaper.end_trial)
+        view.write(str(folder / VIEW_FILE))
         spec = launch_spec(code)
         replace(spec, module=check.module, function="check", config=check.arguments).write(folder)
-        environ = {**os.environ, "TMPDIR": str(folder)}
-        argv = worker_argv("run_preflight", folder)
-        pid = reaper.start(argv, environ, FileView(code.workdir), output.path)
+        environ = {**os.environ, "TMPDIR": str(folder), VIEW_VARIABLE: str(folder / VIEW_FILE)}
+        environ |= agent_environ(Invocation(), environ)
+        pid = reaper.start(worker_argv("run_preflight", folder), environ, view, output.path)
         deadline = time.monotonic() + check.timeout_sec
         while reaper.take_exit_code(pid) is None and time.monotonic() < deadline:
             output.read()
             time.sleep(0.01)
         result = folder / RESULT_FILE
-        if result.exists() and (refusal := json.loads(result.read_text())):
+        # An env that was kept from writing may work in a trial, which has a private view.
+        is_fair = result.exists() and not GuardLog(view.guard_log).refresh().refused
+        if is_fair and (refusal := json.loads(result.read_text())):
             raise SpaceError(refusal)

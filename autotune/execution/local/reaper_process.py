@@ -102,7 +102,7 @@ class _Reaper:
                     argv,
                     env=environ,
                     cwd=view.workdir,
-                    preexec_fn=partial(enter, view) if view.overlays or view.guard_socket else None,
+                    preexec_fn=partial(enter, view) if view.guard else None,
                     stdin=subprocess.DEVNULL,
                     stdout=stream,
                     stderr=stream,

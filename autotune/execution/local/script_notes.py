@@ -13,13 +13,16 @@ from typing import Any
 
 from autotune.agent.files.view import is_within
 from autotune.agent.notes import NOTES_FILE
-from autotune.agent.overrides.known import CLASS, RLLIB_CONFIG, SWITCHES
+from autotune.agent.overrides.known import CLASS, RLLIB_CONFIG
 from autotune.agent.overrides.values import parts
 from autotune.script_facts import (
     CallArgument,
+    Chore,
     Edit,
+    Replay,
     ScriptFacts,
     ScriptSetting,
+    TaskFacts,
     TrainingFacts,
     ZooSettings,
 )
@@ -47,6 +50,7 @@ def read_script_facts(
         zoo=next(iter(zoo), None),
         training=_training(notes),
         libraries=tuple(sorted({note["name"] for note in notes["library"]})),
+        task=_task(notes, workdir, original) if notes["replay"] or notes["loops"] else None,
     )
 
 
@@ -73,13 +77,18 @@ def _training(notes: dict[str, list[_Note]]) -> TrainingFacts:
     envs = {note["pid"]: note["count"] for note in notes["envs"]}
     optimisers, cycles = notes["optimiser"], notes["cycle"]
     first, last = optimisers[0] if optimisers else {}, cycles[-1] if cycles else {}
+    largest = max(optimisers, key=lambda note: note.get("weights", 0), default={})
     return TrainingFacts(
         envs=sum(envs.values()) or None,
         cycle_steps=sorted(c["steps"] for c in cycles)[len(cycles) // 2] if cycles else None,
         has_optimiser=bool(notes["has_optimiser"]),
         first_update_steps=first.get("steps"),
         learning_rates=tuple(rate for note in optimisers for rate in note["rates"]),
-        weights=max((note["weights"] for note in optimisers if "weights" in note), default=None),
+        weights=largest.get("weights"),
+        shapes=largest.get("shapes"),
+        switches={
+            key: value for note in optimisers for key, value in note.get("switches", {}).items()
+        },
         seed=first.get("seed"),
         threads=first.get("threads"),
         sets_threads=first.get("sets_threads", False),
@@ -88,25 +97,59 @@ def _training(notes: dict[str, list[_Note]]) -> TrainingFacts:
     )
 
 
-def _argument(note: _Note, workdir: str, original: Callable[[str], str]) -> CallArgument:
-    file = original(note["file"]) if note.get("file") else ""
-    line, edit = note.get("line", 0), None
-    with contextlib.suppress(OSError, SyntaxError, ValueError), tokenize.open(file) as opened:
-        source = opened.read()
-        if note["key"] in SWITCHES:
-            line = _last_import_line(ast.parse(source))
-        elif note.get("is_direct"):
-            edit = _edit(source, note)
-    roots = [root for root in (workdir, os.path.realpath(workdir)) if is_within(file, [root])]
-    shown = os.path.relpath(file, roots[0]) if roots else file
-    return CallArgument(
-        note["key"], note["value"], shown, line, note.get("is_schedule", False), edit
+def _task(notes: dict[str, list[_Note]], workdir: str, original: Callable[[str], str]) -> TaskFacts:
+    played = sorted(notes["replay"], key=lambda note: note["pid"])
+    generators = {(note["pid"], note["generator"]) for note in played if note["generator"]}
+    # A process that only acts for a learner has loops of its own, which say nothing of the run.
+    learners = {note["pid"] for note in notes["optimiser"] or notes["has_optimiser"]}
+    actors = {note["pid"] for note in notes["loops"]}
+    trusted = actors & learners if learners or len(actors) > 1 else actors
+    loops = next((note for note in reversed(notes["loops"]) if note["pid"] in trusted), {})
+    chores = {
+        _shown(original(at), workdir): Chore(*own) for at, own in loops.get("chores", {}).items()
+    }
+    return TaskFacts(
+        replays=tuple(Replay(note["rows"], note["digests"], note["numbers"]) for note in played),
+        shares_random_numbers=len({state for _, state in generators}) < len(generators),
+        episode_limit=loops.get("episode_limit"),
+        cuts=frozenset(note["steps"] for note in notes["cut"]),
+        length=loops.get("length"),
+        counts_episodes=loops.get("counts_episodes", False),
+        is_endless=loops.get("is_endless", False),
+        chores=chores,
     )
 
 
-def _last_import_line(tree: ast.Module) -> int:
+def _argument(note: _Note, workdir: str, original: Callable[[str], str]) -> CallArgument:
+    file = original(note["file"]) if note.get("file") else ""
+    line, edit, imports_end = note.get("line", 0), None, 0
+    with contextlib.suppress(OSError, SyntaxError, ValueError), tokenize.open(file) as opened:
+        source = opened.read()
+        imports_end = _imports_end(ast.parse(source), line)
+        edit = _edit(source, note) if note.get("is_direct") else None
+    facts = note.get("is_schedule", False), edit, imports_end
+    return CallArgument(note["key"], note["value"], _shown(file, workdir), line, *facts)
+
+
+def _shown(file: str, workdir: str) -> str:
+    roots = [root for root in (workdir, os.path.realpath(workdir)) if is_within(file, [root])]
+    return os.path.relpath(file, roots[0]) if roots else file
+
+
+def _imports_end(tree: ast.Module, line: int) -> int:
     imports = (node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom))
-    return max((node.end_lineno or 0 for node in imports), default=0)
+    return max((node.end_lineno or 0 for node in imports if node.lineno < line), default=0)
+
+
+def _env_maker(source: str, env: ast.expr, is_id: bool) -> str | None:
+    """What to give make_vec_env in place of an agent's one env. An id may come from a flag."""
+    if is_id:
+        return ast.get_source_segment(source, env)
+    if isinstance(env, ast.Name):
+        assignments = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Assign))
+        made = [own.value for own in assignments if env.id in map(ast.unparse, own.targets)]
+        env = made[0] if len(made) == 1 else env
+    return f"lambda: {ast.unparse(env)}" if isinstance(env, ast.Call) else None
 
 
 def _edit(source: str, note: _Note) -> Edit | None:
@@ -157,8 +200,9 @@ def _edit(source: str, note: _Note) -> Edit | None:
         return edit(0, 0, f"{indent}{ast.unparse(given[0])}{member} = ", "\n") if is_named else None
     if given:
         span = offset(given[0].lineno, given[0].col_offset), end_of(given[0])
-        if env_id := note.get("env_id"):
-            return edit(*span, f"make_vec_env({env_id!r}, n_envs=", ")")
+        if "env_is_id" in note:
+            maker = _env_maker(source, given[0], note["env_is_id"])
+            return edit(*span, f"make_vec_env({maker}, n_envs=", ")") if maker else None
         return edit(*span)
     if note["is_passed"] or position is not None:  # through * or **
         return None

@@ -14,6 +14,7 @@ from autotune.execution.backend import NeedsMoreCores, OutOfTime
 from autotune.execution.job import Job
 from autotune.execution.local.examination import examine
 from autotune.execution.local.launcher import Launcher
+from autotune.execution.local.run_files import ViewChanged
 from autotune.execution.local.trial_process import TrialProcess
 from autotune.execution.measuring.learning_stop import LearningStop
 from autotune.execution.measuring.metrics import speed_metrics, with_speed_figures
@@ -83,7 +84,7 @@ class Supervisor:
                 measurement = self._measure(folder)
             except BaseException as error:
                 self._reaper.end_trial()
-                if isinstance(error, OutOfTime | Suspended | NeedsMoreCores):
+                if isinstance(error, OutOfTime | Suspended | NeedsMoreCores | ViewChanged):
                     self._gpus.await_release()
                 raise
         self._gpus.await_release()
@@ -124,6 +125,7 @@ class Supervisor:
             last_poll, now = now, time.monotonic()
             if self._reaper.suspensions > self._suspensions_before:
                 raise Suspended
+            self._launcher.files.check_view()
             if now - last_poll > _SUSPENDED_SEC:
                 self._was_suspended = True
                 for copy in copies:
@@ -145,6 +147,8 @@ class Supervisor:
                 raise OutOfTime
             self._check_cores(now)
             self._read_pss_in_warm_up(now)
+            if is_warm and not was_warm and self._job.examines_task:
+                self._host.recount()  # the forks that have replayed the env do not count
             self._host.sample(force=is_warm != was_warm)
             self._gpus.sample(self._host.pids, force=is_warm != was_warm)
             if is_warm and not was_warm and isinstance(self._task, ProfileTask):

@@ -72,6 +72,12 @@ class HostSensor:
         if not math.isclose(self._rss_bytes, self._rss_at_last_pss, rel_tol=_RSS_SAME):
             self._read_pss(force=True)
 
+    def recount(self) -> None:
+        """Forgets the processes and threads that have ended."""
+        self.most_processes = self.most_threads = 0
+        self._read_cpu(force=True)
+        self._read_pss(force=True)
+
     def safe_sec(self) -> float:
         """For how much longer the machine cannot run out of RAM."""
         margin_sec = (self._available - self._reserve_bytes) / _FASTEST_BYTES_PER_SEC

@@ -1,6 +1,7 @@
 """``autotune diagnose`` on real processes. GPU readings are the stand-in's."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -23,7 +24,8 @@ def diagnose(*arguments):
 
 def planted(cause, **fixed):
     keys = {"trainer": f"{PLANTED}:train", "fixed": {"cause": cause, "variant": 0, **fixed}}
-    Path("space.json").write_text(json.dumps({**keys, "measure": BRIEF}))
+    isolate = "NVML_STAND_IN" not in os.environ  # it tells the stand-in of its load through files
+    Path("space.json").write_text(json.dumps({**keys, "measure": BRIEF, "isolate": isolate}))
     return "space.json"
 
 

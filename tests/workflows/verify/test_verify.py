@@ -29,7 +29,12 @@ for episode in range(1, 50 if gives_up else 10**6):
 def test_search_and_verify_with_an_interruption(tmp_path):
     journal = tmp_path / "trained"
     space = write_space(
-        tmp_path, "learns", **TWO, fixed={"journal": str(journal)}, verify=THREE_SEEDS
+        tmp_path,
+        "learns",
+        **TWO,
+        fixed={"journal": str(journal)},
+        isolate=False,
+        verify=THREE_SEEDS,
     )
     with start_cli("search", space, "--verify") as process:
         wait_for(lambda: journal.exists() and len(journal.read_text().splitlines()) >= 2)

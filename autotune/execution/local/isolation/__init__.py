@@ -1,1 +1,4 @@
-"""Keeps a run's writes out of the user's project: under an overlay, or else in a private copy."""
+"""Keeps a run from changing the user's files.
+
+Its writes go to an overlay or to a private copy, and a guard stops those that would get past.
+"""

@@ -1,5 +1,6 @@
 """Isolation by an overlay, which a run mounts over the project in a namespace of its own."""
 
+import contextlib
 import os
 import stat
 from dataclasses import replace
@@ -11,19 +12,19 @@ from autotune.agent.files.view import FileView, is_within
 from autotune.execution.local.isolation.project import Project
 
 
-def why_no_overlay(project: Project) -> str | None:
+def why_no_overlay(project: Project, homes: list[str]) -> str | None:
     """What in the project an overlay would get wrong, even where one can be mounted."""
     for partition in psutil.disk_partitions(all=True):
         mount = partition.mountpoint
         if mount not in project.roots and is_within(mount, project.roots):
             return f"{mount} is a mount of its own"
-    if file := next((root for root in project.roots if not os.path.isdir(root)), None):
-        return f"a link leads to the single file {file}"
     owner = os.geteuid(), os.getegid()
     for path, status in project.entries.items() if owner[0] else ():
         # A user namespace maps one user and one group, and cannot write anyone else's file.
-        if (status.st_uid, status.st_gid) != owner and _may_be_written(path, status):
-            return f"{path} belongs to another user or group"
+        if (status.st_uid, status.st_gid) != owner and path not in project.roots:
+            is_wanted = any(is_within(wanted, [path]) for wanted in project.wanted)
+            if (is_wanted or is_within(path, homes)) and _may_be_written(path, status):
+                return f"{path} belongs to another user or group"
     return None
 
 
@@ -34,26 +35,54 @@ def _may_be_written(path: str, status: os.stat_result) -> bool:
     )
 
 
+def _bound_sockets() -> set[str]:
+    """Those that were bound by an absolute path, also in a folder that was not listed."""
+    with contextlib.suppress(OSError), open("/proc/net/unix", errors="surrogateescape") as table:
+        paths = {line.rstrip("\n").split(maxsplit=7)[-1] for line in table}
+        return {os.path.realpath(path) for path in paths if path[0] == "/"}
+    return set()
+
+
 class Overlay:
     def __init__(self, project: Project) -> None:
         self.roots, self._hidden = project.roots, project.hidden
+        entries = project.entries
+        self._sockets = {path for path in entries if stat.S_ISSOCK(entries[path].st_mode)}
 
-    def prepare(self, view: FileView, folder: Path, writable: list[str]) -> FileView:
-        """The run's writes will go below ``folder``, but for those to the ``writable`` folders."""
+    def prepare(self, view: FileView, folder: Path, scratch: str) -> FileView:
+        """The run's writes will go below ``folder``, but for those to ``scratch``."""
         overlays = []
         for index, root in enumerate(self.roots):
             upper, work = folder / f"upper-{index}", folder / f"work-{index}"
             upper.mkdir()
             work.mkdir()
-            for hidden in self._hidden:
-                if is_within(hidden, [root]) and os.path.exists(hidden):
-                    whiteout = upper / os.path.relpath(hidden, root)
-                    whiteout.parent.mkdir(parents=True, exist_ok=True)
-                    if not whiteout.exists():
-                        os.mknod(whiteout, stat.S_IFCHR)
             overlays.append([root, str(upper), str(work)])
-        writable = [own for own in writable if is_within(own, self.roots)]
-        return replace(view, overlays=overlays, writable=writable)
+        # A socket cannot be reached through an overlay.
+        found = filter(os.path.exists, self._sockets | _bound_sockets())
+        sockets = (path for path in found if not is_within(path, [scratch, *self._hidden]))
+        binds = [[path, path] for path in (scratch, *sockets) if is_within(path, self.roots)]
+        view = replace(view, overlays=overlays, binds=binds)
+        for hidden in self._hidden:
+            if os.path.exists(hidden) and (whiteout := self.place(view, hidden)):
+                with contextlib.suppress(FileExistsError):
+                    os.mknod(whiteout, stat.S_IFCHR)
+        return view
+
+    def with_folder(self, view: FileView, real: str, seen: str) -> FileView:
+        """Shows a real folder at a new path in the scratch folder."""
+        os.mkdir(seen)
+        return replace(view, binds=[*view.binds, [real, seen]])
+
+    def place(self, view: FileView, path: str) -> str | None:
+        """Where to put a file that the run is to see at this path. None if it is not covered."""
+        for root, upper, _ in view.overlays:
+            if is_within(path, [root]):
+                os.makedirs(os.path.dirname(upper + path.removeprefix(root)), exist_ok=True)
+                return upper + path.removeprefix(root)
+        return None
+
+    def environ(self) -> dict[str, str]:
+        return {}
 
     def original(self, path: str) -> str:
         return path
