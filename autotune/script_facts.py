@@ -36,9 +36,10 @@ class CallArgument:
     key: str  # as under `overrides` in a space file
     value: Plain  # None if it is no plain value
     file: str = ""  # relative to the working folder, if it lies within that
-    line: int = 0  # for a switch, the line after which it can be set
+    line: int = 0
     is_schedule: bool = False
     edit: Edit | None = None  # None unless the script's own line makes the call
+    imports_end: int = 0  # the line of the last import that runs before it
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,47 @@ class TrainingFacts:
     first_update_steps: int | None = None  # the env steps before its first step
     learning_rates: tuple[float, ...] = ()
     weights: int | None = None
+    shapes: int | None = None  # a checksum of the shapes of those weights
+    switches: dict[str, bool] = field(default_factory=dict)  # by their keys under `overrides`
     seed: int | None = None  # torch's
     threads: int | None = None  # torch's
     sets_threads: bool = False
     # The shares of the CPU time that go to argument checks, Adam and full garbage collections.
     shares: dict[str, float] = field(default_factory=dict)
     adam_sec: float | None = None  # for one step
+
+
+@dataclass(frozen=True)
+class Replay:
+    """How an env played with a fixed seed and fixed actions."""
+
+    rows: int  # of a vector env that has no single envs in it; otherwise 0
+    digests: dict[str, list[str]]  # of each part of what it gave, after 1, 2, 4, ... steps
+    numbers: dict[str, float]  # its attributes, and those of its wrappers
+
+
+@dataclass(frozen=True)
+class Chore:
+    """Saving, evaluating or logging that a script does at a fixed interval."""
+
+    env_steps: float
+    needs_hit: bool  # it is skipped if the count of env steps jumps over a multiple
+    is_each_step: bool  # that is tested after each step of the envs, and not once in a cycle
+    also_learns: bool = False  # it may be the script's test for an update, with some logging in it
+
+
+@dataclass(frozen=True)
+class TaskFacts:
+    """What no change may alter. Only the runs that check a change have these."""
+
+    replays: tuple[Replay, ...] = ()
+    shares_random_numbers: bool = False  # envs in different processes draw the same ones
+    episode_limit: float | None = None  # of the script's own loop over an episode's steps
+    cuts: frozenset[int] = frozenset()  # the lengths of episodes that it reset before their end
+    length: float | None = None  # of the whole run, in env steps or in episodes
+    counts_episodes: bool = False
+    is_endless: bool = False
+    chores: dict[str, Chore] = field(default_factory=dict)  # by their file and their test
 
 
 @dataclass(frozen=True)
@@ -77,3 +113,4 @@ class ScriptFacts:
     zoo: ZooSettings | None = None
     training: TrainingFacts = TrainingFacts()
     libraries: tuple[str, ...] = ()  # those of TensorFlow and JAX that it imported
+    task: TaskFacts | None = None

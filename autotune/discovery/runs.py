@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
-from autotune.agent.notes import INSPECT_VARIABLE, TIMED
 from autotune.config.load import DISCOVERY_LOG, MAX_CONFIG_BYTES, SUFFIXES, LoadedSpace, load_space
 from autotune.config.request import DEFAULT_TARGET_BUDGET_SEC
 from autotune.config.secret_keys import share_secrets
@@ -30,7 +29,7 @@ from autotune.workflows.discover.plan import Plan, command_for, entries, make_pl
 from autotune.workflows.discover.quantities import CYCLE, UPDATES, quantities, training_of
 
 # After this many checks, no further one starts once this share of a budget of time is spent.
-_SURE_CHECKS, _BUDGET_SHARE = 2, 0.2
+_SURE_CHECKS, _BUDGET_SHARE = 4, 1 / 3
 _LEAST_BUDGET_SEC = 300.0
 _STARTUP_TIMEOUT_SEC = 120.0
 # A check needs only a few cycles, unless actors and a learner each go at their own pace.
@@ -127,7 +126,6 @@ class _Runs:
             expects_updates=expects_updates,
         )
         invocation = experiment.invocation({}, 0, self._scratch / str(number), speed_trial=True)
-        invocation = replace(invocation, environ=invocation.environ | {INSPECT_VARIABLE: TIMED})
         write_files(invocation)
         request, log = experiment.request, DISCOVERY_LOG.format(number)
         job = Job(
@@ -141,6 +139,7 @@ class _Runs:
             evaluation_functions=tuple(request.progress.evaluation),
             training_functions=tuple(request.progress.training),
             isolates=request.isolates,
+            examines_task=True,
         )
         try:
             run = self._backend.measure(job)

@@ -26,7 +26,10 @@ from autotune.workflows.discover.wording import HEADING, plan_lines, space_file
 SPACE_FILE = "space.yaml"
 _ABOUT_KNOBS = ("baseline", "derived", "flags", "overrides", "config_file")
 # These may differ from the file's when a search is resumed.
-_ABOUT_THE_SEARCH = ("objectives", "limits", "guard", "budget", "sampler", "measure", "verify")
+_ABOUT_THE_SEARCH = (
+    *("objectives", "limits", "guard", "budget"),
+    *("sampler", "measure", "verify", "checkpoints"),
+)
 
 
 def load_bare(keys: Mapping[str, Any]) -> LoadedSpace:

@@ -106,18 +106,23 @@ while True:
     }
 
 
-def test_an_env_that_the_script_has_changed_is_not_replaced_by_copies():
+@pytest.mark.parametrize(
+    ("envs", "has_knob"),
+    [("gymnasium.make('CartPole-v1')", True), ("make_vec_env('CartPole-v1', count)", False)],
+)
+def test_the_envs_are_a_knob_only_where_checkpoints_keep_their_rate(envs, has_knob):
     Path("t.py").write_text(f"""
-import gymnasium
+import argparse, gymnasium
 from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import CheckpointCallback
+from stable_baselines3.common.env_util import make_vec_env
 
-env = gymnasium.make("CartPole-v1")
-env.unwrapped.gravity = 20.0
-PPO("MlpPolicy", env, {PPO}).learn(10**7)
+parser = argparse.ArgumentParser()
+parser.add_argument("--n-envs" if {not has_knob} else "--other", dest="n_envs", type=int, default=1)
+count = parser.parse_args().n_envs
+PPO("MlpPolicy", {envs}, {PPO}).learn(10**7, CheckpointCallback(5000, "saved"))
 """)
-    assert set(found(sys.executable, "t.py")["baseline"]) == {
-        *("n_steps", "batch_size", "n_epochs", "learning_rate")
-    }
+    assert ("n_envs" in found(sys.executable, "t.py")["baseline"]) == has_knob
 
 
 def test_sample_factorys_own_example():

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 import gc
-import os
 import sys
+import zlib
 from collections.abc import Callable
 from importlib import import_module
 from time import thread_time
 from types import ModuleType
 from typing import Any
 
-from ..notes import INSPECT_VARIABLE, TIMED, note
+from .. import imports
+from ..notes import is_examining, note
+from ..overrides.switches import switch_values
 from .parsers import note_final_values
 
 _NOTE_EVERY_SEC = 0.2
@@ -67,10 +69,13 @@ class _Training:
     def _note_optimiser(self, optimiser: Any, steps: int) -> None:
         note_final_values()
         groups = optimiser.param_groups
+        weights = [weight for group in groups for weight in group["params"]]
         note(
             "optimiser",
             rates=[float(group["lr"]) for group in groups if "lr" in group],
-            weights=sum(own.numel() for group in groups for own in group["params"]),
+            weights=sum(own.numel() for own in weights),
+            shapes=zlib.crc32(repr([tuple(own.shape) for own in weights]).encode()),
+            switches=switch_values(self.torch, optimiser, imports.frozen_at_fork),
             steps=steps,
             seed=self.torch.initial_seed(),
             threads=self.torch.get_num_threads(),
@@ -96,7 +101,7 @@ def attach(torch: ModuleType) -> None:
     torch.set_num_threads = set_num_threads  # type: ignore[attr-defined]
     optimizer = import_module("torch.optim.optimizer")
     optimizer.register_optimizer_step_pre_hook(_hook(torch, training.before_step))
-    if os.environ[INSPECT_VARIABLE] == TIMED:
+    if is_examining():
         optimizer.register_optimizer_step_post_hook(_hook(torch, training.after_step))
         gc.callbacks.append(training.on_collection)
         base = torch.distributions.Distribution

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 from ..notes import call_site, is_inspecting, note, number
-from . import vector_envs
-from .known import CLASS, ENV_MAKERS, KNOWN_ARGUMENTS, N_ENVS, SB3_AGENTS, SKRL_AGENTS
+from . import sb3_envs
+from .known import CLASS, ENV_MAKERS, KNOWN_ARGUMENTS, MAKE_VEC_ENV, N_ENVS, SB3_AGENTS, SKRL_AGENTS
 from .values import given, parts
 
 _MOST_NOTED_CALLS = 8
@@ -23,7 +24,7 @@ def watch(call: str, owner: Any, name: str) -> None:
     original = target.__init__ if is_class else target
     if not inspect.isfunction(original) or not any(_arguments(call, None)):
         return
-    signature = inspect.signature(original)
+    signature = _signature(original)
 
     @functools.wraps(original)
     def overridden(*arguments: Any, **keywords: Any) -> Any:
@@ -32,14 +33,27 @@ def watch(call: str, owner: Any, name: str) -> None:
         if built in _under_construction or keywords.get("_init_setup_model") is False:
             return original(*arguments, **keywords)
         passed = _Passed(signature, list(arguments), keywords, is_class)
+        asked = passed.get(N_ENVS)
         _override(call, next(numbers), passed)
         _under_construction.add(built)
         try:
-            return original(*passed.arguments, **passed.keywords)
+            result = original(*passed.arguments, **passed.keywords)
         finally:
             _under_construction.discard(built)
+        if call == MAKE_VEC_ENV and asked != passed.get(N_ENVS):
+            sb3_envs.keep_callback_rate(result, asked)
+        return result
 
     setattr(*((target, "__init__") if is_class else (owner, name)), overridden)
+
+
+def _signature(function: Any) -> inspect.Signature:
+    """From Python 3.14 an annotation is evaluated when it is read, and may name what is absent."""
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        return inspect.signature(function, annotation_format=annotationlib.Format.STRING)
+    return inspect.signature(function)
 
 
 class _Passed:
@@ -94,11 +108,18 @@ def _inspected(call: str, count: int) -> Iterator[str]:
 def _override(call: str, count: int, passed: _Passed) -> None:
     for key, argument, value in _arguments(call, count):
         if call in SB3_AGENTS and argument == N_ENVS:
-            if (env_id := vector_envs.plain_env_id(passed.get("env"))) is None:
+            env = passed.get("env")
+            if value is None and not is_inspecting():
                 continue
-            facts = {**passed.place("env"), "value": 1, "env_id": env_id}
+            if not sb3_envs.can_be_copied(env):
+                if value in (None, 1):
+                    continue
+                raise ValueError(
+                    f"autotune cannot apply {key}: no copy of this env is the same task"
+                )
+            facts = {**passed.place("env"), "value": 1, "env_is_id": isinstance(env, str)}
             if value not in (None, 1):
-                passed.set("env", vector_envs.copies(env_id, value))
+                passed.set("env", sb3_envs.copies(env, value))
         elif call in SKRL_AGENTS and argument not in passed.parameters:
             config = passed.get("cfg")
             settings = config if isinstance(config, dict) else vars(config)

@@ -1,17 +1,23 @@
-"""The overrides that change how envs are put together, rather than an argument."""
+"""The override that builds a vector env as its counterpart, in this process or in others."""
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import inspect
-from importlib import import_module
+import linecache
+import os
+import random
+import re
+import sys
+from collections.abc import Callable
 from typing import Any
 
-from ..notes import call_site, note
+from ..notes import call_site, note, user_files
 from .known import CLASS, IN_PROCESS
 from .values import given
 
-_IDLE = {("render_mode", "None"), ("render_mode", "'rgb_array'")}
+# As in envs.envs[0]. A vector env with subprocesses has no such list.
+_READS_ENVS = re.compile(r"\w(?<!\bself)\.envs(\[|:|\)|\s+if\b|\])")
 
 
 def watch(call: str, module: Any, name: str) -> None:
@@ -22,11 +28,15 @@ def watch(call: str, module: Any, name: str) -> None:
         makers = arguments[0] if arguments else keywords.get("env_fns")
         if cls is not original or not isinstance(makers, (list, tuple)):
             return object.__new__(cls)
+        if name in IN_PROCESS and _script_reads_envs():
+            return object.__new__(cls)
         chosen = given().get(key) or name
         note("argument", key=key, value=name, **call_site())
         # SB3 puts any lone env into a DummyVecEnv, and evaluation often has one.
         if chosen == name or (len(makers) == 1 and name in IN_PROCESS):
             return object.__new__(cls)
+        if name in IN_PROCESS:
+            makers = [functools.partial(_with_own_seed, m, os.getpid(), _seed()) for m in makers]
         other = getattr(module, chosen)
         taken = inspect.signature(other.__init__).parameters
         return other(makers, **{k: v for k, v in keywords.items() if k in taken and k != "env_fns"})
@@ -34,42 +44,32 @@ def watch(call: str, module: Any, name: str) -> None:
     original.__new__ = staticmethod(__new__)
 
 
-def plain_env_id(env: Any) -> str | None:
-    """The id from which ``gymnasium.make`` would make this very env. None if there is none.
-
-    A render mode that only draws when it is asked to makes no difference to training.
-    """
-    if isinstance(env, str):
-        return env
-    gymnasium = import_module("gymnasium")
-    if type(env).__name__ == "Monitor" and env.results_writer is None:
-        env = env.env
-    spec = env.spec if isinstance(env, gymnasium.Env) else None
-    usual = gymnasium.registry.get(spec.id) if spec else None
-    if spec is None or usual is None:
-        return None
-    own, theirs = (
-        (
-            {name: value for name, value in one.kwargs.items() if (name, repr(value)) not in _IDLE},
-            one.max_episode_steps,
-            getattr(one, "additional_wrappers", None),
-        )
-        for one in (spec, usual)
-    )
-    if repr(own) != repr(theirs):
-        return None
-    with contextlib.closing(
-        gymnasium.make(spec.id)
-    ) as fresh:  # the script may have changed its own
-        changed = _constants(fresh).items() - _constants(env).items()
-    return None if changed else str(spec.id)
+def _script_reads_envs() -> bool:
+    lines = (line for file in user_files() for line in linecache.getlines(file))
+    return any(_READS_ENVS.search(line.partition("#")[0]) for line in lines)
 
 
-def _constants(env: Any) -> dict[str, Any]:
-    attributes = vars(env.unwrapped).items()
-    plain = ((name, own) for name, own in attributes if isinstance(own, (int, float, str)))
-    return {name: own for name, own in plain if not name.startswith("_")}
+def _seed() -> int:
+    """It follows from the script's own seed, if that has one."""
+    import numpy
+
+    return int(numpy.random.randint(2**31))
 
 
-def copies(env_id: str, count: int) -> Any:
-    return import_module("stable_baselines3.common.env_util").make_vec_env(env_id, n_envs=count)
+def _with_own_seed(make: Callable[[], Any], parent: int, seed: int) -> Any:
+    """Forked workers would all draw the same numbers from their copies of the global generators."""
+    if os.getpid() == parent:  # gymnasium makes one env here, to see its spaces
+        return make()
+    _seed_globals(seed)
+    env = make()
+    _seed_globals(seed + 1)  # the maker may have given every worker the same seed
+    return env
+
+
+def _seed_globals(seed: int) -> None:
+    import numpy
+
+    random.seed(seed)
+    numpy.random.seed(seed)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(seed)

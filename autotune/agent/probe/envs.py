@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping
 from types import FunctionType
 from typing import Any
 
+from ..notes import is_examining
 from . import actors, compiled, state
 from .steps import WORKER_FLAG, book_call, book_reset, book_step
 
@@ -36,6 +37,10 @@ def watch_subclasses(
 ) -> None:
     """Wraps the methods of an env's base class and of all its subclasses, present and future."""
     _flag_env_workers()
+    if is_examining() and not state.task_watcher:
+        from ..inspection.task import TaskWatcher
+
+        state.task_watcher = TaskWatcher()
     accounts = {**accounts, "__init__": book_call} if is_vector else accounts
 
     def watch(cls: type) -> None:
@@ -125,7 +130,10 @@ def _outermost(
     start = state.perf_counter()
     _thread.inside_env = True
     try:
-        result = method(*arguments, **keywords)
+        if state.task_watcher and account is not book_call:
+            result = state.task_watcher.call(method, account is book_reset, arguments, keywords)
+        else:
+            result = method(*arguments, **keywords)
     finally:
         _thread.inside_env = False
     if state.working:

@@ -7,10 +7,14 @@ import threading
 from collections.abc import Callable
 from time import perf_counter as perf_counter
 from time import thread_time
+from typing import TYPE_CHECKING
 
 from ..channel import Channel
 from ..counters import Counters
 from ..protocol import AgentFailure, TrialContext
+
+if TYPE_CHECKING:
+    from ..inspection.task import TaskWatcher
 
 
 class ThreadState(threading.local):
@@ -30,6 +34,7 @@ counters = Counters(Channel(trial.folder, by_meter=False))
 working = True
 before_step: Callable[[], None] | None = None  # books the updates that have ended meanwhile
 after_step: Callable[[], None] | None = None  # the profiler's, for the steps of torch's optimisers
+task_watcher: TaskWatcher | None = None  # in the runs that check whether a change keeps the task
 _gaps: set[str] = set()
 compiles = False  # the script has called torch.compile
 

@@ -36,7 +36,7 @@ class _Env:
         self.interval = -1  # at its last step
         self.followed: FollowedEnvs | None = None
         self.order: StartOrder | None = None  # in which its episodes under way have a place
-        self.is_noted = False
+        self.id, self.is_noted = id(env), False
         self.is_single = False  # it is one env, whose steps have the usual five parts
 
 
@@ -201,7 +201,10 @@ def _note_training_envs(known: _Env) -> None:
 
         note_final_values()
         training = [own for own in list(_by_id.values()) if own.is_noted]
-        note("envs", count=sum(own.episodes.envs or 1 for own in training))
+        count = sum(own.episodes.envs or 1 for own in training)
+        note("envs", count=count)
+        if state.task_watcher:
+            state.task_watcher.trains_on(known.id, count)
 
 
 def _book_evaluation(known: _Env, rollout: roles.Rollout, ends: Ends) -> None:

@@ -14,13 +14,12 @@ from autotune.errors import ConfigError
 from autotune.records import SpeedMeasurement
 from autotune.script_facts import ScriptFacts, ScriptSetting, ZooSettings
 from autotune.targets.config_tree import Node, documents
-from autotune.workflows.discover.quantities import ENVS, SHOWN_BY, quantities, roles_with_value
+from autotune.workflows.discover.quantities import SHOWN_BY, quantities, roles_with_value
 from autotune.workflows.discover.roles import (
     SCHEDULES,
     Guess,
     Role,
     guess_role,
-    is_iteration_count,
     is_schedule,
     is_total_steps,
     roles_of_same_quantity,
@@ -75,18 +74,19 @@ def best_config_file(files: Sequence[ConfigFile]) -> ConfigFile | None:
     return max(inputs, key=knobs, default=None)
 
 
-def counts_iterations(run: SpeedMeasurement, config: ConfigFile | None) -> bool:
-    """True if a setting gives the run's length in cycles of updates, and none in env steps."""
+def counts_env_steps(run: SpeedMeasurement, config: ConfigFile | None) -> bool:
+    """True if a setting gives the run's length in env steps."""
     in_file = _config_settings(config) if config else ()
-    names = [own.name for own in (*(run.script or ScriptFacts()).settings, *in_file)]
-    return any(map(is_iteration_count, names)) and not any(map(is_total_steps, names))
+    return any(
+        is_total_steps(own.name) for own in (*(run.script or ScriptFacts()).settings, *in_file)
+    )
 
 
 def find_candidates(run: SpeedMeasurement, config: ConfigFile | None = None) -> list[Candidate]:
     """Flags come first, since a command is the easiest thing to change."""
     facts = run.script or ScriptFacts()
     in_file = list(_config_settings(config)) if config else []
-    has_total = any(is_total_steps(own.name) for own in (*facts.settings, *in_file))
+    has_total = counts_env_steps(run, config)
     groups: Mapping[Section, Sequence[ScriptSetting]] = {
         "flags": facts.settings,
         "config_file": in_file,
@@ -117,7 +117,7 @@ def _candidate(
     if guess.is_forbidden or not isinstance(value, int | float):
         return None
     role = guess.role if guess.is_sure else _role_by_value(guess, value, run, has_total)
-    if role is None or (not guess.is_sure and _is_of_the_task(setting, role, value, run)):
+    if role is None or (not guess.is_sure and _is_of_the_task(setting, role)):
         return None
     if role is Role.SEED:
         return Candidate(*identity, value, role, guess.role is role)
@@ -131,18 +131,8 @@ def _candidate(
     return Candidate(*identity, value, role, is_named, overwritten_with=setting.final_value)
 
 
-def _is_of_the_task(
-    setting: ScriptSetting, role: Role, value: float, run: SpeedMeasurement
-) -> bool:
-    """Where each episode ends in an update, its length looks like a rollout's."""
-    if role not in (Role.ENVS, Role.SEED) and re.match(r"(env|task)\w*\.", setting.name):
-        return True
-    if role not in (Role.ROLLOUT, Role.FREQUENCY) or not (
-        run.counts and run.counts.episodes and value
-    ):
-        return False
-    unfinished = run.counts.training_steps / value - run.counts.episodes
-    return 0 <= unfinished <= quantities(run).get(ENVS, 1)
+def _is_of_the_task(setting: ScriptSetting, role: Role) -> bool:
+    return role not in (Role.ENVS, Role.SEED) and bool(re.match(r"(env|task)\w*\.", setting.name))
 
 
 def _is_tunable(role: Role, value: Any) -> bool:

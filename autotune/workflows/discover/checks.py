@@ -1,8 +1,9 @@
-"""Changes each candidate in a short run, to see what it really does."""
+"""Changes each candidate in a short run, to see what it really does, and that the task stays."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from autotune.agent.overrides.known import FUSED_ADAM
@@ -17,11 +18,13 @@ from autotune.workflows.discover.quantities import (
     SAMPLES,
     SHOWN_BY,
     UPDATES,
+    must_hold,
     quantities,
     roles_with_value,
     training_of,
 )
 from autotune.workflows.discover.roles import SCHEDULES, Role, roles_of_same_quantity, words
+from autotune.workflows.discover.task import held_change, is_task_seen, task_change
 from autotune.workflows.discover.together import explain, one_for_each_quantity
 
 Changes = dict[Candidate, Any]
@@ -38,13 +41,15 @@ _LEAST_ENV_SHARE = 0.25
 # A check lowers these, which makes its run quicker. It raises the others.
 _LOWERED = (Role.ROLLOUT, Role.EPOCHS, Role.UPDATES, Role.RATIO)
 _BY_READING = (Role.LEARNING_RATE, Role.SEED)  # their values are read from the optimiser
+_NO_TIME = "no time was left to check it (--time gives more)"
+_UNSEEN = "neither its effect nor the task could be measured, so it may change the task"
 
 
 @dataclass(frozen=True)
 class Knob:
     candidate: Candidate
     role: Role
-    # The power of its value with which each quantity moves. None if it could not be checked.
+    # The power of its value with which each quantity moves. None if its effect is not seen.
     powers: Mapping[str, float] | None = None
     starts_processes: bool = False
 
@@ -65,18 +70,25 @@ class Checks:
         self._reference, self._unnamed_checks = self.baseline, 0
         self._followers: set[str] = set()  # the keys of call arguments that a knob has changed
         self._must_fuse = bool(training_of(self.baseline).adam_sec)
+        self._held = must_hold(self.baseline)
 
     def check_all(self, candidates: Sequence[Candidate]) -> None:
+        if not self.baseline.ok:  # the plan is only a draft, for the user to go through
+            named = (c for c in candidates if c.is_named and c.role is not Role.VECTOR_ENV)
+            for candidate in filter(self._is_open, named):
+                self.knobs.append(Knob(candidate, candidate.role))
+            return
         for section in ("flags", "config_file", "overrides", "tuner"):
             own = [c for c in candidates if c.section == section]
             own.sort(key=lambda c: (not c.is_named, c.role is not Role.ROLLOUT, c.value == 1))
             self._check_together([c for c in own if c.is_named and self._is_open(c)])
             for candidate in own:
-                if candidate.role not in (*_BY_READING, Role.VECTOR_ENV) and self._is_open(
-                    candidate
-                ):
+                if self._shows_effect(candidate) and self._is_open(candidate):
                     self._check(candidate)
-            self._check_by_reading([c for c in own if c.role in _BY_READING and self._is_open(c)])
+            readable = [c for c in own if c.role in _BY_READING and self._can_see(c.role)]
+            self._check_by_reading([c for c in readable if self._is_open(c)])
+            unseen = [c for c in own if c.is_named and c.role is not Role.VECTOR_ENV]
+            self._check_unseen([c for c in unseen if self._is_open(c)])
         for candidate in candidates:
             if candidate.role is Role.VECTOR_ENV and self._is_open(candidate):
                 self._check_vector_env(candidate)
@@ -112,9 +124,26 @@ class Checks:
         if candidate.is_named:  # the user has no reason to expect any other among the knobs
             self.dropped[candidate] = reason
 
-    def _keep_unchecked(self, candidate: Candidate) -> None:
-        if candidate.is_named:
-            self.knobs.append(Knob(candidate, candidate.role))
+    @cached_property
+    def _baseline_again(self) -> SpeedMeasurement | None:
+        run = self.run({})
+        return run if run and run.ok else None
+
+    def _task_change(self, changes: Changes, run: SpeedMeasurement) -> str | None:
+        """What the changes did to the task or to the network."""
+        counts = (Role.ENVS, Role.SEED, Role.SWITCH, Role.VECTOR_ENV)  # an env may well hold these
+        values = {own.value: new for own, new in changes.items() if own.role not in counts}
+        has_seed = any(own.role is Role.SEED for own in changes)
+        return task_change(self.baseline, run, lambda: self._baseline_again, values, has_seed)
+
+    def _held_change(self, run: SpeedMeasurement) -> str | None:
+        return held_change(self._reference, run, self._held)
+
+    def _drop_if_harmful(self, candidate: Candidate, value: Any, run: SpeedMeasurement) -> bool:
+        """For a setting that is not meant to change how the work is divided."""
+        if change := self._task_change({candidate: value}, run) or self._held_change(run):
+            self._drop(candidate, f"it changes {change}")
+        return bool(change)
 
     def _keep(self, knob: Knob, run: SpeedMeasurement) -> None:
         self.knobs.append(knob)
@@ -136,25 +165,20 @@ class Checks:
             return
         if (run := self.attempt(sizes | readings)) is None or not run.ok:
             return
+        if self._task_change(sizes | readings, run):
+            return
         self._read(readings, run)
-        if training_of(run).weights == training_of(reference).weights:
-            explained = explain(sizes, quantities(reference), quantities(run)) or {}
-            for own, powers in explained.items():
-                role = _role_by_effect(own, powers, False, False) or own.role
-                self._keep(Knob(own, role, powers, run.processes > reference.processes), run)
+        explained = explain(sizes, quantities(reference), quantities(run), self._held) or {}
+        for own, powers in explained.items():
+            role = _role_by_effect(own, powers, False, False) or own.role
+            self._keep(Knob(own, role, powers, run.processes > reference.processes), run)
 
     def _check(self, candidate: Candidate) -> None:
-        if candidate.role in (Role.THREADS, *SCHEDULES) or not self._can_see(candidate.role):
-            return self._keep_unchecked(candidate)
         self._unnamed_checks += not candidate.is_named
         reasons: list[str] = []
         for value in self._other_values(candidate):
             if (run := self.attempt({candidate: value})) is None:
-                return (
-                    self._keep_unchecked(candidate)
-                    if not reasons
-                    else self._drop(candidate, reasons[0])
-                )
+                return self._drop(candidate, (*reasons, _NO_TIME)[0])
             if run.ok and self._settles(candidate, value, run):
                 return None
             alike = f"the script ignores it, and trained alike with {literal(value)}"
@@ -165,11 +189,47 @@ class Checks:
                 break
         return self._drop(candidate, reasons[0])
 
+    def _check_unseen(self, candidates: Sequence[Candidate]) -> None:
+        """Keeps settings whose effect no short run shows, if the task is seen to stay the same.
+
+        They share a run. If that shows a change, each gets another.
+        """
+        seeds = [own for own in candidates if own.role is Role.SEED]
+        for seed in seeds[:1]:  # every seed gives a sample of the same task
+            self.knobs.append(Knob(seed, Role.SEED))
+        changes = {own: self._other_values(own)[0] for own in candidates if own not in seeds}
+        if not changes:
+            return
+        is_seen = is_task_seen(self.baseline, lambda: self._baseline_again)
+        for own in list(changes) if not is_seen else ():
+            if own.role is not Role.THREADS:
+                del changes[own]
+                self._drop(own, _UNSEEN if self._baseline_again else _NO_TIME)
+        run = self.attempt(changes) if changes else None
+        is_clear = (
+            run and run.ok and not (self._task_change(changes, run) or self._held_change(run))
+        )
+        for own, value in changes.items():
+            if run is None:
+                self._drop(own, _NO_TIME)
+            elif not is_clear and len(changes) > 1:
+                self._check_unseen([own])
+            elif not run.ok:
+                self._drop(own, _refusal(value, run))
+            elif not (is_seen or training_of(run).threads == value):
+                self._drop(own, _UNSEEN)
+            elif is_clear or not self._drop_if_harmful(own, value, run):
+                self._keep(Knob(own, own.role), run)
+
+    def _shows_effect(self, candidate: Candidate) -> bool:
+        others = (*_BY_READING, *SCHEDULES, Role.VECTOR_ENV, Role.THREADS)
+        return candidate.role not in others and self._can_see(candidate.role)
+
     def _can_see(self, role: Role) -> bool:
         seen = quantities(self.baseline)
         if role is Role.FREQUENCY and UPDATES in seen:
             return True
-        return self.baseline.ok and (role not in SHOWN_BY or SHOWN_BY[role] in seen)
+        return role not in SHOWN_BY or SHOWN_BY[role] in seen
 
     def _other_values(self, candidate: Candidate) -> list[Any]:
         """The second is for a script that refuses the first, or rounds it back to its own."""
@@ -178,7 +238,7 @@ class Checks:
             return [value - 1 if value else 1]
         if isinstance(value, float):
             return [value / 2, value * 2]
-        divisor = 4 if candidate.role is Role.ROLLOUT and value >= 64 and value % 4 == 0 else 2
+        divisor = 4 if candidate.role is Role.ROLLOUT and value >= 16 and value % 4 == 0 else 2
         values = [max(2 * value, 1), value // divisor] if value > 1 else [value + 1]
         fills_cycle = 1 <= seen.get(CYCLE, 0) / seen.get(BATCH, math.inf) < 8
         is_lowered = candidate.role in _LOWERED or (candidate.role is Role.BATCH and fills_cycle)
@@ -187,9 +247,8 @@ class Checks:
     def _settles(self, candidate: Candidate, value: float, run: SpeedMeasurement) -> bool:
         """Keeps or drops the candidate by this run. False if the change did nothing."""
         reference = self._reference
-        weights = {training_of(m).weights for m in (reference, run)} - {None}
-        if len(weights) > 1:
-            self._drop(candidate, "it changes the network")
+        if change := self._task_change({candidate: value}, run):
+            self._drop(candidate, f"it changes {change}")
             return True
         before, after = quantities(reference), quantities(run)
         scale = math.log(value / candidate.value) if value and candidate.value else math.log(2)
@@ -203,7 +262,7 @@ class Checks:
         if role is Role.ROLLOUT and has_replay and candidate.role in (Role.BATCH, Role.RATIO):
             role = candidate.role
         if role is None and SHOWN_BY.get(candidate.role, UPDATES) not in powers:
-            self._keep_unchecked(candidate)
+            self._check_unseen([candidate] if candidate.is_named else [])
         elif role is None:
             return False
         else:
@@ -215,22 +274,22 @@ class Checks:
 
     def _check_by_reading(self, candidates: Sequence[Candidate]) -> None:
         """These share a run, since each has its own figure. If it fails, each gets another."""
-        if not self._can_see(Role.LEARNING_RATE):
-            for candidate in candidates:
-                self._keep_unchecked(candidate)
-            return None
         changes = self._changes_to_read(candidates) if candidates else {}
         run = self.attempt(changes) if changes else None
-        if run and run.ok:
+        if run and run.ok and not (self._task_change(changes, run) or self._held_change(run)):
             return self._read(changes, run)
         self._must_fuse = self._must_fuse and not changes
         for candidate, value in changes.items():
             if run and len(changes) > 1:
                 self._check_by_reading([candidate])
-            elif run and candidate is not FUSING:
-                self._drop(candidate, _refusal(value, run))
+            elif run and run.ok and candidate.role is Role.SEED:  # it may draw a level, or a goal
+                self._read(changes, run)
+            elif run and run.ok:
+                self._drop_if_harmful(candidate, value, run)
+            elif candidate.role is Role.SEED and not run:
+                self._check_unseen([candidate] if candidate.is_named else [])
             elif candidate is not FUSING:
-                self._keep_unchecked(candidate)
+                self._drop(candidate, _refusal(value, run) if run else _NO_TIME)
         return None
 
     def _changes_to_read(self, candidates: Sequence[Candidate]) -> Changes:
@@ -241,7 +300,9 @@ class Checks:
     def _read(self, changes: Changes, run: SpeedMeasurement) -> None:
         for candidate, value in changes.items():
             if candidate is FUSING:
-                self.fused, self._must_fuse = run, False
+                self._must_fuse = False
+                if training_of(run).switches.get(FUSED_ADAM):
+                    self.fused = run
             else:
                 self._judge_by_reading(candidate, value, run)
 
@@ -264,8 +325,6 @@ class Checks:
             self._drop(candidate, "no optimiser's learning rate follows it")
 
     def _check_vector_env(self, candidate: Candidate) -> None:
-        if not self.baseline.ok:
-            return
         changes: Changes = {candidate: candidate.other_choice}
         if runs_in_process(candidate.value):
             if self.cores == 1 or self.baseline.phase_share.get("env", 0) < _LEAST_ENV_SHARE:
@@ -278,6 +337,8 @@ class Checks:
         run = self.attempt(changes)
         if run and not run.ok:
             self._drop(candidate, _refusal(candidate.other_choice, run))
+        elif run and (change := self._task_change(changes, run)):
+            self._drop(candidate, f"it changes {change}")
         elif run and run.processes != self._reference.processes:
             self._keep(Knob(candidate, Role.VECTOR_ENV, {}), run)
 

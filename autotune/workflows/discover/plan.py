@@ -16,7 +16,7 @@ from autotune.targets.placeholders import RUN_PLACEHOLDERS
 from autotune.workflows.discover.candidates import (
     Candidate,
     ConfigFile,
-    counts_iterations,
+    counts_env_steps,
     find_candidates,
 )
 from autotune.workflows.discover.checks import FUSING, Checks, Knob, Runner
@@ -24,7 +24,7 @@ from autotune.workflows.discover.couplings import learn_couplings
 from autotune.workflows.discover.quantities import training_of
 from autotune.workflows.discover.ranges import Range, range_of
 from autotune.workflows.discover.roles import SCHEDULES, Role, words
-from autotune.workflows.discover.rules import Formulas
+from autotune.workflows.discover.rules import Formulas, hold, product_rule
 from autotune.workflows.learning_rates import learning_rate_names
 
 # A switch that saves less of the time is not worth an edit of the script.
@@ -47,6 +47,7 @@ class Plan:
     dropped: dict[Candidate, str]  # with the reason
     config: ConfigFile | None
     uses_gpu: bool
+    is_draft: bool  # the script could not be measured, so nothing was checked
     warmup_steps: int  # 0 unless the first update comes so late that a search would not wait for it
 
 
@@ -73,6 +74,9 @@ def make_plan(
     checks.dropped |= dict.fromkeys(
         _rate_functions(baseline, checks), "it is a function, not a number"
     )
+    unfit, products = hold(checks.knobs, baseline, counts_env_steps(baseline, config))
+    checks.knobs = [knob for knob in checks.knobs if knob.candidate not in unfit]
+    checks.dropped |= unfit
     savings = dict(_savings(checks))
     found = [*checks.knobs, *(Knob(c, c.role, {}) for c in savings if savings[c] >= _LEAST_SAVING)]
     training = training_of(baseline)
@@ -85,8 +89,9 @@ def make_plan(
     knobs = _by_name(found)
     tuned = {name: knob for name, knob in knobs.items() if knob.role is not Role.SEED}
     ranges = {name: range_of(knob, machine, seeks_target) for name, knob in tuned.items()}
-    by_iterations = counts_iterations(baseline, config)
-    rules = Formulas(tuned, baseline, checks.tried).rules(machine.cores, by_iterations)
+    names = {knob.candidate: name for name, knob in tuned.items()}
+    rules = {product_rule(powers, names): f"it keeps {kept}" for powers, kept in products}
+    rules |= Formulas(tuned, baseline, checks.tried).rules(machine.cores)
     values = {name: knob_values(own) for name, own in ranges.items()}
     couplings = learn_couplings(checks, tuned, values, list(rules))
     return Plan(
@@ -98,6 +103,7 @@ def make_plan(
         dropped=checks.dropped,
         config=config if any(knob.candidate.section == "config_file" for knob in found) else None,
         uses_gpu=gpus_used > 0,
+        is_draft=not baseline.ok,
         warmup_steps=_warmup_steps(baseline),
     )
 

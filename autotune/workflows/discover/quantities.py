@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterator
 
 from autotune.records import TRAINING_RATIOS, SpeedMeasurement
-from autotune.script_facts import ScriptFacts, TrainingFacts
+from autotune.script_facts import Chore, ScriptFacts, TaskFacts, TrainingFacts
 from autotune.workflows.discover.roles import Role
 
 ENVS, CYCLE, BATCH = "envs", "cycle_steps", "samples_per_update"
 UPDATES, SAMPLES = TRAINING_RATIOS
+LENGTH = "length"  # of the whole run
 Quantities = dict[str, float]  # one that was not seen is absent
 
 # The quantity without which a role cannot be checked.
@@ -31,6 +32,31 @@ def training_of(run: SpeedMeasurement) -> TrainingFacts:
     return (run.script or ScriptFacts()).training
 
 
+def task_of(run: SpeedMeasurement) -> TaskFacts:
+    return (run.script or ScriptFacts()).task or TaskFacts()
+
+
+def held_quantities(run: SpeedMeasurement) -> Quantities:
+    """The run's length, and the interval of each chore by its place."""
+    task = task_of(run)
+    held = {place: chore.env_steps for place, chore in task.chores.items()}
+    return held | ({LENGTH: task.length or 1} if task.length or task.is_endless else {})
+
+
+def chores_apart(run: SpeedMeasurement) -> dict[str, Chore]:
+    """What is done in every cycle is a part of the cycle, and may change with it."""
+    cycle = training_of(run).cycle_steps or 0
+    return {
+        place: chore
+        for place, chore in task_of(run).chores.items()
+        if chore.env_steps > cycle or (chore.is_each_step and not chore.also_learns)
+    }
+
+
+def must_hold(baseline: SpeedMeasurement) -> list[str]:
+    return [name for name in held_quantities(baseline) if name in (LENGTH, *chores_apart(baseline))]
+
+
 def quantities(run: SpeedMeasurement) -> Quantities:
     training, updates, samples = training_of(run), *map(run.metrics.get, TRAINING_RATIOS)
     seen = {
@@ -40,6 +66,7 @@ def quantities(run: SpeedMeasurement) -> Quantities:
         UPDATES: updates,
         SAMPLES: samples,
         "learning_rate": next(iter(training.learning_rates), None),
+        **held_quantities(run),
     }
     return {name: value for name, value in seen.items() if value}
 

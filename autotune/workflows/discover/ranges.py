@@ -61,6 +61,7 @@ def range_of(knob: Knob, machine: Machine, seeks_target: bool) -> Range:
     if role is Role.ENVS:
         usual = _USUAL_ENVS_ON_GPU if machine.gpus else _USUAL_ENVS
         up = min(max((usual // value).bit_length() - 1, 2), 6)
+        down = 0 if paces_callbacks(knob) else down
     if role is Role.ROLLOUT and seeks_target:
         up = max(int(_USUAL_ROLLOUT // max(value, 1)).bit_length() - 1, up)
     if role is Role.SOFT_UPDATE:
@@ -71,6 +72,13 @@ def range_of(knob: Knob, machine: Machine, seeks_target: bool) -> Range:
             break
         values.insert(0, lower)
     return values
+
+
+def paces_callbacks(knob: Knob) -> bool:
+    """An override of SB3's envs calls callbacks as often as before, if it only adds envs."""
+    return knob.role is Role.ENVS and knob.candidate.key.startswith(
+        ("stable_baselines3.", "sb3_contrib.", "sbx.")
+    )
 
 
 def _halved(value: float, role: Role) -> float | None:

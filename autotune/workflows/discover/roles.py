@@ -120,7 +120,6 @@ _NEVER_BY_HELP = (
 _OFTEN_OF_OTHER_THINGS = (Role.ROLLOUT, Role.EPOCHS, Role.FREQUENCY, Role.UPDATES)
 _TASKS_SEED = r"(map|maze|task|level|layout|terrain)_seed|seed (of|for) the (map|maze|task|level)"
 _TOTAL = r"(total|train_for)_(?!ep)\w*(steps|frames)|(n_|num_|max_)?(env_steps|timesteps)"
-_ITERATIONS = r"((n|num|max|total)_)?(iterations|iters)"
 _LEAST_SCHEDULE_STEPS, _MOST_SOFT_UPDATE = 100, 0.02
 _HELP_CHARS = 100  # a long text goes on to speak of other settings
 
@@ -162,10 +161,6 @@ def roles_of_same_quantity(role: Role) -> set[Role]:
 
 def is_total_steps(name: str) -> bool:
     return bool(re.fullmatch(_TOTAL, words(name.rpartition(".")[2])))
-
-
-def is_iteration_count(name: str) -> bool:
-    return bool(re.fullmatch(_ITERATIONS, words(name.rpartition(".")[2])))
 
 
 def words(name: str) -> str:

@@ -6,14 +6,27 @@ from collections.abc import Iterator, Mapping, Sequence
 from autotune.records import TRAINING_RATIOS, SpeedMeasurement
 from autotune.workflows.discover.candidates import Candidate, runs_in_process
 from autotune.workflows.discover.checks import Changes, Knob
-from autotune.workflows.discover.quantities import BATCH, CYCLE, ENVS, SAMPLES, UPDATES, quantities
-from autotune.workflows.discover.ranges import LEAST
+from autotune.workflows.discover.quantities import (
+    BATCH,
+    CYCLE,
+    ENVS,
+    LENGTH,
+    SAMPLES,
+    UPDATES,
+    chores_apart,
+    must_hold,
+    quantities,
+    task_of,
+)
+from autotune.workflows.discover.ranges import LEAST, paces_callbacks
 from autotune.workflows.discover.roles import SCHEDULES, Role
+from autotune.workflows.discover.task import held_words
 
 _POWER_TOLERANCE, _TOLERANCE = 0.2, 0.15
 # A cycle of collecting and updating may have these multiples of the baseline's env steps, and any
 # cycle may have the third figure.
 _CYCLE_FACTORS, _SHORT_CYCLE = (1 / 8, 8), 256
+_LEAST_CYCLES = 50  # a run is rounded to whole cycles, which then changes its length by 2% at most
 _PROCESSES_PER_CORE = 4
 _WITHOUT_EFFECT = (
     *(Role.LEARNING_RATE, Role.SEED, Role.SWITCH, Role.THREADS),
@@ -32,7 +45,8 @@ class Formulas:
     ) -> None:
         self._all = knobs
         self._knobs = {name: own for name, own in knobs.items() if own.role not in _WITHOUT_EFFECT}
-        self._seen = quantities(baseline)
+        self._seen, self._chores = quantities(baseline), chores_apart(baseline)
+        self._task = task_of(baseline)
         self._powers = {q: own for q in self._seen if (own := self._whole_powers(q)) is not None}
         for changes, run in tried:
             if all(
@@ -67,9 +81,10 @@ class Formulas:
             (values.get(c, c.value) / c.value) ** p for c, p in powers
         )
 
-    def rules(self, cores: int, keeps_cycle: bool) -> dict[str, str]:
+    def rules(self, cores: int) -> dict[str, str]:
         """Each with its reason."""
-        return dict([*self._of_cycle(keeps_cycle), *self._of_batch(), *self._of_processes(cores)])
+        groups = self._of_hits(), self._of_cycle(), self._of_batch(), self._of_processes(cores)
+        return dict(rule for group in groups for rule in group)
 
     def _is_knob(self, candidate: Candidate) -> bool:
         return any(knob.candidate == candidate for knob in self._all.values())
@@ -92,19 +107,29 @@ class Formulas:
     def _named(self, role: Role) -> list[str]:
         return [name for name, knob in self._knobs.items() if knob.role is role]
 
-    def _of_cycle(self, keeps_cycle: bool) -> Iterator[tuple[str, str]]:
+    def _of_hits(self) -> Iterator[tuple[str, str]]:
+        """A test such as ``step % 1000 == 0`` misses if the count goes up by 64 at a time."""
+        for place, chore in self._chores.items():
+            stride = ENVS if chore.is_each_step else CYCLE
+            if stride == ENVS and any(map(paces_callbacks, self._knobs.values())):
+                continue
+            if chore.needs_hit and self._powers.get(stride):
+                steps = math.lcm(round(chore.env_steps), round(self._seen[stride]))
+                yield f"{steps} % ({self.text(stride)}) == 0", f"it keeps {held_words(place)}"
+
+    def _of_cycle(self) -> Iterator[tuple[str, str]]:
         if not self._powers.get(CYCLE):
             return
         cycle, steps = self.text(CYCLE), self._seen[CYCLE]
-        if keeps_cycle:
-            yield f"{cycle} == {steps:.0f}", "the run's length is counted in these"
-            return
         low, high = (factor * steps for factor in _CYCLE_FACTORS)
+        high = max(high, _SHORT_CYCLE)
+        if self._task.length and not self._task.counts_episodes:
+            high = min(high, max(steps, self._task.length // _LEAST_CYCLES))
         reason = "the env steps from one round of updates to the next"
         if not self._named(Role.ROLLOUT):
-            yield f"{cycle} <= {max(high, _SHORT_CYCLE):.0f}", reason
+            yield f"{cycle} <= {high:.0f}", reason
             return
-        yield f"{min(low, _SHORT_CYCLE):.0f} <= {cycle} <= {max(high, _SHORT_CYCLE):.0f}", reason
+        yield f"{min(low, _SHORT_CYCLE):.0f} <= {cycle} <= {high:.0f}", reason
         for name in self._named(Role.ENVS) if ENVS in self._seen else ():
             least = min(LEAST[Role.ROLLOUT], steps // self._seen[ENVS])
             if name not in self._powers[CYCLE] and self.text(ENVS) == name:
@@ -134,3 +159,50 @@ class Formulas:
                     word = own.value if runs_in_process(own.value) else own.other_choice
                     rule += f" or {other} == {word!r}"
                 yield rule, "each env may have a process of its own"
+
+
+def hold(
+    knobs: Sequence[Knob], baseline: SpeedMeasurement, counts_env_steps: bool
+) -> tuple[dict[Candidate, str], list[tuple[dict[Candidate, int], str]]]:
+    """Keeps the run's length, and the intervals at which it saves, evaluates and logs.
+
+    Returns the knobs that must be left out, each with the reason, and the products of the others'
+    powers that must stay as they are, each with what it keeps.
+    """
+    held = {name: held_words(name) for name in must_hold(baseline)}
+    dropped: dict[Candidate, str] = {}
+    if LENGTH not in held and CYCLE in quantities(baseline):
+        # Then it keeps its length whether it counts env steps or cycles.
+        held[CYCLE] = "the env steps in a cycle, in which the run's length may be counted"
+    elif LENGTH not in held and not counts_env_steps:
+        reason = "it may change the length of the whole run, which could not be seen"
+        dropped = {knob.candidate: reason for knob in knobs if knob.role is Role.ENVS}
+    while True:
+        products = []
+        for name, words in held.items():
+            kept = (knob for knob in knobs if knob.candidate not in dropped)
+            powers = {knob.candidate: _power(knob, name) for knob in kept}
+            powers = {own: power for own, power in powers.items() if abs(power) > _POWER_TOLERANCE}
+            odd = [own for own in powers if abs(abs(powers[own]) - 1) > _POWER_TOLERANCE]
+            if unfit := list(powers) if len(powers) == 1 else odd:
+                dropped |= dict.fromkeys(unfit, f"it changes {words}")
+                break
+            if powers:
+                products.append(({own: round(power) for own, power in powers.items()}, words))
+        else:
+            return dropped, products
+
+
+def _power(knob: Knob, quantity: str) -> float:
+    """If its check did not show the run's length, that is taken to be counted in cycles."""
+    powers = knob.powers or {}
+    return powers.get(quantity, powers.get(CYCLE, 0) if quantity == LENGTH else 0)
+
+
+def product_rule(powers: Mapping[Candidate, int], names: Mapping[Candidate, str]) -> str:
+    """As in ``num_envs * num_steps == 512``."""
+    above, below = ([own for own in powers if sign * powers[own] > 0] for sign in (1, -1))
+    above, below = (above, below) if above else (below, above)
+    ours, theirs = (math.prod(own.value for own in side) for side in (above, below))
+    left = [*([f"{theirs:.12g}"] if theirs != 1 else []), *map(names.__getitem__, above)]
+    return f"{' * '.join(left)} == {' * '.join([f'{ours:.12g}', *map(names.__getitem__, below)])}"

@@ -31,9 +31,9 @@ def one_for_each_quantity(candidates: Sequence[Candidate], seen: Quantities) -> 
 
 
 def explain(
-    changes: Mapping[Candidate, float], before: Quantities, after: Quantities
+    changes: Mapping[Candidate, float], before: Quantities, after: Quantities, held: Sequence[str]
 ) -> dict[Candidate, dict[str, float]] | None:
-    """The power with which each quantity follows each setting."""
+    """The power with which each quantity follows each setting. ``held`` names further ones."""
     seen = before.keys() & after.keys()
     by_role = {own.role: {own: 1} for own in changes}
     found: dict[str, _Product] = {}
@@ -47,6 +47,8 @@ def explain(
         return bool(fitting) and all(own == fitting[0] for own in fitting)
 
     if CYCLE not in before:
+        if not all(fits(name, {}) for name in held if name in seen):
+            return None
         direct = {own: SHOWN_BY[own.role] for own in changes}
         return {own: {name: 1} for own, name in direct.items() if fits(name, {own: 1})}
     envs = by_role.get(Role.ENVS, {})
@@ -66,6 +68,10 @@ def explain(
     for role, shared_by in ((Role.EPOCHS, found[BATCH]), (Role.UPDATES, cycle), (Role.RATIO, {})):
         updates = [_over(by_role[role], shared_by)] if role in by_role else updates
     if not fits(UPDATES, *updates):
+        return None
+    # A script counts env steps, cycles, steps of its vector env, or updates.
+    ways: list[_Product] = [{}, cycle, envs, _over(cycle, envs), _over({}, found[UPDATES])]
+    if not all(fits(name, *ways) for name in held if name in seen):
         return None
     found[SAMPLES] = _times(found[UPDATES], found[BATCH])
     return {own: {name: product.get(own, 0) for name, product in found.items()} for own in changes}

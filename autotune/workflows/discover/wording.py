@@ -18,7 +18,7 @@ from autotune.workflows.discover.roles import Role
 HEADING = "# The knobs that autotune found in this command. Edit them, and search this file."
 # What the user gave beside the command is written too, so that the file alone repeats the search.
 _GIVEN_KEYS = (
-    *("trial_args", "environ", "progress", "isolate", "fixed"),
+    *("trial_args", "environ", "progress", "isolate", "checkpoints", "fixed"),
     *("objectives", "limits", "guard", "measure", "verify"),
 )
 _COMMENT_COLUMN = 44
@@ -63,7 +63,9 @@ def _about(plan: Plan, knob: Knob) -> str:
         return f"a switch that saves {percent(plan.savings[knob.candidate.key])} of the time"
     is_held = knob.role is Role.LEARNING_RATE and knob in _single_valued(plan)
     about = f"{knob.role}, held unless found with --target-return" if is_held else str(knob.role)
-    return about if knob.powers is not None else f"{about} (by its name; not checked)"
+    if knob.powers is not None:
+        return about
+    return f"{about} (by its name; {'not checked' if plan.is_draft else 'the task stays the same'})"
 
 
 def _single_valued(plan: Plan) -> list[Knob]:

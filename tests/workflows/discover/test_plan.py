@@ -1,14 +1,23 @@
 """Finding knobs, on simulated scripts whose settings act in known ways."""
 
+import random
 from dataclasses import replace
 from itertools import product
 
 import pytest
 from support import CPU_MACHINE, GPU_MACHINE, toy_experiment
 
+from autotune.agent.inspection.replay import PARTS
 from autotune.config.expressions import Expression
 from autotune.records import RATE, SpeedMeasurement, Stage, Status
-from autotune.script_facts import ScriptFacts, ScriptSetting, TrainingFacts
+from autotune.script_facts import (
+    Chore,
+    Replay,
+    ScriptFacts,
+    ScriptSetting,
+    TaskFacts,
+    TrainingFacts,
+)
 from autotune.workflows.discover.plan import make_plan
 from autotune.workflows.discover.ranges import wider_ranges
 from autotune.workflows.discover.roles import Role, guess_role
@@ -50,10 +59,18 @@ def test_the_task_the_network_and_the_length_are_never_candidates(name):
     assert guess_role(name).is_forbidden
 
 
-class Script:
-    """``train(values)`` gives the envs, cycle, batch and updates per cycle, or raises."""
+def played(**digests):
+    return (Replay(0, {part: [str(digests.get(part))] for part in PARTS}, {}),)
 
-    def __init__(self, defaults, train, helps=None):
+
+class Script:
+    """``train(values)`` gives the envs, cycle, batch and updates per cycle, or raises.
+
+    ``task(values)`` gives what differs from a run of a million steps on one fixed env.
+    """
+
+    def __init__(self, defaults, train, helps=None, task=lambda values: {}):
+        self.task = task
         self.defaults, self.train, self.helps, self.runs = defaults, train, helps or {}, []
 
     def __call__(self, changes):
@@ -67,11 +84,16 @@ class Script:
             ScriptSetting(f"--{name}", name, value, self.helps.get(name, ""))
             for name, value in self.defaults.items()
         )
-        learning = {"learning_rates": (values.get("lr", 0.01),), "weights": values.get("w", 1)}
+        learning = {
+            "learning_rates": (values.get("lr", 0.01),),
+            "weights": 1,
+            "shapes": values.get("w", 1),
+        }
         training = TrainingFacts(envs, cycle, seed=1, threads=4, **learning)
         metrics = {RATE: 100, "updates_per_step": updates / cycle}
         metrics["samples_per_step"] = batch * updates / cycle
-        facts = ScriptFacts(settings=settings, training=training)
+        task = TaskFacts(**{"replays": played(), "length": 1e6} | self.task(values))
+        facts = ScriptFacts(settings=settings, training=training, task=task)
         return SpeedMeasurement({}, Stage.EXPLORE, 0, 0, Status.OK, metrics=metrics, script=facts)
 
     def plan(self, machine=CPU_MACHINE, gpus=0, seeks_target=False, variables=()):
@@ -221,8 +243,70 @@ def test_a_range_is_widened_only_at_the_end_that_the_best_config_has_reached():
     }
 
 
-def test_a_run_that_is_counted_in_iterations_keeps_its_length():
-    assert "num_envs * num_steps == 512" in Script(PPO | {"iterations": 500}, ppo).plan().rules
+def cycle_of(values):
+    return values["num_envs"] * values["num_steps"]
+
+
+def valid_configs(plan):
+    rules = [Expression(rule, plan.ranges) for rule in plan.rules]
+    points = (dict(zip(plan.ranges, own, strict=True)) for own in product(*plan.ranges.values()))
+    return [point for point in points if all(rule.value(point) for rule in rules)]
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        lambda v: {"length": 500 * cycle_of(v)},
+        lambda v: {"length": None},
+        lambda v: {"chores": {"t.py:9": Chore(10 * cycle_of(v), False, False)}},
+    ],
+)
+def test_what_is_counted_in_cycles_keeps_the_steps_of_a_cycle(task):
+    configs = valid_configs(Script(PPO, ppo, task=task).plan())
+    assert {cycle_of(config) for config in configs} == {512}
+    assert len({config["num_envs"] for config in configs}) > 3
+
+
+def test_a_short_run_is_not_rounded_to_a_few_long_cycles():
+    configs = valid_configs(Script(PPO, ppo, task=lambda v: {"length": 60_000}).plan())
+    assert max(map(cycle_of, configs)) == 1024
+
+
+def test_what_is_counted_in_steps_of_the_vector_env_keeps_the_envs():
+    plan = Script(PPO, ppo, task=lambda v: {"length": 1000 * v["num_envs"]}).plan()
+    assert set(roles(plan)) == PPO.keys() - {"num_envs"}
+    assert list(plan.dropped.values()) == ["it changes the length of the whole run"]
+
+
+def test_a_callback_that_saves_within_each_cycle_keeps_its_rate_too():
+    def task(values):
+        return {"chores": {"t.py": Chore(50 * values["num_envs"], False, True)}}
+
+    assert "num_envs" not in Script(PPO, ppo, task=task).plan().knobs
+
+
+def test_a_count_of_steps_never_jumps_over_a_checkpoint():
+    chores = {"t.py:9": Chore(10_000, True, True)}
+    configs = valid_configs(Script(PPO, ppo, task=lambda v: {"chores": chores}).plan())
+    assert {config["num_envs"] for config in configs} == {2, 4, 8, 16}
+
+
+@pytest.mark.parametrize("name", ["num_steps", "lr", "tau"])
+@pytest.mark.parametrize("part", ["observations", "rewards", "episode ends"])
+def test_a_setting_that_changes_the_task_is_left_out_whatever_its_name(name, part):
+    defaults = PPO | {"tau": 0.005, "target_update_interval": 500}
+    script = Script(defaults, ppo, task=lambda v: {"replays": played(**{part: v[name]})})
+    plan = script.plan(seeks_target=True)
+    assert set(roles(plan)) == defaults.keys() - {name}
+    assert list(plan.dropped.values()) == [f"it changes the env's {part}"]
+
+
+@pytest.mark.parametrize("replays", [lambda: (), lambda: played(rewards=random.random())])
+def test_where_the_task_cannot_be_compared_only_a_measured_effect_makes_a_knob(replays):
+    script = Script(PPO | {"tau": 0.005}, ppo, task=lambda v: {"replays": replays()})
+    plan = script.plan(seeks_target=True)
+    assert set(roles(plan)) == PPO.keys()
+    assert ["may change the task" in reason for reason in plan.dropped.values()] == [True]
 
 
 def test_a_help_text_casts_doubt_on_a_usual_name():
@@ -236,12 +320,9 @@ def test_what_the_command_sets_by_a_variable_is_no_knob():
     assert Script(PPO, ppo).plan(GPU_MACHINE, 1, variables=variables).ranges.keys() == PPO.keys()
 
 
-def test_a_setting_whose_help_and_value_suggest_different_roles_is_not_kept_unchecked():
-    defaults = {name: PPO[name] for name in PPO if name != "update_epochs"} | {"span": 1}
-    helps = {"span": "It defaults to the rollout's length."}
-    script = Script(defaults, lambda values: ppo(values | {"update_epochs": 1}), helps)
-    plan = make_plan(script({}), lambda changes: None, None, CPU_MACHINE, 0, False, ())
-    assert set(roles(plan)) == defaults.keys() - {"span"}
+def test_a_setting_that_there_is_no_time_to_check_is_left_out():
+    plan = make_plan(Script(PPO, ppo)({}), lambda changes: None, None, CPU_MACHINE, 0, False, ())
+    assert (roles(plan), {candidate.name for candidate in plan.dropped}) == ({}, PPO.keys())
 
 
 def test_a_rollout_as_short_as_a2cs_may_grow_in_a_search_for_a_target():
