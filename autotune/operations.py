@@ -8,6 +8,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ from autotune.store.journal import Journal, open_journal
 from autotune.store.run import RUN_FILE, Run, read_diagnosis, read_run
 from autotune.text import plural
 from autotune.workflows.diagnose.planner import plan_diagnosis
+from autotune.workflows.edits.planner import plan_edit_check
 from autotune.workflows.file_findings import FileNotices
 from autotune.workflows.outcome import Outcome, assess
 from autotune.workflows.search.planner import plan_search
@@ -207,6 +209,11 @@ class _Operation:
                 journal.check_intact()
                 return journal.run, rebuild_outputs(journal.run)
 
+    def _stages(self, state: RunState) -> Iterator[Planner[Any, Any]]:
+        yield from self.workflow(state)
+        if state.run.experiment.request.overrides and (best := assess(state.run).best):
+            yield from _on_whole_machine(partial(plan_edit_check, config=best.config), state)
+
     def _if_finished(self, stored: Run) -> Run | None:
         """The run, if it needs nothing from a cluster, so that none has to be joined."""
         # The request may not fit the stored machine, and yet fit the cluster's nodes.
@@ -214,7 +221,7 @@ class _Operation:
             experiment = self.loaded.fit(stored.header.machine)
             if _preflight_due(experiment, stored) is None:
                 with self._open_journal(experiment) as journal:
-                    if not has_work(self.workflow, RunState(journal, self.listener, nodes=[""])):
+                    if not has_work(self._stages, RunState(journal, self.listener, nodes=[""])):
                         return journal.run
         return None
 
@@ -247,7 +254,7 @@ class _Operation:
                 state = RunState(
                     journal, FileNotices(self.listener, journal), list(backend.nodes())
                 )
-                Executor(backend, state).run(self.workflow)
+                Executor(backend, state).run(self._stages)
         except BaseException:
             with contextlib.suppress(AutotuneError):  # the first error is the one to report
                 journal.check_intact()

@@ -94,7 +94,7 @@ FINDING_CODES = """env_bound inference_bound replay_bound learner_bound learning
     over_limit measure_next no_effect at_edge_of_space training_not_measured unfinished
     all_trials_failed budget_spent_elsewhere baseline_did_not_learn target_too_low
     seed_not_passed baseline_changed evaluation_bound files_overwritten limit_not_measured
-    probe_failed reads_checkpoint returns_biased trials_lost writes_outside_project
+    probe_failed reads_checkpoint returns_biased trials_lost
     slowed_by_jobs budget_too_small worse_past_target override_not_applied baseline_mismatch
     slow_line slow_switch healthy library_warning many_threads compared gpus_overridden
     gpu_memory_limit baseline_failed slow_on_some_seeds"""

@@ -217,6 +217,10 @@ def report(
 @app.command("run")
 def run_pick(
     folder: RunFolder,
+    arguments: Annotated[
+        list[str] | None,
+        Argument(metavar="[-- ARGS...]", help="Further arguments for the command: -- --seed 2."),
+    ] = None,
     pick: Annotated[
         str | None, Option(metavar="NAME", help="A pick, or baseline. By default the best.")
     ] = None,
@@ -229,7 +233,7 @@ def run_pick(
         from autotune.cli.run import become_trainer
         from autotune.store.run import read_run
 
-        become_trainer(read_run(folder), pick, steps)
+        become_trainer(read_run(folder), pick, steps, arguments or [])
 
 
 @app.command()

@@ -5,6 +5,7 @@ import os
 import sys
 
 from rich.console import Console, Group, RenderableType
+from rich.segment import Segments
 from rich.text import Text
 
 from autotune.text import printable
@@ -45,7 +46,7 @@ def say(to: Console, content: RenderableType) -> None:
         with contextlib.suppress(OSError):  # the terminal has hung up, or its disk is full
             shown = Text(printable(part), no_wrap=True) if isinstance(part, str) else part
             is_whole = isinstance(shown, Text) and (bool(shown.no_wrap) or not to.is_terminal)
-            to.print(shown, soft_wrap=is_whole)
+            to.print(shown, soft_wrap=is_whole or isinstance(shown, Segments))
 
 
 def show(content: RenderableType) -> None:

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import tempfile
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NoReturn
@@ -15,27 +16,36 @@ from autotune.errors import AutotuneError, ConfigError, SpaceError, suggest
 from autotune.execution.local.launcher import agent_environ, launch_spec
 from autotune.execution.sensors.machine import describe_machine
 from autotune.gpu_ids import with_gpu_indices
-from autotune.invocation import as_written
+from autotune.invocation import Invocation, as_written, has_secret
 from autotune.records import Config
 from autotune.store.disk import unused_path, write_files
 from autotune.store.run import Run
 from autotune.targets import find_trainer
+from autotune.targets.flags import passes_arguments_on, with_arguments
 from autotune.text import plural, settings
 from autotune.workflows.outcome import assess
 
 RUNS_FOLDER = "runs"
 
 
-def become_trainer(run: Run, pick: str | None, steps: int | None) -> NoReturn:
+def become_trainer(run: Run, pick: str | None, steps: int | None, arguments: list[str]) -> NoReturn:
     outcome = assess(run)
     name = pick or outcome.best_pick
     if name is None:
-        raise AutotuneError(f"{run.folder} has nothing to recommend. See `autotune report`.")
+        raise AutotuneError(
+            f"{run.folder} has nothing to recommend. {outcome.answer.detail} See `autotune report`."
+        )
     configs = outcome.named_configs()
     if name not in configs:
         raise SpaceError(f"--pick {name} is not a pick of {run.folder}. {suggest(name, configs)}")
     if steps is not None and run.experiment.request.command:
         raise SpaceError("--steps is for a function or a built-in. A command ends by itself.")
+    if arguments and not run.experiment.request.command:
+        raise SpaceError(f"{arguments[0]} is for a command, but this trainer is a function.")
+    if arguments and not passes_arguments_on(run.experiment.request.command or [], run.workdir):
+        raise SpaceError(
+            f'{arguments[0]} would not reach the trainer. Add "$@" to its shell script.'
+        )
     if not run.workdir.is_dir():
         raise SpaceError(f"The trainer's folder, {run.workdir}, does not exist here.")
 
@@ -54,10 +64,12 @@ def become_trainer(run: Run, pick: str | None, steps: int | None) -> NoReturn:
         invocation = here.invocation(config, run.header.seed, trial_dir, speed_trial=False)
         if run.gpu_ids == "index" and here.gpus(config):
             invocation = with_gpu_indices(invocation, machine.gpus)
+        write_files(invocation)
+        argv = with_arguments(invocation.argv, arguments, run.experiment.request.flags or ())
+        invocation = _with_secrets(replace(invocation, argv=tuple(argv)))
         argv = list(invocation.argv) or _function_argv(run, given, steps, trial_dir)
     except ConfigError as error:
         raise SpaceError(f"{'.'.join(map(str, error.path)) or 'trainer'} {error}") from None
-    write_files(invocation)
     shown = invocation.shell_line() if invocation.argv else json.dumps(as_written(given))
     show_on_stderr(f"Running {name}: {shown}")
     environ = {**os.environ, **with_library_pools(invocation).environ}
@@ -73,6 +85,16 @@ def become_trainer(run: Run, pick: str | None, steps: int | None) -> NoReturn:
         os.execvpe(argv[0], argv, environ)
     except OSError as error:
         raise SpaceError(f"{argv[0]} cannot be started: {error.strerror}.") from None
+
+
+def _with_secrets(invocation: Invocation) -> Invocation:
+    """A config file with secrets goes to a folder that only the user can read, and never shares."""
+    for name, text in invocation.files.items():
+        if has_secret(text):
+            path = Path(tempfile.mkdtemp(prefix="autotune-"), name)
+            path.write_text(text, invocation.encoding, "replace", newline="")
+            invocation = invocation.replacing(f"{invocation.folder}/{name}", str(path))
+    return invocation
 
 
 def _function_argv(run: Run, config: Config, steps: int | None, trial_dir: Path) -> list[str]:

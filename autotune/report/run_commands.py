@@ -9,24 +9,27 @@ from autotune.agent.overrides.known import SWITCHES
 from autotune.config.experiment import with_library_pools
 from autotune.config.load import recall_secrets
 from autotune.gpu_ids import with_gpu_indices
-from autotune.invocation import Invocation
+from autotune.invocation import Invocation, has_secret
 from autotune.records import Config
-from autotune.report.edits import LineChange, changed_overrides, line_changes
 from autotune.store.run import Run
+from autotune.store.tried_edits import LineChange, read_tried_edits
+from autotune.workflows.edits.lines import changed_overrides
 from autotune.workflows.outcome import Outcome
 
 PICKS_FOLDER = "picks"
+_NOT_TRIED = "none has been tried on the script as it is now. Running the search again does that"
 
 
 @dataclass(frozen=True)
 class RunCommand:
     invocation: Invocation
     line: str  # to paste into a shell
-    # Where overrides change something: the script's own command, the lines to change for it, and
-    # the command that needs no edit.
+    # Where overrides change something: the command that needs no edit, and then either the script's
+    # own command with the edits that were seen to work, or why there are none.
+    unedited_line: str = ""
     own_line: str = ""
     changes: tuple[LineChange, ...] = ()
-    unedited_line: str = ""
+    why_no_changes: str = ""
 
 
 def run_commands(run: Run, outcome: Outcome) -> dict[str, RunCommand]:
@@ -45,24 +48,31 @@ def _run_command(run: Run, name: str, config: Config) -> RunCommand:
     if any(own.script and own.script.libraries for own in run.measurements):
         invocation = with_library_pools(invocation)
     by_tuner = shlex.join(["autotune", "run", str(folder), "--pick", name])
-    if not invocation.argv:
+    # The run folder's copy of a config file has no secrets, so only the tuner can supply them.
+    if not invocation.argv or any(map(has_secret, invocation.files.values())):
         return RunCommand(invocation, by_tuner)
     own = f"cd {shlex.quote(str(run.workdir))} && {invocation.shell_line()}"
-    if not (changed := changed_overrides(run, invocation.overrides)):
+    if not (changed := changed_overrides(run.measurements, invocation.overrides)):
         return RunCommand(invocation, own)
     # Without its switches the script is a little slower, but trains alike.
     line = own if all(argument.key in SWITCHES for argument, _ in changed) else by_tuner
-    return RunCommand(
-        invocation, line, own, tuple(line_changes(run, invocation.overrides)), by_tuner
-    )
+    tried = read_tried_edits(run.folder, config, run.workdir)
+    changes, why = (tried.changes, tried.why_none) if tried else ((), _NOT_TRIED)
+    return RunCommand(invocation, line, by_tuner, own, changes, why)
 
 
 def how_to_train(command: RunCommand) -> list[str]:
     """The lines that tell a user."""
-    if not command.changes:
+    if not command.unedited_line:
         return [f"To train: {command.line}"]
     is_needed = command.line != command.own_line
-    changes = [f"  {line}" for change in command.changes for line in str(change).splitlines()]
+    if not command.changes:
+        return [
+            f"To train: {command.unedited_line}",
+            f"No edit of the script is given in its place, since {command.why_no_changes}.",
+            *([] if is_needed else [f"Or, without the switches' gain: {command.own_line}"]),
+        ]
+    changes = [f"  {line}" for change in command.changes for line in str(change).split("\n")]
     return [
         f"To train: {command.own_line}",
         "First change these lines:" if is_needed else "For all of the gain, also change these:",

@@ -188,7 +188,7 @@ def _how_to_run(command: RunCommand | None) -> dict[str, Any]:
     if command is None:
         return {"environ": {}, "command": None}
     how = {"environ": as_written(command.invocation.environ), "command": command.line}
-    if command.changes:
+    if command.unedited_line:
         overrides = {k: own for k, own in command.invocation.overrides.items() if own is not None}
         how |= {"overrides": as_written(overrides), "edits": list(map(asdict, command.changes))}
     return how

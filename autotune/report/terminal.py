@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from rich import box
 from rich.console import Group, RenderableType
+from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
@@ -29,6 +30,11 @@ def plain(message: str, style: str = "") -> Text:
 
 def _whole(message: str) -> Text:
     return Text(printable(message), no_wrap=True)
+
+
+def _pasted(line: str) -> Segments:
+    """Its tabs stay tabs, which Text would turn into spaces."""
+    return Segments([Segment("\t".join(map(printable, line.split("\t"))) + "\n")])
 
 
 def result_view(run: Run, outcome: Outcome) -> RenderableType:
@@ -76,7 +82,7 @@ def result_view(run: Run, outcome: Outcome) -> RenderableType:
     parts.append(report_line)
     parts.append(_whole(f"Config: {run.folder / 'recommended.yaml'}"))
     if outcome.best_pick:
-        parts += map(_whole, how_to_train(run_commands(run, outcome)[outcome.best_pick]))
+        parts += map(_pasted, how_to_train(run_commands(run, outcome)[outcome.best_pick]))
     if outcome.awaits_verify:
         parts += [plain(labels.ONLY_SPEED, "yellow"), _whole(f"  {verify_line(run.folder)}")]
     return Group(*parts)

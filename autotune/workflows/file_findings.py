@@ -1,9 +1,13 @@
 """What the user must know about the files that the runs read and wrote."""
 
+import os
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatch
+from pathlib import Path
 
 from autotune.execution.planner import Listener, ProgressUpdate
 from autotune.file_use import FileUse
+from autotune.portable_yaml import flow_text
 from autotune.records import Measurement
 from autotune.store.journal import Journal
 from autotune.store.run import MAX_WRITTEN_BYTES, WRITTEN_FOLDER, Run
@@ -35,6 +39,8 @@ class FileNotices:
                 f"trials write is kept in {run.folder / WRITTEN_FOLDER}, up to "
                 f"{MAX_WRITTEN_BYTES // 2**20} MiB in all.",
             )
+        for name in files.rewritten if files else ():
+            self._once(name, f"{name} has changed since the first run read it. The search goes on.")
         for finding in file_findings(run):
             self._once(finding.code, f"{finding.code}: {finding.message}")
 
@@ -48,21 +54,29 @@ def file_findings(run: Run) -> Iterator[Finding]:
     watched = [(m, m.files) for m in run.measurements if m.files]
     yield from _overwritten([files for _, files in watched if not files.isolated])
     of_baseline = (files for m, files in watched if run.experiment.space.is_baseline(m.config))
-    read = list(dict.fromkeys(name for files in of_baseline for name in files.checkpoints))
-    outside = list(dict.fromkeys(name for _, files in watched for name in files.outside))
+    meant = [os.path.normpath(os.path.expanduser(p)) for p in run.experiment.request.checkpoints]
+    read = [
+        name
+        for name in dict.fromkeys(name for files in of_baseline for name in files.checkpoints)
+        if not any(_matches(run, name, pattern) for pattern in meant)
+    ]
     if read:
-        unprotected = (name for _, own in watched if not own.isolated for name in _written(own))
-        yield _reads_checkpoint(read, shared={*outside, *unprotected}.intersection(read))
-    if outside:
-        replaced = _replaced([files for _, files in watched])
-        loss = f" They replaced or changed {file_list(replaced)}, which existed before them."
         yield Finding(
-            "writes_outside_project",
-            f"Trials wrote {file_list(outside)}, outside the project, where nothing isolates "
-            f"them.{loss if replaced else ''} To keep them from that, give the script a path "
-            "inside the project, or {trial_dir}.",
-            {"files": len(outside), "first_file": outside[0], "replaced": len(replaced)},
+            "reads_checkpoint",
+            f"The baseline reads {file_list(read)}, which existed before it started. If it resumes "
+            "from there, every config starts with those weights and perhaps those settings, and "
+            "neither its speed nor its learning is its own. Turn resuming off, and search in a new "
+            "folder. If it is meant to read that, as with a frozen encoder, add "
+            f"`checkpoints: {flow_text(read[:_NAMES_SHOWN])}` to the space file, and search again.",
+            {"files": len(read), "first_file": read[0]},
         )
+
+
+def _matches(run: Run, name: str, pattern: str) -> bool:
+    """A folder stands for all that it holds."""
+    workdir = os.path.realpath(run.header.absolute_workdir or "")
+    path, folder = (os.path.realpath(os.path.join(workdir, own)) for own in (name, pattern))
+    return fnmatch(name, pattern) or fnmatch(path, pattern) or Path(path).is_relative_to(folder)
 
 
 def file_list(names: Iterable[str]) -> str:
@@ -76,15 +90,6 @@ def _written(files: FileUse) -> tuple[str, ...]:
     return (*files.created, *files.changed)
 
 
-def _replaced(uses: list[FileUse]) -> list[str]:
-    """The files outside the project that existed before the first run that wrote them."""
-    existed: dict[str, bool] = {}
-    for files in uses:
-        for name in (*files.replaced, *files.outside):
-            existed.setdefault(name, name in files.replaced)
-    return [name for name in existed if existed[name]]
-
-
 def _overwritten(unprotected: list[FileUse]) -> Iterator[Finding]:
     """A file that an earlier trial created was not the user's."""
     created: set[str] = set()
@@ -95,25 +100,7 @@ def _overwritten(unprotected: list[FileUse]) -> Iterator[Finding]:
     if lost:
         yield Finding(
             "files_overwritten",
-            f"Trials changed or removed {file_list(lost)}, which existed before them. Set "
-            "`isolate: true` (isolate=True in Python) to keep their writes out of your folder.",
+            f"Trials changed or removed {file_list(lost)}, which existed before them. Remove "
+            "`isolate: false` to keep them from that.",
             {"files": len(lost), "first_file": next(iter(lost))},
         )
-
-
-def _reads_checkpoint(read: list[str], shared: set[str]) -> Finding:
-    effect = (
-        "If it resumes from there, every config starts with those weights and perhaps those "
-        "settings, and neither its speed nor its learning is its own. Turn resuming off for trials."
-    )
-    if shared:
-        effect = (
-            f"Trials also write {file_list(sorted(shared))}, so each starts where the last one "
-            "stopped, and they cannot be compared. Turn resuming off, or keep the file in the "
-            "project with `isolate: true`, and start a new folder."
-        )
-    return Finding(
-        "reads_checkpoint",
-        f"The baseline reads {file_list(read)}, which existed before it started. {effect}",
-        {"files": len(read), "first_file": read[0], "written_by_trials": len(shared)},
-    )

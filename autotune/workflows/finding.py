@@ -68,7 +68,6 @@ SEVERITY_OF_CODE = {
     "trials_lost": Severity.PROBLEM,
     "unfinished": Severity.PROBLEM,
     "worse_past_target": Severity.INFO,
-    "writes_outside_project": Severity.PROBLEM,
 }
 
 
@@ -98,16 +97,16 @@ class Finding:
         return self.severity is Severity.PROBLEM
 
     @property
+    def withholds(self) -> bool:
+        """True if the runs may not have been of the user's trainer, so that none is recommended."""
+        return self.code in ("baseline_mismatch", "override_not_applied", "reads_checkpoint")
+
+    @property
     def is_shown_first(self) -> bool:
-        """True if it casts doubt on every figure of the result."""
-        return self.code in (
-            *("baseline_changed", "budget_too_small", "limit_not_measured", "reads_checkpoint"),
-            *(
-                "baseline_mismatch",
-                "override_not_applied",
-                "returns_biased",
-                "training_not_measured",
-            ),
+        """True if the result cannot be read without it."""
+        return self.withholds or self.code in (
+            *("baseline_changed", "budget_too_small", "limit_not_measured"),
+            *("returns_biased", "training_not_measured"),
         )
 
 

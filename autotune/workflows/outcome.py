@@ -44,6 +44,11 @@ class Outcome(SearchResult):
         return self.follow_ups is not None
 
     @property
+    def doubts(self) -> list[str]:
+        """The codes of the findings for which nothing is recommended."""
+        return [finding.code for finding in self.findings if finding.withholds]
+
+    @property
     def started_verification(self) -> Verification | None:
         """The verification, once it has runs to show."""
         return self.verification if self.verification and self.verification.has_begun else None
@@ -84,6 +89,8 @@ class Outcome(SearchResult):
             answer = diagnosis_answer(self.experiment.machine, self.baseline, self.findings)
             since = f" ({times(self.change.ratio)} the earlier speed)" if self.change else ""
             return Answer(answer.headline + since, answer.detail)
+        if self.doubts:
+            return Answer(nothing, f"Every figure is in doubt: see {' and '.join(self.doubts)}.")
         if self.target:
             return target_answer(self.target)
         verified = self.verification and verify_answer(self, self.verification)
@@ -91,6 +98,11 @@ class Outcome(SearchResult):
 
 
 def assess(run: Run) -> Outcome:
+    outcome = _assess(run)
+    return replace(outcome, best_pick=None) if outcome.doubts else outcome
+
+
+def _assess(run: Run) -> Outcome:
     experiment = run.experiment
     of_files, load = list(file_findings(run)), list(busy_machine(experiment, run.measurements))
     of_files += [*overrides_not_applied(run), *baseline_mismatch(run), *gpus_overridden(run)]

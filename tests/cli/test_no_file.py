@@ -68,7 +68,8 @@ def test_a_search_of_a_bare_command_hands_back_that_command():
 @pytest.mark.slow
 def test_init_finds_settings_with_names_of_their_own():
     more = "parser.add_argument('--batch-size', type=int, default=50)"
-    log = Path("argv.log").absolute()
+    log = Path("cache/argv.log").absolute()  # only in a cache does a trial's new file stay
+    log.parent.mkdir()
     Path("project").mkdir()
     checks = f"print(given['far'], given['quota'], file=open({str(log)!r}, 'a'), flush=True)"
     Path("project/t.py").write_text(home_made.script(more, f"{checks}; assert chunk % bite == 0"))
@@ -110,7 +111,7 @@ def test_a_folder_of_the_scripts_own_is_not_taken():
 def test_a_baseline_that_the_command_does_not_have_is_reported():
     Path("t.py").write_text(PACED)
     keys = {"space": {"n": [4]}, "baseline": {"n": 4}, "flags": {"--num-envs": "{n}"}}
-    autotune.search(command=COMMAND, measure=QUICK, out="run", **keys)
+    assert autotune.search(command=COMMAND, measure=QUICK, out="run", **keys).best is None
     findings = {own["code"]: own["message"] for own in summary("run")["findings"]}
     assert "n is 2, where baseline says 4" in findings["baseline_mismatch"]
 
@@ -191,7 +192,8 @@ def test_an_override_comes_with_the_edit_that_does_the_same(call):
 def test_an_override_that_meets_no_call_is_reported():
     Path("library.py").write_text(LIBRARY)
     Path("t.py").write_text("from library import Agent\nAgent('CartPole-v1').learn(9)")
-    search_with({"library.Agnet.envs": "{n}"})
+    assert search_with({"library.Agnet.envs": "{n}"}).best is None
+    assert cli("report", "run").returncode == 1
     assert "override_not_applied" in [own["code"] for own in summary("run")["findings"]]
 
 

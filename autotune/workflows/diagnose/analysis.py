@@ -115,7 +115,6 @@ def ranked(main: SpeedMeasurement, findings: Iterable[Finding]) -> list[Finding]
 def _for_a_diagnosis(finding: Finding) -> Finding:
     """Only what is wrong with the trainer is a problem, and not what weakens the measurement."""
     is_doubt = finding.code in ("noisy", "busy_machine", "measure_next")
-    is_doubt |= finding.code == "writes_outside_project" and not finding.evidence["replaced"]
     return replace(finding, own_severity=Severity.INFO) if is_doubt else finding
 
 

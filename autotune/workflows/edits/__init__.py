@@ -1,0 +1,1 @@
+"""Finds the edits with which a script does by itself what overrides do, and tries them."""
