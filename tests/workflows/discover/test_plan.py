@@ -129,6 +129,20 @@ def test_usual_names_are_all_checked_in_one_run():
     }
 
 
+def test_a_batch_that_fills_the_rollout_is_checked_in_the_same_run():
+    def train(v):
+        cycle = v["n_envs"] * v["n_steps"]
+        batch = min(v["batch_size"], cycle)
+        return v["n_envs"], cycle, batch, v["n_epochs"] * cycle / batch
+
+    script = Script({"n_envs": 8, "n_steps": 32, "batch_size": 256, "n_epochs": 20}, train)
+    runs = iter([script])  # there is time for one check only
+    plan = make_plan(
+        script({}), lambda c: (run := next(runs, None)) and run(c), None, CPU_MACHINE, 0, False, ()
+    )
+    assert set(roles(plan)) == script.defaults.keys()
+
+
 @pytest.mark.parametrize("name", [name for name in PPO if name != "lr"])
 def test_an_ignored_setting_is_dropped_though_it_shares_a_run(name):
     plan = Script(PPO, lambda values: ppo(values | {name: PPO[name]})).plan()
