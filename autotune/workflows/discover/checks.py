@@ -160,7 +160,10 @@ class Checks:
         likely = [own for own in numbers if own.role in roles_with_value(reference, own.value)]
         chosen = one_for_each_quantity(likely, quantities(reference))
         sizes = {own: self._other_values(own)[0] for own in chosen}
-        if any(own.role is Role.BATCH and size < own.value for own, size in sizes.items()):
+        roles = {own.role: size / own.value for own, size in sizes.items()}
+        if roles.get(Role.BATCH, 1) < 1 or (
+            Role.MINIBATCHES in roles and Role.ROLLOUT not in roles
+        ):
             # Half the epochs on half the batch would hide a run that is counted in updates.
             sizes |= {own: self._other_values(own)[-1] for own in sizes if own.role is Role.EPOCHS}
         readings = self._changes_to_read([own for own in candidates if own.role in _BY_READING])
