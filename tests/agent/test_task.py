@@ -76,10 +76,10 @@ class Saver:
     def on_step(self):
         self.calls += 1
         if self.calls % self.every == 0: save()
-callbacks, n, episodes = [Saver()], 0, 0
+callbacks, n, episodes, bar = [Saver()], 0, 0, tqdm.tqdm(miniters=20)
 for i in itertools.count():
     for t in range(8):
-        step(); callbacks[0].on_step(); n += 1
+        step(); callbacks[0].on_step(); n += 1; bar.update()
         if n % 1000 == 0: save()
         if n % 300 == 0: target = numpy.log(2)
     if i % 10 == 0: save()

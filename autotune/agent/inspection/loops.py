@@ -297,7 +297,8 @@ def _reachable(level: list[Any]) -> Iterator[Any]:
 @functools.lru_cache(maxsize=None)
 def _files_of(kind: type) -> list[tuple[str, str]]:
     """The file and the name of the class and of its parents, but for the large libraries'."""
-    parents = [own for own in kind.__mro__ if own.__module__.partition(".")[0] not in _MATHS]
+    skipped = (*_MATHS, "tqdm", "rich")  # a progress bar adapts its interval to the clock
+    parents = [own for own in kind.__mro__ if own.__module__.partition(".")[0] not in skipped]
     files = [getattr(sys.modules.get(own.__module__), "__file__", None) for own in parents]
     named = zip(files, (own.__name__ for own in parents))
     return [(f, name) for f, name in named if f and f.endswith(".py") and not _is_standard(f)]
