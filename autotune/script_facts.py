@@ -99,6 +99,7 @@ class TaskFacts:
     episode_limit: float | None = None  # of the script's own loop over an episode's steps
     cuts: frozenset[int] = frozenset()  # the lengths of episodes that it reset before their end
     length: float | None = None  # of the whole run, in env steps or in episodes
+    stage_steps: float | None = None  # of each pass, where it trains in a loop of shorter runs
     counts_episodes: bool = False
     is_endless: bool = False
     chores: dict[str, Chore] = field(default_factory=dict)  # by their file and their test

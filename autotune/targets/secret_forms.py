@@ -11,7 +11,7 @@ MARKER = re.compile(r"<secret:(\w+)>")
 _LEAST_CHARS = 4
 
 _CREDENTIAL = re.compile(
-    r"(password|passwd|passphrase|_pwd|secret|credential|authorization"
+    r"(password|passwd|passphrase|_pwd|secret|credential|authorization|webhook(_url)?"
     r"|(api|access|secret|private|auth|licen[cs]e|account|service|wandb|comet|neptune)_?key(_id)?"
     r"|(api|access|auth|bearer|session|refresh|hf|hub|github|gh|gitlab|slack|bot|wandb)_?token"
     r")s?(_?\d+)?$|_cookie$"

@@ -51,6 +51,16 @@ def task(source):
     return run(f"env.reset()\n{source}").script.task
 
 
+LEARN = """n = 0
+def learn(more):
+    global n
+    total = n + more
+    while n < total:
+        for t in range(8): step()
+        n += 8
+"""
+
+
 @pytest.mark.parametrize(
     ("loop", "length"),
     [
@@ -61,6 +71,8 @@ def task(source):
         ("for i in itertools.count():\n step()\n if i >= 900: break", 900),
         ("c = {'n': 0}\nwhile True:\n step(); c['n'] += 2\n if c['n'] > 800: break", 400),
         ("for episode in range(300):\n env.reset()\n for t in range(4): step()", 300),
+        (f"{LEARN}for i in range(200): learn(16)", 3200),
+        (f"{LEARN}for i in range(200): learn(800)", 160_000),
         ("end = time.time() + 60\nwhile time.time() < end: step()", None),
     ],
 )
@@ -77,17 +89,21 @@ class Saver:
         self.calls += 1
         if self.calls % self.every == 0: save()
 callbacks, n, episodes, bar = [Saver()], 0, 0, tqdm.tqdm(miniters=20)
+due = since = 0
 for i in itertools.count():
     for t in range(8):
         step(); callbacks[0].on_step(); n += 1; bar.update()
         if n % 1000 == 0: save()
         if n % 300 == 0: target = numpy.log(2)
     if i % 10 == 0: save()
+    if i >= due: due += 20; save()
+    since += 1
+    if since == 3: since = 0; save()
     episodes += 1
     if episodes % 7 == 0: save()
 """)
     assert found.is_endless
-    assert sorted(chore.env_steps for chore in found.chores.values()) == [80, 500, 1000]
+    assert sorted(chore.env_steps for chore in found.chores.values()) == [24, 80, 160, 500, 1000]
 
 
 LOOP = "\nenv.reset()\nwhile True: step()"

@@ -55,6 +55,7 @@ class Chore(NamedTuple):
     every: float
     needs_hit: bool  # it is skipped if the counter jumps over a multiple
     is_each_step: bool  # the test is made after each step, and not once in a cycle
+    starts_again: bool  # its counter is set back each time
     also_learns: bool  # it may be the script's test for an update, with some logging in it
 
 
@@ -97,6 +98,9 @@ def run_length(first: list[Loop], last: list[Loop], steps: int, envs: int) -> fl
     for before, now in zip(first, last):
         if now.limit is None or not 0 < now.limit < math.inf:
             break
+        if now.limit != before.limit:  # each call of learn goes on counting
+            stage = stage_length(first, last, steps)
+            return stage and stage * passes
         passes *= now.limit
         share += (now.done - before.done) / passes
         if now.resets_env and now.counts_passes:
@@ -104,6 +108,20 @@ def run_length(first: list[Loop], last: list[Loop], steps: int, envs: int) -> fl
         if not now.counts_passes and now.done != before.done:
             break
     return steps / share if share > 0 else None
+
+
+def stage_length(first: list[Loop], last: list[Loop], steps: int) -> float | None:
+    """The env steps of one pass of a loop such as ``for _ in range(9): agent.learn(1000)``."""
+    for depth, (before, now) in enumerate(zip(first, last)):
+        if depth and not now.counts_passes and now.limit and before.limit:
+            passes, rise = last[depth - 1].done - first[depth - 1].done, now.done - before.done
+            if passes and now.limit == before.limit:  # its counter starts again in each pass
+                return now.limit
+            span = (now.limit - before.limit) / passes if passes else now.limit
+            return span * steps / rise if rise > 0 else None
+        if not now.counts_passes:
+            break
+    return None
 
 
 def episode_limit(loops: list[Loop]) -> float | None:
@@ -249,7 +267,7 @@ def _is_chore(test: ast.If) -> bool:
 
 
 def _period(test: ast.If) -> tuple[ast.expr, ast.expr, bool] | None:
-    """The counter and the interval of ``a % n == 0`` or ``a - last >= n``, and which it is."""
+    """The counter and the interval of a periodic test, and whether it needs an exact multiple."""
     for node in ast.walk(test.test):
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod):
             is_window = any(isinstance(own, ast.Lt) for own in ast.walk(test.test))
@@ -258,13 +276,41 @@ def _period(test: ast.If) -> tuple[ast.expr, ast.expr, bool] | None:
             gap = node.left
             if isinstance(gap, ast.BinOp) and isinstance(gap.op, ast.Sub):
                 return gap.left, node.comparators[0], False
+        if isinstance(node, ast.Compare) and (every := _interval_in_body(test, node)):
+            return node.left, every, False
     return None
+
+
+def _interval_in_body(test: ast.If, comparison: ast.Compare) -> ast.expr | None:
+    """For ``if a >= due: due += n``, ``if a >= due: due = a + n`` and ``if a >= n: a = 0``."""
+    counter, due = _name(comparison.left), comparison.comparators[0]
+    if _starts_again(test, comparison.left):
+        return due
+    for statement in test.body if counter and _name(due) else ():
+        if isinstance(statement, ast.AugAssign) and _name(statement.target) == _name(due):
+            return statement.value
+        if isinstance(statement, ast.Assign) and _name(statement.targets[0]) == _name(due):
+            return statement.value.right if isinstance(statement.value, ast.BinOp) else None
+    return None
+
+
+def _starts_again(test: ast.If, counter: ast.expr) -> bool:
+    assignments = (own for own in test.body if isinstance(own, ast.Assign))
+    zeroed = (own.targets[0] for own in assignments if getattr(own.value, "value", None) == 0)
+    return bool(_name(counter)) and _name(counter) in map(_name, zeroed)
 
 
 def _add_chore(
     chores: dict[str, Chore], file: str, test: ast.If, scope: _Scope[str, Any], is_each_step: bool
 ) -> None:
     period = _period(test)
+    # A library's own log line, every so many cycles, is often silent, and no result of the run.
+    if (
+        "-packages/" in file
+        and not is_each_step
+        and "log" in "".join(map(_name, ast.walk(test.test)))
+    ):
+        return
     # What is done every so many episodes keeps its rate, and episodes differ in length.
     if period and not any("episode" in _name(own) for own in ast.walk(period[0])):
         with contextlib.suppress(Exception):
@@ -273,7 +319,8 @@ def _add_chore(
                 line = linecache.getline(file, test.lineno).partition("#")[0].strip().rstrip(":")
                 called = (own.func for own in ast.walk(test) if isinstance(own, ast.Call))
                 learns = any(_LEARNING.search(_name(function)) for function in called)
-                chore = Chore(counter, every, period[2], is_each_step, learns)
+                starts_again = _starts_again(test, period[0])
+                chore = Chore(counter, every, period[2], is_each_step, starts_again, learns)
                 chores.setdefault(f"{os.path.abspath(file)} `{line}`", chore)
 
 

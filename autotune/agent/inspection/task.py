@@ -39,6 +39,7 @@ class TaskWatcher:
         self._envs = 1
         self._calls = self._cycles = self._updates = 0
         self._length = 1  # of its episode, whose first step has shown that it is trained on
+        self._restarting: dict[str, tuple[float, bool, bool, bool]] = {}
         self._first: _Sample | None = None
         self._has_ended = False  # its episode
 
@@ -103,14 +104,21 @@ class TaskWatcher:
         if (steps := now.steps - first.steps) <= 0:
             return
         by_episodes = any(loop.resets_env for loop in now.moment.loops)
-        chores = {}
+        chores = dict(self._restarting)
         for place, chore in now.moment.chores.items():
             rise = chore.counter - first.moment.chores.get(place, chore).counter
             # A counter that follows episodes rises irregularly, or with cycles of irregular length.
             is_regular = rise == steps or (rise % (number - first.number) == 0 and not by_episodes)
-            if rise > 0 and is_regular:
+            if rise > 0 and is_regular and place not in chores:
                 needs_hit = chore.needs_hit and rise == steps
-                chores[place] = chore.every * steps / rise, needs_hit, *chore[3:]
+                chores[place] = (
+                    chore.every * steps / rise,
+                    needs_hit,
+                    chore.is_each_step,
+                    chore.also_learns,
+                )
+                if chore.starts_again:  # a later moment may come after that
+                    self._restarting[place] = chores[place]
         length = loops.run_length(first.moment.loops, now.moment.loops, steps, self._envs)
         note(
             "loops",
@@ -118,6 +126,7 @@ class TaskWatcher:
             counts_episodes=any(own.resets_env and own.counts_passes for own in now.moment.loops),
             is_endless=length == math.inf,
             chores=chores,
+            stage_steps=loops.stage_length(first.moment.loops, now.moment.loops, steps),
             episode_limit=loops.episode_limit(now.moment.loops),
         )
 

@@ -36,6 +36,11 @@ _SMALL_JSON_BYTES = 1024  # too small for a policy
 _LIBRARY_FOLDERS = (".cache", ".config", ".local", ".nv", ".triton", ".keras", "Library/Caches")
 
 
+def is_scripts_checkpoint(path: str) -> bool:
+    """For a file in a cache, where torch and Hugging Face also keep downloaded models."""
+    return bool(_CHECKPOINT.search(os.path.basename(path))) and "/hub/" not in path
+
+
 class FileLog:
     """Holds absolute paths of the originals, also for a run in a private copy."""
 
@@ -58,6 +63,7 @@ class FileLog:
                 return
             path = os.path.realpath(source_from_cache(path))
         is_libraries = is_within(path, self._libraries) and not is_within(path, self._roots)
+        is_libraries &= not (is_scripts_checkpoint(path) and "/.cache/" in path)
         if not (is_libraries or is_installed(path) or is_within(path, ("/dev", "/proc"))):
             self._first.setdefault(path, kind)
             if kind != READ:

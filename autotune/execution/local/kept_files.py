@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +15,8 @@ from autotune.targets.secrets import LEAST_TELLING_CHARS, Mask, ambient_secrets
 _RUN_SHARE = 1 / 4
 _BLOCK_BYTES = 4096  # the least that a file takes on disk
 _MAX_SEARCHED_BYTES = 4 * 2**20  # a larger file is no record of the run's settings
+_MAX_GUESSED_CHARS = 256 * 1024  # searching by names and forms is slower
+_TEXT = re.compile(r"[ -~]{12,}")
 
 
 class KeptFiles:
@@ -46,7 +49,7 @@ class KeptFiles:
             with contextlib.suppress(OSError):  # as with a log, a full disk fails no measurement
                 place.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(written[path], place)
-                if self._hide_secrets(place):
+                if self._hide_secrets(place, also_unknown=True):
                     kept_bytes += sizes[path]
                 else:
                     place.unlink()
@@ -57,16 +60,20 @@ class KeptFiles:
             for path in (Path(parent, name) for name in names):
                 with contextlib.suppress(OSError):
                     if path.is_file() and not path.is_symlink():
-                        self._hide_secrets(path)
+                        self._hide_secrets(path, also_unknown=False)
 
-    def _hide_secrets(self, path: Path) -> bool:
-        """False if the file holds one and is no text, so that a marker would damage it."""
-        if not self._secrets or path.stat().st_size > _MAX_SEARCHED_BYTES:
+    def _hide_secrets(self, path: Path, also_unknown: bool) -> bool:
+        """False if the file holds one and is no text, so that a marker would damage it.
+
+        An unknown one is from a config that only the script reads. Its name or form gives it away.
+        """
+        if not (self._secrets or also_unknown) or path.stat().st_size > _MAX_SEARCHED_BYTES:
             return True
         content = path.read_bytes().decode("latin-1")  # one character for each byte
-        if (hidden := self._mask.hide_known(content)) == content:
-            return True
-        if "\0" in content:
-            return False
-        path.write_bytes(hidden.encode("latin-1", "replace"))
-        return True
+        is_text = "\0" not in content
+        searched = content if is_text else "\n".join(_TEXT.findall(content))
+        guesses = also_unknown and len(searched) <= _MAX_GUESSED_CHARS
+        hidden = self._mask.hide(searched) if guesses else self._mask.hide_known(searched)
+        if hidden != searched and is_text:
+            path.write_bytes(hidden.encode("latin-1", "replace"))
+        return is_text or hidden == searched

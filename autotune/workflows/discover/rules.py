@@ -27,6 +27,7 @@ _POWER_TOLERANCE, _TOLERANCE = 0.2, 0.15
 # cycle may have the third figure.
 _CYCLE_FACTORS, _SHORT_CYCLE = (1 / 8, 8), 256
 _LEAST_CYCLES = 50  # a run is rounded to whole cycles, which then changes its length by 2% at most
+_ROUNDING_SHARE = 0.03
 _PROCESSES_PER_CORE = 4
 _WITHOUT_EFFECT = (
     *(Role.LEARNING_RATE, Role.SEED, Role.SWITCH, Role.THREADS),
@@ -109,6 +110,12 @@ class Formulas:
 
     def _of_hits(self) -> Iterator[tuple[str, str]]:
         """A test such as ``step % 1000 == 0`` misses if the count goes up by 64 at a time."""
+        if (stage := round(self._task.stage_steps or 0)) and self._powers.get(CYCLE):
+            cycle, steps = f"({self.text(CYCLE)})", self._seen[CYCLE]
+            rounded = math.ceil(stage / steps) * steps
+            low, high = (rounded * (1 + sign * _ROUNDING_SHARE) for sign in (-1, 1))
+            rule = f"{low:.0f} <= ({stage - 1} // {cycle} + 1) * {cycle} <= {high:.0f}"
+            yield rule, f"it keeps the length of the run's stages, of {stage} env steps each"
         for place, chore in self._chores.items():
             stride = ENVS if chore.is_each_step else CYCLE
             if stride == ENVS and any(map(paces_callbacks, self._knobs.values())):

@@ -39,6 +39,9 @@ def plan_lines(plan: Plan) -> Iterator[str]:
     widths = [max(len(row[column]) for row in rows) for column in range(3)]
     for *cells, about in rows:
         yield "  " + "  ".join([*map(str.ljust, cells, widths), about])
+    for rule, reason in plan.rules.items():
+        if reason.startswith("it keeps"):  # these narrow the ranges above
+            yield f"Only configs with {rule} are tried, since {reason}."
     for candidate, reason in plan.dropped.items():
         yield f"Left out {candidate.label}: {reason}."
     if not _has_own_knobs(plan):

@@ -319,6 +319,28 @@ def test_the_import_of_a_trainer_for_verify_changes_no_file(project, monkeypatch
     assert Path("best.pt").read_text() == "mine"
 
 
+def test_a_checkpoint_in_a_cache_is_no_entry_of_it(project, elsewhere):
+    source = f"open({str(elsewhere[0] / '.cache/mine/last.pt')!r}, 'x')"
+    assert [m.reason for m in runs(2, **script(source))[1:]] == ["", ""]
+    assert not (elsewhere[0] / ".cache/mine/last.pt").exists()
+
+
+def test_secrets_are_not_kept_with_what_a_run_wrote_or_in_its_config(project):
+    Path("c.yaml").write_text("rate: 1\npassword: known-hunter2\n")
+    Path("own.yaml").write_text("api_key: zq81kd72mxp04vn63wt5\n")
+    source = """
+import shutil, sys
+assert "known-" + "hunter2" in open(sys.argv[1]).read()
+shutil.copy(sys.argv[1], "used.yaml"), shutil.copy("own.yaml", "more.yaml")
+open("events", "w").write("\\0" + open("own.yaml").read())
+"""
+    patch = {"path": "c.yaml", "set": {"rate": "{rate}"}}
+    _, measurement = runs(**script(source, "{config_file}", config_file=patch))
+    stored = {path.name: path.read_text() for path in Path("out").rglob("*") if path.is_file()}
+    assert (measurement.reason, {"c.yaml", "used.yaml", "more.yaml"} - stored.keys()) == ("", set())
+    assert not [name for name, text in stored.items() if "hunter2" in text or "zq81kd" in text]
+
+
 def test_a_signal_does_not_make_a_call_fail(project):
     source = """
 import os, signal

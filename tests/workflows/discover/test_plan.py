@@ -286,6 +286,11 @@ def test_a_short_run_is_not_rounded_to_a_few_long_cycles():
     assert max(map(cycle_of, configs)) == 1024
 
 
+def test_a_cycle_fits_into_each_stage_of_a_run():
+    configs = valid_configs(Script(PPO, ppo, task=lambda v: {"stage_steps": 1024}).plan())
+    assert max(map(cycle_of, configs)) == 1024
+
+
 def test_what_is_counted_in_steps_of_the_vector_env_keeps_the_envs():
     plan = Script(PPO, ppo, task=lambda v: {"length": 1000 * v["num_envs"]}).plan()
     assert set(roles(plan)) == PPO.keys() - {"num_envs"}

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from autotune.agent.files.rule import GuardLog, identity
 from autotune.agent.files.view import is_within
+from autotune.execution.local.file_log import is_scripts_checkpoint
 from autotune.execution.local.scratch import remove_tree
 
 # As in ~/.cache, ~/.nv/ComputeCache, ~/.triton/cache and __pycache__.
@@ -17,6 +18,8 @@ _CACHE = re.compile(r"(?i).*caches?[\d_]*")
 
 def is_in_cache(path: str) -> bool:
     """A whole disk that is called /mnt/cache is none, and XDG_CACHE_HOME may name a disk too."""
+    if is_scripts_checkpoint(path) and "__pycache__" not in path:
+        return False
     variables = os.environ.keys() - {"XDG_CACHE_HOME"}
     named = (os.environ[name] for name in variables if "CACHE" in name)
     if is_within(path, map(os.path.realpath, filter(os.path.isabs, named))):
