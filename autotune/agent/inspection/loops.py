@@ -316,7 +316,8 @@ def _add_chore(
         with contextlib.suppress(Exception):
             counter, every = _number(period[0], scope), _number(period[1], scope)
             if every > 1:
-                line = linecache.getline(file, test.lineno).partition("#")[0].strip().rstrip(":")
+                source = ast.get_source_segment("".join(linecache.getlines(file)), test.test)
+                line = " ".join((source or "").split())
                 called = (own.func for own in ast.walk(test) if isinstance(own, ast.Call))
                 learns = any(_LEARNING.search(_name(function)) for function in called)
                 starts_again = _starts_again(test, period[0])
