@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from autotune.records import Config
@@ -98,3 +98,12 @@ def plain_lines(output: bytes) -> list[str]:
     text = without_escapes(output.decode(errors="replace"))
     lines = (_CONTROLS.sub("", line).rstrip() for line in text.splitlines())
     return [line for line in lines if line]
+
+
+def spliced(original: str, edits: Iterable[tuple[int, int, str]]) -> str:
+    """Each edit has a start, an end and the text to put there. They must not overlap."""
+    parts, done = [], 0
+    for start, end, new in sorted(edits):
+        parts += [original[done:start], new]
+        done = end
+    return "".join([*parts, original[done:]])

@@ -15,6 +15,7 @@ from autotune.targets.config_file import is_json_file, is_patchable
 from autotune.targets.config_tree import Node, documents
 from autotune.targets.secret_forms import MARKER, may_be_secret, names_a_secret, secrets_in
 from autotune.targets.secrets import NUMBER_SUFFIX
+from autotune.text import spliced
 
 # The anchor and the tag before a value.
 _PROPERTIES = re.compile(r"(?:[&!]\S*\s+(?:#.*\s+)*)*")
@@ -49,7 +50,7 @@ def hidden_config(file_name: str, text: str, finder: Finder) -> str:
             secret_nodes.append(node)
     if not is_json:
         edits += _hidden_comments(text, list(names), secret_nodes, finder)
-    return _edited(text, edits)
+    return spliced(text, edits)
 
 
 def revealed_config(file_name: str, text: str, reveal: Callable[[str], str]) -> str:
@@ -62,7 +63,7 @@ def revealed_config(file_name: str, text: str, reveal: Callable[[str], str]) -> 
             is_number = is_json and node.text.endswith(f"{NUMBER_SUFFIX}>")
             spelled = value if is_number else _spelled(value, node, is_json)
             edits.append((_value_start(node, text), node.end, spelled))
-    return _edited(text, edits)
+    return spliced(text, edits)
 
 
 def needed_secrets(file_name: str, text: str) -> list[str]:
@@ -141,7 +142,7 @@ def _hidden_comments(
     gaps = zip(starts, [*ends, len(text)], strict=True)
     comments = [match for start, end in gaps for match in _COMMENT.finditer(text, start, end)]
     # The comments alone, at their own indices, read as the settings that they once were.
-    uncommented = _edited(
+    uncommented = spliced(
         re.sub(r"[^\s]", "\0", text),
         [(*comment.span(), comment[1].rjust(len(comment[0]))) for comment in comments],
     )
@@ -155,11 +156,3 @@ def _hidden_comments(
         is_secret = any(first < end and start < last for first, last in spans)
         if is_secret or finder.text(comment[1]) != comment[1]:
             yield start, end, f" {_HIDDEN_COMMENT}"
-
-
-def _edited(text: str, edits: list[_Edit]) -> str:
-    parts, done = [], 0
-    for start, end, new in sorted(edits):
-        parts += [text[done:start], new]
-        done = end
-    return "".join([*parts, text[done:]])

@@ -15,6 +15,7 @@ from pathlib import Path
 from urllib.parse import quote, quote_plus
 
 from autotune.targets.secret_forms import MARKER, Found, is_secret, merged, secrets_in
+from autotune.text import spliced
 
 # A shorter value could be part of any text, so it is hidden only as a whole word.
 LEAST_TELLING_CHARS = 8
@@ -131,11 +132,7 @@ def _given_away(text: str) -> Iterator[Found]:
 
 def _replaced(text: str, found: Iterable[Found]) -> str:
     """The name of each is the text to put in its place."""
-    parts, done = [], 0
-    for reference, start, end in merged(found):
-        parts += [text[done:start], reference]
-        done = end
-    return "".join([*parts, text[done:]])
+    return spliced(text, ((start, end, reference) for reference, start, end in merged(found)))
 
 
 @lru_cache(maxsize=256)

@@ -102,7 +102,8 @@ def _between(ours: Replay, theirs: Replay, has_other_seed: bool) -> set[str]:
         for part in PARTS
         if any(a != b for a, b in zip(ours.digests[part], theirs.digests[part], strict=False))
     }
-    if has_other_seed:  # an env may keep that, and a wrapper's statistics have seen the first reset
+    # An env may store its seed in an attribute, and normalised observations depend on the seed.
+    if has_other_seed:
         return found - {_OBSERVATIONS}
     numbers = ours.numbers.items()
     return found | {

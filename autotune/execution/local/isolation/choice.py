@@ -36,7 +36,7 @@ class Isolation:
         self._needed: list[str] = []  # paths whose change was refused
         self._optional: list[str] = []  # paths at which a run created a file
         self._given_up: list[str] = []  # places in which runs must create real files
-        self._use(self._survey([]))
+        self._choose_again()
 
     @property
     def roots(self) -> list[str]:
@@ -56,7 +56,7 @@ class Isolation:
 
     @property
     def closed(self) -> list[str]:
-        """The folders in which a new file at its real path shows that the copy is in the way."""
+        """Folders that were copied only as a precaution. A real new file there ends that."""
         needed = [*home_folders(self._code), *self._needed]
         unneeded = (root for root in self.roots if not any(is_within(p, [root]) for p in needed))
         return [] if self._overlay or not self._has_seccomp else list(unneeded)
@@ -76,18 +76,19 @@ class Isolation:
         self._given_up += given_up
         self._optional = [path for path in self._optional if not is_within(path, given_up)]
         self._needed += [p for p in paths if not (p in new and is_within(p, given_up))]
-        self._use(self._survey(self._optional))
+        self._choose_again()
 
     def cover_if_possible(self, created: Iterable[str]) -> None:
         """Keeps later runs from really creating these, while the user's own training might too."""
         left_out = [SHARED_MEMORY, *self._given_up, *self.roots]
         if new := [path for path in created if not is_within(path, left_out)]:
             project = self._survey([*self._optional, *new])
-            if self._overlay and self._why_no_overlay(project):
+            no_overlay = self._why_no_overlay(project)
+            if self._overlay and no_overlay:
                 self._given_up += new
             else:
                 self._optional += new
-                self._use(project)
+                self._use(project, no_overlay)
 
     def _survey(self, optional: list[str]) -> Project:
         return survey(self._code, [*self._needed, *optional], self._run_folder, self._scratch)
@@ -95,8 +96,11 @@ class Isolation:
     def _why_no_overlay(self, project: Project) -> str | None:
         return why_no_overlay(project, home_folders(self._code)) or self._try(project)
 
-    def _use(self, project: Project) -> None:
-        no_overlay = self._why_no_overlay(project)
+    def _choose_again(self) -> None:
+        project = self._survey(self._optional)
+        self._use(project, self._why_no_overlay(project))
+
+    def _use(self, project: Project, no_overlay: str | None) -> None:
         remove_tree(self._copies_folder)
         self._project, self._copies = project, {}
         self._overlay = None if no_overlay else Overlay(project)
