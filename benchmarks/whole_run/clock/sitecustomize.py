@@ -1,0 +1,64 @@
+"""Logs every episode of a training, and evaluates Stable-Baselines3's final policy.
+
+It shares no code with autotune. Python runs it at start-up, because its folder is on PYTHONPATH.
+Each line of the file `$WHOLE_RUN_LOG` is `episode TIME LENGTH RETURN` or `final SECONDS RETURN`.
+"""
+
+import os
+import time
+
+import gymnasium
+
+EVALUATION_EPISODES = 20
+_is_evaluating = False
+
+
+def _log(*words):
+    with open(os.environ["WHOLE_RUN_LOG"], "a") as file:
+        print(*words, file=file)
+
+
+def _watch_episodes(wrapper):
+    """`gymnasium.make` puts this wrapper around every env, inside any that rescale rewards."""
+    step, reset = wrapper.step, wrapper.reset
+
+    def watched_step(self, action):
+        result = step(self, action)
+        self.clock_length += 1
+        self.clock_return += float(result[1])
+        return result
+
+    def watched_reset(self, **options):
+        if self.__dict__.get("clock_length") and not _is_evaluating:
+            _log("episode", time.time(), self.clock_length, self.clock_return)
+        self.clock_length, self.clock_return = 0, 0.0
+        return reset(self, **options)
+
+    wrapper.step, wrapper.reset = watched_step, watched_reset
+
+
+def _evaluate_after_learning(algorithm):
+    learn = algorithm.learn
+
+    def learn_and_evaluate(self, *args, **options):
+        global _is_evaluating
+        from stable_baselines3.common.evaluation import evaluate_policy
+
+        result = learn(self, *args, **options)
+        began, _is_evaluating = time.time(), True
+        if normalised := self.get_vec_normalize_env():
+            normalised.training = False
+        mean, _ = evaluate_policy(self, self.get_env(), EVALUATION_EPISODES, warn=False)
+        _log("final", time.time() - began, mean)
+        return result
+
+    algorithm.learn = learn_and_evaluate
+
+
+_watch_episodes(gymnasium.wrappers.OrderEnforcing)
+if os.environ.get("WHOLE_RUN_SB3"):
+    from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+    from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+
+    _evaluate_after_learning(OnPolicyAlgorithm)
+    _evaluate_after_learning(OffPolicyAlgorithm)

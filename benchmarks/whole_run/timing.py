@@ -1,0 +1,58 @@
+"""Trains one command to its end on one core, and reads the clock's log."""
+
+import os
+import subprocess
+import tempfile
+import time
+from itertools import accumulate
+from pathlib import Path
+from statistics import fmean
+
+from cases import Case
+
+POINTS = 20  # of a recorded curve
+FINAL_SHARE = 0.1
+
+
+def environment(case: Case, checkouts: Path) -> dict[str, str]:
+    """What the case's command needs: one thread, and its libraries on the path."""
+    folders = [checkouts / "gymnasium-0.29-packages"] * case.needs_old_gymnasium
+    folders += [checkouts / "site-packages", checkouts / case.folder]
+    return os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": ":".join(map(str, folders))}
+
+
+def train(case: Case, checkouts: Path, command: list[str]) -> dict:
+    """The run's seconds, its final return, and its mean return in each twentieth of its steps.
+
+    The final return is an evaluation of the final policy for Stable-Baselines3. For the others, it
+    is the mean of the episodes that ended in the last tenth of the env steps.
+    """
+    with tempfile.NamedTemporaryFile("r") as log, tempfile.TemporaryFile("w+") as output:
+        variables = environment(case, checkouts) | {"WHOLE_RUN_LOG": log.name}
+        variables["PYTHONPATH"] += f":{Path(__file__).parent / 'clock'}"
+        variables["WHOLE_RUN_SB3"] = "1" * case.is_sb3
+        began, cpu_began = time.time(), sum(os.times()[2:4])
+        ended = subprocess.run(
+            command, cwd=checkouts / case.folder, env=variables, stdout=output, stderr=output
+        )
+        seconds, cpu_seconds = time.time() - began, sum(os.times()[2:4]) - cpu_began
+        if ended.returncode:
+            output.seek(0)
+            raise RuntimeError(f"{command} failed:\n{output.read()[-2000:]}")
+        lines = [(kind, *map(float, figures)) for kind, *figures in map(str.split, log)]
+    episodes = sorted(line[1:] for line in lines if line[0] == "episode")
+    ends = list(accumulate(length for _, length, _ in episodes))
+
+    def mean_between(start: float, end: float) -> float | None:
+        inside = [e[2] for e, at in zip(episodes, ends, strict=True) if start < at / ends[-1] <= end]
+        return round(fmean(inside), 3) if inside else None
+
+    evaluated = [line[1:] for line in lines if line[0] == "final"]
+    evaluation_sec, final = evaluated[-1] if evaluated else (0, mean_between(1 - FINAL_SHARE, 1))
+    return {
+        "seconds": round(seconds - evaluation_sec, 1),
+        "cpu_seconds": round(cpu_seconds - evaluation_sec, 1),
+        "env_steps": int(ends[-1]),
+        "final": round(final, 3),
+        "curve": [mean_between(at / POINTS, (at + 1) / POINTS) for at in range(POINTS)],
+    }
