@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from autotune.agent.meter import Meter
-    from autotune.api import load, search, verify
+    from autotune.api import Result, load, search, verify
     from autotune.errors import AutotuneError, ResumeError, SpaceError, TrainerError
-    from autotune.result import Result
 
 __all__ = [
     "AutotuneError",

@@ -4,7 +4,6 @@ The library and the command line both call these functions.
 """
 
 import contextlib
-import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,32 +11,38 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from autotune.agent.protocol import TRIAL_VARIABLE
-from autotune.config.experiment import Experiment
-from autotune.config.load import LoadedSpace
-from autotune.config.reload import reload_space
-from autotune.config.request import Request
+from autotune.analysis.run_findings import FileNotices
+from autotune.diagnose.planner import plan_diagnosis
+from autotune.discover.edits import plan_edit_check
 from autotune.errors import AutotuneError, ResumeError, SpaceError
-from autotune.execution.backend import Backend, is_slot
-from autotune.execution.executor import Executor, has_work
-from autotune.execution.local.backend import LocalBackend
-from autotune.execution.planner import Listener, Planner, RunState, Workflow
-from autotune.execution.ray.connection import connected
-from autotune.execution.slots.backend import SlotBackend
-from autotune.execution.slots.layout import check_jobs
-from autotune.records import Config, Preflight
+from autotune.records.measurements import Config, Preflight
+from autotune.records.text import plural
+from autotune.report.outcome import Outcome, assess
 from autotune.report.outputs import write_outputs
+from autotune.runner.backend import Backend, is_slot
+from autotune.runner.executor import (
+    Executor,
+    Listener,
+    Planner,
+    RunState,
+    Workflow,
+    has_work,
+    refuse_inside_trial,
+)
+from autotune.runner.local.backend import LocalBackend
+from autotune.runner.ray.connection import connected
+from autotune.runner.slots.backend import SlotBackend
+from autotune.runner.slots.layout import check_jobs
+from autotune.space.experiment import Experiment
+from autotune.space.load import LoadedSpace
+from autotune.space.reload import reload_space
+from autotune.space.request import Request
 from autotune.store.journal import Journal, open_journal
 from autotune.store.run import RUN_FILE, Run, read_diagnosis, read_run
-from autotune.text import plural
-from autotune.workflows.diagnose.planner import plan_diagnosis
-from autotune.workflows.edits.planner import plan_edit_check
-from autotune.workflows.file_findings import FileNotices
-from autotune.workflows.outcome import Outcome, assess
-from autotune.workflows.search.planner import plan_search
-from autotune.workflows.target.planner import plan_target_search
-from autotune.workflows.verify.planner import plan_verification
-from autotune.workflows.verify.unreadable import refuse_unreadable_returns
+from autotune.tuning.search.planner import plan_search
+from autotune.tuning.target.planner import plan_target_search
+from autotune.tuning.verify.planner import plan_verification
+from autotune.tuning.verify.unreadable import refuse_unreadable_returns
 
 _MAX_SEED = 2**31 - 1
 
@@ -91,15 +96,6 @@ def check_search_options(
     check_jobs(jobs, on_cluster=ray is not None)
     if verify or request.seeks_target:
         refuse_unreadable_returns(request)
-
-
-def refuse_inside_trial() -> None:
-    if TRIAL_VARIABLE in os.environ:
-        raise AutotuneError(
-            "autotune was called inside a trial, and would start trials without end. "
-            "Call it outside the trainer. In a module that the trials import, put it under "
-            '`if __name__ == "__main__":`.'
-        )
 
 
 def run_verify(
@@ -182,7 +178,7 @@ def open_backend(ray: str | None, jobs: int = 1) -> Iterator[Backend]:
             yield stack.enter_context(contextlib.closing(local))
             return
         stack.enter_context(connected(ray))
-        from autotune.execution.ray.backend import RayBackend  # this import needs Ray
+        from autotune.runner.ray.backend import RayBackend  # this import needs Ray
 
         yield stack.enter_context(contextlib.closing(RayBackend()))
 

@@ -13,9 +13,9 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from autotune.config.load import load_space
 from autotune.operations import run_search
-from autotune.text import plural
+from autotune.records.text import plural
+from autotune.space.load import load_space
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from local_cluster import LocalCluster

@@ -21,7 +21,7 @@ from typing import Any
 
 from gpu_parts import PARTS, Check, Setup
 
-from autotune.execution.sensors.nvml import find_gpus
+from autotune.runner.sensors.nvml import find_gpus
 
 _CLEAN_UP_SEC = 4
 _MARKS = {True: "ok", False: "FAIL", None: "not run"}

@@ -10,10 +10,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from autotune.config.load import load_space
-from autotune.execution.job import make_job
-from autotune.execution.local.backend import LocalBackend
-from autotune.execution.tasks import SpeedTask
+from autotune.runner.job import make_job
+from autotune.runner.local.backend import LocalBackend
+from autotune.runner.tasks import SpeedTask
+from autotune.space.load import load_space
 from autotune.store.journal import open_journal
 
 LOOP = """

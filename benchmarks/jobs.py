@@ -17,17 +17,16 @@ from itertools import count
 from pathlib import Path
 from statistics import fmean
 
-from autotune.config.load import load_space
-from autotune.execution.backend import OutOfTime
-from autotune.execution.executor import Executor
-from autotune.execution.planner import Planner, ProgressUpdate, RunState, baseline_error
-from autotune.execution.sensors import host
-from autotune.execution.tasks import LearningTask
 from autotune.operations import open_backend
-from autotune.records import Ending, Goal, LearningMeasurement, Measurement, Stage
+from autotune.records.measurements import Ending, Goal, LearningMeasurement, Measurement, Stage
+from autotune.records.text import plural
+from autotune.runner.backend import OutOfTime
+from autotune.runner.executor import Executor, Planner, ProgressUpdate, RunState, baseline_error
+from autotune.runner.sensors import host
+from autotune.runner.tasks import LearningTask
+from autotune.space.load import load_space
 from autotune.stats.intervals import geometric_mean
 from autotune.store.journal import open_journal
-from autotune.text import plural
 
 KEYS = {
     "trainer": "ppo",

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from autotune.config.load import load_space
-from autotune.records import RATE, TRAINING_RATIOS, Machine
+from autotune.analysis.trials import constraints
+from autotune.records.measurements import RATE, TRAINING_RATIOS, Machine
+from autotune.space.load import load_space
 from autotune.stats.pareto import front
-from autotune.workflows.constraints import constraints
 
 FOLDER = Path(__file__).parent / "landscapes"
 NOISY = [RATE, "cpu_cores"]

@@ -28,10 +28,10 @@ import yaml
 from landscape import FOLDER, Landscape
 from single_runs import fitted, measuring
 
-from autotune.config.load import load_space
-from autotune.execution.tasks import SpeedTask
-from autotune.records import RATE, Config
-from autotune.workflows.constraints import constraints
+from autotune.analysis.trials import constraints
+from autotune.records.measurements import RATE, Config
+from autotune.runner.tasks import SpeedTask
+from autotune.space.load import load_space
 
 ROOT = Path(__file__).resolve().parents[1]
 FIRST_RELEASE = "2d0d37191df3613df0c34e82dbcbe102740aeb57"

@@ -11,7 +11,7 @@ from statistics import median
 
 import numpy as np
 
-from autotune.records import RATE
+from autotune.records.measurements import RATE
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from simulation import Simulator, simulate

@@ -13,12 +13,12 @@ from landscape import FOLDER, Landscape
 from single_runs import fitted, measuring
 
 import autotune
-from autotune.config.load import load_space
-from autotune.execution.tasks import SpeedTask
-from autotune.records import RATE
+from autotune.records.measurements import RATE
+from autotune.records.text import plural
+from autotune.report.outcome import assess
+from autotune.runner.tasks import SpeedTask
+from autotune.space.load import load_space
 from autotune.store.run import read_run
-from autotune.text import plural
-from autotune.workflows.outcome import assess
 
 CASES = (("dqn", 1), ("sb3", 1), ("impala", 1), ("dqn", 2), ("sb3", 2))
 LONG_SEC = 60

@@ -15,9 +15,9 @@ import time
 from landscape import FOLDER, METRICS, RECORDED, Landscape
 from single_runs import fitted, measuring
 
-from autotune.config.load import load_space
-from autotune.execution.tasks import SpeedTask
-from autotune.records import Config
+from autotune.records.measurements import Config
+from autotune.runner.tasks import SpeedTask
+from autotune.space.load import load_space
 
 KEYS = {"guard": False, "measure": RECORDED}
 FASTEST_IN_EACH_PASS = (48, 32, 24, 16, 12, 12, 12, 12)

@@ -14,9 +14,9 @@ from pathlib import Path
 
 from landscape import Landscape
 
-from autotune.execution.measuring.speed_stop import EARLY_CHECKS
-from autotune.execution.tasks import SpeedTask
-from autotune.records import RATE, Measurement, Status
+from autotune.records.measurements import RATE, Measurement, Status
+from autotune.runner.measuring.speed_stop import EARLY_CHECKS
+from autotune.runner.tasks import SpeedTask
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from simulation import OneNode

@@ -9,8 +9,8 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from autotune.config.load import load_space
-from autotune.records import Machine, SpeedMeasurement, Stage, Status, Timeline
+from autotune.records.measurements import Machine, SpeedMeasurement, Stage, Status, Timeline
+from autotune.space.load import load_space
 from autotune.store.journal import open_journal
 
 KEYS = {

@@ -30,7 +30,7 @@ import optuna
 from landscape import MACHINE, Landscape, Point
 from replay import Replay
 
-from autotune.records import RATE
+from autotune.records.measurements import RATE
 from autotune.stats.pareto import front
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

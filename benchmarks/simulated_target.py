@@ -23,9 +23,9 @@ from simulated_curves import TARGET, Behaviour, CurveLearner, level
 from simulation import simulate
 from support import toy_experiment
 
-from autotune.records import Config
-from autotune.workflows.outcome import Outcome
-from autotune.workflows.target.planner import plan_target_search
+from autotune.records.measurements import Config
+from autotune.report.outcome import Outcome
+from autotune.tuning.target.planner import plan_target_search
 
 SPACE = {
     "envs": [1, 2, 4, 8, 16, 32, 64],

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from autotune.config.experiment import Experiment
-from autotune.config.load import LoadedSpace
-from autotune.execution.job import make_job
-from autotune.execution.local.backend import LocalBackend
-from autotune.execution.sensors.machine import describe_machine
-from autotune.execution.tasks import Task
-from autotune.records import Measurement
+from autotune.records.measurements import Measurement
+from autotune.runner.job import make_job
+from autotune.runner.local.backend import LocalBackend
+from autotune.runner.sensors.machine import describe_machine
+from autotune.runner.tasks import Task
+from autotune.space.experiment import Experiment
+from autotune.space.load import LoadedSpace
 from autotune.store.journal import open_journal
 
 

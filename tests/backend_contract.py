@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 from support import QUICK, TOYS, is_alive, patiently
 
-from autotune.config.load import load_space
-from autotune.execution.backend import OutOfTime
-from autotune.execution.job import make_job
-from autotune.execution.tasks import Cutoff, SpeedTask
-from autotune.records import RATE, Status
+from autotune.records.measurements import RATE, Status
+from autotune.runner.backend import OutOfTime
+from autotune.runner.job import make_job
+from autotune.runner.tasks import Cutoff, SpeedTask
+from autotune.space.load import load_space
 from autotune.store.journal import open_journal
 
 OWN_MODULE = """

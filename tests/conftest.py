@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 from support import TESTS, need
 
-from autotune.execution.sensors.nvml import find_gpus
+from autotune.runner.sensors.nvml import find_gpus
 
 pytest.register_assert_rewrite("backend_contract")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

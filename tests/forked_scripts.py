@@ -6,7 +6,7 @@ from pathlib import Path
 
 from backend_contract import measuring
 
-from autotune.execution.local.backend import LocalBackend
+from autotune.runner.local.backend import LocalBackend
 from autotune.store.run import written_folder
 
 SCRIPT = """

@@ -2,7 +2,7 @@
 
 from itertools import accumulate
 
-from autotune.records import GIB, RATE, ProfileMeasurement, Stage, Status, Timeline
+from autotune.records.measurements import GIB, RATE, ProfileMeasurement, Stage, Status, Timeline
 
 PHASES = ("env", "inference", "replay", "learn")
 

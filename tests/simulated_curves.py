@@ -7,8 +7,15 @@ from typing import NamedTuple
 
 from simulation import OneNode
 
-from autotune.execution.tasks import NodeCheck
-from autotune.records import RATE, Ending, LearningResult, SpeedMeasurement, Stage, Status
+from autotune.records.measurements import (
+    RATE,
+    Ending,
+    LearningResult,
+    SpeedMeasurement,
+    Stage,
+    Status,
+)
+from autotune.runner.tasks import NodeCheck
 
 TARGET, TOP = 100.0, 250.0
 _LATE_SHARES = {"levels off": 1.05, "sags": 0.7, "collapses": 0.1}

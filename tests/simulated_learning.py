@@ -7,11 +7,11 @@ from pathlib import Path
 from simulation import OneNode, Recorder, SimulatedCluster, Simulator, simulate
 from support import toy_experiment
 
-from autotune.execution.tasks import NodeCheck
 from autotune.operations import rebuild_outputs
-from autotune.records import RATE, Ending, LearningResult, Status
+from autotune.records.measurements import RATE, Ending, LearningResult, Status
+from autotune.runner.tasks import NodeCheck
 from autotune.store.run import read_run
-from autotune.workflows.verify.planner import plan_verification
+from autotune.tuning.verify.planner import plan_verification
 
 NEVER = math.inf
 FOLDER = Path("run")

@@ -4,13 +4,12 @@ import random
 from dataclasses import replace
 from pathlib import Path
 
-from autotune.execution.backend import NodeLost, OutOfTime
-from autotune.execution.executor import Executor
-from autotune.execution.planner import RunState
-from autotune.records import Status, TrainerCode, TrainerId
+from autotune.records.measurements import Status, TrainerCode, TrainerId
+from autotune.report.outcome import assess
+from autotune.runner.backend import NodeLost, OutOfTime
+from autotune.runner.executor import Executor, RunState
 from autotune.store.journal import open_journal
-from autotune.workflows.outcome import assess
-from autotune.workflows.search.planner import plan_search
+from autotune.tuning.search.planner import plan_search
 
 
 class Recorder:

@@ -14,8 +14,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from autotune.config.load import load_space
-from autotune.records import Gpu, Machine
+from autotune.records.measurements import Gpu, Machine
+from autotune.space.load import load_space
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent

@@ -13,9 +13,9 @@ from simulation import simulate
 from support import CPU_MACHINE, GPU_MACHINE, PAGES, ROOT, blocks, experiment_of, toy_experiment
 
 import autotune
+from autotune.analysis.finding import SEVERITY_OF_CODE
 from autotune.cli import app
 from autotune.trainers.knobs import BUILT_INS
-from autotune.workflows.finding import SEVERITY_OF_CODE
 
 SYMPTOMS = ROOT / "search_spaces" / "symptoms"
 

@@ -12,12 +12,12 @@ import yaml
 from support import FORMAT_1, cli, experiment_of, rows, summary, write_space
 
 import autotune
+from autotune.analysis.finding import SEVERITY_OF_CODE
 from autotune.cli import app
-from autotune.config.schema import schema_text
 from autotune.operations import rebuild_outputs
-from autotune.records import Status
+from autotune.records.measurements import Status
+from autotune.space.schema import schema_text
 from autotune.store.run import read_run
-from autotune.workflows.finding import SEVERITY_OF_CODE
 
 NAMES = "AutotuneError Meter Result ResumeError SpaceError TrainerError load search verify"
 SIGNATURES = {

@@ -20,7 +20,7 @@ from autotune.cli.console import open_closed_streams, show, show_on_stderr
 from autotune.errors import AutotuneError, ResumeError, SpaceError
 
 if TYPE_CHECKING:
-    from autotune.workflows.outcome import Outcome
+    from autotune.report.outcome import Outcome
 
 NOTHING_TO_RECOMMEND, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -78,7 +78,7 @@ def _options(
 
 
 def _starters(incomplete: str) -> list[str]:
-    from autotune.targets.starter_files import STARTERS
+    from autotune.launch.starter_files import STARTERS
 
     return [name for name in STARTERS if name.startswith(incomplete)]
 
@@ -110,14 +110,14 @@ def search(
     began = monotonic()
     with _exit_status():
         from autotune.cli.subject import command_keys, is_command, target_keys
-        from autotune.config.load import load_space, user_path
+        from autotune.space.load import load_space, user_path
 
         budget = {k: v for k, v in (("trials", trials), ("time", time)) if v is not None}
         keys = target_keys(target_return) | ({"budget": budget} if budget else {})
         given = None if out is None else user_path(out)
         if is_command(subject):
-            from autotune.discovery.search import search_command
-            from autotune.discovery.space_files import folder_for, load_bare
+            from autotune.bare_search import search_command
+            from autotune.discover.space_files import folder_for, load_bare
 
             keys |= command_keys(subject)
             bare = load_bare(keys)
@@ -154,8 +154,8 @@ def diagnose(
 ) -> None:
     """Watch a trainer as it stands. Name the lines that slow it, and what a fix is worth."""
     with _exit_status():
-        from autotune.cli.diagnose import load_subject, training_sec
-        from autotune.config.load import user_path
+        from autotune.cli.subject import load_subject, training_sec
+        from autotune.space.load import user_path
 
         seconds, (loaded, fresh) = training_sec(time), load_subject(subject)
         folder = fresh if out is None else user_path(out)
@@ -208,7 +208,7 @@ def report(
         outcome = rebuild_outputs(run)
         show(result_view(run, outcome))
         if storage is not None:
-            from autotune.report.optuna_storage import store_study
+            from autotune.report.optuna_study import store_study
 
             show(f"Study: {store_study(run, outcome, storage)}")
         _end(outcome)

@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-from autotune.config.load import load_space
-from autotune.config.request import DEFAULT_TARGET_BUDGET_SEC, Bounds
-from autotune.execution.local.preflight import run_preflight_check
-from autotune.execution.sensors.machine import describe_machine
-from autotune.gpu_ids import with_gpu_indices
-from autotune.invocation import Invocation
+from autotune.records.invocation import Invocation, with_gpu_indices
+from autotune.records.text import literal, plural, settings
+from autotune.runner.local.preflight import run_preflight_check
+from autotune.runner.sensors.machine import describe_machine
+from autotune.space.load import load_space
+from autotune.space.request import DEFAULT_TARGET_BUDGET_SEC, Bounds
 from autotune.store.run import TRIALS_FOLDER
-from autotune.text import literal, plural, settings
 
 _VALUES_SHOWN = 16
 _DIGITS_ESTIMATED = 2

@@ -8,7 +8,7 @@ from rich.console import Console, Group, RenderableType
 from rich.segment import Segments
 from rich.text import Text
 
-from autotune.text import printable
+from autotune.records.text import printable
 
 _FILE_WIDTH = 120
 

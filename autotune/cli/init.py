@@ -6,11 +6,11 @@ from pathlib import Path
 
 from autotune.cli.console import show, show_on_stderr
 from autotune.cli.subject import command_keys, is_command, target_keys
-from autotune.config.schema import schema_text
 from autotune.errors import ConfigError, SpaceError
-from autotune.execution.sensors.machine import describe_machine
-from autotune.targets import find_trainer
-from autotune.targets.starter_files import SCHEMA_FILE, STARTERS, starter_file
+from autotune.launch import find_trainer
+from autotune.launch.starter_files import SCHEMA_FILE, STARTERS, starter_file
+from autotune.runner.sensors.machine import describe_machine
+from autotune.space.schema import schema_text
 
 
 def write_starter(words: Sequence[str], target_return: str | None) -> None:
@@ -48,7 +48,7 @@ def _of_trainer(trainer: str, target_return: str | None) -> str:
 
 def _of_command(words: Sequence[str], target_return: str | None) -> str:
     from autotune.cli.progress import progress_display
-    from autotune.discovery.space_files import load_bare, starter_text
+    from autotune.discover.space_files import load_bare, starter_text
 
     bare = load_bare(command_keys(words) | target_keys(target_return))
     with progress_display(logs_time_left=False) as listener:

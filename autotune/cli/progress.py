@@ -11,11 +11,11 @@ from rich.text import Text
 
 from autotune.cli.console import console, say, show, show_on_stderr
 from autotune.errors import AutotuneError
-from autotune.execution.planner import Listener, ProgressUpdate
-from autotune.records import Measurement
+from autotune.records.measurements import Measurement
+from autotune.report.outcome import Outcome, assess
 from autotune.report.terminal import plain, result_view
+from autotune.runner.executor import Listener, ProgressUpdate
 from autotune.store.run import Run, read_run
-from autotune.workflows.outcome import Outcome, assess
 
 
 def watch(

@@ -10,20 +10,19 @@ from pathlib import Path
 from typing import NoReturn
 
 from autotune.cli.console import show_on_stderr
-from autotune.config.experiment import Experiment, with_library_pools
-from autotune.config.load import recall_secrets
 from autotune.errors import AutotuneError, ConfigError, SpaceError, suggest
-from autotune.execution.local.launcher import agent_environ, launch_spec
-from autotune.execution.sensors.machine import describe_machine
-from autotune.gpu_ids import with_gpu_indices
-from autotune.invocation import Invocation, as_written, has_secret
-from autotune.records import Config
+from autotune.launch import find_trainer
+from autotune.launch.flags import passes_arguments_on, with_arguments
+from autotune.records.invocation import Invocation, as_written, has_secret, with_gpu_indices
+from autotune.records.measurements import Config
+from autotune.records.text import plural, settings
+from autotune.report.outcome import assess
+from autotune.runner.local.launcher import agent_environ, launch_spec
+from autotune.runner.sensors.machine import describe_machine
+from autotune.space.experiment import Experiment, with_library_pools
+from autotune.space.load import recall_secrets
 from autotune.store.disk import unused_path, write_files
 from autotune.store.run import Run
-from autotune.targets import find_trainer
-from autotune.targets.flags import passes_arguments_on, with_arguments
-from autotune.text import plural, settings
-from autotune.workflows.outcome import assess
 
 RUNS_FOLDER = "runs"
 

@@ -1,14 +1,17 @@
-"""Tells a bare command from the other things that a subcommand can be given."""
+"""Reads what a subcommand is given: a space file or a bare command, a target, and a time."""
 
 import os
 import shutil
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from autotune.config.load import SUFFIXES, TO_TARGET
-from autotune.config.pasted import WithoutPlaceholders
-from autotune.errors import SpaceError
+from autotune.errors import ConfigError, SpaceError
+from autotune.space.load import SUFFIXES, TO_TARGET, LoadedSpace, load_space, user_path
+from autotune.space.pasted import WithoutPlaceholders
+from autotune.space.values import seconds
+from autotune.store.disk import unused_path
 
 
 def is_command(words: Sequence[str]) -> bool:
@@ -34,3 +37,29 @@ def target_keys(target_return: str | None) -> dict[str, Any]:
     if target_return is None:
         return {}
     return {"objectives": TO_TARGET, "verify": {"target_return": target_return}}
+
+
+# For a bare command. Shorter than a space file's default, since someone waits for the answer.
+_STARTUP_TIMEOUT = "2m"
+_LEAST_SEC = 1
+
+
+def load_subject(words: Sequence[str]) -> tuple[LoadedSpace, Path]:
+    """Also returns a run folder that does not exist yet."""
+    if words[0].lower().endswith(SUFFIXES) and not is_command(words):
+        loaded = load_space(user_path(words[0]), {}, needs_knobs=False)
+        stem = f"{loaded.default_folder}-diagnosis"
+    else:
+        keys = command_keys(words) | {"measure": {"startup_timeout": _STARTUP_TIMEOUT}}
+        loaded, stem = load_space(None, keys, needs_knobs=False), "results/diagnosis"
+    return loaded, unused_path(Path(stem))
+
+
+def training_sec(given: str) -> float:
+    try:
+        value = seconds(given)
+    except ConfigError as error:
+        raise SpaceError(f"--time {error.message}") from None
+    if value < _LEAST_SEC:
+        raise SpaceError(f"--time must be at least {_LEAST_SEC} s, not {given}.")
+    return value

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from autotune.records import Ending, LearningMeasurement, Stage, Timeline
+from autotune.analysis.trials import Trial
+from autotune.diagnose.windows import Window
+from autotune.records.measurements import Ending, LearningMeasurement, Stage, Timeline
 from autotune.report.plots import Figure, axis
-from autotune.workflows.diagnose.windows import Window
-from autotune.workflows.target.analysis import TargetResult
-from autotune.workflows.trials import Trial
-from autotune.workflows.verify.verdicts import Verification
+from autotune.tuning.target.analysis import TargetResult
+from autotune.tuning.verify.verdicts import Verification
 
 _COLORS = ("#b45309", "#2563eb", "#059669", "#9333ea", "#db2777", "#0891b2")  # the baseline's first
 _OTHERS = {"color": "#94a3b8", "line_width": 1}

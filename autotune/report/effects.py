@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from autotune.config.values import identity, in_order
-from autotune.records import TIME
+from autotune.analysis.trials import Trial
+from autotune.records.measurements import TIME
+from autotune.records.text import duration, figure, text
+from autotune.report.outcome import Outcome
 from autotune.report.plots import FEASIBLE, FRONT, INFEASIBLE, Figure, axis, points
-from autotune.text import duration, figure, text
-from autotune.workflows.outcome import Outcome
-from autotune.workflows.target.curves import trained_sec
-from autotune.workflows.target.history import History
-from autotune.workflows.target.pilot import can_go_on
-from autotune.workflows.trials import Trial
+from autotune.space.values import identity, in_order
+from autotune.tuning.target.curves import trained_sec
+from autotune.tuning.target.history import History
+from autotune.tuning.target.pilot import can_go_on
 
 _STOPPED_SHORT = {**FEASIBLE, "marker": "triangle", "fill_alpha": 0}
 
@@ -58,7 +58,7 @@ def knob_effects(outcome: Outcome) -> list[Effect]:
     history = outcome.target.history
     if not varied or not can_go_on(history):
         return []
-    from autotune.workflows.target.effects import predicted_times  # the model is slow to import
+    from autotune.tuning.target.effects import predicted_times  # the model is slow to import
 
     centre = outcome.best.config if outcome.best else history.space.baseline
     predicted = predicted_times(history, centre)

@@ -10,15 +10,15 @@ from pathlib import Path
 
 import jinja2
 
-from autotune.records import METRICS, TARGET_METRICS
+from autotune.diagnose import against, ranking
+from autotune.diagnose import wording as diagnose_wording
+from autotune.records.measurements import METRICS, TARGET_METRICS
+from autotune.records.text import figure, printable, settings, text
 from autotune.report import curves, effects, labels, plots
+from autotune.report.outcome import Outcome
 from autotune.report.run_commands import RunCommand, verify_line
 from autotune.report.tables import knob_names
-from autotune.text import figure, printable, settings, text
-from autotune.workflows.diagnose import against, ranking
-from autotune.workflows.diagnose import wording as diagnose_wording
-from autotune.workflows.outcome import Outcome
-from autotune.workflows.verify import wording as verify_wording
+from autotune.tuning.verify import wording as verify_wording
 
 
 def _with_code(message: str) -> str:

@@ -1,15 +1,35 @@
-"""The labels and table cells that the terminal, the page and the notebook share."""
+"""The labels, counts and table cells that the terminal, the page and the notebook share."""
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
-from autotune.records import RATE, STEPS_TO_TARGET, TIME
-from autotune.report.counts import counts
-from autotune.text import duration, figure, percent, plural, text, times
-from autotune.workflows.diagnose.phases import evaluation_share
-from autotune.workflows.outcome import Outcome
-from autotune.workflows.search.picks import BASELINE
-from autotune.workflows.trials import Trial
+from autotune.analysis.trials import Trial
+from autotune.diagnose.phases import evaluation_share
+from autotune.records.measurements import RATE, STEPS_TO_TARGET, TIME, Counts
+from autotune.records.text import duration, figure, percent, plural, text, times
+from autotune.report.outcome import Outcome
+from autotune.tuning.search.picks import BASELINE
+
+_COUNTS = ("training_steps", "evaluation_steps", "updates", "samples", "episodes")
+_SECONDS = ("seconds", "evaluation_sec", "compile_sec")
+
+
+def counts(outcome: Outcome) -> dict[str, Any] | None:
+    """The sums over the runs that give its figures. None if the run folder has no counts."""
+    runs = outcome.baseline.runs if outcome.baseline else ()
+    counted = [run.counts for run in runs if run.counts]
+    if not counted:
+        return None
+    totals = {name: _total(counted, name) for name in (*_COUNTS, *_SECONDS)}
+    sources = {name: None if totals[name] is None else counted[-1].source for name in _COUNTS}
+    return {**totals, "runs": len(counted), "sources": sources}
+
+
+def _total(counted: list[Counts], name: str) -> float | None:
+    known = [value for own in counted if (value := getattr(own, name)) is not None]
+    return round(sum(known), 3) if known else None
+
 
 METRIC_LABELS = {
     TIME: "seconds to target",

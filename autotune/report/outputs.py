@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from autotune.config.load import recall_secrets
 from autotune.report.html import report_html
+from autotune.report.outcome import Outcome, assess
 from autotune.report.run_commands import run_commands
 from autotune.report.summary import recommended_yaml, summary_json
 from autotune.report.tables import columns, pareto_rows, to_csv, trial_rows, verify_csv
+from autotune.space.load import recall_secrets
+from autotune.store.codec import without_quoted_secrets
 from autotune.store.disk import write_atomically, write_files
-from autotune.store.quoted_text import without_quoted_secrets
 from autotune.store.run import Run
-from autotune.workflows.outcome import Outcome, assess
 
 
 def write_outputs(run: Run, outcome: Outcome) -> None:

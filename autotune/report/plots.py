@@ -7,11 +7,11 @@ Bokeh's. Figures in a list are stacked, and share their x axis.
 from collections.abc import Sequence
 from typing import Any
 
-from autotune.records import RATE
+from autotune.analysis.trials import Trial
+from autotune.records.measurements import RATE
+from autotune.records.text import figure, text
 from autotune.report.labels import METRIC_LABELS, metric_labels, named_trials
-from autotune.text import figure, text
-from autotune.workflows.outcome import Outcome
-from autotune.workflows.trials import Trial
+from autotune.report.outcome import Outcome
 
 Figure = dict[str, Any]
 

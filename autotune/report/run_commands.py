@@ -6,15 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.agent.overrides.known import SWITCHES
-from autotune.config.experiment import with_library_pools
-from autotune.config.load import recall_secrets
-from autotune.gpu_ids import with_gpu_indices
-from autotune.invocation import Invocation, has_secret
-from autotune.records import Config
+from autotune.discover.edits import changed_overrides
+from autotune.records.invocation import Invocation, has_secret, with_gpu_indices
+from autotune.records.measurements import Config
+from autotune.report.outcome import Outcome
+from autotune.space.experiment import with_library_pools
+from autotune.space.load import recall_secrets
 from autotune.store.run import Run
 from autotune.store.tried_edits import LineChange, read_tried_edits
-from autotune.workflows.edits.lines import changed_overrides
-from autotune.workflows.outcome import Outcome
 
 PICKS_FOLDER = "picks"
 _NOT_TRIED = "none has been tried on the script as it is now. Running the search again does that"

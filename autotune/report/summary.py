@@ -10,21 +10,21 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
-from autotune.invocation import as_written
-from autotune.portable_yaml import represent_float, represent_text
-from autotune.report.counts import counts
+from autotune.analysis.finding import Finding
+from autotune.analysis.trials import Trial
+from autotune.diagnose.against import Change, Move
+from autotune.diagnose.ranking import RankedLine, attribution_of, ranked_lines
+from autotune.diagnose.wording import phase_rows
+from autotune.records.invocation import as_written
+from autotune.records.portable_yaml import represent_float, represent_text
+from autotune.records.text import printable, significant
+from autotune.report.labels import counts
+from autotune.report.outcome import Outcome
 from autotune.report.run_commands import RunCommand
 from autotune.report.tables import rounded
-from autotune.text import printable, significant
-from autotune.workflows.diagnose.against import Change, Move
-from autotune.workflows.diagnose.ranking import RankedLine, attribution_of, ranked_lines
-from autotune.workflows.diagnose.wording import phase_rows
-from autotune.workflows.finding import Finding
-from autotune.workflows.outcome import Outcome
-from autotune.workflows.search.picks import BASELINE
-from autotune.workflows.target.analysis import TargetResult
-from autotune.workflows.trials import Trial
-from autotune.workflows.verify.verdicts import Arm
+from autotune.tuning.search.picks import BASELINE
+from autotune.tuning.target.analysis import TargetResult
+from autotune.tuning.verify.verdicts import Arm
 
 SUMMARY_FORMAT = 1
 

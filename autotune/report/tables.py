@@ -6,9 +6,17 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from autotune.records import METRICS, RATE, TARGET_METRICS, TIME, Ending, LearningMeasurement, Stage
-from autotune.text import significant, text
-from autotune.workflows.outcome import Outcome
+from autotune.records.measurements import (
+    METRICS,
+    RATE,
+    TARGET_METRICS,
+    TIME,
+    Ending,
+    LearningMeasurement,
+    Stage,
+)
+from autotune.records.text import significant, text
+from autotune.report.outcome import Outcome
 
 METRIC_COLUMNS = (RATE, f"{RATE}_low", f"{RATE}_high", *METRICS[1:])
 _STATE_COLUMNS = ("status", "feasible", "pareto", "confirmed", "runs", "reason")

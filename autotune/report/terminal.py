@@ -9,17 +9,17 @@ from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
+from autotune.analysis.finding import Finding
+from autotune.diagnose import wording as diagnose_wording
+from autotune.diagnose.against import MOVE_COLUMNS
+from autotune.diagnose.ranking import LINE_COLUMNS
+from autotune.records.text import figure, printable
 from autotune.report import labels
+from autotune.report.outcome import Outcome
 from autotune.report.run_commands import how_to_train, next_searches, run_commands, verify_line
 from autotune.store.run import Run
-from autotune.text import figure, printable
-from autotune.workflows.diagnose import wording as diagnose_wording
-from autotune.workflows.diagnose.against import MOVE_COLUMNS
-from autotune.workflows.diagnose.ranking import LINE_COLUMNS
-from autotune.workflows.finding import Finding
-from autotune.workflows.outcome import Outcome
-from autotune.workflows.verify import wording as verify_wording
-from autotune.workflows.verify.verdicts import Verdict, Verification
+from autotune.tuning.verify import wording as verify_wording
+from autotune.tuning.verify.verdicts import Verdict, Verification
 
 _LINES_SHOWN = 6
 

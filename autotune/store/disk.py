@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 
 from autotune.errors import AutotuneError
-from autotune.invocation import Expanded, Invocation, as_written, has_secret
+from autotune.records.invocation import Expanded, Invocation, as_written, has_secret
 
 
 def write_atomically(path: Path, text: str, encoding: str = "utf-8", mode: int = 0o666) -> None:

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from autotune.records import ProfileMeasurement
+from autotune.records.measurements import ProfileMeasurement
 from autotune.store import codec
 from autotune.store.disk import write_atomically
 

@@ -13,15 +13,14 @@ from pathlib import Path
 import filelock
 import psutil
 
-from autotune.config.experiment import Experiment
-from autotune.config.request import Request
 from autotune.errors import AutotuneError, ResumeError
-from autotune.records import Measurement, TrainerCode
+from autotune.records.measurements import Measurement, TrainerCode
+from autotune.space.experiment import Experiment
+from autotune.space.request import Request
 from autotune.store import codec
-from autotune.store.differences import refuse_differences
 from autotune.store.disk import sync_folder, unused_path, write_atomically, writing
 from autotune.store.earlier import Earlier, write_earlier
-from autotune.store.edits import refuse_edits
+from autotune.store.resuming import refuse_differences, refuse_edits
 from autotune.store.run import (
     FORMAT,
     HEADER,

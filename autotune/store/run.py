@@ -3,7 +3,9 @@
 import contextlib
 import json
 import os
+import shlex
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,11 +13,9 @@ from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from autotune.config.experiment import Experiment
-from autotune.config.load import RUN_FILE as RUN_FILE
-from autotune.config.request import Request
 from autotune.errors import ConfigError, ResumeError
-from autotune.records import (
+from autotune.launch.loaded_files import SETTINGS_SUFFIXES, changed_files
+from autotune.records.measurements import (
     LearningMeasurement,
     Machine,
     Measurement,
@@ -24,10 +24,35 @@ from autotune.records import (
     Stage,
     TrainerId,
 )
+from autotune.space.experiment import Experiment
+from autotune.space.load import RUN_FILE as RUN_FILE
+from autotune.space.request import Request
 from autotune.store import codec
 from autotune.store.earlier import EARLIER_FILE, Earlier, read_earlier
-from autotune.store.workdir import find_workdir
-from autotune.targets.loaded_files import SETTINGS_SUFFIXES, changed_files
+
+
+def find_workdir(
+    folder: Path, relative: str, absolute: str | None, holds_trainer: Callable[[Path], bool]
+) -> Path:
+    """``relative`` and ``absolute`` say where it was when the search last ran.
+
+    If the whole project has moved, the relative path still leads to the trainer. If only the run
+    folder has, that path may lead to another project, whose script must not be run.
+    """
+    beside = Path(os.path.abspath(folder / relative))
+    original = Path(absolute or _from_summary(folder, relative) or beside)
+    return beside if beside == original or holds_trainer(beside) else original
+
+
+def _from_summary(folder: Path, relative: str) -> str | None:
+    """Format 1 stored no absolute path, but the baseline's command in its summary shows one."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        command = json.loads((folder / "summary.json").read_bytes())["baseline"]["command"]
+        words = shlex.split(command)
+        path = words[1] if words[0] == "cd" else os.path.normpath(f"{words[2]}/{relative}")
+        return path if os.path.isdir(path) else None
+    return None
+
 
 FORMAT = 3
 MEASUREMENTS_FILE = "measurements.jsonl"

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from autotune.config.experiment import target_of
-from autotune.config.request import Request
-from autotune.config.secret_keys import respelled, secrets_of, without_secrets
+from autotune.space.experiment import target_of
+from autotune.space.request import Request
+from autotune.space.secret_keys import respelled, secrets_of, without_secrets
 from autotune.store.disk import write_atomically, writing
 from autotune.store.run import Header, Revision, saved_secrets_path
 

@@ -21,8 +21,7 @@ from autotune.agent.meter import Meter
 from autotune.trainers.actors import Actors, Behaviour
 from autotune.trainers.batches import Batches
 from autotune.trainers.knobs import APEX
-from autotune.trainers.networks import q_network
-from autotune.trainers.policies import epsilon_greedy
+from autotune.trainers.networks import epsilon_greedy, q_network
 from autotune.trainers.priorities import PrioritisedReplay
 from autotune.trainers.q_learner import SEED_STEPS, QLearner
 from autotune.trainers.ranks import Rank

@@ -18,8 +18,7 @@ from autotune.trainers.batches import Batches
 from autotune.trainers.device import Inference, inference
 from autotune.trainers.envs import Envs, Step
 from autotune.trainers.knobs import DQN
-from autotune.trainers.networks import q_network
-from autotune.trainers.policies import epsilon_greedy
+from autotune.trainers.networks import epsilon_greedy, q_network
 from autotune.trainers.q_learner import SEED_STEPS, QLearner
 from autotune.trainers.ranks import Rank
 from autotune.trainers.replay import ACTION, AHEAD, DISCOUNT, REWARD, Replay, new_transitions

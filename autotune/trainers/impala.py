@@ -19,9 +19,8 @@ from torch import nn
 from autotune.agent.meter import Meter
 from autotune.trainers.actors import MOST_SLOTS, Actors, Behaviour
 from autotune.trainers.knobs import IMPALA
-from autotune.trainers.networks import ActorCritic
+from autotune.trainers.networks import ActorCritic, policy_for
 from autotune.trainers.optimiser import Optimiser
-from autotune.trainers.policies import policy_for
 from autotune.trainers.ranks import Rank
 from autotune.trainers.rollout import (
     Array,

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from autotune.settings import TUNER_KNOBS, Setting, SettingsTable
+from autotune.records.settings import TUNER_KNOBS, Setting, SettingsTable
 
 
 @dataclass(frozen=True)

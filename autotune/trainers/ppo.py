@@ -18,9 +18,8 @@ from autotune.agent.meter import Meter
 from autotune.trainers.device import inference, to_device
 from autotune.trainers.envs import Envs
 from autotune.trainers.knobs import PPO
-from autotune.trainers.networks import ActorCritic
+from autotune.trainers.networks import ActorCritic, policy_for
 from autotune.trainers.optimiser import Optimiser
-from autotune.trainers.policies import policy_for
 from autotune.trainers.ranks import Rank
 from autotune.trainers.rollout import (
     Array,

@@ -5,7 +5,7 @@ import shutil
 import sys
 from typing import Any
 
-from autotune.text import literal
+from autotune.records.text import literal
 from autotune.trainers.knobs import BUILT_INS
 from autotune.trainers.task import task_for
 

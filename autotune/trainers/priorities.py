@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from autotune.trainers.observations import repeat_rows
-from autotune.trainers.replay import AHEAD, WEIGHT, Replay, Rows
+from autotune.trainers.replay import AHEAD, WEIGHT, Replay, Rows, repeat_rows
 from autotune.trainers.task import Task
 
 # numpy's cost is per call, so the tree is wide: 10^6 leaves take 4 levels, and not 20.

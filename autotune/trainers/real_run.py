@@ -14,7 +14,7 @@ import torch
 
 from autotune.agent.meter import Meter
 from autotune.agent.protocol import LaunchSpec
-from autotune.text import plural, printable
+from autotune.records.text import plural, printable
 
 _LINE_EVERY_SEC = 5.0
 _INTERRUPTED = 130  # the exit status after Ctrl-C

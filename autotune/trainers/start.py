@@ -1,6 +1,13 @@
-"""What every built-in does before its own loop: checking its config, and starting its ranks."""
+"""What every built-in does before its own loop: checking its config, and starting its ranks.
 
-from collections.abc import Callable, Mapping
+Otherwise it gives large tensors back to the kernel at once, and each update faults their pages in
+again. On the CPU that can take longer than the matrix product that fills them.
+"""
+
+import ctypes
+import platform
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
@@ -9,10 +16,31 @@ from simpleeval import simple_eval
 from torch import nn
 
 from autotune.agent.meter import Meter
-from autotune.trainers.allocator import keeping_freed_memory
 from autotune.trainers.knobs import BuiltIn
 from autotune.trainers.ranks import Rank, devices_for, run_ranks
 from autotune.trainers.task import Task, task_for
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # of mallopt
+_KEEPING = {_TRIM_THRESHOLD: 2**31 - 1, _MMAP_MAX: 0}
+# Any setting ends glibc's own raising of its thresholds, so these are where that would stop.
+_AFTERWARDS = {_TRIM_THRESHOLD: 64 * 2**20, _MMAP_THRESHOLD: 32 * 2**20, _MMAP_MAX: 65_536}
+
+
+@contextmanager
+def keeping_freed_memory() -> Iterator[None]:
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    for parameter, value in _KEEPING.items():
+        libc.mallopt(parameter, value)
+    try:
+        yield
+    finally:
+        for parameter, value in _AFTERWARDS.items():
+            libc.mallopt(parameter, value)
+        libc.malloc_trim(0)
+
 
 TrainRank = Callable[[Rank, Task, SimpleNamespace, Meter], nn.Module]
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from clock import Run, Training, time_to_target
 
-from autotune.config.load import load_space
-from autotune.execution.sensors.machine import describe_machine
-from autotune.records import Config
+from autotune.records.measurements import Config
+from autotune.runner.sensors.machine import describe_machine
+from autotune.space.load import load_space
 
 _SPACES = Path(__file__).resolve().parents[2] / "search_spaces"
 CASES = {

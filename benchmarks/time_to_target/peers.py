@@ -18,7 +18,7 @@ from cases import Case
 from clock import Run
 from optuna.distributions import CategoricalDistribution, IntDistribution
 
-from autotune.records import Config
+from autotune.records.measurements import Config
 
 CAP_FACTOR = 2
 RACE_SHARE, FINALISTS = 0.2, 3

@@ -11,7 +11,7 @@ from typing import Any
 
 from clock import Run
 
-from autotune.records import Config
+from autotune.records.measurements import Config
 
 
 @dataclass(frozen=True)

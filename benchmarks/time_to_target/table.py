@@ -12,7 +12,7 @@ import numpy as np
 from peers import PEERS
 from results_file import Results, Timing, Tuning
 
-from autotune.records import Config
+from autotune.records.measurements import Config
 
 _RESAMPLES = 4000
 _LEAST_SEEDS = 3  # for an interval

@@ -22,7 +22,7 @@ CASES = {
     "cleanrl-sac": Case(
         "cleanrl",
         "cleanrl/sac_continuous_action.py --env-id InvertedDoublePendulum-v4 "
-        "--total-timesteps 35000",
+        "--total-timesteps 22000",
         needs_old_gymnasium=True,
     ),
     "drl-ppo-cheetah": Case(

@@ -44,7 +44,9 @@ def train(case: Case, checkouts: Path, command: list[str]) -> dict:
     ends = list(accumulate(length for _, length, _ in episodes))
 
     def mean_between(start: float, end: float) -> float | None:
-        inside = [e[2] for e, at in zip(episodes, ends, strict=True) if start < at / ends[-1] <= end]
+        inside = [
+            e[2] for e, at in zip(episodes, ends, strict=True) if start < at / ends[-1] <= end
+        ]
         return round(fmean(inside), 3) if inside else None
 
     evaluated = [line[1:] for line in lines if line[0] == "final"]

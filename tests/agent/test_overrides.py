@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from autotune.agent.overrides.known import FUSED_ADAM, MAKE_VEC_ENV
-from autotune.execution.local.launcher import agent_environ
-from autotune.invocation import Invocation
-from autotune.targets.flags import passes_arguments_on, with_arguments
+from autotune.launch.flags import passes_arguments_on, with_arguments
+from autotune.records.invocation import Invocation
+from autotune.runner.local.launcher import agent_environ
 
 
 def printed(source, overrides):

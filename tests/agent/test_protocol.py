@@ -12,7 +12,7 @@ from backend_contract import measuring
 from autotune.agent import clock
 from autotune.agent.counters import Counters
 from autotune.agent.protocol import VERSION, AgentFailure, Reading, decode, encode_reading
-from autotune.execution.local.backend import LocalBackend
+from autotune.runner.local.backend import LocalBackend
 
 SENDS = """
 import json, os, sys

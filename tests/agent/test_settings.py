@@ -9,10 +9,10 @@ import pytest
 
 from autotune.agent.notes import INSPECT_VARIABLE
 from autotune.agent.protocol import TRIAL_VARIABLE, TrialContext
-from autotune.execution.local.launcher import agent_environ
-from autotune.execution.local.script_notes import read_script_facts
-from autotune.invocation import Invocation
-from autotune.targets.flags import with_flag
+from autotune.launch.flags import with_flag
+from autotune.records.invocation import Invocation
+from autotune.runner.local.launcher import agent_environ
+from autotune.runner.local.script_notes import read_script_facts
 
 PARSERS = {
     "argparse": """

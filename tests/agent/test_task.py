@@ -9,11 +9,11 @@ import pytest
 
 from autotune.agent.notes import EXAMINE, INSPECT_VARIABLE
 from autotune.agent.protocol import TRIAL_VARIABLE, TrialContext
-from autotune.execution.local.launcher import agent_environ
-from autotune.execution.local.script_notes import read_script_facts
-from autotune.invocation import Invocation
-from autotune.records import SpeedMeasurement, Stage, Status
-from autotune.workflows.discover.task import task_change
+from autotune.discover.quantities import task_change
+from autotune.records.invocation import Invocation
+from autotune.records.measurements import SpeedMeasurement, Stage, Status
+from autotune.runner.local.launcher import agent_environ
+from autotune.runner.local.script_notes import read_script_facts
 
 # Its 40th step ends the process, so that a loop need not end. Every 8th step has an update.
 START = """

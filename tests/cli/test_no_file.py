@@ -14,7 +14,7 @@ from simulation import Recorder
 from support import QUICK, cli, summary
 
 import autotune
-from autotune.discovery.space_files import folder_for, load_bare, starter_text
+from autotune.discover.space_files import folder_for, load_bare, starter_text
 from autotune.store.run import read_run
 
 COMMAND = [sys.executable, "t.py"]

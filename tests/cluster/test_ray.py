@@ -219,7 +219,7 @@ def test_a_wrong_env_of_a_built_in_is_refused_by_a_node(cluster):
 
 
 def test_an_address_that_is_no_cluster_is_refused(project, monkeypatch):
-    monkeypatch.setattr("autotune.execution.ray.connection._JOIN_SEC", 3)
+    monkeypatch.setattr("autotune.runner.ray.connection._JOIN_SEC", 3)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"127.0.0.1:{silent.getsockname()[1]}"
         with pytest.raises(autotune.SpaceError, match=r"No Ray cluster answered at .* within 3 s"):

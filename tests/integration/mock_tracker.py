@@ -14,7 +14,7 @@ from pathlib import Path
 
 from backend_contract import measuring
 
-from autotune.execution.local.backend import LocalBackend
+from autotune.runner.local.backend import LocalBackend
 
 PORT = 8765  # free, since the namespace is new
 SERVER = f"http://127.0.0.1:{PORT}"

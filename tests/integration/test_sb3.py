@@ -10,11 +10,11 @@ import probed
 import pytest
 from backend_contract import measuring
 
-from autotune.execution.local.backend import LocalBackend
-from autotune.execution.measuring.output_reader import OutputReader
-from autotune.execution.tasks import LearningTask
-from autotune.records import Goal
-from autotune.targets.output_formats import FORMATS
+from autotune.launch.output_formats import FORMATS
+from autotune.records.measurements import Goal
+from autotune.runner.local.backend import LocalBackend
+from autotune.runner.measuring.output_reader import OutputReader
+from autotune.runner.tasks import LearningTask
 
 PREAMBLE = """
     import functools

@@ -16,14 +16,14 @@ from simulated_learning import FOLDER, NEVER, by_batch, verify
 from simulation import Simulator, simulate
 from support import FORMAT_1, need, rows, summary, toy_experiment
 
+from autotune.analysis.finding import Finding, Location
 from autotune.cli.console import say
 from autotune.operations import rebuild_outputs
-from autotune.records import RATE, TrainerCode, TrainerId
+from autotune.records.measurements import RATE, TrainerCode, TrainerId
 from autotune.report.outputs import write_outputs
 from autotune.report.terminal import result_view
 from autotune.store.journal import open_journal
 from autotune.store.run import read_run
-from autotune.workflows.finding import Finding, Location
 
 HOSTILE = "=</script><img src=x onerror='window.ran=1'><a href='//x'>[bold]\x1b[2J"
 

@@ -14,16 +14,16 @@ import numpy as np
 import pytest
 from support import FORMAT_1, QUICK
 
-from autotune.config.load import load_space
 from autotune.errors import AutotuneError, ConfigError, ResumeError
-from autotune.execution.job import make_job
-from autotune.execution.local.backend import LocalBackend
-from autotune.execution.tasks import SpeedTask
+from autotune.launch.captured import EVERYTHING, captured_digests
+from autotune.launch.function import pickle_function
+from autotune.launch.loaded_files import shell_scripts
+from autotune.runner.job import make_job
+from autotune.runner.local.backend import LocalBackend
+from autotune.runner.tasks import SpeedTask
+from autotune.space.load import load_space
 from autotune.store.journal import open_journal
 from autotune.store.run import read_run
-from autotune.targets.captured import EVERYTHING, captured_digests
-from autotune.targets.function import pickle_function
-from autotune.targets.loaded_files import shell_scripts
 
 FILES = {
     "run.sh": f'. ./settings.sh\nexec {sys.executable} -m pkg "$@"',

@@ -16,7 +16,7 @@ from support import CPU_MACHINE, FORMAT_1, FORMAT_2, GPU_MACHINE, cli, rows, sum
 
 import autotune
 from autotune import AutotuneError, ResumeError, TrainerError
-from autotune.records import SpeedMeasurement, Stage, Status, TrainerCode, TrainerId
+from autotune.records.measurements import SpeedMeasurement, Stage, Status, TrainerCode, TrainerId
 from autotune.store import codec
 from autotune.store.journal import open_journal
 from autotune.store.run import read_run

@@ -12,9 +12,8 @@ from training import noise, played, weights
 from autotune.trainers import apex, impala, ppo
 from autotune.trainers.device import inference
 from autotune.trainers.knobs import PPO
-from autotune.trainers.networks import ActorCritic, q_network
+from autotune.trainers.networks import ActorCritic, Categorical, Gaussian, q_network
 from autotune.trainers.optimiser import Optimiser
-from autotune.trainers.policies import Categorical, Gaussian
 from autotune.trainers.q_learner import QLearner
 from autotune.trainers.ranks import Rank
 from autotune.trainers.replay import AHEAD, DISCOUNT, REWARD

@@ -7,7 +7,7 @@ import torch
 from training import PONG, Counting, module, train, weights
 
 import autotune
-from autotune.execution.sensors.cuda_order import cuda_order
+from autotune.runner.sensors.cuda_order import cuda_order
 from autotune.trainers.batches import Batches
 from autotune.trainers.knobs import BUILT_INS
 from autotune.trainers.optimiser import Optimiser

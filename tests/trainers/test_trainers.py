@@ -14,15 +14,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from training import PONG, STACK, Corridor, Counting, module, noise, small, train, watch, weights
 
 from autotune import Meter
-from autotune.execution.local.backend import LocalBackend
+from autotune.runner.local.backend import LocalBackend
 from autotune.trainers import dqn, impala, ppo
 from autotune.trainers.actors import Actors
 from autotune.trainers.knobs import BUILT_INS
-from autotune.trainers.observations import Compressed
 from autotune.trainers.optimiser import Optimiser
 from autotune.trainers.priorities import PrioritisedReplay
 from autotune.trainers.ranks import devices_for, run_ranks
-from autotune.trainers.replay import AHEAD, Replay
+from autotune.trainers.replay import AHEAD, Compressed, Replay
 from autotune.trainers.task import task_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

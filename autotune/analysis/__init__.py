@@ -1,0 +1,1 @@
+"""What searches and diagnoses share: trials, findings and the form of an answer."""

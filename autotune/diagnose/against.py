@@ -1,0 +1,139 @@
+"""Compares a diagnosis with an earlier one: the speed, and the phases and lines that moved."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from statistics import variance
+
+from autotune.agent.counters import EVALUATION
+from autotune.analysis.finding import Finding
+from autotune.diagnose import phases, windows
+from autotune.diagnose.ranking import code_of, ranked_lines
+from autotune.records.measurements import SpeedMeasurement
+from autotune.records.text import figure, times
+from autotune.stats.intervals import ratio_interval
+
+MOVE_COLUMNS = ("microseconds per env step", "before", "now", "change")
+# Two runs of one script also differ in ways that neither shows within itself. This is the standard
+# deviation that is assumed for that, in each.
+_BETWEEN_RUNS = 0.05
+# A cost has moved if it changed by this share of the earlier step, and by this factor.
+_MOVED_SHARE, _MOVED_FACTOR = 0.04, 1.3
+_MOST_LINES = 8
+
+
+@dataclass(frozen=True)
+class Move:
+    name: str
+    before_sec: float  # for each env step
+    now_sec: float
+
+    @property
+    def cells(self) -> tuple[str, ...]:
+        before, now = 1e6 * self.before_sec, 1e6 * self.now_sec
+        change = f"{'+' if now > before else '-'}{figure(abs(now - before))}"
+        return self.name, figure(before) if before else "", figure(now) if now else "", change
+
+
+@dataclass(frozen=True)
+class Change:
+    folder: str
+    before_rate: float  # with the evaluations, like the next
+    now_rate: float
+    interval: tuple[float, float] | None  # None if a run was too short to show its noise
+    phases: list[Move]
+    lines: list[Move]
+    is_other_program: bool = False
+
+    @property
+    def ratio(self) -> float:
+        return self.now_rate / self.before_rate
+
+    @property
+    def rows(self) -> list[tuple[str, ...]]:
+        """The same time is in a phase and in a line."""
+        phases = (replace(own, name=f"phase: {own.name}") for own in self.phases)
+        return [move.cells for move in (*phases, *self.lines)]
+
+    @property
+    def finding(self) -> Finding:
+        facts = (
+            f"Against {self.folder}, it makes {times(self.ratio)} the env steps per second: "
+            f"{figure(self.now_rate)} against {figure(self.before_rate)}, with any evaluations"
+        )
+        low, high = self.interval or (None, None)
+        verdict = ". A run was too short for an interval."
+        if low and high:
+            verdict = "It is faster." if low > 1 else "It is slower."
+            verdict = "That is within the noise." if low <= 1 <= high else verdict
+            verdict = f" (95% interval {figure(low)} to {figure(high)}). {verdict}"
+        if self.is_other_program:
+            verdict += " The two runs share no line of code: check that it is the right folder."
+        evidence = {"speedup": self.ratio, "speedup_low": low, "speedup_high": high}
+        return Finding("compared", facts + verdict, evidence)
+
+
+def compare(folder: str, before: SpeedMeasurement, now: SpeedMeasurement) -> Change:
+    before_rate, now_rate = _overall_rate(before), _overall_rate(now)
+    noise = [_noise(run) for run in (before, now)]
+    interval = None
+    if noise[0] and noise[1]:
+        interval = ratio_interval(now_rate / before_rate, [*noise[0], *noise[1]])
+    step_sec = 1 / max(before_rate, now_rate)
+    lines, is_other = [], False
+    if ranked_lines(before) and ranked_lines(now):
+        names: dict[tuple[str, ...], str] = {}  # the later run's line numbers replace the earlier's
+        costs = [_line_costs(run, names) for run in (before, now)]
+        moves = (Move(name, costs[0][key], costs[1][key]) for key, name in names.items())
+        is_other = not any(key[1] for key in costs[0].keys() & costs[1].keys())
+        lines = _moved(moves, step_sec)[:_MOST_LINES]
+    by_phase = [_phase_costs(run) for run in (before, now)]
+    # An older diagnosis has coarser phases, which would seem to have moved.
+    are_alike = all(by_phase) and bool(ranked_lines(before)) == bool(ranked_lines(now))
+    moves = (Move(name, by_phase[0][name], by_phase[1][name]) for name in by_phase[0] | by_phase[1])
+    moved = _moved(moves, step_sec) if are_alike else []
+    return Change(folder, before_rate, now_rate, interval, moved, lines, is_other)
+
+
+def _overall_rate(run: SpeedMeasurement) -> float:
+    return run.rate * (1 - run.evaluation_share)
+
+
+def _noise(run: SpeedMeasurement) -> list[tuple[float, float]]:
+    """The variances of its log rate, each with its degrees of freedom."""
+    if run.timeline is None:
+        return []
+    parts = windows.quarters(run.timeline) or windows.steady(run.timeline).slices()
+    if len(parts) < 3:
+        return []
+    logs = [math.log(part.growth(part.line.steps) / part.seconds) for part in parts]
+    return [(variance(logs) / len(logs), len(logs) - 1), (_BETWEEN_RUNS**2, math.inf)]
+
+
+def _phase_costs(run: SpeedMeasurement) -> Counter[str]:
+    split = phases.phase_split([run])
+    costs = {name: share / run.rate for name, share in split.limiting_side.items()} if split else {}
+    if costs and run.evaluation_share:
+        costs[EVALUATION] = run.evaluation_share / _overall_rate(run)
+    return Counter(costs)
+
+
+def _line_costs(
+    run: SpeedMeasurement, names: dict[tuple[str, ...], str]
+) -> Counter[tuple[str, ...]]:
+    """A line is known by its text, since an edit moves the numbers and a copy has another name."""
+    costs: Counter[tuple[str, ...]] = Counter()
+    for row in ranked_lines(run, least_share=0):
+        key = row.line.function, code_of(row.line), row.beneath if row.is_split else ""
+        names[key] = f"{row.line.file}:{row.line.line} {key[2] or key[1]}"
+        costs[key] += row.share / _overall_rate(run)  # type: ignore[assignment]
+    return costs
+
+
+def _moved(moves: Iterator[Move], step_sec: float) -> list[Move]:
+    def has_moved(move: Move) -> bool:
+        low, high = sorted((move.before_sec, move.now_sec))
+        return high - low >= _MOVED_SHARE * step_sec and high >= _MOVED_FACTOR * low
+
+    return sorted(filter(has_moved, moves), key=lambda own: -abs(own.now_sec - own.before_sec))

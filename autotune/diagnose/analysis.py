@@ -1,0 +1,217 @@
+"""Collects the findings of a diagnosis, from its main run and from the short runs after it."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from autotune.agent.profiler import PROBE
+from autotune.analysis.finding import Finding, Severity
+from autotune.analysis.measuring_findings import limit_not_measured, probe_failed
+from autotune.analysis.trials import Trial
+from autotune.diagnose import variants, windows
+from autotune.diagnose.activities import GRAPH_BUILDING
+from autotune.diagnose.findings import gpus, scaling
+from autotune.diagnose.findings.bottleneck import bottleneck, has_replay_threads, heavy_network
+from autotune.diagnose.findings.gpus import gpu_waits
+from autotune.diagnose.findings.growth import growing_lines, with_growing_line
+from autotune.diagnose.findings.healthy import healthy
+from autotune.diagnose.findings.lines import (
+    background_thread,
+    slow_evaluation,
+    slow_lines,
+    thread_use,
+)
+from autotune.diagnose.findings.memory import memory_growth, ram_growth
+from autotune.diagnose.findings.scaling import Comparison, HardwareUse, room_for_copies
+from autotune.diagnose.findings.switches import (
+    library_warnings,
+    needless_subprocesses,
+    slow_switches,
+)
+from autotune.diagnose.findings.trend import may_count_episodes, trend
+from autotune.diagnose.phases import OTHER, phase_split
+from autotune.diagnose.ranking import attribution_of
+from autotune.diagnose.variants import COPIES, NO_GPU, ONE_GPU, ONE_THREAD
+from autotune.launch.target import Counting
+from autotune.records.measurements import Config, ProfileMeasurement, SpeedMeasurement, used_gpus
+from autotune.records.text import duration, percent
+from autotune.space.experiment import Experiment
+
+_NOTABLE_COUNTING_SHARE = 0.1
+_NOTABLE_GAIN, _NOTABLE_GIB = 1.4, 4.0
+# The order of the findings that are no problem and promise no such gain. The rest follow.
+_OTHERS_FIRST = {"learning_started": 2, "healthy": 3, "epsilon_falling": 4}
+
+
+def diagnose(
+    experiment: Experiment, baseline: Trial, follow_ups: Sequence[ProfileMeasurement]
+) -> Iterator[Finding]:
+    main, machine = baseline.runs[0], experiment.machine
+
+    def run_of(variant: Config) -> ProfileMeasurement | None:
+        sound = (run for run in follow_ups if run.ok and not run.chose_gpus)
+        return next((run for run in sound if run.variant == variant), None)
+
+    def if_training(findings: Iterator[Finding]) -> Iterator[Finding]:
+        if "updates_per_step" in main.metrics:
+            return findings
+        doubt = "This holds only if learning had begun."
+        return (replace(finding, message=f"{finding.message} {doubt}") for finding in findings)
+
+    yield from probe_failed([main, *follow_ups])
+    causes = list(_causes(main))
+    yield from causes
+    if not any(own.is_problem or own.code == "evaluation_bound" for own in causes):
+        has_threads = has_replay_threads(experiment)
+        yield from if_training(
+            bottleneck(machine, baseline, "The trainer", has_threads=has_threads)
+        )
+    has_growth = any(own.code == "slowing_down" for own in causes)
+    builds_graph = any(own.evidence.get("kind") == GRAPH_BUILDING.name for own in causes)
+    for finding in trend(main, run_of(variants.LATE_REGIME), may_count_episodes(experiment)):
+        is_explained = (has_growth or builds_graph) and finding.code in ("slowing_down", "noisy")
+        if not is_explained and not (builds_graph and finding.code == "epsilon_falling"):
+            yield with_growing_line(main, finding)
+    yield from (f for f in memory_growth(experiment, main) if f.is_problem or not builds_graph)
+    threads = _compared(main, main.threads, {1: run_of(ONE_THREAD)})
+    yield from if_training(scaling.too_many_threads(threads))
+    yield from gpus.gpu_unused(experiment, main, of_all=True)
+    used, fewer_gpus = len(used_gpus(machine, main)), {0: run_of(NO_GPU), 1: run_of(ONE_GPU)}
+    yield from if_training(scaling.gpu_scaling(_compared(main, used, fewer_gpus)))
+    yield from gpus.bursty_gpu(main)
+    yield from gpus.gpu_memory_reserved(machine, main, run_of(variants.NO_PREALLOCATION))
+    copies = {run.variant[COPIES]: run for run in follow_ups if COPIES in run.variant}
+    yield from room_for_copies(copies, ram_growth(main) is not None)
+    yield from limit_not_measured(experiment, [baseline])
+    if any(own.excess > 0 and not own.unmeasured for own in baseline.constraints):
+        advice = "`autotune search` finds the fastest config within the limits."
+        evidence = {name: baseline.metrics.get(name) for name in experiment.request.limits}
+        yield Finding("over_limit", f"The run breaks a {baseline.reason}. {advice}", evidence)
+    for gap in (*_gaps(experiment.target.counting, main), *_failed_follow_ups(follow_ups)):
+        yield Finding("measure_next", gap, {"measured_sec": main.measured_sec})
+
+
+def ranked(main: SpeedMeasurement, findings: Iterable[Finding]) -> list[Finding]:
+    """The problems by what fixing them could gain, and then the rest. It adds `healthy`, if so."""
+    found = [_for_a_diagnosis(finding) for finding in findings]
+    found += healthy(main, found)
+
+    def rank(finding: Finding) -> tuple[int, float]:
+        gain = finding.evidence.get("possible_gain")
+        if finding.is_problem:  # a run that cannot finish has the most to gain
+            is_named = finding.location and finding.code in ("memory_growth", "slow_switch")
+            usual = math.inf if is_named else 1.0
+            return 0, -(gain if isinstance(gain, float) else usual)
+        ram_gib = finding.evidence.get("final_ram_gib")
+        if isinstance(ram_gib, float) and ram_gib >= _NOTABLE_GIB:
+            return 1, 0.0
+        if isinstance(gain, float) and gain >= _NOTABLE_GAIN:
+            return 1, -gain
+        return _OTHERS_FIRST.get(finding.code, len(_OTHERS_FIRST) + 2), 0.0
+
+    return sorted(found, key=rank)
+
+
+def _for_a_diagnosis(finding: Finding) -> Finding:
+    """Only what is wrong with the trainer is a problem, and not what weakens the measurement."""
+    is_doubt = finding.code in ("noisy", "busy_machine", "measure_next")
+    return replace(finding, own_severity=Severity.INFO) if is_doubt else finding
+
+
+def _causes(main: SpeedMeasurement) -> Iterator[Finding]:
+    """What the sampled stacks show. A line that grows is reported once, as growing."""
+    found = attribution_of(main)
+    if found is None:
+        return
+    growing = list(growing_lines(main, found))
+    yield from growing
+    grown = {finding.location for finding in growing if finding.is_problem}
+    slow = [own for own in slow_lines(main, found) if own.location not in grown]
+    yield from slow
+    if not grown and not any(own.is_problem for own in slow):
+        yield from heavy_network(main, found)
+    yield from slow_evaluation(main, found)
+    yield from slow_switches(main, found)
+    yield from needless_subprocesses(main, found)
+    yield from gpu_waits(main, found)
+    yield from background_thread(found)
+    yield from thread_use(main, found.profile)
+    yield from library_warnings(found.profile)
+
+
+def _compared(
+    main: SpeedMeasurement, count: int, runs: dict[int, ProfileMeasurement | None]
+) -> Comparison:
+    """Each short run's rate is scaled to the main run's, by their ratio over the same steps."""
+    fewer = []
+    for own_count, run in runs.items():
+        if run and run.timeline and main.timeline:
+            own, reference = windows.rates_over_the_same_steps(run.timeline, main.timeline)
+            rate = main.rate * own / reference
+            fewer.append(HardwareUse(own_count, rate, run.metrics, run.threads))
+    more = HardwareUse(count, main.rate, main.metrics, main.threads)
+    return Comparison(more, fewer, "one run each, scaled by their ratio over the same steps")
+
+
+def _gaps(counting: Counting, main: SpeedMeasurement) -> Iterator[str]:
+    """What the main run could not show, and how to measure it."""
+    line, shares = main.timeline, phase_split([main])
+    if "updates_per_step" not in main.metrics and not main.probe_error:
+        how = "give progress a pattern for updates (the probe sees torch, TensorFlow and optax)"
+        if counting is Counting.METER:
+            how = "call meter.update(batch_size) after each"
+        unseen = f"No gradient update was seen in {duration(line.sec[-1] if line else 0)}"
+        if counting is Counting.PROBE and main.script and not main.script.training.has_optimiser:
+            yield (
+                f"{unseen}, and the script made no optimiser of torch's, TensorFlow's or optax's. "
+                "So a line that learns cannot be told from one that wastes time."
+            )
+        else:
+            yield (
+                f"{unseen}. If the trainer was still filling its buffer, these figures are of that "
+                f"alone: raise --time. Otherwise {how}."
+            )
+    if found := attribution_of(main):
+        counting_share = found.share(own for own in found.limiting if own.beneath == PROBE)
+        if counting_share >= _NOTABLE_COUNTING_SHARE:
+            yield (
+                f"Its steps are so quick that autotune's counting takes {percent(counting_share)} "
+                "of the time. The rate is understated by as much."
+            )
+    if shares is None and main.counts and main.counts.compile_sec:
+        yield "It trains inside one compiled function, whose phases and lines cannot be told apart."
+    elif shares is None:
+        how = "Use progress: auto, or time" if counting is Counting.OUTPUT else "Time"
+        yield (
+            f"No phase was timed, so what limits the speed is unknown. {how} the loop's parts "
+            'with meter.phase("env"), "inference", "replay" and "learn".'
+        )
+    elif shares.limiting_phase == OTHER and shares.learner_limits is None:
+        untimed = percent(shares.loop[OTHER])
+        how = "" if main.by_probe else "Put more of it under meter.phase."
+        if shares.learner is None:
+            yield f"{untimed} of the time is in no timed phase. {how}".strip()
+        else:
+            yield (
+                f"The learner mostly waits, yet {untimed} of the actors' time is in no timed "
+                f"phase. Look at what lies between them: queues, copies, weight updates. {how}"
+            )
+    if line and not windows.quarters(line):
+        whole = windows.steady(line)
+        slices = max(len(whole.slices()), 1)
+        needed_sec = max(windows.LEAST_TREND_SEC, whole.seconds * windows.LEAST_SLICES / slices)
+        yield (
+            f"{duration(whole.seconds)} of steady training is too little to show a trend in speed "
+            f"or RAM. Run with --time {2 * (needed_sec + line.sec[whole.first]):.0f}s, and give "
+            "the trainer enough total steps for that."
+        )
+
+
+def _failed_follow_ups(follow_ups: Sequence[ProfileMeasurement]) -> Iterator[str]:
+    for run in follow_ups:
+        if not run.ok and run.variant.get(COPIES, 1) == 1:
+            advice = f"See {run.log}."
+            if run.variant in (NO_GPU, ONE_GPU):
+                advice += " To compare, make that a knob in a space file."
+            name, reason = variants.variant_name(run.variant), run.reason.rstrip(".")
+            yield f"The run with {name} failed ({run.status}): {reason}. {advice}"

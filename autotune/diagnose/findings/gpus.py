@@ -1,0 +1,189 @@
+"""Findings about what one run did with its GPUs, and what those waited for."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from statistics import median
+
+from autotune.agent.profiler import GPU_UPDATE, PROBE
+from autotune.analysis.finding import Evidence, Finding, Severity
+from autotune.diagnose.attribution import Attribution
+from autotune.diagnose.phases import PHASE_NAMES
+from autotune.diagnose.ranking import grouped, location, quoted
+from autotune.records.measurements import (
+    Machine,
+    SpeedMeasurement,
+    gpu_of,
+    has_worked,
+    used_gpus,
+)
+from autotune.records.stack_profile import GpuSync
+from autotune.records.text import duration, figure, percent, sentences
+from autotune.space.experiment import Experiment
+
+# A peak this high, and this many times the mean, is what people notice in nvidia-smi.
+BURST_PEAK_PCT, BURST_FACTOR = 40.0, 3.0
+_LEAST_SPIKES = 3
+_NVML_LAG_SEC = 1.0  # its readings look back for up to this long
+_TIED_SHARE = 0.75  # of the spikes, that must come with a burst of updates
+# JAX takes 75% of a GPU at its start, and TensorFlow nearly all.
+RESERVING_SHARE = 0.7
+
+
+def reserves_memory(machine: Machine, run: SpeedMeasurement) -> bool:
+    sizes = ((use.memory_gib, gpu_of(machine, use).memory_gib) for use in run.gpus)
+    return any(held and total and held >= RESERVING_SHARE * total for held, total in sizes)
+
+
+def gpu_unused(
+    experiment: Experiment, run: SpeedMeasurement, of_all: bool = False
+) -> Iterator[Finding]:
+    """Checks the GPUs that ``num_gpus`` gave, or else every GPU if ``of_all`` or none was used."""
+    machine, given = experiment.machine, experiment.gpus(run.config)
+    if run.chose_gpus:
+        return
+    used = used_gpus(machine, run)
+    if given is None and (of_all or not run.gpus):
+        given = tuple(gpu.uuid for gpu in machine.gpus)
+    # Only its memory shows for sure that a GPU is unused, and in a MIG container that is unknown.
+    readable = {gpu.uuid for gpu in machine.gpus if gpu.memory_gib is not None}
+    untouched = (set(given or ()) & readable) - {use.uuid for use in used}
+    # A small network's work can round to 0%, so that means idle only if another GPU shows work.
+    some_work = any(has_worked(machine, use) for use in used)
+    idle = {use.uuid for use in used if some_work and use.util_peak_pct == 0}
+    if not (untouched or idle):
+        return
+    names = {gpu.uuid: f"GPU {index} ({gpu.name})" for index, gpu in enumerate(machine.gpus)}
+    parts = []
+    if untouched:
+        listed = ", ".join(name for uuid, name in names.items() if uuid in untouched)
+        parts.append(f"The trainer never touched {listed}.")
+    if idle:
+        listed = ", ".join(name for uuid, name in names.items() if uuid in idle)
+        parts.append(f"It holds memory on {listed}, but ran nothing there.")
+    advice = "If it should, check its device setting, and that its framework is a CUDA build."
+    if used:
+        advice = f"It works on {len(used) - len(idle)}. Give the others runs or ranks of their own."
+    evidence = {"untouched_gpus": len(untouched), "idle_gpus": len(idle)}
+    yield Finding("gpu_unused", sentences(*parts, advice), evidence)
+
+
+def bursty_gpu(run: SpeedMeasurement, suggests_more_envs: bool = True) -> Iterator[Finding]:
+    mean, line = run.metrics.get("gpu_util_pct"), run.timeline
+    if mean is None or line is None:
+        return
+    trace = [row for row in line.gpu_trace if row[0] >= line.sec[line.steady_from]]
+    peak = max((util for _, util, _ in trace), default=0.0)
+    spikes = _starts([(sec, util >= (mean + peak) / 2) for sec, util, _ in trace])
+    if peak < max(BURST_PEAK_PCT, BURST_FACTOR * mean) or len(spikes) < _LEAST_SPIKES:
+        return
+    bursts = _starts([(a[0], b[2] - a[2] >= 1) for a, b in pairwise(line.gpu_trace)])
+    step_sec = median(b[0] - a[0] for a, b in pairwise(trace))
+    # A single long update is counted as it ends, so a burst may also seem to follow its spike.
+    tied = sum(any(-3 * step_sec <= at - b <= _NVML_LAG_SEC for b in bursts) for at in spikes)
+    period_sec = median(later - earlier for earlier, later in pairwise(spikes))
+    facts = (
+        f"The GPU averages {mean:.0f}%, with spikes to {peak:.0f}% every {duration(period_sec)}."
+    )
+    if follows_updates := tied >= _TIED_SHARE * len(spikes):
+        example = ", as with more envs," if suggests_more_envs else ""
+        cause = (
+            f"{tied} of the {len(spikes)} spikes come with a burst of updates, and between them "
+            "the GPU waits while steps are collected. This is normal for a trainer that takes "
+            f"turns. Only faster collecting{example} shortens the gaps."
+        )
+    elif trace[-1][2]:
+        cause = "They do not follow the updates. Look for an evaluation, or another process."
+    else:
+        cause = "No update was seen to compare them with."
+    evidence = {"gpu_util_pct": mean, "gpu_util_peak_pct": peak, "period_sec": period_sec}
+    severity = Severity.NORMAL if follows_updates else None
+    yield Finding("bursty_gpu", f"{facts} {cause}", evidence, own_severity=severity)
+
+
+def gpu_memory_reserved(
+    machine: Machine, run: SpeedMeasurement, unreserved: SpeedMeasurement | None = None
+) -> Iterator[Finding]:
+    """``unreserved`` is a run with the frameworks' preallocation turned off."""
+    held = run.metrics.get("gpu_memory_gib")
+    if held is None or not reserves_memory(machine, run):
+        return
+    total = sum(gpu_of(machine, use).memory_gib or 0 for use in run.gpus)
+    facts = f"The trainer holds {figure(held)} GiB of GPU memory, {percent(held / total)} of all."
+    switches = "TF_FORCE_GPU_ALLOW_GROWTH=true or XLA_PYTHON_CLIENT_PREALLOCATE=false"
+    needed = unreserved.metrics.get("gpu_memory_gib") if unreserved else None
+    if needed is None:
+        more = f"It may need far less: TensorFlow and JAX reserve that unless you set {switches}."
+    elif needed < RESERVING_SHARE * held:
+        more = f"That is reserved, not needed. It ran in {figure(needed)} GiB with {switches}."
+    else:
+        more = (
+            "Turning off TensorFlow's and JAX's preallocation changed little. Look for the "
+            "script's own memory setting; in torch, see torch.cuda.max_memory_allocated()."
+        )
+    evidence = {"held_gib": held, "needed_gib": needed}
+    yield Finding("gpu_memory_reserved", f"{facts} {more}", evidence)
+
+
+def _starts(flags: Sequence[tuple[float, bool]]) -> list[float]:
+    """When each series of true flags begins."""
+    return [sec for (_, was), (sec, now) in pairwise([(0.0, False), *flags]) if now and not was]
+
+
+_BUSY_PCT = 80.0
+_LEAST_SHARE, _MOST_LINES = 0.05, 3
+
+
+def gpu_waits(run: SpeedMeasurement, found: Attribution) -> Iterator[Finding]:
+    syncs = found.profile.gpu_syncs
+    if syncs is None:
+        return
+    util = run.metrics.get("gpu_util_pct")
+    for_updates = found.share(own for own in found.limiting if own.beneath == GPU_UPDATE)
+    parts = ["The GPU's utilisation could not be read."]
+    if util is not None:
+        parts = [f"The GPU runs kernels for {util:.0f}% of the time."]
+        parts += [_meanwhile(found, 1 - util / 100)] if util < _BUSY_PCT else []
+    if for_updates >= _LEAST_SHARE:
+        parts.append(
+            f"For {percent(for_updates)} of the time, a later line waits for an update to end on "
+            "the GPU. That is counted as learning, and removing the line would only move the wait."
+        )
+    if syncs:
+        listed = "; ".join(map(_described, syncs[:_MOST_LINES]))
+        more = f"; and {len(syncs) - _MOST_LINES} more" if syncs[_MOST_LINES:] else ""
+        parts.append(
+            f"These calls copy to or from the GPU, or read a value, and so wait for it: {listed}"
+            f"{more}. Where the CPU does not need the value at once, keep it on the GPU."
+        )
+    else:
+        parts.append("No line of yours was seen to wait for it.")
+    evidence: Evidence = {"gpu_util_pct": util, "share_waiting_for_updates": for_updates}
+    evidence["syncs_per_sec"] = sum(own.per_sec for own in syncs)
+    place = location(syncs[0].line) if syncs else None
+    yield Finding("gpu_waits", sentences(*parts), evidence, place)
+
+
+def _meanwhile(found: Attribution, idle_share: float) -> str:
+    outside = [own for own in found.limiting if not own.is_network and own.beneath != PROBE]
+    shares = {own[0].phase: found.share(own) for own in grouped(outside, lambda own: own.phase)}
+    named = [
+        f"{PHASE_NAMES.get(phase, phase)} ({percent(share)})"
+        for phase, share in shares.items()
+        if share >= _LEAST_SHARE
+    ]
+    facts = f"Outside the network, the time goes to {', '.join(named)}." if named else ""
+    if (rest := idle_share - found.share(outside)) >= _LEAST_SHARE:
+        facts += (
+            f" For at least {percent(rest)} of the time it idles inside the network's calls, while "
+            "Python launches small kernels. Larger batches, torch.compile or CUDA graphs shorten "
+            "that."
+        )
+    return facts.strip()
+
+
+def _described(sync: GpuSync) -> str:
+    within = f", in `{sync.beneath}`" if sync.beneath else ""
+    often = f"{figure(sync.per_sec)} times a second"
+    if sync.per_step is not None and sync.per_step >= 0.1:
+        often = f"{figure(sync.per_step)} times per env step"
+    return f"{quoted(sync.line)}{within}, {often}"

@@ -1,0 +1,349 @@
+"""Findings about the lines that take much of the time: other work, evaluation and threads."""
+
+import re
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from autotune.agent.counters import EVALUATION
+from autotune.agent.profiler import GPU_UPDATE, PROBE
+from autotune.analysis.finding import Evidence, Finding, Severity
+from autotune.diagnose import activities, phases
+from autotune.diagnose.activities import COSTLY_SHARE
+from autotune.diagnose.attribution import Attribution, Sample, function_key, line_key
+from autotune.diagnose.findings.memory import indexes_a_deque
+from autotune.diagnose.ranking import Place, code_of, grouped, how_often, mention, place_of, quoted
+from autotune.records.measurements import SpeedMeasurement
+from autotune.records.stack_profile import (
+    BACKGROUND_THREADS,
+    TRAINING_THREADS,
+    Frame,
+    Profile,
+    Region,
+    ThreadRole,
+)
+from autotune.records.text import figure, percent, plural, sentences
+
+# Work is mentioned from this part of the share at which it is a problem.
+_NOTABLE_PART = 2 / 3
+# An env's own work is what the agent is there to learn, so one line of it must stand out more.
+_ENV_SHARE = 0.5
+# The same holds for a loop in an update that runs no network, such as C51's projection.
+_ALGORITHM_SHARE = 0.45
+_SIMULATOR_CALLS = re.compile(r".*(step|simulat|forward|integrat|solve).*", re.IGNORECASE)
+# A line that runs this often in each update, or for each step of all envs, works item by item.
+_RUNS_PER_UPDATE, _RUNS_PER_STEP = 8, 4
+_RECURRENT = re.compile(r"torch\.nn\.modules\.rnn")
+
+
+@dataclass(frozen=True)
+class _Cost:
+    samples: Sequence[Sample]
+    place: Place
+    kind: str
+    remedy: str
+    problem_share: float
+    hint: str = ""
+    kept: float = 0.0  # the part of the time that the remedy leaves
+
+
+def slow_lines(run: SpeedMeasurement, found: Attribution) -> Iterator[Finding]:
+    """Each sample goes to one finding at most."""
+    left = [own for own in found.limiting if own.phase != EVALUATION and own.beneath != PROBE]
+    left = [own for own in left if not _is_part_of_the_design(found, own)]
+    for costs in (_known_work, _loops, _large_passes, _other_work):
+        for cost in list(costs(run, found, left)):
+            if found.share(cost.samples) >= _NOTABLE_PART * min(cost.problem_share, COSTLY_SHARE):
+                taken = set(cost.samples)
+                left = [own for own in left if own not in taken]
+                yield _finding(run, found, cost)
+
+
+def gain_words(gain: float | None) -> str:
+    if gain is None:
+        return "over 100 times as fast"
+    return f"about {gain:.{int(gain < 10)}f} times as fast"
+
+
+def envs_of(run: SpeedMeasurement) -> int:
+    """Those that one thread steps together."""
+    envs = run.script.training.envs if run.script else None
+    return max((envs or 1) // max(run.actors, 1), 1)
+
+
+def _finding(run: SpeedMeasurement, found: Attribution, cost: _Cost) -> Finding:
+    share, place = found.share(cost.samples), cost.place
+    gain = phases.max_gain(share * (1 - cost.kept))
+    whose = "the time"
+    if found.learning:
+        whose = "the learner's time" if found.learner_limits else "the actors' time"
+    lines = {line_key(own.line) for own in cost.samples if own.line}
+    own_share = found.share(
+        own for own in cost.samples if own.line and line_key(own.line)[1] == place.line.line
+    )
+    is_spread = place.line is place.counted and own_share < 0.9 * share and len(lines) > 1
+    facts = f"{place.subject} takes {percent(own_share if is_spread else share)} of {whose}"
+    facts += "".join(f" and {words}" for words in [how_often(place.counted, envs_of(run))] if words)
+    spread = f"With the lines that belong to it, that is {percent(share)}."
+    advice = f"{cost.remedy} would make training {gain_words(gain)}."
+    evidence: Evidence = {"kind": cost.kind, "share_of_time": share, "possible_gain": gain or 100.0}
+    evidence |= {"phase": grouped(cost.samples, lambda own: own.phase)[0][0].phase}
+    evidence |= {"runs_per_env_step": place.counted.per_step if place.counted else None}
+    return Finding(
+        "slow_line",
+        sentences(f"{facts}.", spread if is_spread else "", cost.hint, advice),
+        evidence,
+        place.location,
+        None if share >= cost.problem_share else Severity.INFO,
+    )
+
+
+def _is_part_of_the_design(found: Attribution, sample: Sample) -> bool:
+    """Actors, learners and env workers must wait for each other. A switch has its own finding."""
+    if sample.activity is activities.BLOCKED:
+        has_workers = ThreadRole.ENV_WORKER in found.profile.threads and sample.env_depths
+        is_rank = any(frame.module.startswith("torch.distributed") for frame in sample.frames)
+        return bool(found.learning or has_workers or is_rank)
+    return sample.activity is activities.ANOMALY_TRACES or sample.beneath == GPU_UPDATE
+
+
+def _known_work(_: SpeedMeasurement, found: Attribution, left: list[Sample]) -> Iterator[_Cost]:
+    def key(sample: Sample) -> Hashable:
+        if sample.activity is None or sample.activity.problem_share < COSTLY_SHARE:
+            return sample.activity
+        is_apart = sample.line and sample.activity.phase is None
+        return sample.activity, sample.line and is_apart and function_key(sample.line)
+
+    for samples in grouped(left, key):
+        activity = samples[0].activity
+        assert activity
+        in_parts = sum(own.seconds for own in samples) > 0
+        if activity.is_needed_once and 2 * np.sum(in_parts) <= np.size(in_parts):
+            continue
+        place, share = place_of(found, samples, activity.settings), activity.problem_share
+        if activity is activities.ENV_RESET and not any(_is_own_env(own) for own in samples):
+            share = 1.0  # a library's env is not the user's to change
+        if activity is activities.BLOCKED and all(_in_core_env(found, own) for own in samples):
+            share = 1.0  # a simulator in a process of its own
+        remedy = activity.remedy
+        if activity is activities.SLEEP and all(own.env_depths for own in samples):
+            remedy += ", unless the env must keep real time,"
+        yield _Cost(samples, place, activity.name, remedy, share, activity.hint)
+
+
+def _loops(run: SpeedMeasurement, found: Attribution, left: list[Sample]) -> Iterator[_Cost]:
+    """Python loops over the samples of a batch, over envs or over pixels."""
+    envs, batch = envs_of(run), phases.samples_per_update(run.metrics)
+
+    def turns(sample: Sample, frame: Frame) -> float:
+        if sample.region is Region.UPDATING and (batch is None or batch > 2):
+            return (frame.per_update or 0) / _RUNS_PER_UPDATE
+        return (frame.per_step or 0) * (1 if sample.env_depths else envs) / _RUNS_PER_STEP
+
+    def looping(sample: Sample) -> Frame | None:
+        if any(_RECURRENT.match(frame.module) for frame in sample.frames):
+            return None
+        # A wrapper that repeats an action cannot take those steps at once.
+        inner = sample.frames[sample.env_depths[-1] :] if sample.env_depths else sample.frames
+        own = (f for f in inner if f.is_own and line_key(f) not in found.step_lines)
+        return next((frame for frame in own if frame.loop and turns(sample, frame) >= 1), None)
+
+    for samples in grouped(left, lambda own: (f := looping(own)) and (f.file, f.loop)):
+        busiest = grouped(samples, lambda own: (f := looping(own)) and line_key(f))[0][0]
+        frame = looping(busiest)
+        assert frame and frame.loop
+        is_update = busiest.region is Region.UPDATING and (batch is None or batch > 2)
+        count = turns(busiest, frame) * (_RUNS_PER_UPDATE if is_update else _RUNS_PER_STEP)
+        code = f"{frame.call}(...)" if frame.call[:1] not in ("", ".") else code_of(frame)
+        place = Place(frame, f"The loop around {frame.file}:{frame.line}, `{code}`,")
+        hint = (
+            f"That line runs about {count:,.0f} times in each {'update' if is_update else 'step'}."
+        )
+        has_network = any(own.is_network for own in samples)
+        remedy = "One call for the whole batch" if has_network else "Doing that on whole arrays"
+        share = _problem_share(run, found, samples, frame)
+        if is_update and not has_network:
+            share = max(share, _ALGORITHM_SHARE)
+        yield _Cost(samples, place, "loop", remedy, share, hint, kept=min(1.5 / count, 0.5))
+
+
+def _large_passes(run: SpeedMeasurement, found: Attribution, left: list[Sample]) -> Iterator[_Cost]:
+    """Choosing actions for a few envs cannot take longer than an update on a larger batch."""
+    batch, updates = phases.samples_per_update(run.metrics), run.metrics.get("updates_per_step")
+    learning = found.share(own for own in found.limiting if own.phase == "learn")
+    if not batch or not updates or not learning or batch < 4 * envs_of(run):
+        return
+
+    def caller(sample: Sample) -> Frame | None:
+        own = (f for f in sample.frames if f.is_own and line_key(f) not in found.loop_lines)
+        return next(own, None) if sample.is_network and sample.phase == "inference" else None
+
+    for samples in grouped(left, lambda own: (f := caller(own)) and line_key(f)):
+        frame = caller(samples[0])
+        if frame and frame.per_step and frame.per_step * envs_of(run) < _RUNS_PER_STEP:
+            factor = (found.share(samples) / frame.per_step) / (learning / updates)
+            if factor >= 1.2:
+                place = Place(frame, f"{frame.file}:{frame.line}, `{code_of(frame)}`,")
+                hint = f"One such pass of the network takes as long as {figure(factor)} updates."
+                remedy = "Running it less often, or on less data,"
+                yield _Cost(samples, place, "pass", remedy, COSTLY_SHARE, hint)
+
+
+def _other_work(run: SpeedMeasurement, found: Attribution, left: list[Sample]) -> Iterator[_Cost]:
+    """The user's lines, and libraries' wrappers and callbacks, that run no network."""
+
+    def key(sample: Sample) -> Hashable:
+        line, beneath = sample.line, found.beneath(sample)
+        if sample.is_network:
+            return None
+        is_wrapper = bool(sample.env_depths) and not _in_core_env(found, sample)
+        if sample.env_depths and sample.env_depths[-1] > sample.line_depth:
+            return (beneath and is_wrapper and function_key(beneath)) or None
+        if line and (beneath is None or line_key(line) not in found.loop_lines):
+            is_plain = function_key(line) not in found.loop_functions | found.network_functions
+            return (
+                function_key(line)
+                if is_plain and not _in_core_env(found, sample)
+                else line_key(line)
+            )
+        return function_key(beneath) if beneath and "Callback." in beneath.function else None
+
+    for samples in grouped(left, key):
+        place = place_of(found, samples)
+        share = _problem_share(run, found, samples, place.counted)
+        stores = (own for own in samples if own.phase == "replay" and _is_in_a_buffer(own))
+        if not place.is_the_users or 2 * found.share(stores) > found.share(samples):
+            continue  # a library's buffer, or a wrapper that the user did not ask for
+        hint, remedy = "", "Making it cheaper, or running it less often,"
+        if indexes_a_deque(found.profile, place.line):
+            hint = "A deque is slow to index in its middle."
+            remedy = "A list or an array, used as a ring,"
+        yield _Cost(samples, place, "function", remedy, share, hint)
+
+
+def _problem_share(
+    run: SpeedMeasurement, found: Attribution, samples: Sequence[Sample], frame: Frame | None
+) -> float:
+    """Work that may be the training itself, or the simulation, is never called a problem."""
+    if _in_core_env(found, samples[0]):
+        return 1.0 if frame and _SIMULATOR_CALLS.fullmatch(frame.call) else _ENV_SHARE
+    is_seen = "updates_per_step" in run.metrics or samples[0].env_depths
+    return COSTLY_SHARE if is_seen else 1.0
+
+
+def _in_core_env(found: Attribution, sample: Sample) -> bool:
+    """True inside the env itself, rather than in one of its wrappers."""
+    depths = sample.env_depths
+    return bool(depths) and function_key(sample.frames[depths[-1]]) not in found.wrappers
+
+
+def _is_in_a_buffer(sample: Sample) -> bool:
+    below = sample.frames[sample.line_depth + 1 :]
+    return any(re.search("buffer|replay|reverb", frame.module) for frame in below)
+
+
+def _is_own_env(sample: Sample) -> bool:
+    return bool(sample.env_depths) and sample.line_depth >= sample.env_depths[0]
+
+
+# Evaluation is wanted, so it is a problem only from a larger share than other work.
+NOTABLE_SHARE, _PROBLEM_SHARE = 0.2, 0.4
+
+
+def slow_evaluation(run: SpeedMeasurement, found: Attribution) -> Iterator[Finding]:
+    samples = [own for own in found.limiting if own.phase == EVALUATION]
+    share = max(run.evaluation_share, found.share(samples) if run.evaluation_share else 0.0)
+    if share < NOTABLE_SHARE or not samples:
+        return
+    place, gain = _start_of(found, samples), phases.max_gain(share)
+    overall_rate, counts = run.rate * (1 - share), run.counts
+    facts = f"{place.subject} evaluates for {percent(share)} of the time"
+    if counts and counts.evaluation_steps:
+        facts += f", with {figure(counts.evaluation_steps / counts.training_steps)} env steps"
+        facts += " for each one of training"
+    message = sentences(
+        f"{facts}. The trainer makes {figure(run.rate)} env steps/s between evaluations, and "
+        f"{figure(overall_rate)} with them.",
+        f"Evaluating less often, or on fewer episodes, would make training {gain_words(gain)}.",
+        "If those steps do train, name their function in progress.training." * run.by_probe,
+    )
+    evidence = {"share_of_time": share, "steps_per_sec_with_evaluation": overall_rate}
+    yield Finding(
+        "evaluation_bound",
+        message,
+        {"phase": EVALUATION, **evidence, "possible_gain": gain or 100.0},
+        place.location,
+        Severity.PROBLEM if share >= _PROBLEM_SHARE else None,
+    )
+
+
+def _start_of(found: Attribution, samples: list[Sample]) -> Place:
+    """The user's outermost line that only evaluates, or the one that set up a callback."""
+
+    def start(sample: Sample) -> Frame | None:
+        own = (f for f in sample.frames if f.is_own and line_key(f) not in found.loop_lines)
+        first = next(own, None)
+        is_in_env = (
+            first and sample.env_depths and sample.frames.index(first) >= sample.env_depths[0]
+        )
+        return None if is_in_env else first
+
+    groups = grouped(samples, lambda own: (frame := start(own)) and line_key(frame))
+    if groups and 2 * found.share(s for own in groups for s in own) >= found.share(samples):
+        frame = start(groups[0][0])
+        assert frame
+        return Place(frame, f"{quoted(frame)},")
+    callbacks = (f.function.partition(".")[0] for s in samples for f in reversed(s.frames))
+    names = ("eval_freq", *(name for name in callbacks if name.endswith("Callback")))
+    if line := mention(found.profile, (*names, "test_step_num_episodes", "episode_per_test")):
+        return Place(line, f"{quoted(line)},")
+    place = place_of(found, samples)
+    return Place(place.line, f"{quoted(place.line)},")
+
+
+_LEAST_CORES, _PROBLEM_GAIN = 0.25, 1.35
+# The threads are worth a word if there are this many, or if others take this many cores.
+_MANY_THREADS, _OTHERS_CORES = 32, 1.5
+_GROUPS_SHOWN = 6
+
+
+def background_thread(found: Attribution) -> Iterator[Finding]:
+    """Only one thread runs Python at a time, so a busy one holds up the training."""
+    cores = {group.name: group.cores for group in found.profile.thread_groups}
+    taken, left = cores.get(BACKGROUND_THREADS, 0.0), cores.get(TRAINING_THREADS, 0.0)
+    samples = [own for own in found.background if not own.is_network and own.phase != "replay"]
+    if taken < _LEAST_CORES or not 0 < left < 1 or not samples:
+        return
+    if (gain := min(taken + left, 1) / left) >= _PROBLEM_GAIN:
+        place = place_of(found, samples)
+        yield Finding(
+            "slow_line",
+            f"{place.subject} keeps a background thread busy, with {figure(taken)} cores. The "
+            f"training thread must share the GIL with it, and gets {figure(left)}. Letting that "
+            f"thread wait, or moving it to a process, would make training {gain_words(gain)}.",
+            {"kind": "background thread", "cpu_cores": taken, "possible_gain": gain},
+            place.location,
+        )
+
+
+def thread_use(run: SpeedMeasurement, profile: Profile) -> Iterator[Finding]:
+    groups = sorted(profile.thread_groups, key=lambda own: (-round(own.cores, 2), -own.count))
+    others = sum(group.cores for group in groups if group.name != TRAINING_THREADS)
+    count = sum(group.count for group in groups)
+    if count - run.processes < _MANY_THREADS and others < _OTHERS_CORES:
+        return
+    parts = [
+        f"{group.name}, {group.cores:.2f} in {plural(group.count, 'thread')}"
+        for group in groups[:_GROUPS_SHOWN]
+    ]
+    if rest := groups[_GROUPS_SHOWN:]:
+        cores, threads = sum(own.cores for own in rest), sum(own.count for own in rest)
+        parts.append(f"the rest, {cores:.2f} in {plural(threads, 'thread')}")
+    yield Finding(
+        "many_threads",
+        f"It has {count} threads. The cores that they take: {'; '.join(parts)}. An idle thread "
+        "costs little, but most pools grow with the machine's cores. num_threads in a space file "
+        "limits the compute pools, and limits: {cpu_cores: {max: N}} bounds a search's cores.",
+        {"threads": count, **{f"cores of {own.name}": own.cores for own in groups[:_GROUPS_SHOWN]}},
+    )

@@ -1,0 +1,245 @@
+"""Findings about how the speed changes during a run, and whether that is normal."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from statistics import median
+
+from autotune.analysis.finding import Finding
+from autotune.diagnose import phases
+from autotune.diagnose.phases import ACTOR_PHASES, LEARNER_PHASES, OTHER, PHASE_NAMES
+from autotune.diagnose.ranking import attribution_of, location_if_any, mention, quoted
+from autotune.diagnose.windows import Window, quarters, steady
+from autotune.records.measurements import SpeedMeasurement, Timeline
+from autotune.records.stack_profile import SourceLine
+from autotune.records.text import duration, figure, percent, times
+from autotune.space.experiment import Experiment
+
+# A buffer is being filled if it takes this many cycles and the speed then drops by this factor. An
+# on-policy trainer's first rollout is fast too, but takes only one cycle.
+_FILL_CYCLES, _FILL_DROP = 2, 1.5
+_LEAST_FILL_STEPS = 500  # fewer are only a queue filling, or pass unnoticed
+# The growth of a step's time that counts. A fall from 10,000 to 900 steps/s in half an hour shows
+# as 12% in 30 s.
+DECAY_SHARE = 0.08
+# Without phases, a decay cannot be told from the machine's drift, so more growth is needed.
+_UNTIMED_DECAY_SHARE = 0.2
+# A lasting decay adds at least this share of its growth from each quarter to the next.
+_LASTING_SHARE = 0.1
+# Standard errors by which the share of steps that ask the network must have risen.
+_RISE_ERRORS = 4
+_LEAST_ACTS = 20  # actions with and without the network, to know the cost of each
+# A run that jumps to its last epsilon shows at least this share of the grown cost at once. If the
+# cost comes from a leak, the new run starts cheap again.
+_LATE_SHARE = 0.85
+# The usual swing between slices, or a change between quarters, that makes one figure mislead.
+NOISY_SLICES, NOISY_QUARTERS = 0.25, 1.3
+
+_CAUSES = {
+    "env": "a wrapper that keeps a growing history, or a simulator that keeps old objects",
+    "inference": "a log or a list that grows with each step. If epsilon is falling, this is "
+    "normal: jump to the last one when meter.speed_trial or {speed_trial} is true, and diagnose "
+    "will tell the two apart",
+    "replay": "a buffer that is sampled in linear time, such as a deque, or is copied as it grows",
+    "learn": "losses or other tensors that are kept with their graphs, or a graph built anew for "
+    "each update",
+    OTHER: "logging, plotting or statistics over the whole history",
+}
+
+
+def may_count_episodes(experiment: Experiment) -> bool:
+    """A progress bar does not say what it counts."""
+    progress = experiment.request.progress
+    return progress.format == "tqdm" and not progress.steps
+
+
+def trend(
+    run: SpeedMeasurement, late: SpeedMeasurement | None = None, by_bar: bool = False
+) -> Iterator[Finding]:
+    """``late`` is a run that was asked to jump to its late regime."""
+    if run.timeline is None:
+        return
+    parts = quarters(run.timeline)
+    found = attribution_of(run)
+    setting = mention(found.profile, ["learning_starts"]) if found else None
+    yield from _learning_started(run.timeline, parts, setting)
+    if not parts:
+        return
+    epsilon = _epsilon_by_counts(parts) or _epsilon_by_late_run(run, parts, late)
+    grown = {name: share for name, share in excess_growth(run).items() if share >= DECAY_SHARE}
+    if epsilon:
+        grown.pop("inference", None)
+        yield epsilon
+    lasting = [name for name in grown if _is_lasting([_costs(run, p)[name] for p in parts])]
+    if lasting:
+        yield _slowing_down(run, parts, max(lasting, key=grown.__getitem__))
+    elif len(_costs(run, parts[0])) == 1 and _decays_as_a_whole(parts):
+        yield _bar_slows(parts) if by_bar else _slowing_down(run, parts, None)
+    elif not epsilon:
+        yield from _noisy(parts)
+
+
+def excess_growth(run: SpeedMeasurement) -> dict[str, float]:
+    """How much each phase outgrew the rest, as a share of a step. Drift would slow them all."""
+    parts = quarters(run.timeline) if run.timeline else []
+    if not parts or parts[-1].step_sec() <= (1 + DECAY_SHARE) * parts[0].step_sec():
+        return {}
+    return _excess(_costs(run, parts[0]), _costs(run, parts[-1]))
+
+
+def _excess(before: dict[str, float], after: dict[str, float]) -> dict[str, float]:
+    total = sum(before.values())
+    if len(before) < 2 or not total:
+        return {}
+    excess = {}
+    for name in before:
+        rest = total - before[name]
+        drift = (sum(after.values()) - after[name]) / rest if rest else 1.0
+        excess[name] = (after[name] - before[name] * max(drift, 1)) / total
+    return excess
+
+
+def _costs(run: SpeedMeasurement, part: Window) -> dict[str, float]:
+    """Seconds per env step in each phase. With actors and a learner, only the slower side's."""
+    shares = phases.phase_split([run])
+    costs = {name: part.step_sec(name) for name in part.line.phase_sec}
+    if shares and shares.learner is not None:
+        side = LEARNER_PHASES if shares.limiting_side is shares.learner else ACTOR_PHASES
+        return {name: costs.get(name, 0.0) for name in side}
+    return {**costs, OTHER: max(max(run.actors, 1) * part.step_sec() - sum(costs.values()), 0.0)}
+
+
+def _is_lasting(costs: Sequence[float]) -> bool:
+    least = _LASTING_SHARE * (costs[-1] - costs[0])
+    return least > 0 and all(later - earlier >= least for earlier, later in pairwise(costs))
+
+
+def _decays_as_a_whole(parts: Sequence[Window]) -> bool:
+    costs = [part.step_sec() for part in parts]
+    return costs[-1] >= (1 + _UNTIMED_DECAY_SHARE) * costs[0] and _is_lasting(costs)
+
+
+def _slowing_down(run: SpeedMeasurement, parts: Sequence[Window], phase: str | None) -> Finding:
+    first, last = parts[0], parts[-1]
+    first_rate, last_rate = 1 / first.step_sec(), 1 / last.step_sec()
+    facts = (
+        f"The speed fell from {figure(first_rate)} to {figure(last_rate)} env steps/s within "
+        f"{duration(last.middle_sec - first.middle_sec)}, and is still falling."
+    )
+    evidence = {"first_steps_per_sec": first_rate, "last_steps_per_sec": last_rate}
+    if phase is None:
+        advice = "To learn which part grows, time the phases with meter.phase, or use the probe."
+        return Finding("slowing_down", f"{facts} {advice}", evidence)
+    before, after = (figure(1e6 * _costs(run, part)[phase]) for part in (first, last))
+    return Finding(
+        "slowing_down",
+        f"{facts} What grows is {phase} ({PHASE_NAMES[phase]}): from {before} to {after} "
+        f"microseconds per env step. Look for {_CAUSES[phase]}.",
+        {**evidence, "phase": phase},
+    )
+
+
+def _bar_slows(parts: Sequence[Window]) -> Finding:
+    first, last = (1 / part.step_sec() for part in (parts[0], parts[-1]))
+    return Finding(
+        "measure_next",
+        f"The progress bar went from {figure(first)} to {figure(last)} counts a second. If it "
+        "counts episodes, they may only have grown longer, and no rate here is one of env steps. "
+        "With progress: auto, the env steps themselves are counted, and a slowdown is named.",
+        {"first_counts_per_sec": first, "last_counts_per_sec": last},
+    )
+
+
+def _learning_started(
+    line: Timeline, parts: Sequence[Window], setting: SourceLine | None
+) -> Iterator[Finding]:
+    filling = Window(line, 0, max(bisect_right(line.sec, line.first_update_sec or 0) - 1, 0))
+    steps, rate = line.steps[filling.last], (parts[0] if parts else steady(line)).rate
+    is_a_fill = steps >= max(_FILL_CYCLES * line.cycle_steps, _LEAST_FILL_STEPS)
+    if is_a_fill and filling.rate >= _FILL_DROP * rate:
+        yield Finding(
+            "learning_started",
+            f"The first {steps:,.0f} env steps or so made no update, and ran at "
+            f"{figure(filling.rate)} a second. Once learning began, the rate was {figure(rate)}. "
+            "This single drop is normal. A printed average since the start keeps sinking towards "
+            "that rate long after." + (f" See {quoted(setting)}." if setting else ""),
+            {"steps": steps, "steps_per_sec_before": filling.rate, "steps_per_sec_after": rate},
+            location_if_any(setting),
+        )
+
+
+def _epsilon_by_counts(parts: Sequence[Window]) -> Finding | None:
+    """Detects a falling epsilon from the probe's count of the steps on which a network ran."""
+    line, last = parts[0].line, parts[-1]
+    has_counts = line.acts and all(part.acts()[0] for part in parts)
+    if not has_counts or "inference" not in line.phase_sec:
+        return None
+    acts, asked, asked_sec = steady(line).acts()
+    if min(asked, acts - asked) < _LEAST_ACTS:
+        return None
+    shares = [part.acts()[1] / part.acts()[0] for part in parts]
+    error = math.sqrt(2 * len(parts) * asked / acts * (1 - asked / acts) / acts)
+    if shares[-1] - shares[0] < _RISE_ERRORS * error:
+        return None
+    exploring_sec = steady(line).growth(line.phase_sec["inference"]) - asked_sec
+    extra_sec = asked_sec / asked - exploring_sec / (acts - asked)
+    extra_sec *= acts / steady(line).growth(line.steps)
+    has_settled = shares[-1] - shares[-2] < _LASTING_SHARE * (shares[-1] - shares[0])
+    to_come_sec = 0.0 if has_settled else (1 - shares[-1]) * extra_sec
+    if (shares[-1] - shares[0]) * extra_sec + to_come_sec < DECAY_SHARE * parts[0].step_sec():
+        return None
+    final_rate = 1 / (last.step_sec() + to_come_sec)
+    now, final = figure(1 / last.step_sec()), figure(final_rate)
+    outlook = f"At 100%, that will take the speed from the latest {now} to about {final}"
+    if has_settled:
+        outlook = f"The share has settled, and the speed is now {now}"
+    return Finding(
+        "epsilon_falling",
+        f"The share of steps that ask the network rose from {percent(shares[0])} to "
+        f"{percent(shares[-1])}, and asking adds {figure(1e6 * extra_sec)} microseconds to a "
+        f"step. This is normal: exploring steps skip the network. {outlook} env steps/s. Stepping "
+        "more envs at once lowers that cost.",
+        {"network_share": shares[-1], "final_steps_per_sec": final_rate},
+    )
+
+
+def _epsilon_by_late_run(
+    run: SpeedMeasurement, parts: Sequence[Window], late: SpeedMeasurement | None
+) -> Finding | None:
+    if late is None or late.timeline is None:
+        return None
+    first, last = _costs(run, parts[0]), _costs(run, parts[-1])
+    final = _costs(late, steady(late.timeline))
+    if final.keys() != first.keys() or _excess(first, final).get("inference", 0) < DECAY_SHARE:
+        return None
+    grown_sec = last["inference"] - first["inference"]
+    if final["inference"] - first["inference"] < _LATE_SHARE * grown_sec:
+        return None
+    before, after = (figure(1e6 * costs["inference"]) for costs in (first, final))
+    return Finding(
+        "epsilon_falling",
+        f"Choosing actions took {before} microseconds per env step at first, and {after} in a run "
+        f"that started in its late regime. This is normal: exploring steps skip the network. "
+        f"Expect {figure(late.rate)} env steps/s in the end, as measured in that run. "
+        "Stepping more envs at once lowers that cost.",
+        {"final_steps_per_sec": late.rate},
+    )
+
+
+def _noisy(parts: Sequence[Window]) -> Iterator[Finding]:
+    rates = [1 / part.step_sec() for part in parts]
+    logs = [math.log(piece.rate) for piece in steady(parts[0].line).slices()]
+    swing = median(abs(later - earlier) for earlier, later in pairwise(logs))
+    if max(rates) >= NOISY_QUARTERS * min(rates):
+        facts = (
+            f"The quarters of the run went at {', '.join(map(figure, rates))} env steps/s, and no "
+            "one phase grew steadily."
+        )
+    elif swing >= NOISY_SLICES:
+        facts = f"The speed usually changes {times(math.exp(swing))} from one moment to the next."
+    else:
+        return
+    evidence = {"fastest_over_slowest_quarter": max(rates) / min(rates), "swing": math.exp(swing)}
+    advice = "Look for other load or a throttling CPU, or measure for longer."
+    yield Finding("noisy", f"{facts} {advice}", evidence)

@@ -1,0 +1,179 @@
+"""Finds the line to show for a group of samples, and ranks the lines that take the most time."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from autotune.agent.profiler import GPU_UPDATE, PROBE
+from autotune.analysis.finding import Location
+from autotune.diagnose.attribution import Attribution, Sample, attribution, line_key, total
+from autotune.records.measurements import ProfileMeasurement, SpeedMeasurement
+from autotune.records.stack_profile import Frame, Profile, SourceLine
+from autotune.records.text import figure, percent
+
+_MOST_CODE_CHARS = 70
+_K = TypeVar("_K", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class Place:
+    line: SourceLine  # the user's, if there is any
+    subject: str  # as in "train.py:45, `torch.save(...)`,"
+    counted: Frame | None = None  # the frame whose count of runs speaks for it
+    is_the_users: bool = True  # False for a library's work that no line of the user's asks for
+
+    @property
+    def location(self) -> Location:
+        return location(self.line)
+
+
+def location(line: SourceLine) -> Location:
+    return Location(line.file, line.line, line.function)
+
+
+def location_if_any(line: SourceLine | None) -> Location | None:
+    return location(line) if line else None
+
+
+def code_of(line: SourceLine) -> str:
+    """Without its comment, and cut short if it is long."""
+    code = re.sub(r"\s+#[^'\"]*$", "", line.code).replace("`", "'")
+    return code if len(code) <= _MOST_CODE_CHARS else f"{code[: _MOST_CODE_CHARS - 3]}..."
+
+
+def quoted(line: SourceLine) -> str:
+    """As in "train.py:3, `x = 1`"."""
+    return f"{line.file}:{line.line}, `{code_of(line) or line.function}`"
+
+
+def mention(profile: Profile, names: Iterable[str]) -> SourceLine | None:
+    """The user's first line with the first of these names that any line has."""
+    return next((profile.mentions[name][0] for name in names if name in profile.mentions), None)
+
+
+def grouped(samples: Iterable[Sample], key: Callable[[Sample], _K | None]) -> list[list[Sample]]:
+    """The largest group first. A sample whose key is None is left out."""
+    groups: dict[_K | None, list[Sample]] = defaultdict(list)
+    for sample in samples:
+        groups[key(sample)].append(sample)
+    groups.pop(None, None)
+    return sorted(groups.values(), key=total, reverse=True)
+
+
+def place_key(found: Attribution, sample: Sample) -> Hashable:
+    """The user's line. Where that runs a library's loop or env, also the function beneath."""
+    line = sample.line
+    if sample.beneath == GPU_UPDATE:
+        return line and line_key(line), GPU_UPDATE
+    if line and not _passes_through(found, sample) and sample.beneath != PROBE:
+        return line_key(line)
+    beneath = found.beneath(sample) if sample.beneath != PROBE else None
+    return line and line_key(line), beneath and (beneath.file, beneath.function)
+
+
+def place_of(found: Attribution, samples: Sequence[Sample], settings: Iterable[str] = ()) -> Place:
+    """Of the samples' largest part. ``settings`` may name the line that set a library to it."""
+    largest = grouped(samples, lambda own: place_key(found, own))[0]
+    sample = max(largest, key=lambda own: total([own]))
+    line, beneath = sample.line, found.beneath(sample)
+    if line and not (beneath and _passes_through(found, sample)):
+        by_call = grouped(largest, lambda own: own.line.call if own.line else None)[0]
+        call = by_call[0].line.call if by_call[0].line else ""
+        is_one_call = call and call[0] != "." and total(by_call) >= 0.7 * total(largest)
+        code = f"{call}(...)" if is_one_call and f"{call}()" not in line.code else code_of(line)
+        return Place(line, f"{line.file}:{line.line}, `{code}`,", line)
+    beneath = beneath or sample.frames[-1]
+    if (own := _counted(sample)) and "Callback." not in beneath.function:
+        beneath = own  # such as an env's render, rather than its step
+    below = sample.frames[sample.line_depth + 1 : sample.frames.index(beneath) + 1]
+    parts = (f for f in reversed(below) if f.mark or "Callback." in f.function or f is beneath)
+    classes = [frame.function.partition(".")[0] for frame in parts]
+    if named := mention(found.profile, (*settings, *classes[:1])):
+        subject = f"`{beneath.function}`, set up at {named.file}:{named.line},"
+        return Place(named, subject, _counted(sample))
+    if line:
+        return Place(
+            line, f"`{beneath.function}`, beneath {quoted(line)},", _counted(sample), False
+        )
+    return Place(beneath, f"{quoted(beneath)},", _counted(sample), False)
+
+
+def how_often(frame: Frame | None, envs: int) -> str:
+    """As in "runs at every step". It is empty if the line ran too rarely to be counted."""
+    if frame is None or frame.per_step is None:
+        return ""
+    counts = (frame.per_step * envs, frame.per_step, frame.per_update)
+    for count, unit in zip(counts, ("step", "env step", "update"), strict=True):
+        if count and 0.9 <= count <= 1.1:
+            return f"runs at every {unit}"
+    if frame.per_step * envs < 1 and (frame.per_update or 0) > 1:
+        return f"runs {figure(frame.per_update)} times per update"
+    if frame.per_step * envs > 1:
+        return f"runs {figure(frame.per_step)} times per env step"
+    return f"runs about every {float(f'{1 / frame.per_step:.2g}'):,.0f} env steps"
+
+
+def _passes_through(found: Attribution, sample: Sample) -> bool:
+    """True if the user's line only hands over to a library's training loop, or to an env."""
+    below = sample.frames[sample.line_depth + 1 :]
+    if not sample.line or any(depth > sample.line_depth for depth in sample.env_depths):
+        return True
+    is_loop = any((f.file, f.function) in found.loop_functions for f in below if not f.mark)
+    return is_loop and line_key(sample.line) in found.step_lines
+
+
+def _counted(sample: Sample) -> Frame | None:
+    """The outermost function of its activity. A callback itself runs far more often."""
+    activity, below = sample.activity, sample.frames[sample.line_depth + 1 :]
+    return next(
+        (f for f in below if activity and activity.matches_frame(f.module, f.function)), None
+    )
+
+
+LINE_COLUMNS = ("line", "share", "code", "beneath", "phase")
+_LEAST_SHARE = 0.005
+_NOT_A_FUNCTION = {PROBE: "(autotune's counting)", GPU_UPDATE: "(a wait for the GPU's update)"}
+
+
+@dataclass(frozen=True)
+class RankedLine:
+    line: SourceLine
+    beneath: str  # the library's function that takes most of its time, if one does
+    is_split: bool  # the line has a row for each function beneath it
+    phase: str
+    share: float  # of the time of the side that limits the trainer
+    is_remark: bool  # ``beneath`` is a remark in brackets, and no function
+
+    @property
+    def cells(self) -> tuple[str, ...]:
+        place = f"{self.line.file}:{self.line.line}"
+        return place, percent(self.share), code_of(self.line), self.beneath, self.phase
+
+
+def attribution_of(run: SpeedMeasurement) -> Attribution | None:
+    """None if no stack was sampled, or if all the training ran inside one compiled function."""
+    if run.counts and run.counts.compile_sec and not run.phase_share:
+        return None
+    profile = run.profile if isinstance(run, ProfileMeasurement) else None
+    return attribution(profile) if profile and attribution(profile).limiting else None
+
+
+def ranked_lines(run: SpeedMeasurement, least_share: float = _LEAST_SHARE) -> list[RankedLine]:
+    found, rows = attribution_of(run), []
+    if found is None:
+        return []
+    for samples in grouped(found.limiting, lambda own: place_key(found, own)):
+        if found.share(samples) < least_share:
+            break
+        by_function = grouped(samples, lambda own: getattr(found.beneath(own), "function", ""))
+        sample = by_function[0][0]
+        beneath = found.beneath(sample)
+        line = sample.line or beneath or sample.frames[-1]
+        is_split = not sample.line or place_key(found, sample) != (line.file, line.line)
+        phase = grouped(samples, lambda own: own.phase)[0][0].phase
+        name = _NOT_A_FUNCTION.get(sample.beneath, beneath.function if beneath else "")
+        is_remark = sample.beneath in _NOT_A_FUNCTION
+        rows.append(RankedLine(line, name, is_split, phase, found.share(samples), is_remark))
+    return rows

@@ -1,0 +1,227 @@
+"""The settings of a script that may be knobs, by their names and by their values."""
+
+import contextlib
+import re
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from autotune.agent.overrides.known import CLASS, N_ENVS, SB3_AGENTS, SWITCHES, VECTOR_ENVS
+from autotune.agent.overrides.values import parts
+from autotune.discover.quantities import SHOWN_BY, quantities, roles_with_value
+from autotune.errors import ConfigError
+from autotune.launch.config_tree import Node, documents
+from autotune.records.measurements import SpeedMeasurement
+from autotune.records.script_facts import ScriptFacts, ScriptSetting, ZooSettings
+from autotune.records.text import literal
+from autotune.space.roles import (
+    SCHEDULES,
+    Guess,
+    Role,
+    guess_role,
+    is_schedule,
+    is_total_steps,
+    roles_of_same_quantity,
+)
+from autotune.space.unquoted import read_unquoted
+from autotune.space.values import is_number
+
+Section = Literal["flags", "config_file", "overrides", "tuner"]
+
+_IN_PROCESS, _IN_SUBPROCESSES = ("dummy", "sync", "serial"), ("subproc", "async", "parallel")
+# Without a name for it, a figure is only taken for a setting that is plausible in that role.
+_MOST_UNNAMED = 65_536
+
+
+@dataclass(frozen=True)
+class Candidate:
+    section: Section  # of a space file, which can change it
+    key: str  # in that section
+    name: str  # as the script calls it
+    value: Any
+    role: Role  # a guess
+    is_named: bool = True  # False if only its value suggests the role
+    spelling: str = "{}"  # of a value, on the command line
+    other_choice: str = ""
+    overwritten_with: Any = None
+    place: str = ""  # in the source, as in train.py:7
+
+    @property
+    def label(self) -> str:
+        if self.section == "overrides" and self.key not in SWITCHES:
+            call, argument, _ = parts(self.key)
+            short = call.rpartition(".")[2]
+            return short if argument == CLASS else f"{short}({argument})"
+        return self.key.removesuffix(" ...").rstrip(":=")
+
+
+@dataclass(frozen=True)
+class ConfigFile:
+    """A YAML or JSON file that the script is given."""
+
+    path: str
+    key: str | None  # of the flag that names it; None if it is a word by itself
+    text: str
+
+
+def best_config_file(files: Sequence[ConfigFile]) -> ConfigFile | None:
+    """The one with the most names of knobs. A file that the script writes may hold them too."""
+
+    def knobs(file: ConfigFile) -> int:
+        guesses = (guess_role(own.name) for own in _config_settings(file))
+        return sum(guess.is_sure and guess.role is not Role.SEED for guess in guesses)
+
+    inputs = [file for file in files if not re.search("out|log|result|save", file.key or "")]
+    return max(inputs, key=knobs, default=None)
+
+
+def counts_env_steps(run: SpeedMeasurement, config: ConfigFile | None) -> bool:
+    """True if a setting gives the run's length in env steps."""
+    in_file = _config_settings(config) if config else ()
+    return any(
+        is_total_steps(own.name) for own in (*(run.script or ScriptFacts()).settings, *in_file)
+    )
+
+
+def find_candidates(run: SpeedMeasurement, config: ConfigFile | None = None) -> list[Candidate]:
+    """Flags come first, since a command is the easiest thing to change."""
+    facts = run.script or ScriptFacts()
+    in_file = list(_config_settings(config)) if config else []
+    has_total = counts_env_steps(run, config)
+    groups: Mapping[Section, Sequence[ScriptSetting]] = {
+        "flags": facts.settings,
+        "config_file": in_file,
+    }
+    found = [
+        _candidate(section, setting, run, has_total)
+        for section, settings in groups.items()
+        for setting in settings
+    ]
+    calls = _of_zoo(facts, facts.zoo) if facts.zoo else _of_calls(facts)
+    return [
+        own
+        for own in (*filter(None, found), *calls)
+        if own.role not in SCHEDULES or is_schedule(own.role, own.name, own.value)
+    ]
+
+
+def _candidate(
+    section: Section, setting: ScriptSetting, run: SpeedMeasurement, has_total: bool
+) -> Candidate | None:
+    identity, value = (section, setting.key, setting.name), setting.value
+    if isinstance(value, str):
+        other = _other_vector_env(value, setting.choices)
+        return Candidate(*identity, value, Role.VECTOR_ENV, other_choice=other) if other else None
+    guess = guess_role(setting.name, setting.help)
+    if guess.role is Role.SEED and guess.is_sure:  # it often has no default
+        return Candidate(*identity, value, Role.SEED)
+    if guess.is_forbidden or not isinstance(value, int | float):
+        return None
+    role = guess.role if guess.is_sure else _role_by_value(guess, value, run, has_total)
+    if role is None or (not guess.is_sure and _is_of_the_task(setting, role)):
+        return None
+    if role is Role.SEED:
+        return Candidate(*identity, value, role, guess.role is role)
+    if role not in (Role.LEARNING_RATE, Role.RATIO) and not (role in SCHEDULES and value <= 1):
+        if value != int(value):
+            return None
+        value = int(value)
+    if not (setting.final_value or _is_tunable(role, value)):
+        return None
+    is_named = guess.role in roles_of_same_quantity(role)
+    return Candidate(*identity, value, role, is_named, overwritten_with=setting.final_value)
+
+
+def _is_of_the_task(setting: ScriptSetting, role: Role) -> bool:
+    return role not in (Role.ENVS, Role.SEED) and bool(re.match(r"(env|task)\w*\.", setting.name))
+
+
+def _is_tunable(role: Role, value: Any) -> bool:
+    """Zero or less usually asks for an automatic value."""
+    may_be_zero = role in (Role.WORKERS, Role.REPLAY_THREADS, Role.GPUS)
+    return is_number(value) and (value > 0 or (value == 0 and may_be_zero))
+
+
+def _role_by_value(
+    guess: Guess, value: float, run: SpeedMeasurement, has_total: bool
+) -> Role | None:
+    """A name that may mislead is trusted only if the run has a figure with the setting's value."""
+    fitting = roles_with_value(run, value) if value <= _MOST_UNNAMED else []
+    if isinstance(value, float):
+        fitting = [own for own in fitting if own in (Role.LEARNING_RATE, Role.RATIO, guess.role)]
+    if fitting:
+        return guess.role if guess.role in fitting else fitting[0]
+    if guess.role is None or guess.is_doubted or value > _MOST_UNNAMED:
+        return None
+    if guess.role is Role.SEED or guess.role not in SHOWN_BY:
+        return guess.role
+    could_be_total = guess.role in (Role.ROLLOUT, Role.EPOCHS, Role.UPDATES) and not has_total
+    return None if SHOWN_BY[guess.role] in quantities(run) or could_be_total else guess.role
+
+
+def _other_vector_env(value: str, choices: Sequence[str]) -> str:
+    for own, others in ((_IN_PROCESS, _IN_SUBPROCESSES), (_IN_SUBPROCESSES, _IN_PROCESS)):
+        if value.lower().startswith(own):
+            return next((word for word in choices if word.lower().startswith(others)), "")
+    return ""
+
+
+def runs_in_process(vector_env: str) -> bool:
+    return vector_env.lower().startswith(_IN_PROCESS)
+
+
+def _of_calls(facts: ScriptFacts) -> Iterator[Candidate]:
+    has_replay = any(own.key.endswith(".train_freq") for own in facts.arguments)
+    for argument in facts.arguments:
+        call, name, _ = parts(argument.key)
+        key, value, place = argument.key, argument.value, f"{argument.file}:{argument.line}"
+        role = guess_role(name).role
+        if name == CLASS:
+            yield Candidate(
+                "overrides", key, "vec_env", value, Role.VECTOR_ENV, other_choice=VECTOR_ENVS[call]
+            )
+        elif name == "n_steps" and has_replay:  # that of n-step returns
+            continue
+        elif role and (role is Role.SEED or _is_tunable(role, value)):
+            yield Candidate("overrides", key, name, value, role, place=place)
+
+
+def _of_zoo(facts: ScriptFacts, zoo: ZooSettings) -> Iterator[Candidate]:
+    yield Candidate("flags", f"{zoo.flag} {N_ENVS}:", N_ENVS, zoo.n_envs, Role.ENVS)
+    for own in _of_calls(facts):
+        if parts(own.key)[0] in SB3_AGENTS and own.role not in (Role.ENVS, Role.SEED):
+            yield Candidate("flags", f"{zoo.flag} {own.name}:", own.name, own.value, own.role)
+    kind, _, rate = zoo.rate.rpartition("_")
+    with contextlib.suppress(ValueError):  # the Zoo has made a function of it
+        key, spelling = f"{zoo.flag} learning_rate:", f"'{kind}_{{}}'" if kind else "{}"
+        yield Candidate(
+            "flags", key, "learning_rate", float(rate), Role.LEARNING_RATE, True, spelling
+        )
+
+
+def _config_settings(config: ConfigFile) -> Iterator[ScriptSetting]:
+    with contextlib.suppress(ConfigError):
+        for root in documents(config.text, config.path.lower().endswith(".json"))[:1]:
+            yield from _numbers(root, "")
+
+
+def _numbers(node: Node, name: str) -> Iterator[ScriptSetting]:
+    """An alias is left out, since it follows its anchor."""
+    if node.kind == "mapping":
+        for key, value in node.pairs:
+            yield from _numbers(value, f"{name}.{key.text}".removeprefix("."))
+    elif node.kind == "scalar":
+        with contextlib.suppress(ConfigError):
+            if is_number(number := read_unquoted(node.text)):
+                yield ScriptSetting(name, name, number)
+
+
+def own_settings(run: SpeedMeasurement, roles: Container[Role]) -> str:
+    """As in "--num-envs, now 4". With no check made, its value must fit the run's figures."""
+    for own in find_candidates(run):
+        if own.role in roles and own.is_named and own.overwritten_with is None:
+            fitting = roles_with_value(run, own.value)
+            if own.role in fitting or own.role is Role.REPLAY_THREADS:
+                place = f" at {own.place}" if own.place else ""
+                return f"{own.label}{place}, now {literal(own.value)}"
+    return ""

@@ -1,0 +1,189 @@
+"""Puts the checked knobs of a script together with their ranges and rules."""
+
+import keyword
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from autotune.agent.overrides.known import FREEZE_GC, VALIDATE_ARGS
+from autotune.discover.candidates import (
+    Candidate,
+    ConfigFile,
+    counts_env_steps,
+    find_candidates,
+)
+from autotune.discover.checks import FUSING, Checks, Knob, Runner
+from autotune.discover.couplings import learn_couplings
+from autotune.discover.quantities import training_of
+from autotune.discover.ranges import Range, range_of
+from autotune.discover.rules import Formulas, hold, product_rule
+from autotune.launch.placeholders import RUN_PLACEHOLDERS
+from autotune.records.measurements import TRAINING_RATIOS, Machine, SpeedMeasurement
+from autotune.records.settings import TUNER_KNOBS
+from autotune.space.experiment import THREAD_VARIABLES
+from autotune.space.expressions import CONSTANTS
+from autotune.space.roles import SCHEDULES, Role, learning_rate_names, words
+from autotune.space.values import knob_values
+
+# A switch that saves less of the time is not worth an edit of the script.
+_LEAST_SAVING = 0.02
+_CLEARLY_QUICKER = 0.8  # a step of fused Adam must take at most this share of the usual time
+_LATE_UPDATE_SEC = 5.0
+_TUNER_NAMES = {Role.THREADS: "num_threads", Role.GPUS: "num_gpus", Role.SEED: "seed"}
+_RESERVED = {*TUNER_KNOBS, *RUN_PLACEHOLDERS, *TRAINING_RATIOS, *CONSTANTS}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A knob is known by its name in the space file. The seed is among them, but has no range."""
+
+    knobs: dict[str, Knob]
+    ranges: dict[str, Range]
+    derived: dict[str, str]
+    rules: dict[str, str]  # with the reason for each
+    savings: dict[str, float]  # of each switch that was timed, as a share of the time, by its key
+    dropped: dict[Candidate, str]  # with the reason
+    config: ConfigFile | None
+    uses_gpu: bool
+    is_draft: bool  # the script could not be measured, so nothing was checked
+    warmup_steps: int  # 0 unless the first update comes so late that a search would not wait for it
+
+
+def make_plan(
+    baseline: SpeedMeasurement,
+    run: Runner,
+    config: ConfigFile | None,
+    machine: Machine,
+    gpus_used: int,
+    seeks_target: bool,
+    variables: Collection[str],
+) -> Plan:
+    """``variables`` are those that the command sets, which no knob may."""
+    candidates = find_candidates(baseline, config)
+    candidates = [own for own in candidates if seeks_target or own.role not in SCHEDULES]
+    no_gpu = [] if machine.gpus else [own for own in candidates if own.role is Role.GPUS]
+    if "CUDA_VISIBLE_DEVICES" in variables:
+        candidates = [own for own in candidates if own.role is not Role.GPUS]
+    elif gpus_used and not any(own.role is Role.GPUS for own in candidates):
+        candidates.append(Candidate("tuner", "num_gpus", "num_gpus", gpus_used, Role.GPUS))
+    checks = Checks(baseline, run, machine.cores)
+    checks.check_all([own for own in candidates if own not in no_gpu])
+    checks.dropped |= dict.fromkeys(no_gpu, "this machine has no usable GPU")
+    checks.dropped |= dict.fromkeys(
+        _rate_functions(baseline, checks), "it is a function, not a number"
+    )
+    unfit, products = hold(checks.knobs, baseline, counts_env_steps(baseline, config))
+    checks.knobs = [knob for knob in checks.knobs if knob.candidate not in unfit]
+    checks.dropped |= unfit
+    savings = dict(_savings(checks))
+    found = [*checks.knobs, *(Knob(c, c.role, {}) for c in savings if savings[c] >= _LEAST_SAVING)]
+    training = training_of(baseline)
+    has_thread_variable = any(name in variables for name in THREAD_VARIABLES)
+    is_free = machine.cores > 1 and not (training.sets_threads or has_thread_variable)
+    if not any(knob.role is Role.THREADS for knob in found) and (is_free or not _tuned(found)):
+        threads = training.threads or machine.cores
+        own = Candidate("tuner", "num_threads", "num_threads", threads, Role.THREADS)
+        found.append(Knob(own, Role.THREADS, {}))
+    knobs = _by_name(found)
+    tuned = {name: knob for name, knob in knobs.items() if knob.role is not Role.SEED}
+    ranges = {name: range_of(knob, machine, seeks_target) for name, knob in tuned.items()}
+    names = {knob.candidate: name for name, knob in tuned.items()}
+    rules = {product_rule(powers, names): f"it keeps {kept}" for powers, kept in products}
+    rules |= Formulas(tuned, baseline, checks.tried).rules(machine.cores)
+    values = {name: knob_values(own) for name, own in ranges.items()}
+    couplings = learn_couplings(checks, tuned, values, list(rules))
+    return Plan(
+        knobs=knobs,
+        ranges=ranges,
+        derived={} if seeks_target else Formulas(tuned, baseline, checks.tried).training_ratios(),
+        rules=rules | dict.fromkeys(couplings, "a run that broke this failed"),
+        savings={candidate.key: share for candidate, share in savings.items()},
+        dropped=checks.dropped,
+        config=config if any(knob.candidate.section == "config_file" for knob in found) else None,
+        uses_gpu=gpus_used > 0,
+        is_draft=not baseline.ok,
+        warmup_steps=_warmup_steps(baseline),
+    )
+
+
+def _warmup_steps(baseline: SpeedMeasurement) -> int:
+    """The env steps before a late first update, less one rollout, whose length is a knob."""
+    training, line = training_of(baseline), baseline.timeline
+    steps = (training.first_update_steps or 0) - (training.cycle_steps or 0)
+    is_late = line and (line.first_update_sec or 0) > _LATE_UPDATE_SEC
+    return max(steps, 0) if is_late else 0
+
+
+def _tuned(knobs: Sequence[Knob]) -> bool:
+    return any(knob.role is not Role.SEED for knob in knobs)
+
+
+def _rate_functions(baseline: SpeedMeasurement, checks: Checks) -> Iterator[Candidate]:
+    if not any(knob.role is Role.LEARNING_RATE for knob in checks.knobs):
+        for own in baseline.script.arguments if baseline.script else ():
+            if own.is_schedule:
+                yield Candidate("overrides", own.key, "learning_rate", None, Role.LEARNING_RATE)
+
+
+def _savings(checks: Checks) -> Iterator[tuple[Candidate, float]]:
+    """Each is timed inside the trainer, since the noise between two runs would hide it."""
+    usual = training_of(checks.baseline)
+    if share := usual.shares.get("checks"):
+        yield Candidate("overrides", VALIDATE_ARGS, "validate_args", True, Role.SWITCH), share
+    if checks.fused and usual.adam_sec and (fused_sec := training_of(checks.fused).adam_sec):
+        ratio = fused_sec / usual.adam_sec
+        yield FUSING, usual.shares["adam"] * (1 - ratio) if ratio < _CLEARLY_QUICKER else 0.0
+    if "gc" in usual.shares:
+        yield Candidate("overrides", FREEZE_GC, "freeze_gc", False, Role.SWITCH), usual.shares["gc"]
+
+
+def _by_name(knobs: Sequence[Knob]) -> dict[str, Knob]:
+    named: dict[str, Knob] = {}
+    for knob in sorted(knobs, key=_place):
+        name = next(own for own in _names(knob) if own not in named)
+        if knob.role is not Role.SEED or name == "seed":  # one seed is enough
+            named[name] = knob
+    return named
+
+
+def _place(knob: Knob) -> tuple[int, bool]:
+    return list(Role).index(knob.role), knob.role is Role.SEED and knob.candidate.name != "seed"
+
+
+def _names(knob: Knob) -> Iterator[str]:
+    """The script's own where it can be, as other parts of autotune know a role by its name."""
+    if knob.role in _TUNER_NAMES:
+        yield _TUNER_NAMES[knob.role]
+    whole = knob.candidate.name
+    for name in (words(whole.rpartition(".")[2]), words(whole)):
+        if knob.role is Role.LEARNING_RATE and not learning_rate_names([name]):
+            name += "_lr"
+        is_usable = re.fullmatch(r"[a-z]\w*", name) and not keyword.iskeyword(name)
+        name = name if is_usable and name not in _RESERVED else f"script_{name}"
+        yield name
+    yield from (f"knob_{number}_{name}" for number in range(2, 100))
+
+
+def entries(candidates: dict[str, Candidate], config: ConfigFile | None) -> dict[str, Any]:
+    """The keys of a space file that pass these values on, each under its placeholder's name."""
+    sections: dict[str, dict[str, Any]] = {
+        "flags": {},
+        "overrides": {},
+        "config_file": {},
+        "tuner": {},
+    }
+    for name, own in candidates.items():
+        sections[own.section][own.key] = own.spelling.format(f"{{{name}}}")
+    keys: dict[str, Any] = {"flags": sections["flags"], "overrides": sections["overrides"]}
+    if config and sections["config_file"]:
+        keys["config_file"] = {"path": config.path, "set": sections["config_file"]}
+        if config.key:
+            keys["flags"][config.key] = "{config_file}"
+    return keys
+
+
+def command_for(command: Sequence[str], config: ConfigFile | None) -> list[str]:
+    """No flag can name a config file that stands by itself, so its word becomes a placeholder."""
+    alone = config.path if config and config.key is None else None
+    return ["{config_file}" if word == alone else word for word in command]

@@ -1,1 +1,0 @@
-"""Turns a bare command into a space file, and searches that."""

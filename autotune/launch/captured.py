@@ -1,0 +1,326 @@
+"""Digests of what is sent to a trial with a function: its code, and each value that it captures.
+
+The pickle's own bytes would not do. They hold line numbers, file names and memory addresses, and
+the order of a set, so they differ between two starts of the same script.
+
+One digest, ``EVERYTHING``, covers all that is sent. The digests of single values name what has
+changed, and are all that a folder in format 2 has, so they are computed as that format did.
+"""
+
+import ast
+import contextlib
+import copyreg
+import dis
+import hashlib
+import inspect
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import pairwise
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from autotune.launch.digest import MAX_ITEMS, RECENT_SEC, global_names, source_of
+from autotune.launch.module_state import Attribute, changed_attributes
+from autotune.launch.volatile import module_tree, steady_globals, steady_part
+
+EVERYTHING = "all that is sent"
+
+# What Python adds to a class by itself.
+_CLASS_MACHINERY = (
+    *("__doc__", "__firstlineno__", "__dict__", "__weakref__", "__slotnames__", "_abc_impl"),
+    *("__annotations__", "__dataclass_fields__", "__dataclass_params__", "__static_attributes__"),
+)
+
+
+def module_attributes(train: Callable[..., object], home: str) -> list[Attribute]:
+    """What the caller has changed in the modules that the function uses. ``home`` defines it."""
+    walk = _Walk(options=set())
+    walk.digest(train)
+    return changed_attributes(home, walk.modules, walk.names)
+
+
+def captured_digests(
+    train: Callable[..., object], attributes: Iterable[Attribute] = ()
+) -> dict[str, str]:
+    """By the name of each variable or bound argument, so that a change can be named."""
+    changed = {item.label: steady_part(item.value, item.source) for item in attributes}
+    named, inner = dict(changed), train
+    while isinstance(inner, partial):
+        positional = {f"argument {place}": value for place, value in enumerate(inner.args, 1)}
+        named = {**positional, **inner.keywords, **named}
+        inner = inner.func
+    if isinstance(inner, FunctionType) and not _is_importable(inner):
+        named = {**_variables(inner), **named}
+    else:
+        named["the trainer"] = inner
+    # Parsed options are compared where any of the code that is sent names them.
+    first = _Walk(options=set())
+    first.digest([inner, named])
+    digests = {name: _Walk(first.names).digest(value) for name, value in named.items()}
+    return digests | {EVERYTHING: _walked_exactly([train, changed])[0]}
+
+
+def least_format(train: Callable[..., object], home: str) -> int:
+    """The oldest format of a run folder whose digests tell this function from a changed one."""
+    inner = train
+    while isinstance(inner, partial):
+        inner = inner.func
+    is_sent = isinstance(inner, FunctionType) and not _is_importable(inner)
+    if (is_sent and not _has_plain_code(inner)) or _walked_exactly(train)[1]:
+        return 3
+    return 1 if _is_in_source_digest(train, home, set()) else 2
+
+
+def _has_plain_code(function: Any) -> bool:
+    """Without the source, ``callable_digest`` takes only numbers and text from the constants."""
+    constants = function.__code__.co_consts[1:]  # the first is the docstring, or None
+    return bool(source_of(function)) or all(isinstance(c, int | float | str) for c in constants)
+
+
+def _is_in_source_digest(value: Any, home: str, seen: set[int]) -> bool:
+    """True if ``callable_digest``, which is all that format 1 has, leaves nothing of it out."""
+    parts: Iterable[Any]
+    if isinstance(value, int | float | str | ModuleType | None) or id(value) in seen:
+        return True
+    if isinstance(value, FunctionType | type) and _is_importable(value):
+        return True
+    if isinstance(value, partial):
+        parts = [value.func, *value.args, *value.keywords.values()]
+    elif isinstance(value, tuple | dict) and len(value) <= MAX_ITEMS:
+        parts = value.values() if isinstance(value, dict) else value
+    elif isinstance(value, FunctionType) and value.__module__ == home:
+        if value.__kwdefaults__ or not _has_plain_code(value):
+            return False
+        parts = _variables(value).values()
+    else:
+        return False
+    seen.add(id(value))
+    return all(_is_in_source_digest(part, home, seen) for part in parts)
+
+
+def _walked_exactly(value: Any) -> tuple[str, bool]:
+    """The digest, and whether it covers values that the digests of format 2 leave out."""
+    first = _ExactWalk(set(), set())
+    first.digest(value)
+    walk = _ExactWalk(first.names, first.names_used_whole)
+    return walk.digest(value), walk.saw_more
+
+
+class _Walk:
+    """Goes through a value as cloudpickle does, but in an order that depends on its content."""
+
+    def __init__(self, options: set[str]) -> None:
+        self.names: set[str] = set()  # every global and attribute that the code spells
+        self.modules: set[str] = set()  # those that are sent by name, or a part of which is
+        self._options = options
+        # Each value is held, so that its id is not used again, with its place in the walk.
+        self._seen: dict[int, tuple[int, object]] = {}
+
+    def digest(self, value: Any) -> str:
+        total, pending = hashlib.sha256(), [value]
+        while pending:
+            value = pending.pop()
+            if (text := self._text(value)) is not None:
+                total.update(text)
+                continue
+            self._seen.setdefault(id(value), (len(self._seen), value))
+            parts = list(self._parts(value))
+            total.update(f"({type(value).__name__} {len(parts)}".encode())
+            pending += reversed(parts)
+        return total.hexdigest()[:16]
+
+    def _text(self, value: Any) -> bytes | None:
+        """None for a value whose parts are to be walked."""
+        if isinstance(value, float) and abs(value - time.time()) < RECENT_SEC:
+            return b"the time"
+        if type(value) in (bytes, bytearray):
+            return bytes(value)
+        if type(value) in (int, float, complex, bool, str, type(None)):
+            return f"{value!a},".encode()
+        return b"" if type(value) is not tuple and id(value) in self._seen else None
+
+    def _member_digest(self, member: Any) -> str:
+        """It must not depend on earlier members, since a set's order differs at each start."""
+        known = len(self._seen)
+        digest = self.digest(member)
+        while len(self._seen) > known:
+            self._seen.popitem()
+        return digest
+
+    def _parts(self, value: Any) -> Iterable[Any]:
+        if type(value) in (list, tuple):
+            return list(value)
+        if type(value) is dict:
+            return value.items()
+        if isinstance(value, set | frozenset):
+            return sorted(map(self._member_digest, value))
+        if isinstance(value, ModuleType):
+            self.modules.add(value.__name__)
+            return [value.__name__]
+        if isinstance(value, FunctionType | type) and _is_importable(value):
+            self.modules.add(value.__module__)
+            return [value.__module__, value.__qualname__]
+        if isinstance(value, FunctionType):
+            return [value.__code__, _variables(value)]
+        if isinstance(value, type):
+            own = {k: v for k, v in vars(value).items() if k not in _CLASS_MACHINERY}
+            return [value.__bases__, sorted(own.items())]
+        if isinstance(value, CodeType):
+            self.names.update(value.co_names, (c for c in value.co_consts if isinstance(c, str)))
+            steps = dis.get_instructions(value)
+            self.modules.update(step.argval for step in steps if step.opname == "IMPORT_NAME")
+            return [value.co_code, value.co_names, value.co_consts]
+        if isinstance(value, property):
+            return [value.fget, value.fset]
+        if isinstance(value, staticmethod | classmethod):
+            return [value.__func__]
+        if isinstance(value, Namespace):  # which also holds the search's own options
+            return [(name, own) for name, own in vars(value).items() if name in self._options]
+        return _state(value)
+
+
+class _ExactWalk(_Walk):
+    """Also takes in what ``_Walk`` passes over."""
+
+    def __init__(self, options: set[str], names_used_whole: set[str]) -> None:
+        super().__init__(options)
+        # The variables and attributes that the code uses otherwise than to read an attribute.
+        self.names_used_whole = names_used_whole
+        self.saw_more = False
+
+    def _text(self, value: Any) -> bytes | None:
+        if isinstance(value, float) and value.is_integer():  # a count, however near to the time
+            return f"{value!a},".encode()
+        text = super()._text(value)
+        if text is None:
+            return None
+        return b"%d:%b" % (len(text), text) if text else b"@%d" % self._place(value)
+
+    def _place(self, value: Any) -> int:
+        return self._seen.get(id(value), (-1,))[0]
+
+    def _parts(self, value: Any) -> Iterable[Any]:
+        if type(value) is dict:
+            return [(name, self._as_read(name, item)) for name, item in value.items()]
+        if isinstance(value, partial):
+            positional = zip(_parameters(value.func, len(value.args)), value.args, strict=True)
+            return [value.func, dict(positional), value.keywords, vars(value)]
+        if isinstance(value, Namespace):
+            unread = _options_of_search() - self._options
+            options = {name: item for name, item in vars(value).items() if name not in unread}
+            self.saw_more |= not options.keys() <= self._options
+            return [options]
+        parts = list(super()._parts(value))
+        if isinstance(value, CodeType):
+            self._note_uses(value)
+            counts = value.co_argcount, value.co_kwonlyargcount
+            arguments = value.co_varnames[: sum(counts)]
+            return [*parts, counts, arguments, value.co_freevars, value.co_exceptiontable]
+        if isinstance(value, type) and not _is_importable(value):
+            return [*parts, value.__name__, type(value)]
+        more = _passed_over(value, parts)
+        self.saw_more |= bool(more)
+        # A built-in function is pickled by a name, which other modules may have too.
+        return [*parts, *more, value.__module__ if inspect.isbuiltin(value) else None]
+
+    def _as_read(self, name: Any, value: Any) -> Any:
+        """Of parsed options that the code only reads one by one, those that it names."""
+        is_named = name in self._options and name not in self.names_used_whole
+        if isinstance(value, Namespace) and is_named:
+            return {key: item for key, item in vars(value).items() if key in self._options}
+        return value
+
+    def _note_uses(self, code: CodeType) -> None:
+        self.names.update(code.co_varnames, code.co_freevars)
+        steps = (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
+        for this, following in pairwise(steps):
+            if "LOAD_" in this.opname and this.opname not in ("LOAD_CONST", "LOAD_CLOSURE"):
+                # Newer Pythons load two variables in one step.
+                names = this.argval if isinstance(this.argval, tuple) else (this.argval,)
+                reads_one = following.opname == "LOAD_ATTR" and following.argval[0] != "_"
+                self.names_used_whole.update(names[:-1] if reads_one else names)
+
+
+def _passed_over(value: Any, parts: list[Any]) -> list[Any]:
+    """What cloudpickle sends of a value beside these parts."""
+    import cloudpickle
+
+    if isinstance(value, ModuleType):
+        is_importable = value.__name__ in sys.modules
+        items = () if is_importable else vars(value).items()
+        return [item for item in items if not item[0].startswith("__")]
+    if isinstance(value, FunctionType):
+        items = () if _is_importable(value) else vars(value).items()
+        # What a decorator wraps is in its closure too.
+        return [item for item in items if item[0] != "__wrapped__"]
+    if not parts and (reduce := cloudpickle.Pickler.dispatch_table.get(type(value))):
+        return list(reduce(value))
+    return []
+
+
+def _parameters(function: Any, count: int) -> list[Any]:
+    """The names of the first parameters, or their places where the code is not sent."""
+    names: tuple[str, ...] = ()
+    if isinstance(function, FunctionType) and not _is_importable(function):
+        names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    return [*names, *range(count)][:count]
+
+
+def _options_of_search() -> set[str]:
+    """The attributes that the script reads for the settings of a search, such as its budget."""
+    calls = (node for node in ast.walk(module_tree("__main__")) if isinstance(node, ast.Call))
+    searches = (call for call in calls if ast.unparse(call.func).rpartition(".")[2] == "search")
+    settings = (given for call in searches for given in call.keywords if given.arg != "trainer")
+    nodes = (node for given in settings for node in ast.walk(given))
+    return {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+
+
+def _state(value: Any) -> list[Any]:
+    """What pickle takes of an object."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):
+        # A network's weights are drawn anew at each start, and are not what a trial measures.
+        content = None if value.requires_grad else value.tolist()
+        return [str(value.dtype), tuple(value.shape), content]
+    with contextlib.suppress(Exception):  # cloudpickle has its own way for a few kinds
+        reduce = copyreg.dispatch_table.get(type(value))
+        reduced = reduce(value) if reduce else value.__reduce_ex__(4)
+        parts = [reduced] if isinstance(reduced, str) else reduced
+        return [list(part) if isinstance(part, Iterator) else part for part in parts]
+    return []
+
+
+def _variables(function: FunctionType) -> dict[str, Any]:
+    code, scope = function.__code__, function.__globals__
+    names = global_names(code) - _only_added_to(code)
+    variables = {name: scope[name] for name in sorted(names) if name in scope}
+    variables = steady_globals(variables, function.__module__)
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # not assigned yet
+            variables[name] = cell.cell_contents
+    arguments = code.co_varnames[: code.co_argcount]
+    variables |= zip(reversed(arguments), reversed(function.__defaults__ or ()), strict=False)
+    return variables | (function.__kwdefaults__ or {})
+
+
+def _only_added_to(code: CodeType) -> set[str]:
+    """Globals that the code only appends to. Such a log grows, but cannot affect a trial."""
+    appended: set[str] = set()
+    read: set[str] = set()
+    for this, following in pairwise(dis.get_instructions(code)):
+        if this.opname == "LOAD_GLOBAL":
+            is_append = following.opname in ("LOAD_ATTR", "LOAD_METHOD")
+            (appended if is_append and following.argval == "append" else read).add(this.argval)
+    inner = (global_names(item) for item in code.co_consts if isinstance(item, CodeType))
+    return appended - read.union(*inner)
+
+
+def _is_importable(value: FunctionType | type) -> bool:
+    """Such a function or class is sent by its name, and its file is among the loaded ones."""
+    found: Any = sys.modules.get(value.__module__) if value.__module__ != "__main__" else None
+    for name in value.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is value

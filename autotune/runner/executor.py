@@ -1,0 +1,212 @@
+"""The one loop that starts and stores runs, and the interface of the planners that ask for them."""
+
+import contextlib
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+from autotune.agent.protocol import TRIAL_VARIABLE
+from autotune.errors import AutotuneError, TrainerError
+from autotune.records.measurements import Config, Measurement, Status
+from autotune.records.text import plain_lines
+from autotune.runner.backend import Backend, JobEnd, NodeLost, OutOfTime
+from autotune.runner.job import Job, make_job
+from autotune.runner.tasks import EditCheck, NodeCheck, Task
+from autotune.store.codec import without_quoted_secrets
+from autotune.store.journal import Journal
+from autotune.store.run import Run
+
+
+@dataclass(frozen=True)
+class ProgressUpdate:
+    """What is shown while a run is under way."""
+
+    label: str  # as in "trial 4" or "round 2, baseline"
+    seconds_left: float | None  # an estimate, for the whole workflow
+    is_upper_bound: bool = False
+    best_so_far: str = ""
+
+
+class Listener(Protocol):
+    def notice(self, message: str) -> None: ...
+
+    def started(self, progress: ProgressUpdate) -> None: ...
+
+    def finished(self, line: str, measurement: Measurement) -> None: ...
+
+
+@dataclass
+class RunState:
+    """What planners decide by: the stored runs, and what this invocation is doing."""
+
+    journal: Journal
+    listener: Listener
+    nodes: list[str]
+    clock: Callable[[], float] = time.monotonic
+    setup_sec: float = 0.0  # what this invocation had taken before it could start a run
+    running: dict[str, Task] = field(default_factory=dict)  # by node
+    lost: list[Task] = field(default_factory=list)  # tasks whose node died under them
+    # It is told of each config that a search finds to be the best so far, and may widen the space.
+    on_best: "Callable[[RunState, Config], None] | None" = None
+    sampler: Any = None  # an Optuna sampler of the user's own
+    waited_sec: float = 0.0  # for how long the user had waited when the workflow began
+
+    @property
+    def run(self) -> Run:
+        return self.journal.run
+
+    def retire(self, node: str, why: str) -> None:
+        """Gives the node no more tasks. Raises AutotuneError if it was the last one."""
+        self.nodes.remove(node)
+        if not self.nodes:
+            raise AutotuneError(
+                f"The last node, {node}, cannot go on: {why}. Finished measurements are kept: "
+                "run again to resume."
+            )
+        self.listener.notice(
+            f"Node {node} is left out from here on, and others do its work: {why}."
+        )
+
+    def retire_for_baseline(self, failure: Measurement) -> None:
+        reason = failure.reason.rstrip(".")
+        self.retire(failure.node, f"the baseline failed there ({reason}; see {failure.log})")
+
+
+TaskType = TypeVar("TaskType", bound=Task)
+ResultType = TypeVar("ResultType", bound=Measurement)
+
+
+class Planner(ABC, Generic[TaskType, ResultType]):
+    """One stage of a workflow. The executor asks it for tasks until it has none for any node."""
+
+    @abstractmethod
+    def next_task(self, node: str) -> TaskType | None:
+        """Raises OutOfTime to end the stage once the running tasks are done."""
+
+    @abstractmethod
+    def progress(self, task: TaskType) -> ProgressUpdate:
+        """Called as the task starts."""
+
+    @abstractmethod
+    def describe(self, task: TaskType, measurement: ResultType) -> str:
+        """The line that announces a measurement, which has just been stored."""
+
+    @abstractmethod
+    def review(self, task: TaskType, measurement: ResultType) -> None:
+        """Called after the announcement. Raises TrainerError if the workflow cannot go on."""
+
+    def cut_off(self, task: TaskType) -> ResultType:
+        """The record of a run that met its deadline. Raises OutOfTime to store nothing."""
+        raise OutOfTime
+
+    def ran_out_of_time(self) -> None:
+        """Called if OutOfTime ended the stage."""
+
+
+# A workflow yields its stages. It is resumed after each, so that it can see what that measured.
+Workflow = Callable[[RunState], Iterator[Planner[Any, Any]]]
+
+
+def baseline_error(failure: Measurement, folder: Path, lines_shown: int = 15) -> TrainerError:
+    log = folder / failure.log
+    message = [f"The baseline failed ({failure.status}): {failure.reason}"]
+    with contextlib.suppress(OSError):
+        if output := plain_lines(log.read_bytes())[2:]:  # after the command and the config
+            message += ["Its last lines:", *(f"  {line[:300]}" for line in output[-lines_shown:])]
+    return TrainerError("\n".join([*message, f"Log: {log}"]))
+
+
+class Executor:
+    def __init__(self, backend: Backend, state: RunState) -> None:
+        self._backend, self._state = backend, state
+        self._jobs: dict[str, Job] = {}  # by node
+        self._known_nodes = set(state.nodes)
+        # A node may die of anything, so a config fails only once it has killed two nodes.
+        self._suspects: list[Task] = []  # tasks that were running when their node died
+        self._retried: dict[str, Task] = {}  # by node: the suspect whose config is running there
+
+    def run(self, workflow: Workflow) -> None:
+        for planner in workflow(self._state):
+            self._run_stage(planner)
+
+    def _run_stage(self, planner: Planner[Any, Any]) -> None:
+        state, out_of_time, freed = self._state, False, None
+        while True:
+            self._take_in_new_nodes()
+            try:
+                # The node that has just finished goes first, since it may be in mid-round.
+                for node in [] if out_of_time else sorted(state.nodes, key=lambda n: n != freed):
+                    if node not in state.running and (task := planner.next_task(node)):
+                        self._start(planner, task)
+                if not state.running:
+                    break
+                freed, end = self._backend.finish()
+                del state.running[freed]
+                self._finish(planner, self._jobs.pop(freed), end)
+            except OutOfTime:
+                out_of_time = True
+        if out_of_time:
+            planner.ran_out_of_time()
+
+    def _take_in_new_nodes(self) -> None:
+        for node in self._backend.nodes():
+            if node not in self._known_nodes:
+                self._known_nodes.add(node)
+                self._state.nodes.append(node)
+                self._state.listener.notice(f"Node {node} has joined.")
+
+    def _start(self, planner: Planner[Any, Any], task: Task) -> None:
+        state = self._state
+        job = self._jobs[task.node] = make_job(task, state.journal)
+        state.listener.started(planner.progress(task))
+        state.running[task.node] = task
+        for suspect in self._suspects:
+            if suspect.config == task.config != state.run.experiment.space.baseline:
+                self._retried[task.node] = suspect
+        self._backend.start(job)
+
+    def _finish(self, planner: Planner[Any, Any], job: Job, end: JobEnd) -> None:
+        task, earlier = job.task, self._retried.pop(job.task.node, None)
+        if not isinstance(end, NodeLost):
+            self._suspects = [other for other in self._suspects if other is not earlier]
+            self._store(planner, job, planner.cut_off(task) if isinstance(end, OutOfTime) else end)
+            return
+        self._state.retire(task.node, end.reason)
+        if end.had_begun and earlier:
+            reason = f"the nodes {earlier.node} and {task.node} were lost in turn as they ran it"
+            self._store(planner, job, task.measurement(Status.CRASHED, reason))
+            return
+        self._state.lost.append(task)
+        if end.had_begun:
+            self._suspects.append(task)
+
+    def _store(self, planner: Planner[Any, Any], job: Job, measurement: Measurement) -> None:
+        state, task = self._state, job.task
+        measurement = without_quoted_secrets(measurement, state.run.experiment.secrets.mask())
+        measurement = replace(measurement, node=task.node, log=job.copies[0].log)
+        if isinstance(task, NodeCheck):
+            if not measurement.ok:
+                state.retire_for_baseline(measurement)
+            return
+        if not isinstance(task, EditCheck):
+            state.journal.append(measurement)
+            state.listener.finished(planner.describe(task, measurement), measurement)
+        planner.review(task, measurement)
+
+
+def has_work(workflow: Workflow, state: RunState) -> bool:
+    """True if the workflow would start a run. It needs no backend to tell."""
+    return any(planner.next_task(state.nodes[0]) for planner in workflow(state))
+
+
+def refuse_inside_trial() -> None:
+    if TRIAL_VARIABLE in os.environ:
+        raise AutotuneError(
+            "autotune was called inside a trial, and would start trials without end. "
+            "Call it outside the trainer. In a module that the trials import, put it under "
+            '`if __name__ == "__main__":`.'
+        )

@@ -1,0 +1,130 @@
+"""Decides, from the readings and the clock alone, when a run is done or has stalled."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Generic
+
+from autotune.agent.protocol import Reading
+from autotune.launch.target import Counting
+from autotune.records.measurements import Failure, Span, Status
+from autotune.runner.executor import TaskType
+from autotune.runner.measuring.stream import Stream
+
+# The stall timeout grows to this many of the longest pause seen, since configs of one space differ
+# several-fold in the length of their cycle.
+_STALL_PAUSES = 5
+# An evaluation is no stall. But one that lasts this many stall timeouts, and longer than a start
+# may, is taken to be endless or to be training under a wrong name.
+_EVALUATION_STALLS = 10
+_IF_ONLY_EVALUATING = "If those steps train, name their function in progress.training"
+
+_IF_NO_STEPS = {
+    Counting.METER: "call meter.step(n) in its loop",
+    Counting.PROBE: "the probe sees gymnasium envs, in Python with PYTHONPATH kept. Derive an env "
+    "of your own from gymnasium.Env, or in a space file set progress to a format or to "
+    "{steps: 'a pattern'}",
+    Counting.OUTPUT: "its output never showed two values of the counter that progress names; make "
+    "it print them (verbose=1 in SB3), or change progress",
+}
+
+
+class StopCondition(ABC, Generic[TaskType]):
+    """A check returns the span to report, or why there will be none, or None to go on."""
+
+    def __init__(
+        self, task: TaskType, counting: Counting, longest_pause_sec: float, now: float
+    ) -> None:
+        self.stream = Stream(task.timing.warmup_steps)
+        self.cutoff_reason = ""  # set if the run was stopped early
+        self.has_optimiser: Callable[[], bool] = bool  # whether the script has made one by now
+        self._task, self.counting = task, counting
+        self._longest_pause_sec = longest_pause_sec
+        self._watching_since = now
+
+    def add(self, reading: Reading) -> None:
+        """Once a script makes a meter, the probe's readings and its output no longer count."""
+        if reading.by_meter and self.counting is not Counting.METER:
+            self.counting, self.stream = Counting.METER, Stream(self._task.timing.warmup_steps)
+        if reading.by_meter == (self.counting is Counting.METER):
+            self._take(reading)
+
+    def _take(self, reading: Reading) -> None:
+        self.stream.add(reading)
+
+    def restart_timeouts(self, now: float) -> None:
+        """For use after a time in which the tuner itself was not running."""
+        self._watching_since = now
+
+    @abstractmethod
+    def check(self, now: float) -> Span | Failure | None: ...
+
+    @abstractmethod
+    def check_at_exit(self) -> Span | Failure:
+        """For a trainer that ended by itself, without an error."""
+
+    def check_cutoffs(self, metrics_of: Callable[[Stream, Span], dict[str, float]]) -> Span | None:
+        """The span so far, if its metrics show that the rest of the run is not needed."""
+        return None
+
+    def next_check_due(self) -> float:
+        """The time at which a check is next expected to end the run."""
+        return math.inf
+
+    def _no_steps(self) -> Failure:
+        if self.stream.last_evaluated(math.inf) is not None:
+            return self._only_evaluated("returned after evaluating")
+        reason = f"returned without counting an env step: {_IF_NO_STEPS[self.counting]}"
+        return Failure(Status.NO_PROGRESS, reason)
+
+    def _only_evaluated(self, what: str) -> Failure:
+        advice = f". {_IF_ONLY_EVALUATING}" if self.counting is Counting.PROBE else ""
+        return Failure(Status.NO_PROGRESS, f"{what}, with no training step{advice}")
+
+    def _stall(self, now: float, expects_updates: bool | None) -> Failure | None:
+        stream, timing = self.stream, self._task.timing
+        stepped, updated = stream.stepping.last, stream.updating.last
+        limit = timing.stall_timeout_sec
+        if timing.stall_timeout_grows:
+            pause = max(self._longest_pause_sec, stream.longest_pause_sec)
+            limit = max(limit, _STALL_PAUSES * pause)
+
+        def idle_sec(*moments: float | None) -> float:
+            return now - max([self._watching_since, *(at for at in moments if at is not None)])
+
+        evaluated = stream.last_evaluated(now)
+        if evaluated is not None and idle_sec(evaluated) < min(limit, idle_sec(stepped, updated)):
+            patience_sec = max(_EVALUATION_STALLS * limit, timing.startup_timeout_sec)
+            if idle_sec(stepped, updated) <= patience_sec:
+                return None
+            return self._only_evaluated(f"evaluated for {patience_sec:.3g} s")
+        if stepped is None and updated is None:
+            if idle_sec(evaluated) <= timing.startup_timeout_sec:
+                return None
+            reason = f"counted nothing within {timing.startup_timeout_sec:g} s of its start"
+            advice = f"If it was training: {_IF_NO_STEPS[self.counting]}"
+            return Failure(Status.TIMED_OUT, f"{reason} (measure.startup_timeout). {advice}")
+
+        def failure(what: str, status: Status = Status.NO_PROGRESS) -> Failure:
+            return Failure(status, f"{what} for {limit:.3g} s (measure.stall_timeout)")
+
+        if idle_sec(stepped, updated, evaluated) > limit:
+            return failure("hung: no step and no update", Status.TIMED_OUT)
+
+        def trained_sec(since: float | None, until: float | None) -> float:
+            if since is None or until is None:
+                return 0.0
+            since = max(since, self._watching_since)
+            return until - since - (stream.paused_until(until) - stream.paused_until(since))
+
+        # One counter is blamed only if the other kept moving. In a hang they stop moments apart.
+        if updated is not None:
+            last_step = stream.updating.first if stepped is None else stepped
+            if trained_sec(last_step, updated) > limit:
+                return failure("made updates but took no env step that was seen")
+        awaits_update = updated is not None or expects_updates
+        if awaits_update and stream.warmup_steps_done is not None:
+            since = max(updated or -math.inf, stream.warmup_steps_done)
+            if trained_sec(since, stepped) > limit:
+                return failure("took env steps but made no update")
+        return None

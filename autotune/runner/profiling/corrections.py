@@ -1,0 +1,119 @@
+"""Gives samples back to the lines that took the time, after a native call or a wait for the GPU.
+
+Python handles a signal only at a call or at the end of a loop's turn. So the time of a line such as
+``buffer[1:] = buffer[:-1]`` is sampled at a later line. The line counter times such lines directly,
+and knows which lines follow them.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autotune.agent.profiler import GPU_UPDATE, GPU_WAIT, PROBE
+from autotune.records.stack_profile import GpuSync
+from autotune.records.text import significant
+from autotune.runner.profiling.process_files import ProcessProfile, RawStack
+from autotune.runner.profiling.source import Sources
+
+_LEAST_SHARE = 0.02
+# A line whose samples are short of its timed share by this factor has lost them. The line that got
+# them has too many by the same factor.
+_MISMATCH = 2.0
+_MOST_LINES_LATER = 12
+
+Place = tuple[str, int]
+
+
+class Move(NamedTuple):
+    to: RawStack
+    share: float  # of the samples
+
+
+def innermost_place(stack: RawStack) -> Place | None:
+    is_own = stack.frames and stack.frames[-1].is_own and not stack.beneath
+    return stack.frames[-1][:2] if is_own else None
+
+
+def moves(process: ProcessProfile, shares: Mapping[RawStack, float]) -> dict[Place, Move]:
+    """By the line that was sampled. ``shares`` are the main thread's, late in the run."""
+    lines, seconds = process.examination.get("lines", []), process.examination.get("seconds")
+    places = [innermost_place(process.stacks[line[0]]) for line in lines]
+    sampled: Counter[Place | None] = Counter()
+    timed: Counter[Place | None] = Counter()
+    for stack, share in shares.items():
+        sampled[innermost_place(stack)] += share  # type: ignore[assignment]
+    for place, (_, _, own_sec, _) in zip(places, lines, strict=True):
+        timed[place] += own_sec / seconds
+    found: dict[Place, Move] = {}
+    for index in sorted(range(len(lines)), key=lambda index: -lines[index][2]):
+        place = places[index]
+        if timed[place] < max(_LEAST_SHARE, _MISMATCH * sampled[place]):
+            continue
+        reached = {index}
+        for _ in range(_MOST_LINES_LATER):
+            reached |= {later for own in reached for later in lines[own][3]}
+        later = {own for at in reached if (own := places[at]) and own != place and own not in found}
+        got = max(later, key=lambda own: sampled[own] - _MISMATCH * timed[own], default=None)
+        if got and sampled[got] >= max(_MISMATCH * timed[got], timed[place] / _MISMATCH):
+            share = timed[place] / (timed[place] + timed[got])
+            found[got] = Move(process.stacks[lines[index][0]], share)
+    return found
+
+
+Seconds = dict[RawStack, NDArray[np.float64]]  # in each part of the run
+
+
+def with_waits_for_updates(process: ProcessProfile, seconds: Seconds) -> Seconds:
+    """Of one thread. No line gives up more time than its samples have."""
+    whole_sec = sum(float(own.sum()) for own in seconds.values())
+    waits: dict[object, float] = defaultdict(float)
+    for stack, _, update_sec in _calls(process):
+        waits[_path(stack)] += whole_sec * update_sec / process.examination["gpu"]["seconds"]
+    for path, waited_sec in waits.items():
+        stacks = [own for own in seconds if not own.beneath and _path(own) == path]
+        if sampled_sec := sum(float(seconds[own].sum()) for own in stacks):
+            share = min(waited_sec / sampled_sec, 1.0)
+            for stack in stacks:
+                sampled = seconds.pop(stack)
+                parts = {GPU_UPDATE: share, GPU_WAIT: 1 - share}
+                seconds |= {stack._replace(beneath=k): x * sampled for k, x in parts.items() if x}
+    return seconds
+
+
+def gpu_syncs(processes: Sequence[ProcessProfile], sources: Sources) -> tuple[GpuSync, ...] | None:
+    """The most frequent first. None if no process could be watched for them."""
+    watched = [own for own in processes if own.examination.get("gpu")]
+    if not watched:
+        return None
+    counts: Counter[tuple[str, int, str]] = Counter()
+    steps_per_sec = 0.0
+    for process in watched:
+        facts = process.examination["gpu"]
+        steps_per_sec += facts["steps"] / facts["seconds"]
+        for stack, runs, _ in _calls(process):
+            if line := next((frame for frame in stack.frames[::-1] if frame.is_own), None):
+                beneath = "" if stack.frames[-1].is_own else stack.frames[-1].function
+                counts[line.file, line.line, beneath] += runs / facts["seconds"]
+    return tuple(
+        GpuSync(
+            sources[file].line(line),
+            beneath,
+            significant(per_sec),
+            significant(per_sec / steps_per_sec) if steps_per_sec else None,
+        )
+        for (file, line, beneath), per_sec in counts.most_common()
+    )
+
+
+def _calls(process: ProcessProfile) -> Iterator[tuple[RawStack, int, float]]:
+    for number, runs, update_sec in (process.examination.get("gpu") or {}).get("calls", ()):
+        if process.stacks[number].beneath != PROBE:
+            yield process.stacks[number], runs, update_sec
+
+
+def _path(stack: RawStack) -> tuple[tuple[str, int | str], ...]:
+    """A sample may be taken some lines after the call, so in a library the function is enough."""
+    return tuple((own.file, own.line if own.is_own else own.function) for own in stack.frames)

@@ -1,0 +1,158 @@
+"""The process that runs a local backend on a node.
+
+It stands between Ray's worker and the reaper, because Ray kills a worker's children along with
+it, and the reaper must live to end the trial.
+"""
+
+import contextlib
+import os
+import shutil
+import signal
+import sys
+import threading
+import time
+from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from autotune.errors import AutotuneError, SpaceError
+from autotune.records.measurements import (
+    GIB,
+    Machine,
+    Measurement,
+    Preflight,
+    SpeedMeasurement,
+    TrainerCode,
+)
+from autotune.records.text import plural
+from autotune.runner.backend import OutOfTime
+from autotune.runner.job import Job
+from autotune.runner.local.backend import LocalBackend
+from autotune.runner.local.reaper import Reaper
+from autotune.runner.ray.bundle import Bundle, gather
+from autotune.runner.sensors import host
+from autotune.runner.sensors.machine import describe_machine
+from autotune.runner.sensors.nvml import find_gpus
+from autotune.store.disk import write_files
+from autotune.store.run import written_folder
+
+_PARENT_POLL_SEC = 0.25
+# Ray kills its workers when 5% of the RAM is left, so a trial is stopped before that.
+_SPARE_RAM_SHARE = 0.08
+
+
+@dataclass(frozen=True)
+class JobResult:
+    end: Measurement | OutOfTime
+    log: bytes
+    files: dict[str, bytes]  # from the run's {trial_dir}
+    written: dict[str, bytes]  # what isolation kept
+
+
+class Node:
+    """The driver names a GPU by its index on the node, since the UUIDs differ between nodes."""
+
+    def __init__(self, stack: contextlib.ExitStack) -> None:
+        self._stack = stack
+        self._uuids = {str(index): gpu.uuid for index, gpu in enumerate(find_gpus().allowed)}
+
+    def describe(self) -> Machine:
+        machine = describe_machine()
+        gpus = tuple(replace(gpu, uuid=str(n), index=None) for n, gpu in enumerate(machine.gpus))
+        free_gib = round(host.available_ram_bytes() / GIB, 1)
+        return replace(machine, gpus=gpus, ram_free_before_gib=free_gib)
+
+    def receive(self, bundle: Bundle, trainer: TrainerCode) -> None:
+        # A reaper removes its scratch folder however this process ends.
+        scratch = self._stack.enter_context(contextlib.closing(Reaper())).scratch
+        self._bundle, self._run_folder = bundle.unpack(scratch / "bundle"), scratch / "run"
+        sys.path[:0] = map(self._bundle.moved, bundle.import_path)
+        workdir, file = map(self._bundle.moved, (trainer.workdir, trainer.file))
+        trainer = replace(trainer, workdir=workdir, file=file, source_files=())
+        self._backend = LocalBackend(_SPARE_RAM_SHARE)
+        self._stack.callback(self._backend.close)
+        self._backend.load_trainer(trainer, self._run_folder)
+
+    def ping(self) -> None:
+        pass
+
+    def preflight(self, check: Preflight) -> None:
+        self._backend.preflight(check)
+
+    def measure(self, job: Job, seconds_left: float | None) -> JobResult:
+        deadline = None if seconds_left is None else time.monotonic() + seconds_left
+        folder, log = self._run_folder / "trial", self._run_folder / job.copies[0].log
+        job = self._localised(job, folder)
+        self._run_folder.mkdir(exist_ok=True)
+        try:
+            write_files(job.copies[0].invocation)
+            self._backend.start(replace(job, task=replace(job.task, deadline=deadline)))
+            _, end = self._backend.finish()
+            assert isinstance(end, Measurement | OutOfTime)
+            files, left = gather(folder)
+            written, _ = gather(self._run_folder / written_folder(job.copies[0].log))
+            output = log.read_bytes() if log.exists() else b""
+        finally:
+            shutil.rmtree(self._run_folder, ignore_errors=True)
+        if left:
+            note = f"\n[autotune: left out {plural(left, 'large file')} of this trial]\n"
+            output += note.encode()
+        if isinstance(end, SpeedMeasurement):
+            indices = {uuid: index for index, uuid in self._uuids.items()}
+            end = replace(end, gpus=tuple(replace(c, uuid=indices[c.uuid]) for c in end.gpus))
+        if isinstance(end, Measurement) and end.files:
+            # The driver can check only the files that came from it.
+            root, digests = str(self._bundle.root), end.files.loaded
+            sent = [name for name in digests if name.startswith(root) or not os.path.isabs(name)]
+            loaded = {name.removeprefix(root): digests[name] for name in sent}
+            end = replace(end, files=replace(end.files, loaded=loaded))
+        return JobResult(end, output, files, written)
+
+    def _localised(self, job: Job, folder: Path) -> Job:
+        """The job with this node's paths and GPUs in place of the driver's."""
+        (copy,) = job.copies
+        given = copy.invocation
+
+        def local(text: str) -> str:
+            if given.folder and given.folder in text:  # other words keep their marks as secrets
+                text = text.replace(given.folder, str(folder))
+            return self._bundle.moved(text)
+
+        environ = {name: local(value) for name, value in given.environ.items()}
+        gpus = None if job.gpus is None else tuple(self._uuids[index] for index in job.gpus)
+        if gpus is not None:
+            environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+        invocation = replace(
+            given,
+            argv=tuple(map(local, given.argv)),
+            environ=environ,
+            folder=given.folder and str(folder),
+            files={name: local(text) for name, text in given.files.items()},
+        )
+        loaded = {self._bundle.moved(name): digest for name, digest in job.loaded_files.items()}
+        return replace(
+            job, copies=(replace(copy, invocation=invocation),), gpus=gpus, loaded_files=loaded
+        )
+
+
+def main() -> None:
+    worker, worker_pid = Connection(int(sys.argv[1])), int(sys.argv[2])
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    threading.Thread(target=_exit_with, args=(worker_pid,), daemon=True).start()
+    with contextlib.suppress(EOFError, KeyboardInterrupt), contextlib.ExitStack() as stack:
+        node = Node(stack)
+        while True:
+            method, arguments = worker.recv()
+            try:
+                worker.send(getattr(node, method)(*arguments))
+            except SpaceError as error:
+                worker.send(error)
+            except Exception as error:
+                worker.send(AutotuneError(str(error) or repr(error)))
+
+
+def _exit_with(worker_pid: int) -> None:
+    """Ends this process with Ray's worker, even during a trial. The reapers do the rest."""
+    while os.getppid() == worker_pid:
+        time.sleep(_PARENT_POLL_SEC)
+    os._exit(1)

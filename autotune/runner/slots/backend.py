@@ -1,0 +1,239 @@
+"""Runs learning runs side by side, each on cores and GPUs that no other run has."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from multiprocessing.connection import wait
+from pathlib import Path
+
+from autotune.records.measurements import LearningMeasurement, Status, TrainerCode
+from autotune.records.text import plural
+from autotune.runner.backend import JobEnd, NeedsMoreCores, OutOfTime, slot_name
+from autotune.runner.job import Job
+from autotune.runner.local.backend import LocalBackend
+from autotune.runner.local.cleanup import remove_tree
+from autotune.runner.sensors import host
+from autotune.runner.slots.layout import (
+    Layout,
+    divide,
+    gpus_asked,
+    names_its_gpus,
+    on_gpus,
+    threads_asked,
+)
+from autotune.runner.slots.slot_process import SlotEnd, SlotProcess
+from autotune.runner.tasks import LearningTask
+from autotune.store.disk import write_files
+from autotune.store.run import MAX_WRITTEN_BYTES, written_folder
+
+
+@dataclass(eq=False)
+class _Running:
+    job: Job  # as the executor gave it
+    slots: list[int]  # it runs in the process of the first
+    gpus: list[str]
+    seconds: float = 0.0
+    others_sec: float = 0.0  # the time for which other jobs ran meanwhile, added up
+
+
+class SlotBackend(LocalBackend):
+    """A job takes as many slots as it needs, and waits until they are free.
+
+    So a node is only the right to have one job under way. A job for the node with no name, as a
+    speed search makes them, runs as it does without slots.
+    """
+
+    def __init__(self, jobs: int, layout: Layout | None = None) -> None:
+        super().__init__()
+        self._jobs = jobs
+        self._layout = layout or divide(host.physical_cores(), host.usable_cores(), jobs)
+        self._processes: dict[int, SlotProcess] = {}  # by slot
+        self._waiting: list[Job] = []
+        self._running: list[_Running] = []
+        self._least_slots: dict[str, int] = {}  # by config; raised when they prove too few
+        self._said: set[str] = set()
+        self._counted_until = time.monotonic()
+        self._free_ram_bytes = host.available_ram_bytes()
+
+    def load_trainer(self, code: TrainerCode, run_folder: Path) -> None:
+        super().load_trainer(code, run_folder)
+        # Times on different models of GPU could not be compared.
+        self._uuids = [gpu.uuid for gpu in self._gpus if gpu.name == self._gpus[0].name]
+        cores = plural(self._layout.cores_each, "core")
+        self.notices = [f"Up to {self._jobs} learning runs go side by side, each on {cores}."]
+        if self._layout.splits_cores:
+            self.notices.append(
+                "That is more runs than physical cores, so they share cores as hyperthreads, "
+                "and each is slower than it would be alone."
+            )
+
+    def nodes(self) -> Sequence[str]:
+        return [slot_name(slot) for slot in range(self._jobs)]
+
+    def start(self, job: Job) -> None:
+        if not job.task.node:
+            super().start(job)
+            return
+        self._explain_needs(job)
+        # If every config so far has needed more slots, a new one is not tried with fewer.
+        self._least_slots.setdefault(_config_key(job), min(self._least_slots.values(), default=1))
+        self._waiting.append(job)
+        self._start_waiting()
+
+    def finish(self) -> tuple[str, JobEnd]:
+        if not self._waiting and not self._running:
+            return super().finish()
+        while True:
+            if late := next(filter(_is_late, self._waiting), None):
+                self._waiting.remove(late)
+                return late.task.node, OutOfTime()
+            self._start_waiting()
+            if ended := self._next_end():
+                run, end = ended
+                if isinstance(end, NeedsMoreCores):
+                    self._widen_for_cores(run, end.cores)
+                elif run.others_sec and _lacked_ram(end):
+                    self._widen_for_ram(run)
+                else:
+                    return run.job.task.node, self._with_conditions(run, end)
+
+    def close(self) -> None:
+        processes, self._processes = self._processes.values(), {}
+        try:
+            for process in processes:
+                process.ask_to_end()
+            for process in processes:
+                process.close()
+        finally:  # a second Ctrl-C leaves the cleaning up to their reapers
+            for process in processes:
+                process.kill()
+            super().close()
+
+    def _slots_for(self, job: Job) -> int:
+        if not isinstance(job.task, LearningTask):
+            return self._jobs
+        by_threads = math.ceil(threads_asked(job) / self._layout.cores_each)
+        return min(max(by_threads, self._least_slots[_config_key(job)]), self._jobs)
+
+    def _gpus_for(self, job: Job) -> int:
+        return gpus_asked(job, len(self._uuids), self._jobs)
+
+    def _start_waiting(self) -> None:
+        """Starts jobs in the order in which they came, so that a wide one is not kept waiting."""
+        while self._waiting and not _is_late(job := self._waiting[0]):
+            slots = [s for s in range(self._jobs) if all(s not in r.slots for r in self._running)]
+            slots.sort(key=lambda slot: slot_name(slot) != job.task.node)
+            gpus = [g for g in self._uuids if all(g not in run.gpus for run in self._running)]
+            slot_count, gpu_count = self._slots_for(job), self._gpus_for(job)
+            if len(slots) < slot_count or len(gpus) < min(gpu_count, len(self._uuids)):
+                return
+            self._count_time()
+            self._launch(_Running(self._waiting.pop(0), slots[:slot_count], gpus[:gpu_count]))
+
+    def _launch(self, run: _Running) -> None:
+        job, first, cpus = run.job, run.slots[0], self._layout.cpus(run.slots)
+        if len(run.slots) < self._jobs:
+            ram_bytes = self._free_ram_bytes * len(run.slots) // self._jobs
+            room_bytes = (MAX_WRITTEN_BYTES - job.kept_bytes) // self._jobs
+            job = replace(job, ram_share_bytes=ram_bytes, kept_bytes=MAX_WRITTEN_BYTES - room_bytes)
+        is_movable = isinstance(job.task, LearningTask) and not names_its_gpus(job)
+        if self._uuids and is_movable and self._gpus_for(job) == len(run.gpus):
+            job = on_gpus(job, run.gpus)
+        elif not run.gpus:
+            job = replace(job, gpus=())  # the GPUs' load is that of other jobs
+        if first not in self._processes:
+            self._processes[first] = SlotProcess(self._code, self._run_folder, cpus)
+        self._running.append(run)
+        self._processes[first].start(job, cpus)
+
+    def _next_end(self) -> tuple[_Running, SlotEnd] | None:
+        """None if a notice, or the deadline of a job that is waiting, came first."""
+        deadlines = [job.task.deadline for job in self._waiting if job.task.deadline is not None]
+        left_sec = max(min(deadlines) - time.monotonic(), 0) if deadlines else None
+        processes = [self._processes[run.slots[0]] for run in self._running]
+        ready = wait([process.connection for process in processes], left_sec)
+        for run, process in zip(self._running, processes, strict=True):
+            if process.connection in ready:
+                message = process.receive()
+                if isinstance(message, str):
+                    self._say_once(message)
+                    return None
+                self._count_time()
+                self._running.remove(run)
+                return run, message
+        return None
+
+    def _count_time(self) -> None:
+        before, self._counted_until = self._counted_until, time.monotonic()
+        for run in self._running:
+            run.seconds += self._counted_until - before
+            run.others_sec += (self._counted_until - before) * (len(self._running) - 1)
+
+    def _with_conditions(self, run: _Running, end: JobEnd) -> JobEnd:
+        if not isinstance(end, LearningMeasurement) or len(run.slots) == self._jobs:
+            return end
+        cores, beside = len(run.slots) * self._layout.cores_each, run.others_sec / run.seconds
+        return replace(end, slot_cores=cores, runs_beside=round(beside, 2))
+
+    def _widen_for_cores(self, run: _Running, cores: float) -> None:
+        self._say_once(
+            f"A run needed more than {plural(len(run.slots) * self._layout.cores_each, 'core')}, "
+            "so it starts again with more, and fewer runs go beside it."
+        )
+        self._start_again(run, max(math.ceil(cores / self._layout.cores_each), len(run.slots) + 1))
+
+    def _widen_for_ram(self, run: _Running) -> None:
+        """Only a run that had the RAM to itself is blamed for running out of it."""
+        self._say_once("The RAM ran out, so a run starts again with fewer runs beside it.")
+        self._start_again(run, 2 * len(run.slots))
+
+    def _start_again(self, run: _Running, slots: int) -> None:
+        """The new attempt must not find what the first one wrote."""
+        job, copy = run.job, run.job.copies[0]
+        self._least_slots[_config_key(job)] = max(slots, self._slots_for(job))
+        remove_tree(self._run_folder / written_folder(copy.log))
+        if copy.invocation.folder:
+            remove_tree(copy.invocation.folder)
+            write_files(copy.invocation)
+        self._waiting.insert(0, job)
+
+    def _explain_needs(self, job: Job) -> None:
+        if not isinstance(job.task, LearningTask):
+            return
+        threads, gpus, each = threads_asked(job), self._gpus_for(job), self._layout.cores_each
+        if threads > each:
+            self._say_once(
+                f"A run that asks for {threads} threads, by num_threads or a variable such as "
+                f"OMP_NUM_THREADS, needs more than {plural(each, 'core')}, so fewer runs go "
+                "beside it."
+            )
+        if gpus * self._jobs > len(self._uuids):
+            at_once = max(len(self._uuids) // gpus, 1)
+            advice = " If it uses none, set num_gpus: 0 under fixed." if job.gpus is None else ""
+            self._say_once(
+                f"Runs never share a GPU, so of those that get {plural(gpus, 'GPU')}, only "
+                f"{at_once} can go at a time.{advice}"
+            )
+        elif gpus and job.gpus is None:
+            self._say_once(f"Each run sees {plural(gpus, 'GPU')}. num_gpus sets another number.")
+
+    def _say_once(self, notice: str) -> None:
+        if notice not in self._said:
+            self._said.add(notice)
+            self.notify(notice)
+
+
+def _config_key(job: Job) -> str:
+    return repr(sorted(job.task.config.items()))
+
+
+def _is_late(job: Job) -> bool:
+    return job.task.deadline is not None and time.monotonic() >= job.task.deadline
+
+
+def _lacked_ram(end: SlotEnd) -> bool:
+    """A GPU's memory does not count, since each run has its GPUs to itself."""
+    if not isinstance(end, LearningMeasurement):
+        return False
+    return end.status is Status.OUT_OF_MEMORY and "cuda" not in end.reason.lower()

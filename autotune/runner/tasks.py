@@ -1,0 +1,125 @@
+"""The three kinds of run that a planner can ask for."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from autotune.records.measurements import (
+    GPU_METRICS,
+    Config,
+    Ending,
+    Goal,
+    LearningMeasurement,
+    LearningResult,
+    Measurement,
+    ProfileMeasurement,
+    ProofRule,
+    SpeedMeasurement,
+    Stage,
+    Status,
+    Timing,
+)
+
+
+@dataclass(frozen=True)
+class Cutoff:
+    """A trial is stopped early if its metrics meet all of these bounds."""
+
+    reason: str
+    at_most: dict[str, float] = field(default_factory=dict)
+    at_least: dict[str, float] = field(default_factory=dict)
+
+    def applies(self, metrics: Mapping[str, float]) -> bool:
+        known = {**dict.fromkeys(GPU_METRICS, 0.0), **metrics}  # a trial on the CPU uses no GPU
+        below = (known.get(name, math.inf) <= bound for name, bound in self.at_most.items())
+        above = (known.get(name, -math.inf) >= bound for name, bound in self.at_least.items())
+        return all(below) and all(above)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task(ABC):
+    config: Config
+    seed: int
+    timing: Timing
+    log_name: str
+    round: int = 0  # as in Measurement
+    node: str = ""
+    speed_trial: bool = False  # what the trainer sees as meter.speed_trial and {speed_trial}
+    deadline: float | None = None  # on the monotonic clock; the run is abandoned at that time
+
+    @abstractmethod
+    def measurement(self, status: Status, reason: str = "") -> Measurement:
+        """The record of this task's run, with no figures yet."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpeedTask(Task):
+    """Measures a config's steady state for ``timing.duration_sec``."""
+
+    speed_trial: bool = True
+    expects_updates: bool | None = None  # None until a run has shown whether they can be seen
+    repeat: int = 0  # as in SpeedMeasurement
+    cutoffs: tuple[Cutoff, ...] = ()
+    starts_cold: bool = False  # in a new interpreter, even where a fork is possible
+
+    def measurement(self, status: Status, reason: str = "") -> SpeedMeasurement:
+        stage = Stage.CONFIRM if self.round else Stage.EXPLORE
+        return SpeedMeasurement(
+            self.config, stage, self.round, self.seed, status, reason, repeat=self.repeat
+        )
+
+
+class NodeCheck(SpeedTask):
+    """Finds out whether a node can run the baseline at all. Its result is not stored."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EditCheck(SpeedTask):
+    """Shows how a config trains with its overrides, or with edited files in their place.
+
+    Its result is not stored.
+    """
+
+    files: dict[str, bytes] = field(default_factory=dict)  # by their names, as in FileUse
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProfileTask(SpeedTask):
+    """Measures speed for a diagnosis, with the probe watching in more detail."""
+
+    variant: Config = field(default_factory=dict)  # as in ProfileMeasurement
+    watch_sec: float = 0.0  # it runs this long from the first env step, even if the rate is known
+    # It goes on for up to this long while a trainer that has an optimiser has made no update.
+    update_wait_sec: float = 0.0
+    sample_interval_sec: float | None = None  # None if its stacks are not sampled
+    copies: int = 1  # to run side by side
+    resources: Config = field(default_factory=dict)  # overrides num_gpus or num_threads
+    environ: dict[str, str] = field(default_factory=dict)
+
+    def measurement(self, status: Status, reason: str = "") -> ProfileMeasurement:
+        return ProfileMeasurement(
+            self.config, Stage.DIAGNOSE, 0, self.seed, status, reason, variant=self.variant
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearningTask(Task):
+    """Trains a config for real, until its goal is met or its time is up."""
+
+    goal: Goal
+    stage: Stage = Stage.VERIFY
+    spent_sec: float = 0.0  # as in LearningMeasurement, like the next two
+    nodes: int = 1
+    rule: ProofRule | None = None
+
+    def measurement(self, status: Status, reason: str = "") -> LearningMeasurement:
+        nothing = LearningResult(self.goal, Ending.FAILED, seconds=0.0, steps=0, episodes=0)
+        facts = self.config, self.stage, self.round, self.seed, status, reason
+        return LearningMeasurement(
+            *facts,
+            learning=nothing,
+            spent_sec=self.spent_sec,
+            nodes=self.nodes,
+            rule=self.rule,
+        )

@@ -1,0 +1,135 @@
+"""A request fitted to one machine, with the parts that follow from it."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from autotune.errors import ConfigError
+from autotune.launch import make_target
+from autotune.launch.output_formats import output_format
+from autotune.launch.placeholders import InvocationTemplate
+from autotune.launch.target import Target
+from autotune.records.invocation import Invocation
+from autotune.records.measurements import Config, Machine, Preflight
+from autotune.records.settings import TUNER_KNOBS
+from autotune.space.fitting import fit
+from autotune.space.objectives import front_objectives, primary_objective
+from autotune.space.request import Request
+from autotune.space.secret_keys import secrets_of, without_secrets
+from autotune.space.space import Space
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_POOL_VARIABLES = ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "NPROC")
+
+
+def target_of(request: Request) -> Target:
+    """Raises ConfigError for a wrong placeholder."""
+    template = InvocationTemplate(
+        request.command or (),
+        request.environ,
+        trial_args=request.trial_args,
+        secrets=secrets_of(request),
+        flags=request.flags or {},
+        overrides=request.overrides,
+    )
+    if file := request.config_file:
+        template = replace(
+            template,
+            config_name=Path(file.path).name,
+            config_text=file.text,
+            config_changes=file.set,
+            config_encoding=file.encoding,
+        )
+    template.check([*request.space, *request.fixed, *request.derived])
+    patterns = request.progress.model_dump(
+        include={"steps", "updates", "returns"}, exclude_none=True
+    )
+    return make_target(request.trainer, template, output_format(request.progress.format, patterns))
+
+
+def with_library_pools(invocation: Invocation) -> Invocation:
+    """Has TensorFlow's and XLA's thread pools follow OpenMP's, which num_threads limits.
+
+    Every trial gets this. A command that is shown has it only if the trainer needs it.
+    """
+    if not set(THREAD_VARIABLES) <= invocation.environ.keys():
+        return invocation
+    pools = dict.fromkeys(_POOL_VARIABLES, invocation.environ[THREAD_VARIABLES[0]])
+    return replace(invocation, environ=pools | invocation.environ)
+
+
+class Experiment:
+    """Depends only on the request and the machine, so a stored run reads the same anywhere.
+
+    Only what a trainer is given also depends on this process's variables and secrets.
+
+    Raises ConfigError for a request that cannot be run on the machine.
+    """
+
+    def __init__(self, request: Request, machine: Machine) -> None:
+        request = without_secrets(request)  # a folder in format 1 may hold some
+        self.asked = request  # as the user wrote it, which is what a run folder stores
+        self.secrets = secrets_of(request)
+        self.machine = machine
+        self.target = target_of(request)
+        self.request, self.notices = fit(request, self.target.settings, machine)
+        self.space = Space(
+            self.request, self.target.settings, machine, self.target.template.revealed
+        )
+        self.timing = request.measure.timing(machine)
+        self.objective = primary_objective(request)
+        self.front_objectives = front_objectives(request, machine, self.notices)
+        self._refuse_unused_knobs()
+
+    def gpus(self, config: Config) -> tuple[str, ...] | None:
+        """The UUIDs of the GPUs to give the trainer, or None if it is left to see them all."""
+        count = self.space.values(config).get("num_gpus")
+        if count is None or "num_gpus" in self._unchanged(config):
+            return None
+        return tuple(gpu.uuid for gpu in self.machine.gpus[:count])
+
+    def invocation(
+        self, config: Config, seed: int, trial_dir: Path, speed_trial: bool, learns: bool = False
+    ) -> Invocation:
+        """The file's ``environ`` overrides the variables that num_gpus and num_threads set.
+
+        ``learns`` is true for one of several learning runs, which need seeds of their own.
+        """
+        values, unchanged = self.space.shared_values(config), self._unchanged(config, learns)
+        filled = self.target.template.fill(values, seed, trial_dir, speed_trial, unchanged)
+        environ = {}
+        if (gpus := self.gpus(config)) is not None:
+            environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+        if (threads := values.get("num_threads")) and "num_threads" not in unchanged:
+            environ |= dict.fromkeys(THREAD_VARIABLES, str(threads))
+        return replace(filled, environ=environ | filled.environ)
+
+    def _unchanged(self, config: Config, learns: bool = False) -> set[str]:
+        """The names of the values that the command has by itself, where it is the baseline."""
+        if self.request.flags is None:
+            return set()
+        names = config.keys() - self.space.changes(config).keys()
+        return names if learns or "seed" in self.space.values(config) else {*names, "seed"}
+
+    def preflight(self, run_user_code: bool = True) -> tuple[Preflight | None, list[str]]:
+        timeout_sec = self.timing.startup_timeout_sec
+        return self.target.preflight(self.space.combinations, timeout_sec, run_user_code)
+
+    @property
+    def passes_seed(self) -> bool:
+        """True if each run's own seed reaches the trainer, and no value of the user's hides it."""
+        return "seed" not in self.space.values(self.space.baseline) and self.target.receives("seed")
+
+    def _refuse_unused_knobs(self) -> None:
+        space, given = self.space, self.space.values(self.space.baseline)
+        if "CUDA_VISIBLE_DEVICES" in self.request.environ and "num_gpus" in given:
+            raise ConfigError("is set by num_gpus. Remove one.", "environ", "CUDA_VISIBLE_DEVICES")
+        used = [
+            name for name in space.baseline if name in TUNER_KNOBS or self.target.receives(name)
+        ]
+        for name in space.knobs:
+            if not any(name in space.knobs_behind(value) for value in used):
+                message = (
+                    f"reaches the trainer nowhere. Put {{{name}}} in command, flags, overrides, "
+                    "environ or config_file, or use it in a derived value that is there."
+                )
+                raise ConfigError(message, "space", name)
