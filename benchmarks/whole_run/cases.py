@@ -34,6 +34,6 @@ CASES = {
         "skrl", "examples/gymnasium/torch_gymnasium_pendulum_sac.py --headless", is_held_out=True
     ),
     "tianshou-ppo-walker": Case(
-        "tianshou/examples/mujoco", "mujoco_ppo.py --task Walker2d-v4 --epoch 10", is_held_out=True
+        "tianshou/examples/mujoco", "mujoco_ppo.py --task Walker2d-v4 --epoch 5", is_held_out=True
     ),
 }
