@@ -59,14 +59,16 @@ def call_site() -> dict[str, Any]:
         frame = frame.f_back
     if not frames:
         return {}
-    own = next((f for f in frames if _is_users(f.f_code.co_filename)), frames[0])
-    place = {"file": os.path.abspath(own.f_code.co_filename), "line": own.f_lineno}
-    return {**place, "function": own.f_code.co_name, "is_direct": own is frames[0]}
+    caller = next((f for f in frames if _is_users(f.f_code.co_filename)), frames[0])
+    place = {"file": os.path.abspath(caller.f_code.co_filename), "line": caller.f_lineno}
+    return {**place, "function": caller.f_code.co_name, "is_direct": caller is frames[0]}
 
 
 def user_files() -> list[str]:
-    """Those of the modules that are loaded."""
-    files = (getattr(own, "__dict__", {}).get("__file__") for own in list(sys.modules.values()))
+    """The files of the user's modules that have been imported."""
+    files = (
+        getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())
+    )
     return [file for file in files if isinstance(file, str) and _is_users(file)]
 
 

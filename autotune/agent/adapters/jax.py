@@ -34,7 +34,7 @@ class _Jitted:
     """Stands for a jitted function, and passes on every attribute to it."""
 
     def __init__(self, function: Callable[..., Any], *options: Any, **named: Any) -> None:
-        self._jit: Callable[[Any], Any] = lambda own: _real_jit(own, *options, **named)
+        self._jit: Callable[[Any], Any] = lambda wrapped: _real_jit(wrapped, *options, **named)
         # The first is called inside other traced code, the second from Python, and the third is
         # compiled ahead of time, or whatever else the script does with it.
         self._plain = self._called = self._shown = self._jit(function)
@@ -143,7 +143,7 @@ def _watched_scan(scan: Callable[..., Any]) -> Callable[..., Any]:
             return scan(f, *inputs, *options, **keywords)
 
         # The carry is left out if it can be, since a train state is slow to flatten.
-        shapes = [getattr(own, "shape", None) for own in _leaves(xs) or _leaves(init)]
+        shapes = [getattr(leaf, "shape", None) for leaf in _leaves(xs) or _leaves(init)]
         key = f, *map(repr, (*options, *keywords.items())), *shapes
         if key not in known:
             if len(known) > _MOST_SIGNATURES:
@@ -174,10 +174,10 @@ def _watched_scan(scan: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _signature(inputs: Any) -> Hashable:
-    """The shapes, and the whole numbers and flags, which may be static arguments."""
+    """The inputs' shapes. An int, bool or str is kept whole, since it may be a static argument."""
     return tuple(
-        own if type(own) in (int, bool, str) else getattr(own, "shape", None)
-        for own in _leaves(inputs)
+        leaf if type(leaf) in (int, bool, str) else getattr(leaf, "shape", None)
+        for leaf in _leaves(inputs)
     )
 
 

@@ -26,14 +26,14 @@ _DEFAULT_BATCH = 32
 
 
 def attach(module: ModuleType) -> None:
-    own = {
+    classes = {
         name: value
         for name, value in vars(module).items()
         if isinstance(value, type) and value.__module__ in (module.__name__, "keras")
     }
-    for name in own.keys() & _OPTIMISERS.keys():
-        watch_optimiser(own[name], _OPTIMISERS[name])
-    if model := own.get("Model"):
+    for name in classes.keys() & _OPTIMISERS.keys():
+        watch_optimiser(classes[name], _OPTIMISERS[name])
+    if model := classes.get("Model"):
         model.fit = _counted(model.fit, _work_of_fit)  # type: ignore[attr-defined]
         model.train_on_batch = _counted(model.train_on_batch, _work_of_a_batch)  # type: ignore[attr-defined]
         model.predict = _watched(model.predict)  # type: ignore[attr-defined]

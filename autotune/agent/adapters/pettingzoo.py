@@ -55,6 +55,6 @@ def book_turn(env: Any, keywords: dict[str, Any], result: Any, start: float) -> 
 
 
 def _book(env: Any, episode: _Episode, rewards: Any, flags: Any, start: float) -> None:
-    has_ended = all(any(own[agent] for own in flags) for agent in flags[0])
+    has_ended = all(any(by_agent[agent] for by_agent in flags) for agent in flags[0])
     reward = sum(rewards.values()) / episode.agents
     steps.book_step(env, {}, (None, reward, has_ended, {}), start)

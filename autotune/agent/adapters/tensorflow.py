@@ -52,16 +52,18 @@ def attach(tf: ModuleType) -> None:
     _ops = importlib.import_module("tensorflow.python.framework.ops")
     function = importlib.import_module("tensorflow.python.eager.function").ConcreteFunction
     session = importlib.import_module("tensorflow.python.client.session").BaseSession
-    gradients = [own for name, own in _ops._gradient_registry._registry.items() if name in _LAYERS]
+    gradients = [
+        record for name, record in _ops._gradient_registry._registry.items() if name in _LAYERS
+    ]
     # Nothing is changed until all of it has been found.
     call, run, watched = (
         function._call_flat,
         session.run,
-        [_sized(own["type"]) for own in gradients],
+        [_sized(record["type"]) for record in gradients],
     )
     function._call_flat, session.run = _watched_call(call), _watched_run(run)
-    for entry, own in zip(gradients, watched):
-        entry["type"] = own
+    for entry, wrapper in zip(gradients, watched):
+        entry["type"] = wrapper
     watch_optimiser(tf.compat.v1.train.Optimizer, "apply_gradients")
     forwards.start()
     if state.trial.profile:
@@ -98,8 +100,12 @@ def watch_optimiser(kind: type, method: str) -> None:
     def constructed(self: Any, *arguments: Any, **keywords: Any) -> None:
         construct(self, *arguments, **keywords)
         names = vars(self)
-        own = (names.get(name) for name in ("_lr", "_learning_rate", "learning_rate"))
-        given = (keywords.get("learning_rate"), names.get("_hyper", {}).get("learning_rate"), *own)
+        rates = (names.get(name) for name in ("_lr", "_learning_rate", "learning_rate"))
+        given = (
+            keywords.get("learning_rate"),
+            names.get("_hyper", {}).get("learning_rate"),
+            *rates,
+        )
         updates.note_optimiser(next((rate for rate in given if isinstance(rate, float)), None))
 
     applied.autograph_info__ = constructed.autograph_info__ = None  # type: ignore[attr-defined]
@@ -162,7 +168,7 @@ def _watched_call(call: Callable[..., Any]) -> Callable[..., Any]:
                 _guarded(_mark, steps)
         if is_traced or updates.this_round.is_counted_above:
             return call_update(call, self, inputs, *arguments, **keywords)
-        before = [0 if own.count else _own_count(own.optimiser) for own in marks.values()]
+        before = [0 if marked.count else _own_count(marked.optimiser) for marked in marks.values()]
         result = call_update(call, self, inputs, *arguments, **keywords)
         _guarded(_book_call, marks, before, inputs)
         return result
@@ -177,7 +183,7 @@ def _book_call(marks: dict[int, _Steps], before: list[int], inputs: Any) -> None
 
 
 def _rows_of(inputs: Any) -> int:
-    shapes = (own.shape for own in inputs if own.dtype.is_numpy_compatible)
+    shapes = (tensor.shape for tensor in inputs if tensor.dtype.is_numpy_compatible)
     return max((shape[0] for shape in shapes if shape.rank), default=0)
 
 
@@ -223,7 +229,7 @@ def _flat(fetches: Any) -> list[Any]:
     if not isinstance(fetches, (list, tuple, dict)):
         return [fetches]
     parts = fetches.values() if isinstance(fetches, dict) else fetches
-    return [own for part in parts for own in _flat(part)]
+    return [fetch for part in parts for fetch in _flat(part)]
 
 
 def call_changed_graph(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
@@ -234,10 +240,12 @@ def call_changed_graph(function: Callable[..., Any], /, *arguments: Any, **keywo
 def _trained_by(graph: Any, fetches: list[Any]) -> tuple[str, int] | None:
     """A name for the variables that these fetches train, and the static size of their batch."""
     try:
-        elements = [graph.as_graph_element(own) for own in fetches]
+        elements = [graph.as_graph_element(fetch) for fetch in fetches]
     except Exception:  # such as a sparse tensor; the session says if it is wrong
-        elements = [own for own in fetches if hasattr(own, "op") or hasattr(own, "control_inputs")]
-    waiting = [getattr(own, "op", own) for own in elements]
+        elements = [
+            fetch for fetch in fetches if hasattr(fetch, "op") or hasattr(fetch, "control_inputs")
+        ]
+    waiting = [getattr(element, "op", element) for element in elements]
     seen, applied, rows = set(waiting), [], 0
     while waiting:
         op = waiting.pop()
@@ -253,7 +261,7 @@ def _trained_by(graph: Any, fetches: list[Any]) -> tuple[str, int] | None:
 
 def _book_run(trained: tuple[str, int], feeds: dict[Any, Any]) -> None:
     name, rows = trained
-    for own in () if rows else feeds.values():
-        if isinstance(own, (list, tuple)) or getattr(own, "ndim", None):
-            rows = max(rows, len(own))
+    for feed in () if rows else feeds.values():
+        if isinstance(feed, (list, tuple)) or getattr(feed, "ndim", None):
+            rows = max(rows, len(feed))
     updates.book_steps(name, rows)

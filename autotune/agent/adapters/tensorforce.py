@@ -85,14 +85,14 @@ def _counted(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _samples(agent: Any, episodes: _Episodes) -> int:
-    """Over all the optimiser's steps in one update. It is 0 if a schedule sets the batch."""
+    """The samples in all optimiser steps of one update, or 0 if a schedule sets the batch size."""
     spec = agent.spec
     update = spec.get("update")
     batch: Any = (
         update.get("batch_size") if isinstance(update, dict) else spec.get("batch_size", update)
     )
     passes, part = spec.get("multi_step") or 1, spec.get("subsampling_fraction") or 1.0
-    if not all(isinstance(own, (int, float)) for own in (batch, passes, part)):
+    if not all(isinstance(setting, (int, float)) for setting in (batch, passes, part)):
         return 0
     if agent.model.update_unit == "episodes":
         batch = sum(list(episodes.ended)[-batch:])

@@ -105,27 +105,27 @@ def attach(sqlite: ModuleType) -> None:
     sqlite.connect = connect_in_copy  # type: ignore[attr-defined]
 
 
-def _call_in_copy(paths: int, own: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+def _call_in_copy(paths: int, call: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
     named = {name: redirected(keywords[name]) for name in _PATH_KEYWORDS if name in keywords}
-    return own(*map(redirected, arguments[:paths]), *arguments[paths:], **{**keywords, **named})
+    return call(*map(redirected, arguments[:paths]), *arguments[paths:], **{**keywords, **named})
 
 
-def _lstat(own: Callable[..., os.stat_result], /, path: Any, **keywords: Any) -> os.stat_result:
+def _lstat(lstat: Callable[..., os.stat_result], /, path: Any, **keywords: Any) -> os.stat_result:
     """The copy of a large file or folder is a link to it, which must not show to the script."""
-    result = own(redirected(path), **keywords)
+    result = lstat(redirected(path), **keywords)
     if stat.S_ISLNK(result.st_mode) and _view is not None and not thread.sees_real_files:
         target = os.fsdecode(os.readlink(path, **keywords))
         in_copy = os.path.abspath(os.fsdecode(redirected(path)))
         # The user's own links lead into the copy, or else to a path of another name.
         is_ours = is_within(target, _view.copies) or in_copy.endswith(target)
         if is_ours and os.path.isabs(target) and not is_within(target, [_view.copies_folder]):
-            return own(target) if is_within(in_copy, [_view.copies_folder]) else result
+            return lstat(target) if is_within(in_copy, [_view.copies_folder]) else result
     return result
 
 
-def _rename(own: Callable[..., None], /, src: Any, dst: Any, **keywords: Any) -> None:
+def _rename(rename: Callable[..., None], /, src: Any, dst: Any, **keywords: Any) -> None:
     try:
-        own(src, dst, **keywords)
+        rename(src, dst, **keywords)
     except OSError as error:
         is_overlaid = _view and is_within(os.path.realpath(src), (at[0] for at in _view.overlays))
         if error.errno != errno.EXDEV or keywords or not (is_overlaid and os.path.isdir(src)):

@@ -24,7 +24,10 @@ from ..notes import AGENT_FOLDER, number
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 # Only these are called when an expression of the script is evaluated.
 _FUNCTIONS = {
-    **{own.__name__: own for own in (abs, float, int, len, max, min, round, math.ceil, math.floor)},
+    **{
+        function.__name__: function
+        for function in (abs, float, int, len, max, min, round, math.ceil, math.floor)
+    },
     **dict.fromkeys(("range", "trange"), range),
     **dict.fromkeys(("tqdm", "track", "enumerate", "list", "iter"), lambda items, *_: items),
     "count": lambda start=0, step=1: range(start, sys.maxsize, step),
@@ -184,8 +187,8 @@ def _name(node: ast.AST) -> str:
 
 
 def _read_loop(node: ast.For | ast.While, scope: _Scope[str, Any]) -> Loop:
-    plain = [own for own in node.body if isinstance(own, (ast.Assign, ast.Expr, ast.AugAssign))]
-    calls = (call for own in plain for call in ast.walk(own) if isinstance(call, ast.Call))
+    plain = [stmt for stmt in node.body if isinstance(stmt, (ast.Assign, ast.Expr, ast.AugAssign))]
+    calls = (call for stmt in plain for call in ast.walk(stmt) if isinstance(call, ast.Call))
     resets_env = any(_name(call.func) == "reset" and _is_env(call.func, scope) for call in calls)
     if isinstance(node, ast.For):
         try:
@@ -200,10 +203,10 @@ def _read_loop(node: ast.For | ast.While, scope: _Scope[str, Any]) -> Loop:
     exits += [(test, True) for test in _exits(node.body)]
     for counter, limit in (pair for test, ends in exits for pair in _bounds(test, ends)):
         with contextlib.suppress(Exception):
-            adds_one = (own for own in plain if isinstance(own, ast.AugAssign))
+            adds_one = (stmt for stmt in plain if isinstance(stmt, ast.AugAssign))
             counts_passes = _name(counter) == _name(getattr(node, "target", node)) or any(
-                _name(own.target) == _name(counter) and getattr(own.value, "value", 0) == 1
-                for own in adds_one
+                _name(stmt.target) == _name(counter) and getattr(stmt.value, "value", 0) == 1
+                for stmt in adds_one
             )
             return Loop(_number(counter, scope), _number(limit, scope), counts_passes, resets_env)
     return Loop(limit=None if exits else math.inf, resets_env=resets_env)
@@ -228,7 +231,7 @@ def _exits(body: list[ast.stmt]) -> Iterator[ast.expr]:
     """The tests on which a loop ends. One that ends it in any other way is a constant."""
     for statement in body:
         if isinstance(statement, ast.If):
-            if any(_leaves(own) for own in statement.body):
+            if any(_leaves(inner) for inner in statement.body):
                 yield statement.test
             else:
                 yield from _exits(statement.body + statement.orelse)
@@ -255,22 +258,22 @@ def _bounds(test: ast.expr, ends: bool) -> Iterator[tuple[ast.expr, ast.expr]]:
 
 @functools.lru_cache(maxsize=None)
 def _tests_in(node: ast.AST) -> list[ast.If]:
-    return [own for own in ast.walk(node) if isinstance(own, ast.If) and _is_chore(own)]
+    return [inner for inner in ast.walk(node) if isinstance(inner, ast.If) and _is_chore(inner)]
 
 
 def _is_chore(test: ast.If) -> bool:
     if _period(test) is None:
         return False
-    calls = (own.func for own in ast.walk(test) if isinstance(own, ast.Call))
-    named = [own for own in calls if _name(getattr(own, "value", own)) not in _MATHS]
-    return any(_CHORE.search(_name(own)) for own in (*named, *ast.walk(test.test)))
+    calls = (node.func for node in ast.walk(test) if isinstance(node, ast.Call))
+    named = [callee for callee in calls if _name(getattr(callee, "value", callee)) not in _MATHS]
+    return any(_CHORE.search(_name(node)) for node in (*named, *ast.walk(test.test)))
 
 
 def _period(test: ast.If) -> tuple[ast.expr, ast.expr, bool] | None:
     """The counter and the interval of a periodic test, and whether it needs an exact multiple."""
     for node in ast.walk(test.test):
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod):
-            is_window = any(isinstance(own, ast.Lt) for own in ast.walk(test.test))
+            is_window = any(isinstance(part, ast.Lt) for part in ast.walk(test.test))
             return node.left, node.right, not is_window
         if isinstance(node, ast.Compare) and isinstance(node.ops[0], (ast.Gt, ast.GtE)):
             gap = node.left
@@ -295,8 +298,8 @@ def _interval_in_body(test: ast.If, comparison: ast.Compare) -> ast.expr | None:
 
 
 def _starts_again(test: ast.If, counter: ast.expr) -> bool:
-    assignments = (own for own in test.body if isinstance(own, ast.Assign))
-    zeroed = (own.targets[0] for own in assignments if getattr(own.value, "value", None) == 0)
+    assignments = (node for node in test.body if isinstance(node, ast.Assign))
+    zeroed = (node.targets[0] for node in assignments if getattr(node.value, "value", None) == 0)
     return bool(_name(counter)) and _name(counter) in map(_name, zeroed)
 
 
@@ -312,13 +315,13 @@ def _add_chore(
     ):
         return
     # What is done every so many episodes keeps its rate, and episodes differ in length.
-    if period and not any("episode" in _name(own) for own in ast.walk(period[0])):
+    if period and not any("episode" in _name(node) for node in ast.walk(period[0])):
         with contextlib.suppress(Exception):
             counter, every = _number(period[0], scope), _number(period[1], scope)
             if every > 1:
                 source = ast.get_source_segment("".join(linecache.getlines(file)), test.test)
                 line = " ".join((source or "").split())
-                called = (own.func for own in ast.walk(test) if isinstance(own, ast.Call))
+                called = (node.func for node in ast.walk(test) if isinstance(node, ast.Call))
                 learns = any(_LEARNING.search(_name(function)) for function in called)
                 starts_again = _starts_again(test, period[0])
                 chore = Chore(counter, every, period[2], is_each_step, starts_again, learns)
@@ -346,9 +349,9 @@ def _reachable(level: list[Any]) -> Iterator[Any]:
 def _files_of(kind: type) -> list[tuple[str, str]]:
     """The file and the name of the class and of its parents, but for the large libraries'."""
     skipped = (*_MATHS, "tqdm", "rich")  # a progress bar adapts its interval to the clock
-    parents = [own for own in kind.__mro__ if own.__module__.partition(".")[0] not in skipped]
-    files = [getattr(sys.modules.get(own.__module__), "__file__", None) for own in parents]
-    named = zip(files, (own.__name__ for own in parents))
+    parents = [base for base in kind.__mro__ if base.__module__.partition(".")[0] not in skipped]
+    files = [getattr(sys.modules.get(base.__module__), "__file__", None) for base in parents]
+    named = zip(files, (base.__name__ for base in parents))
     return [(f, name) for f, name in named if f and f.endswith(".py") and not _is_standard(f)]
 
 

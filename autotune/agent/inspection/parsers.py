@@ -31,7 +31,7 @@ def note_final_values() -> None:
         key, (parsed, reads) = _readers.popitem()
         with contextlib.suppress(Exception):
             current = (_as_number(read()) for read in reads)
-            values[key] = next((own for own in current if own != parsed), parsed)
+            values[key] = next((value for value in current if value != parsed), parsed)
     if values:
         note("final_values", values=values)
 
@@ -46,7 +46,7 @@ def _found(
     value = read()
     if value is None and key in _readers:  # a second parse, to see which flags were typed
         return
-    words = [own for own in choices if isinstance(own, str)] if isinstance(choices, list) else []
+    words = [word for word in choices if isinstance(word, str)] if isinstance(choices, list) else []
     if isinstance(value, str) and (value in words or value.endswith(_CONFIG_SUFFIXES)):
         shown: Any = value
     elif (shown := _as_number(value)) is not None or value is None:
@@ -103,11 +103,11 @@ def _read_actions(parser: Any, read: Callable[[str], Any]) -> None:
     place = " ..." if any(action.nargs == "A..." for action in parser._actions) else ""
     for action in parser._actions:
         if action.option_strings and action.nargs in (None, "?"):
-            key, own = (
+            key, read_value = (
                 _spelling(action.option_strings) + place,
                 functools.partial(read, action.dest),
             )
-            _found(key, action.dest, own, action.help, list(action.choices or ())[:20])
+            _found(key, action.dest, read_value, action.help, list(action.choices or ())[:20])
 
 
 def _watch_argparse(argparse: ModuleType) -> None:
@@ -187,8 +187,8 @@ def _read_hydra(config: Any) -> None:
     tree = import_module("omegaconf").OmegaConf.to_container(config, resolve=False)
     tree.pop("hydra", None)
     for name, value in _leaves(tree, ""):
-        if (own := _as_number(value)) is not None:
-            note("setting", key=f"{name}=", name=name, value=own)
+        if (numeric := _as_number(value)) is not None:
+            note("setting", key=f"{name}=", name=name, value=numeric)
 
 
 def _leaves(tree: dict[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:

@@ -53,7 +53,7 @@ def plays_alike(env: Any, other: Any) -> bool:
     if not (first and second):
         return False
     digests = (zip(first["digests"][part], second["digests"][part]) for part in PARTS)
-    return all(ours == theirs for pairs in digests for ours, theirs in pairs)
+    return all(digest == other_digest for pairs in digests for digest, other_digest in pairs)
 
 
 def layers(env: Any) -> Iterator[Any]:

@@ -73,8 +73,8 @@ class _Training:
         note(
             "optimiser",
             rates=[float(group["lr"]) for group in groups if "lr" in group],
-            weights=sum(own.numel() for own in weights),
-            shapes=zlib.crc32(repr([tuple(own.shape) for own in weights]).encode()),
+            weights=sum(weight.numel() for weight in weights),
+            shapes=zlib.crc32(repr([tuple(weight.shape) for weight in weights]).encode()),
             switches=switch_values(self.torch, optimiser, imports.frozen_at_fork),
             steps=steps,
             seed=self.torch.initial_seed(),
@@ -86,7 +86,7 @@ class _Training:
         self.cycles, now = self.cycles + 1, thread_time()
         if self.cycles <= _FIRST_CYCLES or now > self.noted + _NOTE_EVERY_SEC:
             self.noted = now
-            shares = {name: own / max(now - self.began, 1e-6) for name, own in self.cpu_sec.items()}
+            shares = {name: sec / max(now - self.began, 1e-6) for name, sec in self.cpu_sec.items()}
             each_sec = self.cpu_sec["adam"] / self.adam_steps if self.adam_steps else None
             note("cycle", steps=steps, shares=shares, adam_sec=each_sec)
 

@@ -13,9 +13,9 @@ _watched: set[str] = set()
 
 
 def modules() -> set[str]:
-    """Those after whose import ``attach`` must be called. Any start of a call's name may be one."""
+    """The modules whose import must trigger ``attach``. Any prefix of a call's name may be one."""
     names = [call.split(".") for call in _calls() - {RLLIB_CONFIG}]
-    found = {".".join(own[:end]) for own in names for end in range(1, len(own))}
+    found = {".".join(path[:end]) for path in names for end in range(1, len(path))}
     if RLLIB_CONFIG in _calls():
         found.update(_RLLIB_MODULES)
     return found | {"torch"}

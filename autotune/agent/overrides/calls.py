@@ -130,8 +130,8 @@ def _override(call: str, count: int, passed: _Passed) -> None:
             if value is not None:
                 settings[argument] = value
         elif value is not None or argument in passed.parameters:
-            own = passed.get(argument)
-            facts = {**passed.place(argument), "value": _plain(own), "is_schedule": callable(own)}
+            old = passed.get(argument)
+            facts = {**passed.place(argument), "value": _plain(old), "is_schedule": callable(old)}
             if value is not None:
                 passed.set(argument, value)
         else:

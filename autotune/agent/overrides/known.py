@@ -12,7 +12,7 @@ _SB3_AGENTS = {
     "sb3_contrib": ("CrossQ", "MaskablePPO", "QRDQN", "RecurrentPPO", "TQC", "TRPO"),
     "sbx": ("CrossQ", "DDPG", "DQN", "PPO", "SAC", "TD3", "TQC"),
 }
-SB3_AGENTS = tuple(f"{package}.{name}" for package, own in _SB3_AGENTS.items() for name in own)
+SB3_AGENTS = tuple(f"{package}.{name}" for package, names in _SB3_AGENTS.items() for name in names)
 MAKE_VEC_ENV = "stable_baselines3.common.env_util.make_vec_env"
 RLLIB_CONFIG = "ray.rllib.AlgorithmConfig"
 

@@ -41,7 +41,7 @@ def _override(config: Any) -> None:
         call, name, _ = parts(key)
         if call != RLLIB_CONFIG or (value is None and not hasattr(config, name)):
             continue
-        own = getattr(config, name)  # RLlib itself would accept a misspelt name
-        note("argument", key=key, value=number(own), **call_site())
+        old = getattr(config, name)  # RLlib itself would accept a misspelt name
+        note("argument", key=key, value=number(old), **call_site())
         if value is not None:
             config.update_from_dict({name: value})

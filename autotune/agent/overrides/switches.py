@@ -54,7 +54,9 @@ def _listed(torch: ModuleType, params: Any) -> list[Any]:
 
 
 def _weights(params: list[Any]) -> list[Any]:
-    items = [one for own in params for one in (own["params"] if isinstance(own, dict) else [own])]
+    items = [
+        one for entry in params for one in (entry["params"] if isinstance(entry, dict) else [entry])
+    ]
     return [item[1] if isinstance(item, tuple) else item for item in items]  # it may have a name
 
 
@@ -89,7 +91,7 @@ def has_other_strides(optimiser: Any) -> bool:
 
 
 def _switch(torch: ModuleType) -> None:
-    values = {key: own for key, own in given().items() if own is not None}
+    values = {key: value for key, value in given().items() if value is not None}
     if VALIDATE_ARGS in values:
         torch.distributions.Distribution.set_default_validate_args(bool(values[VALIDATE_ARGS]))
     if TF32 in values:

@@ -142,8 +142,8 @@ class Episodes:
         self._sums = self._sums + (reward.detach() if on_gpu else float(reward))
         if not (result[2] or (len(result) == 5 and result[3])):
             return ()
-        own, self._sums = float(self._sums), 0.0
-        return self._prefer_monitor([(0, own, _monitored(result[-1]))])
+        episode_return, self._sums = float(self._sums), 0.0
+        return self._prefer_monitor([(0, episode_return, _monitored(result[-1]))])
 
     def _prefer_monitor(self, ends: list[tuple[int, float, float | None]]) -> Ends:
         monitored = [(env, value) for env, _, value in ends if value is not None]
@@ -152,7 +152,7 @@ class Episodes:
         if self._has_monitor:
             return monitored
         self._has_own_ends = True
-        return [(env, own) for env, own, _ in ends]
+        return [(env, summed) for env, summed, _ in ends]
 
 
 def _rows(ended: Any) -> int:

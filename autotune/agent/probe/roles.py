@@ -72,14 +72,14 @@ class Rollout:
     @property
     def is_named(self) -> bool:
         """True if a function named for evaluation runs it, and does not also run the updates."""
-        own = [code.co_name for code in self.stack if code not in self.history.around_updates]
-        if any(_has_word(name, _EVALUATION_WORDS) for name in own):
+        names = [code.co_name for code in self.stack if code not in self.history.around_updates]
+        if any(_has_word(name, _EVALUATION_WORDS) for name in names):
             return True
-        own = [name for name in own if not name.startswith("<")]
+        names = [name for name in names if not name.startswith("<")]
         is_only = all(other is self for other in self.history.rollouts.values())
         if is_only and _is_main_thread_of_main_process():
-            own = own[:-1]
-        return any(_has_word(name, _TEST_WORDS) for name in own)
+            names = names[:-1]
+        return any(_has_word(name, _TEST_WORDS) for name in names)
 
     def set_role(self, trains: bool) -> None:
         trains = trains if self.stated is None else self.stated
@@ -239,7 +239,9 @@ def _may_train(rollout: Rollout) -> bool:
 def _replaces_training_env(rollout: Rollout) -> bool:
     """True if the same lines trained with an earlier env, as where each rollout makes a new one."""
     rollouts = thread.history.rollouts
-    earlier = (rollouts.get((False, *key[1:])) for key, own in rollouts.items() if own is rollout)
+    earlier = (
+        rollouts.get((False, *key[1:])) for key, stored in rollouts.items() if stored is rollout
+    )
     return any(other and other.trains for other in earlier)
 
 

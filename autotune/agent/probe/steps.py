@@ -200,8 +200,8 @@ def _note_training_envs(known: _Env) -> None:
         from ..inspection.parsers import note_final_values
 
         note_final_values()
-        training = [own for own in list(_by_id.values()) if own.is_noted]
-        count = sum(own.episodes.envs or 1 for own in training)
+        training = [env for env in list(_by_id.values()) if env.is_noted]
+        count = sum(env.episodes.envs or 1 for env in training)
         note("envs", count=count)
         if state.task_watcher:
             state.task_watcher.trains_on(known.id, count)

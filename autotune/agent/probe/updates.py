@@ -28,16 +28,16 @@ this_round = _Round()
 
 def note_step(optimiser: Hashable, samples: int, count: int = 1) -> None:
     """``count`` steps of one optimiser, each on so many samples."""
-    own = this_round
-    if optimiser in own.optimisers or not own.optimisers:
+    current = this_round
+    if optimiser in current.optimisers or not current.optimisers:
         roles.note_update()
-        own.optimisers.clear()
-        own.samples = samples
+        current.optimisers.clear()
+        current.samples = samples
         state.counters.add_update(samples * count, count)
-    own.optimisers.add(optimiser)
-    if samples > own.samples:
-        state.counters.add_samples((samples - own.samples) * count)
-        own.samples = samples
+    current.optimisers.add(optimiser)
+    if samples > current.samples:
+        state.counters.add_samples((samples - current.samples) * count)
+        current.samples = samples
 
 
 def book_steps(optimiser: Hashable, samples: int, count: int = 1) -> None:

@@ -71,7 +71,7 @@ class GpuWaits:
         calls = list(self._calls.values())
         return {
             **self._whole,
-            "calls": [[tables.number(own.stack), own.runs, own.update_sec] for own in calls],
+            "calls": [[tables.number(call.stack), call.runs, call.update_sec] for call in calls],
         }
 
     def _after_step(self) -> None:
@@ -104,7 +104,7 @@ class GpuWaits:
         waited_sec, queue.empty_at = max(queue.empty_at - now, 0.0), 0.0
         if self._began and self._whole is None:
             frames = stacks.read(sys._getframe(1))
-            stack = [own for own in frames if own[0].co_filename != _WARNINGS_FILE]
+            stack = [frame for frame in frames if frame[0].co_filename != _WARNINGS_FILE]
             key = tuple((id(code), instruction) for code, instruction, _ in stack)
             call = self._calls.setdefault(key, _Call(stack))
             call.runs += 1

@@ -91,14 +91,16 @@ def compared(before: Census, after: Census) -> dict[str, Any]:
             now.index_sec = _index_sec(now.capacity or USUAL_ITEMS)
         if max(now.bytes, now.reserved_bytes) >= _LEAST_BYTES or now.kind == REVERB_TABLE:
             holders.append({**asdict(now), "has_grown": has_grown})
-    holders.sort(key=lambda own: (own["has_grown"], max(own["bytes"], own["reserved_bytes"])))
+    holders.sort(
+        key=lambda holder: (holder["has_grown"], max(holder["bytes"], holder["reserved_bytes"]))
+    )
     lengths = dict(before.lengths.items() & after.lengths.items())  # the others are counters
     return {"holders": holders[::-1][:_MOST_HOLDERS], "lengths": lengths}
 
 
 @functools.lru_cache(maxsize=None)
 def _index_sec(items: int) -> float:
-    """It is timed on a deque of its own. The time grows in proportion to the length."""
+    """The mean time to index a deque of this length, scaled from a timing of a scratch deque."""
     timed = deque(itertools.repeat(None, min(items, USUAL_ITEMS)))
     start = time.thread_time()
     for part in range(_TIMED_READS):
@@ -107,7 +109,7 @@ def _index_sec(items: int) -> float:
 
 
 def _variables() -> Iterator[tuple[str, Any]]:
-    """The user's own come first, so that an object is found under their name for it."""
+    """Yields variables, the user's first, so that an object is found under the user's name."""
     frames = []
     for thread, innermost in sys._current_frames().items():
         frame = innermost if thread != threading.get_ident() else None
@@ -115,13 +117,13 @@ def _variables() -> Iterator[tuple[str, Any]]:
             frames.append(frame)
             frame = frame.f_back
     frames.reverse()
-    own = [frame for frame in frames if stacks.is_own(frame.f_code.co_filename)]
-    scopes = [frame.f_locals for frame in own] + [frame.f_globals for frame in own]
+    user_frames = [frame for frame in frames if stacks.is_own(frame.f_code.co_filename)]
+    scopes = [frame.f_locals for frame in user_frames] + [frame.f_globals for frame in user_frames]
     for module in list(sys.modules.values()):
         names = sizes.attributes(module)
         if isinstance(names.get("__file__"), str) and stacks.is_own(names["__file__"]):
             scopes.append(names)
-    scopes += [frame.f_locals for frame in frames if frame not in own]
+    scopes += [frame.f_locals for frame in frames if frame not in user_frames]
     for scope in scopes:
         yield from ((name, value) for name, value in dict(scope).items() if name[:2] != "__")
 

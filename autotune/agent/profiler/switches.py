@@ -37,7 +37,7 @@ def _has_python_profiler(_: Any) -> bool:
 # For each switch: the module that has it, its test, and what turns it off, if anything can.
 _SWITCHES: dict[str, tuple[str, Callable[[Any], Any], Callable[[Any], Any] | None]] = {
     ANOMALY: ("torch", lambda torch: torch.is_anomaly_enabled(), _stop_anomaly_detection),
-    TRACEMALLOC: ("_tracemalloc", lambda own: own.is_tracing(), lambda own: own.stop()),
+    TRACEMALLOC: ("_tracemalloc", lambda module: module.is_tracing(), lambda module: module.stop()),
     PYTHON_PROFILER: ("sys", _has_python_profiler, _stop_python_profiler),
     TORCH_PROFILER: ("torch", lambda torch: torch.autograd._profiler_enabled(), None),
     TORCH_THREADS: (

@@ -13,10 +13,10 @@ _AGENT = __package__.rpartition(".")[0]
 
 
 def counters() -> Any:
-    """None if nothing in this process counts. A meter's counts go before the probe's."""
+    """This process's active counters, or None. A meter's are preferred to the probe's."""
     for package in ("autotune.agent", _AGENT):
         live = getattr(sys.modules.get(f"{package}.counters"), "live", ())
-        if counting := [own for own in list(live) if own.steps or own.updates]:
+        if counting := [counts for counts in list(live) if counts.steps or counts.updates]:
             return counting[0]
     return None
 
@@ -29,20 +29,20 @@ def probe() -> Any:
 def uses_gpu() -> bool:
     """True if this process has made updates, and torch has started CUDA in it."""
     is_initialized = getattr(sys.modules.get("torch.cuda"), "is_initialized", None)
-    own = counters()
-    return bool(own and own.updates and is_initialized and is_initialized())
+    counts = counters()
+    return bool(counts and counts.updates and is_initialized and is_initialized())
 
 
 def facts() -> dict[str, Any]:
-    own = counters()
+    counts = counters()
     process = getattr(sys.modules.get("multiprocessing.process"), "_current_process", None)
     main = threading.main_thread()  # after a fork it keeps its parent's native id
-    others = [own for own in threading.enumerate() if own is not main]
+    others = [thread for thread in threading.enumerate() if thread is not main]
     return {
-        "threads": [[os.getpid(), main.ident], *([own.native_id, own.ident] for own in others)],
+        "threads": [[os.getpid(), main.ident], *([t.native_id, t.ident] for t in others)],
         "owners": thread_owners.owners(),
-        "stepping": list(own.stepping_threads) if own else [],
-        "updating": list(own.updating_threads) if own else [],
+        "stepping": list(counts.stepping_threads) if counts else [],
+        "updating": list(counts.updating_threads) if counts else [],
         "is_env_worker": hasattr(process, "_autotune_env_worker"),
         "uses_gpu": uses_gpu(),
     }

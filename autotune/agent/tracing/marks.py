@@ -89,8 +89,8 @@ def mark_of(equation: Any) -> str:
 
 
 def inner_jaxprs(equation: Any) -> list[Any]:
-    values = (v for own in equation.params.values() for v in (own if type(own) is tuple else [own]))
-    return [own for own in values if hasattr(own, "eqns")]
+    values = (v for p in equation.params.values() for v in (p if type(p) is tuple else [p]))
+    return [value for value in values if hasattr(value, "eqns")]
 
 
 def work_of(equations: Any, scopes: str = "") -> Work:
@@ -107,7 +107,7 @@ def work_of(equations: Any, scopes: str = "") -> Work:
         if not inner and name not in ("dot_general", "conv_general_dilated"):
             continue
         if not inner:
-            sizes = [math.prod(own.aval.shape) for own in (*equation.invars, *equation.outvars)]
+            sizes = [math.prod(var.aval.shape) for var in (*equation.invars, *equation.outvars)]
             work.products += math.isqrt(math.prod(sizes))  # exact for two matrices
         own_scopes = scopes + str(equation.source_info.name_stack)
         if not inner and "jvp(" in own_scopes and "transpose(" not in own_scopes:

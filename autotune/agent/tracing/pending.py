@@ -35,12 +35,12 @@ def add_updates(result: Any, work: Work) -> None:
     state.thread.first_forward = None
     roles.note_update()
     # Separate functions for an actor and its critic make one round, as two optimisers do.
-    optimisers, own, steps = set(work.updates), updates.this_round, state.counters.steps
-    has_stepped, own.steps = state.thread.has_env and own.steps < steps, steps
-    if own.optimisers and own.optimisers.isdisjoint(optimisers) and not has_stepped:
-        own.optimisers |= optimisers
+    optimisers, current, steps = set(work.updates), updates.this_round, state.counters.steps
+    has_stepped, current.steps = state.thread.has_env and current.steps < steps, steps
+    if current.optimisers and current.optimisers.isdisjoint(optimisers) and not has_stepped:
+        current.optimisers |= optimisers
         return
-    own.optimisers = set(optimisers)
+    current.optimisers = set(optimisers)
     _updates.append((part, work.rounds, work.rows))
     if updates.cycles:
         updates.cycles.note()
@@ -50,9 +50,9 @@ def add_returned(site: int, rows: int, done: results.Done) -> None:
     if state.thread.inside_env:  # a gymnasium env around this one is counted already
         return
     parts = (*done.rounds.values(), *itertools.chain(*done.played.values()))
-    if any(isinstance(own, jax.core.Tracer) for own in parts):
+    if any(isinstance(part, jax.core.Tracer) for part in parts):
         plain = jax.tree_util.tree_map(concrete, done)
-        if any(isinstance(own, jax.core.Tracer) for own in jax.tree_util.tree_leaves(plain)):
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree_util.tree_leaves(plain)):
             results.report(rows, done)
             return
         done = plain
@@ -81,8 +81,8 @@ def settle(is_last: bool = False) -> None:
         with contextlib.suppress(IndexError):
             while is_last or _is_ready(jax.tree_util.tree_leaves(_returned[0][2])[0]):
                 ready.append(_returned.popleft())
-        for site in dict.fromkeys(own[:2] for own in ready):
-            results.book(*site, [own[2] for own in ready if own[:2] == site])
+        for site in dict.fromkeys(call[:2] for call in ready):
+            results.book(*site, [call[2] for call in ready if call[:2] == site])
 
 
 def _plain_array(result: Any) -> Any:

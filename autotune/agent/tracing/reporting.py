@@ -76,7 +76,7 @@ class _Evaluator:
         values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*closed.consts, *inputs)))
 
         def read(variables: Any) -> list[Any]:
-            return [own.val if hasattr(own, "val") else values[own] for own in variables]
+            return [var.val if hasattr(var, "val") else values[var] for var in variables]
 
         for equation in jaxpr.eqns:
             given, mark = read(equation.invars), marks.mark_of(equation)
@@ -86,7 +86,9 @@ class _Evaluator:
             elif mark.startswith(DONE):
                 outputs, ended = given, given[0]
             elif mark.startswith(REWARD):
-                pair = tuple(own.reshape(1, -1) for own in jnp.broadcast_arrays(given[0], ended))
+                pair = tuple(
+                    array.reshape(1, -1) for array in jnp.broadcast_arrays(given[0], ended)
+                )
                 outputs, part = given, Done({}, {mark: pair})
             elif marks.inner_jaxprs(equation) and marks.work_of([equation]).has_marks:
                 outputs, part = self._nested(equation, given)
@@ -107,7 +109,7 @@ class _Evaluator:
         is_ragged = name == "while" and parameters["cond_jaxpr"].out_avals[0].shape
         if name in ("scan", "cond", "while") and not is_ragged:
             return getattr(self, f"_{name}")(equation, inputs)  # type: ignore[no-any-return]
-        if not all(own.endswith(EVALUATION) for own in _marks_in(marks.inner_jaxprs(equation))):
+        if not all(mark.endswith(EVALUATION) for mark in _marks_in(marks.inner_jaxprs(equation))):
             state.report_gap(f"the work inside JAX's {name} is not seen")
         return _bind(equation, inputs), Done({}, {})
 
@@ -130,7 +132,7 @@ class _Evaluator:
         if not trains and work.steps * length <= _MOST_KEPT_STEPS:
             end, (ys, done) = real_scan(turn, start, xs, **options)
             return [*end, *ys], results.merged(done, length)
-        if work.updates and not any(_trains(marks.work_of([own])) for own in body.eqns):
+        if work.updates and not any(_trains(marks.work_of([inner])) for inner in body.eqns):
             results.note_cycle(work.steps)
         end, ys = self._reporting_scan(turn, start, xs, options, _turns_per_callback(work, length))
         return [*end, *ys], Done({}, {})
@@ -144,16 +146,16 @@ class _Evaluator:
         tree, each = jax.tree_util.tree_structure(shapes), jax.tree_util.tree_map
 
         def keeping(carry: Any, x: list[Any]) -> Any:
-            own, kept, index = carry
-            outputs = jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *own, *x)
-            own, (ys, done) = tree.unflatten(outputs)
+            loop_carry, kept, index = carry
+            outputs = jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *loop_carry, *x)
+            loop_carry, (ys, done) = tree.unflatten(outputs)
             kept = each(lambda rows, row: rows.at[index % every].set(row), kept, done)
             filled = index % every + 1
             is_due = (filled == every) | (index + 1 == options["length"])
             jax.lax.cond(is_due, lambda: results.report(self._rows, kept, filled), lambda: None)
-            return (own, kept, index + 1), ys
+            return (loop_carry, kept, index + 1), ys
 
-        kept = each(lambda own: jnp.zeros((every, *own.shape), own.dtype), shapes[1][1])
+        kept = each(lambda leaf: jnp.zeros((every, *leaf.shape), leaf.dtype), shapes[1][1])
         (end, _, _), ys = real_scan(keeping, (start, kept, jnp.int32(0)), xs, **options)
         return end, ys
 
@@ -205,8 +207,8 @@ def _optimisers(jaxprs: Sequence[Any]) -> set[str]:
 
 
 def _marks_in(jaxprs: Sequence[Any]) -> set[str]:
-    equations = [own for jaxpr in jaxprs for own in jaxpr.eqns]
-    inner = (_marks_in(marks.inner_jaxprs(own)) for own in equations)
+    equations = [equation for jaxpr in jaxprs for equation in jaxpr.eqns]
+    inner = (_marks_in(marks.inner_jaxprs(equation)) for equation in equations)
     return set(filter(None, map(marks.mark_of, equations))).union(*inner)
 
 

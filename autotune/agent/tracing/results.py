@@ -58,8 +58,8 @@ def report(rows: int, done: Done, turns: Any = None) -> None:
     """
 
     def called_back(done: Done, turns: Any) -> None:
-        own = jax.tree_util.tree_map(np.asarray, done)
-        book(site, rows, [own if turns is None else merged(own, int(turns))])
+        on_host = jax.tree_util.tree_map(np.asarray, done)
+        book(site, rows, [on_host if turns is None else merged(on_host, int(turns))])
 
     if done.rounds or done.played:
         site = next(sites)
@@ -73,7 +73,7 @@ def merged(done: Done, turns: int) -> Done:
         for name, (rewards, ends) in done.played.items()
         for shape in rewards.shape[-1:]
     }
-    return Done({name: own[:turns].sum() for name, own in done.rounds.items()}, played)
+    return Done({name: counts[:turns].sum() for name, counts in done.rounds.items()}, played)
 
 
 def book(site: int, rows: int, calls: Sequence[Done]) -> None:
@@ -89,7 +89,7 @@ def _book(site: int, rows: int, calls: Sequence[Done]) -> None:
     counters, steps = state.counters, 0
     played: dict[tuple[int, str, int], list[Any]] = {}
     for name, (rewards, ends) in (item for call in calls for item in call.played.items()):
-        pair = [np.asarray(own).reshape(len(own), -1) for own in (rewards, ends)]
+        pair = [np.asarray(array).reshape(len(array), -1) for array in (rewards, ends)]
         played.setdefault((site, name, pair[0].shape[1]), []).append(pair)
     for key, pairs in played.items():
         rewards, ends = (np.concatenate(column) for column in zip(*pairs))
