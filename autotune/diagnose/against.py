@@ -52,8 +52,8 @@ class Change:
 
     @property
     def rows(self) -> list[tuple[str, ...]]:
-        """The same time is in a phase and in a line."""
-        phases = (replace(own, name=f"phase: {own.name}") for own in self.phases)
+        """The rows of phases, then those of lines. They overlap, since each line is in a phase."""
+        phases = (replace(move, name=f"phase: {move.name}") for move in self.phases)
         return [move.cells for move in (*phases, *self.lines)]
 
     @property
@@ -136,4 +136,4 @@ def _moved(moves: Iterator[Move], step_sec: float) -> list[Move]:
         low, high = sorted((move.before_sec, move.now_sec))
         return high - low >= _MOVED_SHARE * step_sec and high >= _MOVED_FACTOR * low
 
-    return sorted(filter(has_moved, moves), key=lambda own: -abs(own.now_sec - own.before_sec))
+    return sorted(filter(has_moved, moves), key=lambda move: -abs(move.now_sec - move.before_sec))

@@ -61,13 +61,13 @@ def diagnose(
     yield from probe_failed([main, *follow_ups])
     causes = list(_causes(main))
     yield from causes
-    if not any(own.is_problem or own.code == "evaluation_bound" for own in causes):
+    if not any(cause.is_problem or cause.code == "evaluation_bound" for cause in causes):
         has_threads = has_replay_threads(experiment)
         yield from if_training(
             bottleneck(machine, baseline, "The trainer", has_threads=has_threads)
         )
-    has_growth = any(own.code == "slowing_down" for own in causes)
-    builds_graph = any(own.evidence.get("kind") == GRAPH_BUILDING.name for own in causes)
+    has_growth = any(cause.code == "slowing_down" for cause in causes)
+    builds_graph = any(cause.evidence.get("kind") == GRAPH_BUILDING.name for cause in causes)
     for finding in trend(main, run_of(variants.LATE_REGIME), may_count_episodes(experiment)):
         is_explained = (has_growth or builds_graph) and finding.code in ("slowing_down", "noisy")
         if not is_explained and not (builds_graph and finding.code == "epsilon_falling"):
@@ -83,7 +83,7 @@ def diagnose(
     copies = {run.variant[COPIES]: run for run in follow_ups if COPIES in run.variant}
     yield from room_for_copies(copies, ram_growth(main) is not None)
     yield from limit_not_measured(experiment, [baseline])
-    if any(own.excess > 0 and not own.unmeasured for own in baseline.constraints):
+    if any(limit.excess > 0 and not limit.unmeasured for limit in baseline.constraints):
         advice = "`autotune search` finds the fastest config within the limits."
         evidence = {name: baseline.metrics.get(name) for name in experiment.request.limits}
         yield Finding("over_limit", f"The run breaks a {baseline.reason}. {advice}", evidence)
@@ -126,9 +126,9 @@ def _causes(main: SpeedMeasurement) -> Iterator[Finding]:
     growing = list(growing_lines(main, found))
     yield from growing
     grown = {finding.location for finding in growing if finding.is_problem}
-    slow = [own for own in slow_lines(main, found) if own.location not in grown]
+    slow = [finding for finding in slow_lines(main, found) if finding.location not in grown]
     yield from slow
-    if not grown and not any(own.is_problem for own in slow):
+    if not grown and not any(finding.is_problem for finding in slow):
         yield from heavy_network(main, found)
     yield from slow_evaluation(main, found)
     yield from slow_switches(main, found)
@@ -146,8 +146,8 @@ def _compared(
     fewer = []
     for own_count, run in runs.items():
         if run and run.timeline and main.timeline:
-            own, reference = windows.rates_over_the_same_steps(run.timeline, main.timeline)
-            rate = main.rate * own / reference
+            short_rate, reference = windows.rates_over_the_same_steps(run.timeline, main.timeline)
+            rate = main.rate * short_rate / reference
             fewer.append(HardwareUse(own_count, rate, run.metrics, run.threads))
     more = HardwareUse(count, main.rate, main.metrics, main.threads)
     return Comparison(more, fewer, "one run each, scaled by their ratio over the same steps")
@@ -172,7 +172,7 @@ def _gaps(counting: Counting, main: SpeedMeasurement) -> Iterator[str]:
                 f"alone: raise --time. Otherwise {how}."
             )
     if found := attribution_of(main):
-        counting_share = found.share(own for own in found.limiting if own.beneath == PROBE)
+        counting_share = found.share(sample for sample in found.limiting if sample.beneath == PROBE)
         if counting_share >= _NOTABLE_COUNTING_SHARE:
             yield (
                 f"Its steps are so quick that autotune's counting takes {percent(counting_share)} "

@@ -93,12 +93,12 @@ class Attribution:
             set(map(line_key, loop)),
             set(map(function_key, loop)),
         )
-        stepping = (own for own in samples if own.env_depths)
-        self.step_lines = {line_key(frame) for own in stepping for frame in _loop_frames(own)}
-        wrapping = (own.frames[at] for own in samples for at in own.env_depths[:-1])
+        stepping = (s for s in samples if s.env_depths)
+        self.step_lines = {line_key(frame) for s in stepping for frame in _loop_frames(s)}
+        wrapping = (s.frames[at] for s in samples for at in s.env_depths[:-1])
         self.wrappers = set(map(function_key, wrapping))
         samples = self._by_line([self._with_activity(sample) for sample in samples])
-        networks = (own.frames for own in samples if own.is_network and own.beneath != GPU_UPDATE)
+        networks = (s.frames for s in samples if s.is_network and s.beneath != GPU_UPDATE)
         self.network_functions = {function_key(frame) for frames in networks for frame in frames}
         self._by_role: dict[ThreadRole, list[Sample]] = defaultdict(list)
         for sample in samples:
@@ -106,17 +106,17 @@ class Attribution:
 
     @cached_property
     def collecting(self) -> list[Sample]:
-        """Of the threads that take env steps. A wait for env workers gives way to their work."""
-        own = self._by_role[ThreadRole.LOOP] + self._by_role[ThreadRole.ACTOR]
-        waits = [sample for sample in own if self._waits_for_envs(sample)]
+        """Samples of the threads that step envs. Env workers' samples replace waits for them."""
+        samples = self._by_role[ThreadRole.LOOP] + self._by_role[ThreadRole.ACTOR]
+        waits = [sample for sample in samples if self._waits_for_envs(sample)]
         if not waits or not self.env_workers:
-            return own
+            return samples
         waited, busy = (np.sum([s.seconds for s in side], 0) for side in (waits, self.env_workers))
         at_once = min(self.profile.threads[ThreadRole.ENV_WORKER], self.profile.cores)
         explained = np.minimum(waited, busy / at_once)
         caller = waits[0].frames[: waits[0].env_depths[-1] + 1]
         left, scale = 1 - explained / np.maximum(waited, 1e-9), explained / np.maximum(busy, 1e-9)
-        return [replace(s, seconds=s.seconds * left) if s in waits else s for s in own] + [
+        return [replace(s, seconds=s.seconds * left) if s in waits else s for s in samples] + [
             replace(s, frames=caller + s.frames[s.env_depths[0] :], seconds=s.seconds * scale)
             for s in self.env_workers
         ]
@@ -129,20 +129,18 @@ class Attribution:
     @property
     def background(self) -> list[Sample]:
         """What the other Python threads of the training processes did while they did not wait."""
-        return [
-            own for own in self._by_role[ThreadRole.BACKGROUND] if own.phase != activities.WAITING
-        ]
+        return [s for s in self._by_role[ThreadRole.BACKGROUND] if s.phase != activities.WAITING]
 
     @cached_property
     def env_workers(self) -> list[Sample]:
-        """What they did inside their envs."""
-        return [own for own in self._by_role[ThreadRole.ENV_WORKER] if own.env_depths]
+        """The samples that were taken while an env worker was inside an env."""
+        return [sample for sample in self._by_role[ThreadRole.ENV_WORKER] if sample.env_depths]
 
     @property
     def in_vector_env(self) -> list[Sample]:
         """What the training thread did inside an env, while it trained."""
-        own = self._by_role[ThreadRole.LOOP]
-        return [s for s in own if s.env_depths and s.region is not Region.EVALUATING]
+        samples = self._by_role[ThreadRole.LOOP]
+        return [s for s in samples if s.env_depths and s.region is not Region.EVALUATING]
 
     @cached_property
     def learner_limits(self) -> bool:
@@ -219,7 +217,7 @@ class Attribution:
         return replace(sample, activity=activity, is_network=is_network and not activity)
 
     def _activities(self, sample: Sample) -> Iterator[Activity]:
-        """From the outside in."""
+        """Yields the activities that the sample's stack matches, from the outermost frame in."""
         frames = sample.frames
         for at, frame in enumerate(frames):
             if frame.mark == NEW_GRAPH:
@@ -237,16 +235,18 @@ class Attribution:
                     between = frames[sample.line_depth + 1 : at]
                     is_direct = sample.line_depth >= 0 and all(map(_is_dispatch, between))
                     found = _matching_frame(frame.module, frame.function)
-                    yield from (own for own in found if is_direct or not own.is_direct)
+                    yield from (
+                        activity for activity in found if is_direct or not activity.is_direct
+                    )
         if any(frames[at].function.endswith("reset") for at in sample.env_depths):
             yield activities.ENV_RESET
 
     def _by_line(self, samples: list[Sample]) -> list[Sample]:
         """What most of a line does also covers its small parts, such as building the arguments."""
         lines: dict[Key, Counter[tuple[Activity | None, bool]]] = defaultdict(Counter)
-        for own in samples:
-            if own.line and line_key(own.line) not in self.loop_lines and own.beneath != GPU_UPDATE:
-                lines[line_key(own.line)][own.activity, own.is_network] += round(1e4 * total([own]))
+        for s in samples:
+            if s.line and line_key(s.line) not in self.loop_lines and s.beneath != GPU_UPDATE:
+                lines[line_key(s.line)][s.activity, s.is_network] += round(1e4 * total([s]))
 
         def completed(sample: Sample) -> Sample:
             kinds = lines.get(line_key(sample.line)) if sample.line else None
@@ -286,12 +286,12 @@ def attribution(profile: Profile) -> Attribution:
 
 
 def phase_shares(samples: Sequence[Sample]) -> dict[str, float]:
-    """Of the time outside evaluations, and outside autotune's own counting."""
+    """Each phase's share of the time, leaving out evaluations and autotune's counting."""
     seconds: dict[str, float] = defaultdict(float)
     for sample in samples:
         if sample.phase != EVALUATION and sample.beneath != PROBE:
             seconds[sample.phase] += total([sample])
-    return {phase: own / sum(seconds.values()) for phase, own in seconds.items() if own}
+    return {phase: sec / sum(seconds.values()) for phase, sec in seconds.items() if sec}
 
 
 def _loop_frames(sample: Sample) -> tuple[Frame, ...]:
@@ -316,9 +316,9 @@ def _is_dispatch(frame: Frame) -> bool:
 @lru_cache(maxsize=8192)
 def _matching_frame(module: str, function: str) -> list[Activity]:
     known = (activities.ANOMALY_TRACES, *ACTIVITIES)
-    return [own for own in known if own.matches_frame(module, function)]
+    return [activity for activity in known if activity.matches_frame(module, function)]
 
 
 @lru_cache(maxsize=8192)
 def _matching_call(callee: str) -> list[Activity]:
-    return [own for own in ACTIVITIES if own.matches_call(callee)]
+    return [activity for activity in ACTIVITIES if activity.matches_call(callee)]

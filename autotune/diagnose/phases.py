@@ -127,8 +127,8 @@ def samples_per_update(metrics: Mapping[str, float]) -> float | None:
 
 
 def _mean(shares: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    timed = [name for name in TRAINING_PHASES if any(name in own for own in shares)]
-    return {name: fmean(own.get(name, 0.0) for own in shares) for name in timed}
+    timed = [name for name in TRAINING_PHASES if any(name in split for split in shares)]
+    return {name: fmean(split.get(name, 0.0) for split in shares) for name in timed}
 
 
 def _whole(shares: Mapping[str, float], rest: str) -> dict[str, float]:

@@ -74,19 +74,22 @@ def place_key(found: Attribution, sample: Sample) -> Hashable:
 
 
 def place_of(found: Attribution, samples: Sequence[Sample], settings: Iterable[str] = ()) -> Place:
-    """Of the samples' largest part. ``settings`` may name the line that set a library to it."""
-    largest = grouped(samples, lambda own: place_key(found, own))[0]
-    sample = max(largest, key=lambda own: total([own]))
+    """The place in the code that takes the largest part of the samples' time.
+
+    If that is in a library, a user's line that mentions one of ``settings`` is given instead.
+    """
+    largest = grouped(samples, lambda s: place_key(found, s))[0]
+    sample = max(largest, key=lambda s: total([s]))
     line, beneath = sample.line, found.beneath(sample)
     if line and not (beneath and _passes_through(found, sample)):
-        by_call = grouped(largest, lambda own: own.line.call if own.line else None)[0]
+        by_call = grouped(largest, lambda s: s.line.call if s.line else None)[0]
         call = by_call[0].line.call if by_call[0].line else ""
         is_one_call = call and call[0] != "." and total(by_call) >= 0.7 * total(largest)
         code = f"{call}(...)" if is_one_call and f"{call}()" not in line.code else code_of(line)
         return Place(line, f"{line.file}:{line.line}, `{code}`,", line)
     beneath = beneath or sample.frames[-1]
-    if (own := _counted(sample)) and "Callback." not in beneath.function:
-        beneath = own  # such as an env's render, rather than its step
+    if (counted := _counted(sample)) and "Callback." not in beneath.function:
+        beneath = counted  # such as an env's render, rather than its step
     below = sample.frames[sample.line_depth + 1 : sample.frames.index(beneath) + 1]
     parts = (f for f in reversed(below) if f.mark or "Callback." in f.function or f is beneath)
     classes = [frame.function.partition(".")[0] for frame in parts]
@@ -164,15 +167,15 @@ def ranked_lines(run: SpeedMeasurement, least_share: float = _LEAST_SHARE) -> li
     found, rows = attribution_of(run), []
     if found is None:
         return []
-    for samples in grouped(found.limiting, lambda own: place_key(found, own)):
+    for samples in grouped(found.limiting, lambda s: place_key(found, s)):
         if found.share(samples) < least_share:
             break
-        by_function = grouped(samples, lambda own: getattr(found.beneath(own), "function", ""))
+        by_function = grouped(samples, lambda s: getattr(found.beneath(s), "function", ""))
         sample = by_function[0][0]
         beneath = found.beneath(sample)
         line = sample.line or beneath or sample.frames[-1]
         is_split = not sample.line or place_key(found, sample) != (line.file, line.line)
-        phase = grouped(samples, lambda own: own.phase)[0][0].phase
+        phase = grouped(samples, lambda s: s.phase)[0][0].phase
         name = _NOT_A_FUNCTION.get(sample.beneath, beneath.function if beneath else "")
         is_remark = sample.beneath in _NOT_A_FUNCTION
         rows.append(RankedLine(line, name, is_split, phase, found.share(samples), is_remark))

@@ -40,7 +40,7 @@ def follow_up_variants(experiment: Experiment, main: SpeedMeasurement) -> list[C
         planned.append(ONE_THREAD)
     if "CUDA_VISIBLE_DEVICES" not in experiment.request.environ:
         used = len(used_gpus(machine, main))
-        planned += [own for own in (ONE_GPU, NO_GPU) if own["num_gpus"] < used]
+        planned += [variant for variant in (ONE_GPU, NO_GPU) if variant["num_gpus"] < used]
     if gpus.reserves_memory(machine, main):
         planned.append(dict(NO_PREALLOCATION))
     has_late_regime = experiment.target.reads_speed_trial

@@ -41,8 +41,8 @@ def phase_rows(trial: Trial) -> list[PhaseRow]:
         sides = {"actors: ": shares.loop, "learner: ": shares.learner if is_timed else {}}
         waiting_side = "actors: " if shares.limiting_side is shares.learner else "learner: "
     rows = []
-    for side, own in sides.items():
-        for name, of_training in own.items():
+    for side, side_shares in sides.items():
+        for name, of_training in side_shares.items():
             share = of_training * (1 - evaluation)
             gain = (
                 None

@@ -138,7 +138,7 @@ def gpu_waits(run: SpeedMeasurement, found: Attribution) -> Iterator[Finding]:
     if syncs is None:
         return
     util = run.metrics.get("gpu_util_pct")
-    for_updates = found.share(own for own in found.limiting if own.beneath == GPU_UPDATE)
+    for_updates = found.share(sample for sample in found.limiting if sample.beneath == GPU_UPDATE)
     parts = ["The GPU's utilisation could not be read."]
     if util is not None:
         parts = [f"The GPU runs kernels for {util:.0f}% of the time."]
@@ -158,14 +158,14 @@ def gpu_waits(run: SpeedMeasurement, found: Attribution) -> Iterator[Finding]:
     else:
         parts.append("No line of yours was seen to wait for it.")
     evidence: Evidence = {"gpu_util_pct": util, "share_waiting_for_updates": for_updates}
-    evidence["syncs_per_sec"] = sum(own.per_sec for own in syncs)
+    evidence["syncs_per_sec"] = sum(sync.per_sec for sync in syncs)
     place = location(syncs[0].line) if syncs else None
     yield Finding("gpu_waits", sentences(*parts), evidence, place)
 
 
 def _meanwhile(found: Attribution, idle_share: float) -> str:
-    outside = [own for own in found.limiting if not own.is_network and own.beneath != PROBE]
-    shares = {own[0].phase: found.share(own) for own in grouped(outside, lambda own: own.phase)}
+    outside = [s for s in found.limiting if not s.is_network and s.beneath != PROBE]
+    shares = {group[0].phase: found.share(group) for group in grouped(outside, lambda s: s.phase)}
     named = [
         f"{PHASE_NAMES.get(phase, phase)} ({percent(share)})"
         for phase, share in shares.items()

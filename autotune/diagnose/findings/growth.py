@@ -62,8 +62,8 @@ def growing_lines(run: SpeedMeasurement, found: Attribution) -> Iterator[Finding
         return
     ends = np.array(line.steps)[edges]
     steps = (ends[1:] + ends[:-1]) / 2
-    training = [own for own in found.limiting if own.phase != EVALUATION]
-    whole = np.sum([own.seconds for own in training], axis=0) / profile.interval_sec
+    training = [sample for sample in found.limiting if sample.phase != EVALUATION]
+    whole = np.sum([sample.seconds for sample in training], axis=0) / profile.interval_sec
 
     explores = not _asks_as_often(line)
 
@@ -77,14 +77,14 @@ def growing_lines(run: SpeedMeasurement, found: Attribution) -> Iterator[Finding
         return place_key(found, sample)
 
     for samples in grouped(training, key):
-        own = np.sum([sample.seconds for sample in samples], axis=0) / profile.interval_sec
-        place, fit = place_of(found, samples), _fit(steps, own, whole)
+        counts = np.sum([sample.seconds for sample in samples], axis=0) / profile.interval_sec
+        place, fit = place_of(found, samples), _fit(steps, counts, whole)
         holder = holder_on(profile, place.line)
         holder = holder if holder and holder.has_grown else None
-        late = slice(len(own) // 2, None)
-        share = own[late].sum() / max(whole[late].sum(), 1)
+        late = slice(len(counts) // 2, None)
+        share = counts[late].sum() / max(whole[late].sum(), 1)
         rest_sec = max(1 - share, 0.01) / Window(line, edges[late.start], edges[-1]).rate
-        parts = [_fit(steps[half], own[half], whole[half]) for half in (slice(late.start), late)]
+        parts = [_fit(steps[half], counts[half], whole[half]) for half in (slice(late.start), late)]
         is_seen = (
             share >= _LEAST_SHARE
             and fit.slope >= (_ERRORS_WITH_CONTAINER if holder else _ERRORS) * fit.error
@@ -110,10 +110,10 @@ def growing_lines(run: SpeedMeasurement, found: Attribution) -> Iterator[Finding
                 now = share / max(1 - share, 0.01)
                 fit, is_seen = _Fit(max(now - slope * steps[late].mean(), 0), slope, 0), True
         if is_seen:
-            activity = grouped(samples, lambda own: own.activity or "")[0][0].activity
+            activity = grouped(samples, lambda sample: sample.activity or "")[0][0].activity
             if holder is None and samples[0].phase == "replay":
-                bounded = (own for own in profile.holders if own.capacity)
-                holder = min(bounded, key=lambda own: own.capacity or 0, default=None)
+                bounded = (held for held in profile.holders if held.capacity)
+                holder = min(bounded, key=lambda held: held.capacity or 0, default=None)
             finding = _finding(profile, place, holder, fit, (ends[0], ends[-1]), rest_sec, activity)
             is_own = place.is_the_users or activity in _WITH_NO_ONE_LINE
             is_harmless = not is_own and share < _LIBRARY_SHARE
@@ -126,7 +126,7 @@ def with_growing_line(run: SpeedMeasurement, finding: Finding) -> Finding:
     found = attribution_of(run) if finding.code == "slowing_down" else None
     if found is None:
         return finding
-    samples = grouped(found.limiting, lambda own: place_key(found, own))[0]
+    samples = grouped(found.limiting, lambda sample: place_key(found, sample))[0]
     if (share := found.share(samples)) < _MOST_OF_THE_TIME:
         return finding
     place = place_of(found, samples)
@@ -141,10 +141,10 @@ def _asks_as_often(line: Timeline) -> bool:
     return bool(shares) and shares[-1] <= 1.1 * shares[0]
 
 
-def _fit(steps: _Values, own: _Values, whole: _Values) -> _Fit:
+def _fit(steps: _Values, counts: _Values, whole: _Values) -> _Fit:
     """The error is that of counting samples, or that of the scatter if that is larger."""
-    rest = np.maximum(whole - own, 1)
-    ratios, share = own / rest, min(max(own.sum(), 1) / max(whole.sum(), 1), 0.999)
+    rest = np.maximum(whole - counts, 1)
+    ratios, share = counts / rest, min(max(counts.sum(), 1) / max(whole.sum(), 1), 0.999)
     variances = share / (1 - share) ** 3 / np.maximum(whole, 1)
     (slope, start), covariance = np.polyfit(steps, ratios, 1, w=variances**-0.5, cov="unscaled")
     scatter = np.sum((ratios - start - slope * steps) ** 2 / variances) / max(len(steps) - 2, 1)
@@ -167,7 +167,7 @@ def _finding(
     gain = rates[0] / rates[2]
     subject = place.subject
     if activity is activities.AUTOMATIC_COLLECTION:
-        largest = max(profile.holders, key=lambda own: own.items or 0, default=None)
+        largest = max(profile.holders, key=lambda held: held.items or 0, default=None)
         subject, holder = "Python's garbage collection", largest
         place = Place(largest.place, "") if largest and largest.place else place
     facts = (

@@ -18,13 +18,13 @@ _TUNING = {
 
 
 def healthy(run: SpeedMeasurement, others: Sequence[Finding]) -> Iterator[Finding]:
-    """It is said only of a run whose lines and updates were seen."""
+    """Reports that nothing is wrong, but only if the run was profiled and made updates."""
     shares = phases.phase_split([run])
     if not attribution_of(run) or "updates_per_step" not in run.metrics or run.probe_error:
         return
-    costs = (own.evidence.get("share_of_time") for own in others if own.code == "slow_line")
+    costs = (other.evidence.get("share_of_time") for other in others if other.code == "slow_line")
     is_costly = sum(share for share in costs if isinstance(share, float)) >= COSTLY_SHARE
-    if is_costly or any(own.is_problem for own in others):
+    if is_costly or any(other.is_problem for other in others):
         return
     has_trend = run.timeline and quarters(run.timeline)
     causes = "line, switch or growth" if has_trend else "line or switch"

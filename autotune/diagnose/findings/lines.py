@@ -50,13 +50,13 @@ class _Cost:
 
 def slow_lines(run: SpeedMeasurement, found: Attribution) -> Iterator[Finding]:
     """Each sample goes to one finding at most."""
-    left = [own for own in found.limiting if own.phase != EVALUATION and own.beneath != PROBE]
-    left = [own for own in left if not _is_part_of_the_design(found, own)]
+    left = [s for s in found.limiting if s.phase != EVALUATION and s.beneath != PROBE]
+    left = [sample for sample in left if not _is_part_of_the_design(found, sample)]
     for costs in (_known_work, _loops, _large_passes, _other_work):
         for cost in list(costs(run, found, left)):
             if found.share(cost.samples) >= _NOTABLE_PART * min(cost.problem_share, COSTLY_SHARE):
                 taken = set(cost.samples)
-                left = [own for own in left if own not in taken]
+                left = [sample for sample in left if sample not in taken]
                 yield _finding(run, found, cost)
 
 
@@ -78,9 +78,9 @@ def _finding(run: SpeedMeasurement, found: Attribution, cost: _Cost) -> Finding:
     whose = "the time"
     if found.learning:
         whose = "the learner's time" if found.learner_limits else "the actors' time"
-    lines = {line_key(own.line) for own in cost.samples if own.line}
+    lines = {line_key(sample.line) for sample in cost.samples if sample.line}
     own_share = found.share(
-        own for own in cost.samples if own.line and line_key(own.line)[1] == place.line.line
+        s for s in cost.samples if s.line and line_key(s.line)[1] == place.line.line
     )
     is_spread = place.line is place.counted and own_share < 0.9 * share and len(lines) > 1
     facts = f"{place.subject} takes {percent(own_share if is_spread else share)} of {whose}"
@@ -88,7 +88,7 @@ def _finding(run: SpeedMeasurement, found: Attribution, cost: _Cost) -> Finding:
     spread = f"With the lines that belong to it, that is {percent(share)}."
     advice = f"{cost.remedy} would make training {gain_words(gain)}."
     evidence: Evidence = {"kind": cost.kind, "share_of_time": share, "possible_gain": gain or 100.0}
-    evidence |= {"phase": grouped(cost.samples, lambda own: own.phase)[0][0].phase}
+    evidence |= {"phase": grouped(cost.samples, lambda sample: sample.phase)[0][0].phase}
     evidence |= {"runs_per_env_step": place.counted.per_step if place.counted else None}
     return Finding(
         "slow_line",
@@ -118,16 +118,16 @@ def _known_work(_: SpeedMeasurement, found: Attribution, left: list[Sample]) -> 
     for samples in grouped(left, key):
         activity = samples[0].activity
         assert activity
-        in_parts = sum(own.seconds for own in samples) > 0
+        in_parts = sum(sample.seconds for sample in samples) > 0
         if activity.is_needed_once and 2 * np.sum(in_parts) <= np.size(in_parts):
             continue
         place, share = place_of(found, samples, activity.settings), activity.problem_share
-        if activity is activities.ENV_RESET and not any(_is_own_env(own) for own in samples):
+        if activity is activities.ENV_RESET and not any(_is_own_env(sample) for sample in samples):
             share = 1.0  # a library's env is not the user's to change
-        if activity is activities.BLOCKED and all(_in_core_env(found, own) for own in samples):
+        if activity is activities.BLOCKED and all(_in_core_env(found, s) for s in samples):
             share = 1.0  # a simulator in a process of its own
         remedy = activity.remedy
-        if activity is activities.SLEEP and all(own.env_depths for own in samples):
+        if activity is activities.SLEEP and all(sample.env_depths for sample in samples):
             remedy += ", unless the env must keep real time,"
         yield _Cost(samples, place, activity.name, remedy, share, activity.hint)
 
@@ -146,11 +146,13 @@ def _loops(run: SpeedMeasurement, found: Attribution, left: list[Sample]) -> Ite
             return None
         # A wrapper that repeats an action cannot take those steps at once.
         inner = sample.frames[sample.env_depths[-1] :] if sample.env_depths else sample.frames
-        own = (f for f in inner if f.is_own and line_key(f) not in found.step_lines)
-        return next((frame for frame in own if frame.loop and turns(sample, frame) >= 1), None)
+        user_frames = (f for f in inner if f.is_own and line_key(f) not in found.step_lines)
+        return next(
+            (frame for frame in user_frames if frame.loop and turns(sample, frame) >= 1), None
+        )
 
-    for samples in grouped(left, lambda own: (f := looping(own)) and (f.file, f.loop)):
-        busiest = grouped(samples, lambda own: (f := looping(own)) and line_key(f))[0][0]
+    for samples in grouped(left, lambda sample: (f := looping(sample)) and (f.file, f.loop)):
+        busiest = grouped(samples, lambda sample: (f := looping(sample)) and line_key(f))[0][0]
         frame = looping(busiest)
         assert frame and frame.loop
         is_update = busiest.region is Region.UPDATING and (batch is None or batch > 2)
@@ -160,7 +162,7 @@ def _loops(run: SpeedMeasurement, found: Attribution, left: list[Sample]) -> Ite
         hint = (
             f"That line runs about {count:,.0f} times in each {'update' if is_update else 'step'}."
         )
-        has_network = any(own.is_network for own in samples)
+        has_network = any(sample.is_network for sample in samples)
         remedy = "One call for the whole batch" if has_network else "Doing that on whole arrays"
         share = _problem_share(run, found, samples, frame)
         if is_update and not has_network:
@@ -171,15 +173,17 @@ def _loops(run: SpeedMeasurement, found: Attribution, left: list[Sample]) -> Ite
 def _large_passes(run: SpeedMeasurement, found: Attribution, left: list[Sample]) -> Iterator[_Cost]:
     """Choosing actions for a few envs cannot take longer than an update on a larger batch."""
     batch, updates = phases.samples_per_update(run.metrics), run.metrics.get("updates_per_step")
-    learning = found.share(own for own in found.limiting if own.phase == "learn")
+    learning = found.share(sample for sample in found.limiting if sample.phase == "learn")
     if not batch or not updates or not learning or batch < 4 * envs_of(run):
         return
 
     def caller(sample: Sample) -> Frame | None:
-        own = (f for f in sample.frames if f.is_own and line_key(f) not in found.loop_lines)
-        return next(own, None) if sample.is_network and sample.phase == "inference" else None
+        user_frames = (f for f in sample.frames if f.is_own and line_key(f) not in found.loop_lines)
+        return (
+            next(user_frames, None) if sample.is_network and sample.phase == "inference" else None
+        )
 
-    for samples in grouped(left, lambda own: (f := caller(own)) and line_key(f)):
+    for samples in grouped(left, lambda sample: (f := caller(sample)) and line_key(f)):
         frame = caller(samples[0])
         if frame and frame.per_step and frame.per_step * envs_of(run) < _RUNS_PER_STEP:
             factor = (found.share(samples) / frame.per_step) / (learning / updates)
@@ -212,7 +216,7 @@ def _other_work(run: SpeedMeasurement, found: Attribution, left: list[Sample]) -
     for samples in grouped(left, key):
         place = place_of(found, samples)
         share = _problem_share(run, found, samples, place.counted)
-        stores = (own for own in samples if own.phase == "replay" and _is_in_a_buffer(own))
+        stores = (s for s in samples if s.phase == "replay" and _is_in_a_buffer(s))
         if not place.is_the_users or 2 * found.share(stores) > found.share(samples):
             continue  # a library's buffer, or a wrapper that the user did not ask for
         hint, remedy = "", "Making it cheaper, or running it less often,"
@@ -252,7 +256,7 @@ NOTABLE_SHARE, _PROBLEM_SHARE = 0.2, 0.4
 
 
 def slow_evaluation(run: SpeedMeasurement, found: Attribution) -> Iterator[Finding]:
-    samples = [own for own in found.limiting if own.phase == EVALUATION]
+    samples = [sample for sample in found.limiting if sample.phase == EVALUATION]
     share = max(run.evaluation_share, found.share(samples) if run.evaluation_share else 0.0)
     if share < NOTABLE_SHARE or not samples:
         return
@@ -282,15 +286,15 @@ def _start_of(found: Attribution, samples: list[Sample]) -> Place:
     """The user's outermost line that only evaluates, or the one that set up a callback."""
 
     def start(sample: Sample) -> Frame | None:
-        own = (f for f in sample.frames if f.is_own and line_key(f) not in found.loop_lines)
-        first = next(own, None)
+        user_frames = (f for f in sample.frames if f.is_own and line_key(f) not in found.loop_lines)
+        first = next(user_frames, None)
         is_in_env = (
             first and sample.env_depths and sample.frames.index(first) >= sample.env_depths[0]
         )
         return None if is_in_env else first
 
-    groups = grouped(samples, lambda own: (frame := start(own)) and line_key(frame))
-    if groups and 2 * found.share(s for own in groups for s in own) >= found.share(samples):
+    groups = grouped(samples, lambda sample: (frame := start(sample)) and line_key(frame))
+    if groups and 2 * found.share(s for group in groups for s in group) >= found.share(samples):
         frame = start(groups[0][0])
         assert frame
         return Place(frame, f"{quoted(frame)},")
@@ -312,7 +316,7 @@ def background_thread(found: Attribution) -> Iterator[Finding]:
     """Only one thread runs Python at a time, so a busy one holds up the training."""
     cores = {group.name: group.cores for group in found.profile.thread_groups}
     taken, left = cores.get(BACKGROUND_THREADS, 0.0), cores.get(TRAINING_THREADS, 0.0)
-    samples = [own for own in found.background if not own.is_network and own.phase != "replay"]
+    samples = [s for s in found.background if not s.is_network and s.phase != "replay"]
     if taken < _LEAST_CORES or not 0 < left < 1 or not samples:
         return
     if (gain := min(taken + left, 1) / left) >= _PROBLEM_GAIN:
@@ -328,7 +332,7 @@ def background_thread(found: Attribution) -> Iterator[Finding]:
 
 
 def thread_use(run: SpeedMeasurement, profile: Profile) -> Iterator[Finding]:
-    groups = sorted(profile.thread_groups, key=lambda own: (-round(own.cores, 2), -own.count))
+    groups = sorted(profile.thread_groups, key=lambda group: (-round(group.cores, 2), -group.count))
     others = sum(group.cores for group in groups if group.name != TRAINING_THREADS)
     count = sum(group.count for group in groups)
     if count - run.processes < _MANY_THREADS and others < _OTHERS_CORES:
@@ -338,12 +342,12 @@ def thread_use(run: SpeedMeasurement, profile: Profile) -> Iterator[Finding]:
         for group in groups[:_GROUPS_SHOWN]
     ]
     if rest := groups[_GROUPS_SHOWN:]:
-        cores, threads = sum(own.cores for own in rest), sum(own.count for own in rest)
+        cores, threads = sum(group.cores for group in rest), sum(group.count for group in rest)
         parts.append(f"the rest, {cores:.2f} in {plural(threads, 'thread')}")
     yield Finding(
         "many_threads",
         f"It has {count} threads. The cores that they take: {'; '.join(parts)}. An idle thread "
         "costs little, but most pools grow with the machine's cores. num_threads in a space file "
         "limits the compute pools, and limits: {cpu_cores: {max: N}} bounds a search's cores.",
-        {"threads": count, **{f"cores of {own.name}": own.cores for own in groups[:_GROUPS_SHOWN]}},
+        {"threads": count, **{f"cores of {g.name}": g.cores for g in groups[:_GROUPS_SHOWN]}},
     )

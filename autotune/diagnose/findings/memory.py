@@ -67,28 +67,29 @@ class Growing:
 
 def growing_holder(profile: Profile, steps: float, bytes_per_step: float | None) -> Growing | None:
     """``bytes_per_step`` is the growth of the run's RAM, if that was clear."""
-    candidates = [own for holder in profile.holders if (own := _growing(holder, steps))]
+    candidates = [candidate for holder in profile.holders if (candidate := _growing(holder, steps))]
     if bytes_per_step is None:  # a short run may hide what a large buffer will take
-        bounded = (own for own in candidates if GIB < own.full_bytes < math.inf)
-        return max(bounded, key=lambda own: own.full_bytes, default=None)
+        bounded = (growing for growing in candidates if GIB < growing.full_bytes < math.inf)
+        return max(bounded, key=lambda growing: growing.full_bytes, default=None)
 
-    for own in candidates:
-        if own.holder.kind == REVERB_TABLE:  # its size is known only from the growth of the run
-            holder = replace(own.holder, bytes=round(bytes_per_step * steps))
+    for candidate in candidates:
+        # A Reverb table's size is known only from the growth of the run's RAM.
+        if candidate.holder.kind == REVERB_TABLE:
+            holder = replace(candidate.holder, bytes=round(bytes_per_step * steps))
             return _growing(holder, steps)
 
-    def part(own: Growing) -> float:
-        explained = own.bytes_per_step / bytes_per_step
+    def part(growing: Growing) -> float:
+        explained = growing.bytes_per_step / bytes_per_step
         # What a graph has saved for its backward pass cannot be weighed.
-        return max(explained, _LEAST_PART) if own.holder.keeps_graphs else explained
+        return max(explained, _LEAST_PART) if growing.holder.keeps_graphs else explained
 
-    return max((own for own in candidates if part(own) >= _LEAST_PART), key=part, default=None)
+    return max((c for c in candidates if part(c) >= _LEAST_PART), key=part, default=None)
 
 
 def holder_on(profile: Profile, line: SourceLine) -> Holder | None:
     """A container that the line names. Those that grow come first."""
     words = set(re.findall(r"\w+", line.code))
-    named = (own for own in profile.holders if own.name.rpartition(".")[2] in words)
+    named = (holder for holder in profile.holders if holder.name.rpartition(".")[2] in words)
     return next((holder for holder in named if holder.items), None)
 
 
@@ -182,7 +183,7 @@ def _rough_growth(line: Timeline) -> Growth | None:
 
 def _is_within_swings(line: Timeline, growth: Growth) -> bool:
     levels = line.ram_gib[line.steady_from :]
-    fall_gib = max(peak - own for peak, own in zip(accumulate(levels, max), levels, strict=True))
+    fall_gib = max(peak - gib for peak, gib in zip(accumulate(levels, max), levels, strict=True))
     return growth.bytes_per_step * steady(line).growth(line.steps) < _LEAST_FALLS * GIB * fall_gib
 
 
@@ -195,7 +196,7 @@ def memory_growth(experiment: Experiment, run: SpeedMeasurement) -> Iterator[Fin
     buffer = _buffer(experiment, run)
     growth, found, held = _projected_growth(run, buffer), attribution_of(run), None
     if found and buffer is None and (line := run.timeline) and line.ram_gib:
-        if growth is None and any(own.kind == REVERB_TABLE for own in found.profile.holders):
+        if growth is None and any(holder.kind == REVERB_TABLE for holder in found.profile.holders):
             growth = _rough_growth(line)
         per_step = growth.bytes_per_step if growth else None
         held = growing_holder(found.profile, line.steps[-1], per_step)

@@ -39,16 +39,16 @@ def too_many_threads(compared: Comparison) -> Iterator[Finding]:
     more = compared.more
     cores = more.metrics.get("cpu_cores", 0.0)
     for side in compared.fewer:
-        own = side.metrics.get("cpu_cores")
-        factor = cores / max(own or cores, 1.0)
+        side_cores = side.metrics.get("cpu_cores")
+        factor = cores / max(side_cores or cores, 1.0)
         if factor >= MANY_CORES_FACTOR and more.rate < side.rate * factor**WASTE_EXPONENT:
             speed = side.rate / more.rate
-            is_costly = speed >= _COSTLY_FACTOR or cores - (own or cores) >= _COSTLY_CORES
+            is_costly = speed >= _COSTLY_FACTOR or cores - (side_cores or cores) >= _COSTLY_CORES
             yield Finding(
                 "too_many_threads",
                 f"{compared.subject} takes {figure(cores)} cores, in {more.threads} threads, for "
                 f"{figure(more.rate)} env steps/s. With {plural(side.count, 'compute thread')} it "
-                f"takes {figure(own)} cores for {figure(side.rate)} ({compared.basis}). Set "
+                f"takes {figure(side_cores)} cores for {figure(side.rate)} ({compared.basis}). Set "
                 f"OMP_NUM_THREADS={side.count}, or num_threads in a space file. On a shared "
                 "machine, limits: {cpu_cores: {max: N}} makes a search find the best config "
                 "within N cores.",
