@@ -68,7 +68,7 @@ def best_config_file(files: Sequence[ConfigFile]) -> ConfigFile | None:
     """The one with the most names of knobs. A file that the script writes may hold them too."""
 
     def knobs(file: ConfigFile) -> int:
-        guesses = (guess_role(own.name) for own in _config_settings(file))
+        guesses = (guess_role(setting.name) for setting in _config_settings(file))
         return sum(guess.is_sure and guess.role is not Role.SEED for guess in guesses)
 
     inputs = [file for file in files if not re.search("out|log|result|save", file.key or "")]
@@ -79,7 +79,8 @@ def counts_env_steps(run: SpeedMeasurement, config: ConfigFile | None) -> bool:
     """True if a setting gives the run's length in env steps."""
     in_file = _config_settings(config) if config else ()
     return any(
-        is_total_steps(own.name) for own in (*(run.script or ScriptFacts()).settings, *in_file)
+        is_total_steps(setting.name)
+        for setting in (*(run.script or ScriptFacts()).settings, *in_file)
     )
 
 
@@ -99,9 +100,9 @@ def find_candidates(run: SpeedMeasurement, config: ConfigFile | None = None) -> 
     ]
     calls = _of_zoo(facts, facts.zoo) if facts.zoo else _of_calls(facts)
     return [
-        own
-        for own in (*filter(None, found), *calls)
-        if own.role not in SCHEDULES or is_schedule(own.role, own.name, own.value)
+        c
+        for c in (*filter(None, found), *calls)
+        if c.role not in SCHEDULES or is_schedule(c.role, c.name, c.value)
     ]
 
 
@@ -148,7 +149,7 @@ def _role_by_value(
     """A name that may mislead is trusted only if the run has a figure with the setting's value."""
     fitting = roles_with_value(run, value) if value <= _MOST_UNNAMED else []
     if isinstance(value, float):
-        fitting = [own for own in fitting if own in (Role.LEARNING_RATE, Role.RATIO, guess.role)]
+        fitting = [role for role in fitting if role in (Role.LEARNING_RATE, Role.RATIO, guess.role)]
     if fitting:
         return guess.role if guess.role in fitting else fitting[0]
     if guess.role is None or guess.is_doubted or value > _MOST_UNNAMED:
@@ -160,8 +161,8 @@ def _role_by_value(
 
 
 def _other_vector_env(value: str, choices: Sequence[str]) -> str:
-    for own, others in ((_IN_PROCESS, _IN_SUBPROCESSES), (_IN_SUBPROCESSES, _IN_PROCESS)):
-        if value.lower().startswith(own):
+    for prefixes, others in ((_IN_PROCESS, _IN_SUBPROCESSES), (_IN_SUBPROCESSES, _IN_PROCESS)):
+        if value.lower().startswith(prefixes):
             return next((word for word in choices if word.lower().startswith(others)), "")
     return ""
 
@@ -171,7 +172,7 @@ def runs_in_process(vector_env: str) -> bool:
 
 
 def _of_calls(facts: ScriptFacts) -> Iterator[Candidate]:
-    has_replay = any(own.key.endswith(".train_freq") for own in facts.arguments)
+    has_replay = any(passed.key.endswith(".train_freq") for passed in facts.arguments)
     for argument in facts.arguments:
         call, name, _ = parts(argument.key)
         key, value, place = argument.key, argument.value, f"{argument.file}:{argument.line}"
@@ -188,9 +189,9 @@ def _of_calls(facts: ScriptFacts) -> Iterator[Candidate]:
 
 def _of_zoo(facts: ScriptFacts, zoo: ZooSettings) -> Iterator[Candidate]:
     yield Candidate("flags", f"{zoo.flag} {N_ENVS}:", N_ENVS, zoo.n_envs, Role.ENVS)
-    for own in _of_calls(facts):
-        if parts(own.key)[0] in SB3_AGENTS and own.role not in (Role.ENVS, Role.SEED):
-            yield Candidate("flags", f"{zoo.flag} {own.name}:", own.name, own.value, own.role)
+    for arg in _of_calls(facts):
+        if parts(arg.key)[0] in SB3_AGENTS and arg.role not in (Role.ENVS, Role.SEED):
+            yield Candidate("flags", f"{zoo.flag} {arg.name}:", arg.name, arg.value, arg.role)
     kind, _, rate = zoo.rate.rpartition("_")
     with contextlib.suppress(ValueError):  # the Zoo has made a function of it
         key, spelling = f"{zoo.flag} learning_rate:", f"'{kind}_{{}}'" if kind else "{}"
@@ -217,11 +218,14 @@ def _numbers(node: Node, name: str) -> Iterator[ScriptSetting]:
 
 
 def own_settings(run: SpeedMeasurement, roles: Container[Role]) -> str:
-    """As in "--num-envs, now 4". With no check made, its value must fit the run's figures."""
-    for own in find_candidates(run):
-        if own.role in roles and own.is_named and own.overwritten_with is None:
-            fitting = roles_with_value(run, own.value)
-            if own.role in fitting or own.role is Role.REPLAY_THREADS:
-                place = f" at {own.place}" if own.place else ""
-                return f"{own.label}{place}, now {literal(own.value)}"
+    """Describes the script's setting with one of these roles, as in "--num-envs, now 4".
+
+    No run has checked the setting, so its value must agree with what this run measured.
+    """
+    for candidate in find_candidates(run):
+        if candidate.role in roles and candidate.is_named and candidate.overwritten_with is None:
+            fitting = roles_with_value(run, candidate.value)
+            if candidate.role in fitting or candidate.role is Role.REPLAY_THREADS:
+                place = f" at {candidate.place}" if candidate.place else ""
+                return f"{candidate.label}{place}, now {literal(candidate.value)}"
     return ""

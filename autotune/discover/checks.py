@@ -81,15 +81,15 @@ class Checks:
                 self.knobs.append(Knob(candidate, candidate.role))
             return
         for section in ("flags", "config_file", "overrides", "tuner"):
-            own = [c for c in candidates if c.section == section]
-            own.sort(key=lambda c: (not c.is_named, c.role is not Role.ROLLOUT, c.value == 1))
-            self._check_together([c for c in own if c.is_named and self._is_open(c)])
-            for candidate in own:
+            group = [c for c in candidates if c.section == section]
+            group.sort(key=lambda c: (not c.is_named, c.role is not Role.ROLLOUT, c.value == 1))
+            self._check_together([c for c in group if c.is_named and self._is_open(c)])
+            for candidate in group:
                 if self._shows_effect(candidate) and self._is_open(candidate):
                     self._check(candidate)
-            readable = [c for c in own if c.role in _BY_READING and self._can_see(c.role)]
+            readable = [c for c in group if c.role in _BY_READING and self._can_see(c.role)]
             self._check_by_reading([c for c in readable if self._is_open(c)])
-            unseen = [c for c in own if c.is_named and c.role is not Role.VECTOR_ENV]
+            unseen = [c for c in group if c.is_named and c.role is not Role.VECTOR_ENV]
             self._check_unseen([c for c in unseen if self._is_open(c)])
         for candidate in candidates:
             if candidate.role is Role.VECTOR_ENV and self._is_open(candidate):
@@ -134,8 +134,8 @@ class Checks:
     def _task_change(self, changes: Changes, run: SpeedMeasurement) -> str | None:
         """What the changes did to the task or to the network."""
         counts = (Role.ENVS, Role.SEED, Role.SWITCH, Role.VECTOR_ENV)  # an env may well hold these
-        values = {own.value: new for own, new in changes.items() if own.role not in counts}
-        has_seed = any(own.role is Role.SEED for own in changes)
+        values = {c.value: new for c, new in changes.items() if c.role not in counts}
+        has_seed = any(candidate.role is Role.SEED for candidate in changes)
         return task_change(self.baseline, run, lambda: self._baseline_again, values, has_seed)
 
     def _held_change(self, run: SpeedMeasurement) -> str | None:
@@ -150,25 +150,25 @@ class Checks:
     def _keep(self, knob: Knob, run: SpeedMeasurement) -> None:
         self.knobs.append(knob)
         before, after = (
-            {own.key: own.value for own in (m.script.arguments if m.script else ())}
+            {argument.key: argument.value for argument in (m.script.arguments if m.script else ())}
             for m in (self._reference, run)
         )
         self._followers |= {key for key in before if after.get(key, before[key]) != before[key]}
 
     def _check_together(self, candidates: Sequence[Candidate]) -> None:
-        """For those whose names and values agree. It leaves the rest to runs of their own."""
+        """Checks in one run the candidates whose name and value suggest the same role."""
         reference = self._reference
-        numbers = (own for own in candidates if is_number(own.value))
-        likely = [own for own in numbers if own.role in roles_with_value(reference, own.value)]
+        numbers = (c for c in candidates if is_number(c.value))
+        likely = [c for c in numbers if c.role in roles_with_value(reference, c.value)]
         chosen = one_for_each_quantity(likely, quantities(reference))
-        sizes = {own: self._other_values(own)[0] for own in chosen}
-        roles = {own.role: size / own.value for own, size in sizes.items()}
+        sizes = {c: self._other_values(c)[0] for c in chosen}
+        roles = {c.role: size / c.value for c, size in sizes.items()}
         if roles.get(Role.BATCH, 1) < 1 or (
             Role.MINIBATCHES in roles and Role.ROLLOUT not in roles
         ):
             # Half the epochs on half the batch would hide a run that is counted in updates.
-            sizes |= {own: self._other_values(own)[-1] for own in sizes if own.role is Role.EPOCHS}
-        readings = self._changes_to_read([own for own in candidates if own.role in _BY_READING])
+            sizes |= {c: self._other_values(c)[-1] for c in sizes if c.role is Role.EPOCHS}
+        readings = self._changes_to_read([c for c in candidates if c.role in _BY_READING])
         if not sizes or not self._can_see(Role.LEARNING_RATE):
             return
         if (run := self.attempt(sizes | readings)) is None or not run.ok:
@@ -177,9 +177,9 @@ class Checks:
             return
         self._read(readings, run)
         explained = explain(sizes, quantities(reference), quantities(run), self._held) or {}
-        for own, powers in explained.items():
-            role = _role_by_effect(own, powers, False, False) or own.role
-            self._keep(Knob(own, role, powers, run.processes > reference.processes), run)
+        for candidate, powers in explained.items():
+            role = _role_by_effect(candidate, powers, False, False) or candidate.role
+            self._keep(Knob(candidate, role, powers, run.processes > reference.processes), run)
 
     def _check(self, candidate: Candidate) -> None:
         self._unnamed_checks += not candidate.is_named
@@ -202,32 +202,32 @@ class Checks:
 
         They share a run. If that shows a change, each gets another.
         """
-        seeds = [own for own in candidates if own.role is Role.SEED]
+        seeds = [c for c in candidates if c.role is Role.SEED]
         for seed in seeds[:1]:  # every seed gives a sample of the same task
             self.knobs.append(Knob(seed, Role.SEED))
-        changes = {own: self._other_values(own)[0] for own in candidates if own not in seeds}
+        changes = {c: self._other_values(c)[0] for c in candidates if c not in seeds}
         if not changes:
             return
         is_seen = is_task_seen(self.baseline, lambda: self._baseline_again)
-        for own in list(changes) if not is_seen else ():
-            if own.role is not Role.THREADS:
-                del changes[own]
-                self._drop(own, _UNSEEN if self._baseline_again else _NO_TIME)
+        for candidate in list(changes) if not is_seen else ():
+            if candidate.role is not Role.THREADS:
+                del changes[candidate]
+                self._drop(candidate, _UNSEEN if self._baseline_again else _NO_TIME)
         run = self.attempt(changes) if changes else None
         is_clear = (
             run and run.ok and not (self._task_change(changes, run) or self._held_change(run))
         )
-        for own, value in changes.items():
+        for candidate, value in changes.items():
             if run is None:
-                self._drop(own, _NO_TIME)
+                self._drop(candidate, _NO_TIME)
             elif not is_clear and len(changes) > 1:
-                self._check_unseen([own])
+                self._check_unseen([candidate])
             elif not run.ok:
-                self._drop(own, _refusal(value, run))
+                self._drop(candidate, _refusal(value, run))
             elif not (is_seen or training_of(run).threads == value):
-                self._drop(own, _UNSEEN)
-            elif is_clear or not self._drop_if_harmful(own, value, run):
-                self._keep(Knob(own, own.role), run)
+                self._drop(candidate, _UNSEEN)
+            elif is_clear or not self._drop_if_harmful(candidate, value, run):
+                self._keep(Knob(candidate, candidate.role), run)
 
     def _shows_effect(self, candidate: Candidate) -> bool:
         others = (*_BY_READING, *SCHEDULES, Role.VECTOR_ENV, Role.THREADS)
@@ -301,9 +301,9 @@ class Checks:
         return None
 
     def _changes_to_read(self, candidates: Sequence[Candidate]) -> Changes:
-        """Each rate gets another factor, by which it is known."""
+        """Scales each learning rate by a different factor, so that one run can tell them apart."""
         every = [*candidates, FUSING] if self._must_fuse else candidates
-        return {own: _changed(own, 0.7 ** (n + 1)) for n, own in enumerate(every)}
+        return {candidate: _changed(candidate, 0.7 ** (n + 1)) for n, candidate in enumerate(every)}
 
     def _read(self, changes: Changes, run: SpeedMeasurement) -> None:
         for candidate, value in changes.items():
@@ -318,7 +318,7 @@ class Checks:
         before, after = training_of(self._reference), training_of(run)
         if candidate.role is Role.SEED:
             # A seed may well reach only the envs or numpy, which are not watched.
-            parsed = {own.key: own.value for own in run.script.settings} if run.script else {}
+            parsed = {s.key: s.value for s in run.script.settings} if run.script else {}
             has_arrived = parsed.get(candidate.key, value) == value
             if not has_arrived:
                 self._drop(candidate, "it does not reach the script")
@@ -359,7 +359,7 @@ def _changed(candidate: Candidate, factor: float) -> Any:
 
 def _is_same(one: Candidate, other: Candidate) -> bool:
     """A key of the config file often has a flag of its name too."""
-    names = {words(own.name.rpartition(".")[2]) for own in (one, other)}
+    names = {words(candidate.name.rpartition(".")[2]) for candidate in (one, other)}
     return len(names) == 1 and one.value == other.value
 
 

@@ -37,23 +37,27 @@ def learn_couplings(
 
     def point_of(changes: Changes) -> Config | None:
         """None if a setting that is no knob was changed, since that may have caused a crash."""
-        own = {name: changes[k.candidate] for name, k in sizes.items() if k.candidate in changes}
+        changed = {
+            name: changes[k.candidate] for name, k in sizes.items() if k.candidate in changes
+        }
         known = [knob.candidate for knob in knobs.values()]
         harmless = (Role.SEED, Role.SWITCH)
-        return baseline | own if all(c in known or c.role in harmless for c in changes) else None
+        return (
+            baseline | changed if all(c in known or c.role in harmless for c in changes) else None
+        )
 
     def changes_of(point: Config) -> Changes:
         return {knob.candidate: point[name] for name, knob in sizes.items()}
 
     known = [Expression(rule, baseline) for rule in rules]
-    runs = [(own, run.ok) for changes, run in checks.tried if (own := point_of(changes))]
+    runs = [(tried, run.ok) for changes, run in checks.tried if (tried := point_of(changes))]
     runs = [(point, ok) for point, ok in runs if all(rule.value(point) for rule in known)]
     relations = _relations({name: baseline[name] for name in sizes})
     relations += _bounds(baseline | (point_of(checks.shortcut) or {}), runs)
     parsed = [Expression(relation, baseline) for relation in relations]
 
     def broken(point: Config) -> set[str]:
-        return {own.text for own in parsed if not own.value(point)}
+        return {relation.text for relation in parsed if not relation.value(point)}
 
     rng, formulas = random.Random(0), Formulas(knobs, checks.baseline, checks.tried)
     drawn = (
@@ -71,7 +75,9 @@ def learn_couplings(
             break
         results.append((broken(point), run.ok))
     _, needed, suspects = _verdicts(results)
-    return [own for own in relations if own in needed or any(own in group for group in suspects)]
+    return [
+        text for text in relations if text in needed or any(text in group for group in suspects)
+    ]
 
 
 def _relations(baseline: Config) -> list[str]:
@@ -96,24 +102,26 @@ def _verdicts(
     """The relations that are cleared, those that are needed, and the suspects of other crashes."""
     cleared = set().union(*(broken for broken, ok in results if ok))
     crashes = [broken - cleared for broken, ok in results if not ok]
-    needed = set().union(*(own for own in crashes if len(own) == 1))
-    return cleared, needed, [own for own in crashes if own and not own & needed]
+    needed = set().union(*(crash for crash in crashes if len(crash) == 1))
+    return cleared, needed, [crash for crash in crashes if crash and not crash & needed]
 
 
 def _most_telling(
     points: Sequence[tuple[Config, set[str]]], results: Sequence[tuple[set[str], bool]]
 ) -> Config | None:
     cleared, needed, suspects = _verdicts(results)
-    open_points = [(point, own - cleared) for point, own in points if not own & needed]
+    open_points = [(point, broken - cleared) for point, broken in points if not broken & needed]
     # A point that breaks all the suspects of a crash would only crash again.
     open_points = [
-        (p, own) for p, own in open_points if own and not any(s <= own for s in suspects)
+        (p, broken)
+        for p, broken in open_points
+        if broken and not any(s <= broken for s in suspects)
     ]
     if suspects:
         group = min(suspects, key=len)
-        splitting = [(point, own) for point, own in open_points if own & group]
+        splitting = [(point, broken) for point, broken in open_points if broken & group]
         if splitting:
             return min(
                 splitting, key=lambda p: abs(len(p[1] & group) - len(group) / 2) + len(p[1] - group)
             )[0]
-    return max(open_points, key=lambda own: len(own[1]))[0] if open_points else None
+    return max(open_points, key=lambda pair: len(pair[1]))[0] if open_points else None

@@ -75,12 +75,12 @@ def quantities(run: SpeedMeasurement) -> Quantities:
 
 def roles_with_value(run: SpeedMeasurement, value: float) -> list[Role]:
     """The roles in which a setting would have this value, the likeliest first."""
-    return list(dict.fromkeys(role for role, own in _values(run) if _is_same(role, own, value)))
+    return list(dict.fromkeys(role for role, seen in _values(run) if _is_same(role, seen, value)))
 
 
-def _is_same(role: Role, own: float, value: float) -> bool:
+def _is_same(role: Role, seen: float, value: float) -> bool:
     is_exact = role in (Role.ENVS, Role.WORKERS, Role.SEED)
-    return own == value if is_exact else math.isclose(own, value, rel_tol=_SAME)
+    return seen == value if is_exact else math.isclose(seen, value, rel_tol=_SAME)
 
 
 def _values(run: SpeedMeasurement) -> Iterator[tuple[Role, float]]:
@@ -121,8 +121,8 @@ def task_change(
     depend on the clock do, shows nothing. ``values`` maps each changed setting's old value to its
     new one.
     """
-    ours, theirs = training_of(before), training_of(after)
-    if ours.weights and theirs.weights and ours.shapes != theirs.shapes:
+    old_training, new_training = training_of(before), training_of(after)
+    if old_training.weights and new_training.weights and old_training.shapes != new_training.shapes:
         return "the network"
     old, new = task_of(before), task_of(after)
     if new.shares_random_numbers and not old.shares_random_numbers:
@@ -167,9 +167,9 @@ def is_task_seen(run: SpeedMeasurement, repeated: Callable[[], SpeedMeasurement 
 
 def _holders(old: TaskFacts, new: TaskFacts, was: Any, now: Any) -> Iterator[str]:
     """The attributes of an env that took up a setting's new value."""
-    for ours, theirs in zip(old.replays[:1], new.replays[:1], strict=False):
-        for name, value in ours.numbers.items() if not ours.rows else ():
-            if isinstance(was, int | float) and value == was and theirs.numbers.get(name) == now:
+    for before, after in zip(old.replays[:1], new.replays[:1], strict=False):
+        for name, value in before.numbers.items() if not before.rows else ():
+            if isinstance(was, int | float) and value == was and after.numbers.get(name) == now:
                 yield name
 
 
@@ -178,11 +178,11 @@ def _differences(old: TaskFacts, new: TaskFacts, has_other_seed: bool) -> set[st
     alike = [replay for replay in new.replays if replay.rows == _rows(old)]
     if not (old.replays and alike):
         return {PARTS[0]} if old.replays and not new.replays else set()
-    pairs = (_between(ours, theirs, has_other_seed) for ours in old.replays for theirs in alike)
+    pairs = (_between(before, after, has_other_seed) for before in old.replays for after in alike)
     found, (first, *others) = min(pairs, key=len), old.replays
     # A script may give each of its envs a task of its own, and more envs then have more tasks.
     if others and not any(_between(first, other, has_other_seed=True) for other in others):
-        found.update(*(_between(first, theirs, has_other_seed=True) for theirs in alike))
+        found.update(*(_between(first, after, has_other_seed=True) for after in alike))
     return found
 
 
@@ -190,18 +190,18 @@ def _rows(task: TaskFacts) -> int:
     return task.replays[0].rows if task.replays else 0
 
 
-def _between(ours: Replay, theirs: Replay, has_other_seed: bool) -> set[str]:
+def _between(one: Replay, other: Replay, has_other_seed: bool) -> set[str]:
     found = {
         part
         for part in PARTS
-        if any(a != b for a, b in zip(ours.digests[part], theirs.digests[part], strict=False))
+        if any(a != b for a, b in zip(one.digests[part], other.digests[part], strict=False))
     }
     # An env may store its seed in an attribute, and normalised observations depend on the seed.
     if has_other_seed:
         return found - {_OBSERVATIONS}
-    numbers = ours.numbers.items()
+    numbers = one.numbers.items()
     return found | {
-        n for n, value in numbers if not math.isclose(theirs.numbers.get(n, value), value)
+        n for n, value in numbers if not math.isclose(other.numbers.get(n, value), value)
     }
 
 

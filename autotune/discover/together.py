@@ -25,8 +25,8 @@ _TOLERANCE = 0.1
 
 def one_for_each_quantity(candidates: Sequence[Candidate], seen: Quantities) -> list[Candidate]:
     if CYCLE not in seen:  # actors and a learner each go at their own pace
-        candidates = [own for own in candidates if own.role in (Role.ENVS, Role.BATCH)]
-    groups = ([own for own in candidates if own.role in roles] for roles in SAME_QUANTITY)
+        candidates = [c for c in candidates if c.role in (Role.ENVS, Role.BATCH)]
+    groups = ([c for c in candidates if c.role in roles] for roles in SAME_QUANTITY)
     return [group[0] for group in groups if group]
 
 
@@ -35,22 +35,22 @@ def explain(
 ) -> dict[Candidate, dict[str, float]] | None:
     """The power with which each quantity follows each setting. ``held`` names further ones."""
     seen = before.keys() & after.keys()
-    by_role = {own.role: {own: 1} for own in changes}
+    by_role = {candidate.role: {candidate: 1} for candidate in changes}
     found: dict[str, _Product] = {}
 
     def fits(quantity: str, *ways: _Product) -> bool:
         ratio = after[quantity] / before[quantity] if quantity in seen else math.nan
         fitting = [
-            own for own in ways if math.isclose(_ratio(own, changes), ratio, rel_tol=_TOLERANCE)
+            way for way in ways if math.isclose(_ratio(way, changes), ratio, rel_tol=_TOLERANCE)
         ]
         found[quantity] = fitting[0] if fitting else {}
-        return bool(fitting) and all(own == fitting[0] for own in fitting)
+        return bool(fitting) and all(way == fitting[0] for way in fitting)
 
     if CYCLE not in before:
         if not all(fits(name, {}) for name in held if name in seen):
             return None
-        direct = {own: SHOWN_BY[own.role] for own in changes}
-        return {own: {name: 1} for own, name in direct.items() if fits(name, {own: 1})}
+        direct = {candidate: SHOWN_BY[candidate.role] for candidate in changes}
+        return {c: {name: 1} for c, name in direct.items() if fits(name, {c: 1})}
     envs = by_role.get(Role.ENVS, {})
     length = by_role.get(Role.ROLLOUT) or by_role.get(Role.FREQUENCY, {})
     if not (fits(ENVS, envs) and fits(CYCLE, length, _times(length, envs))):
@@ -74,18 +74,21 @@ def explain(
     if not all(fits(name, *ways) for name in held if name in seen):
         return None
     found[SAMPLES] = _times(found[UPDATES], found[BATCH])
-    return {own: {name: product.get(own, 0) for name, product in found.items()} for own in changes}
+    return {
+        candidate: {name: product.get(candidate, 0) for name, product in found.items()}
+        for candidate in changes
+    }
 
 
 def _ratio(product: _Product, changes: Mapping[Candidate, float]) -> float:
-    return math.prod((changes[own] / own.value) ** power for own, power in product.items())
+    return math.prod((changes[c] / c.value) ** power for c, power in product.items())
 
 
 def _times(one: _Product, other: _Product) -> _Product:
     powers = Counter(one)
     powers.update(other)
-    return {own: power for own, power in powers.items() if power}
+    return {candidate: power for candidate, power in powers.items() if power}
 
 
 def _over(one: _Product, other: _Product) -> _Product:
-    return _times(one, {own: -power for own, power in other.items()})
+    return _times(one, {candidate: -power for candidate, power in other.items()})
