@@ -126,12 +126,12 @@ class Profile:
         return replace(
             self,
             frames=tuple(map(changed, self.frames)),
-            mentions={name: tuple(map(changed, own)) for name, own in self.mentions.items()},
+            mentions={name: tuple(map(changed, lines)) for name, lines in self.mentions.items()},
             holders=tuple(replace(h, place=h.place and changed(h.place)) for h in self.holders),
             gpu_syncs=self.gpu_syncs
-            and tuple(replace(own, line=changed(own.line)) for own in self.gpu_syncs),
+            and tuple(replace(sync, line=changed(sync.line)) for sync in self.gpu_syncs),
             warnings=tuple(
-                LibraryWarning(change(own.text), own.place and changed(own.place))
-                for own in self.warnings
+                LibraryWarning(change(warning.text), warning.place and changed(warning.place))
+                for warning in self.warnings
             ),
         )
