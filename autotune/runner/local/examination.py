@@ -40,22 +40,22 @@ def examine(
 
     def is_examined() -> bool:
         processes = files.read()
-        awaited = [own for own in processes if own.is_working or own.latest.get("is_env_worker")]
+        awaited = [p for p in processes if p.is_working or p.latest.get("is_env_worker")]
         if not awaited:
-            return not processes or any(own.examination for own in processes)
-        return all(own.examination or "error" in own.latest for own in awaited)
+            return not processes or any(process.examination for process in processes)
+        return all(process.examination or "error" in process.latest for process in awaited)
 
     (folder / EXAMINE_FILE).touch()
-    uses_gpu = any(own.latest.get("uses_gpu") for own in files.read())
+    uses_gpu = any(process.latest.get("uses_gpu") for process in files.read())
     wait(is_examined, uses_gpu * gpu_waits.MOST_SEC + MOST_SEC + _CENSUS_SEC)
     rate = None
-    if any(CAN_BE_TURNED_OFF.intersection(own.latest.get("switches", ())) for own in files.read()):
+    if any(CAN_BE_TURNED_OFF.intersection(p.latest.get("switches", ())) for p in files.read()):
         (folder / SWITCH_OFF_FILE).touch()
         start = time.monotonic() + _SETTLE_SEC
         wait(lambda: _span_from(stream, start), _MOST_SEC)
         if span := _span_from(stream, start):
             rate = significant(rates_over(stream, span).steps)
-    processes = [own for own in files.read() if own.latest]
+    processes = [process for process in files.read() if process.latest]
     cores, began = len(allowed_cpus()), stream.stepping.times[0]
     return Sampled(processes, interval_sec, cores, began, rate, trainer.log.kept_lines(), threads)
 

@@ -108,9 +108,9 @@ class FileLog:
 
     def _new_digests(self, paths: list[str], known: Mapping[str, str]) -> dict[str, str]:
         """Outside the project only modules count, such as those of an editable install."""
-        own = [path for path in paths if path.endswith(".py") or is_within(path, self._roots)]
-        code = [path for path in own if path.endswith(_CODE_OR_SETTINGS)]
-        data = [path for path in own if not path.endswith((*_CODE_OR_SETTINGS, ".log"))]
+        relevant = [path for path in paths if path.endswith(".py") or is_within(path, self._roots)]
+        code = [path for path in relevant if path.endswith(_CODE_OR_SETTINGS)]
+        data = [path for path in relevant if not path.endswith((*_CODE_OR_SETTINGS, ".log"))]
         names = map(self._name, code + data[: max(_MAX_DATA_FILES - len(known), 0)])
         digests = {
             name: digest_of(os.path.join(self._workdir, name), is_command(self._code))

@@ -27,9 +27,9 @@ class Reaper:
     def __init__(self, tuner_pid: int | None = None) -> None:
         """``tuner_pid`` is for a process that works for the tuner, and is to be paused with it."""
         pids = str(os.getpid()), str(tuner_pid or os.getpid())
-        self._connection, theirs = Pipe()
-        with theirs:
-            module, descriptor = "autotune.runner.local.reaper_process", theirs.fileno()
+        self._connection, child_end = Pipe()
+        with child_end:
+            module, descriptor = "autotune.runner.local.reaper_process", child_end.fileno()
             self._child = subprocess.Popen(
                 [sys.executable, "-P", "-m", module, str(descriptor), *pids],
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(import_path())},

@@ -127,7 +127,7 @@ class RunFiles:
         """
         log, invocation = folder / "files.log", copy.invocation
         log.touch()
-        given = [own.invocation.folder for own in job.copies if own.invocation.folder]
+        given = [c.invocation.folder for c in job.copies if c.invocation.folder]
         trial_dirs, real = list(map(os.path.realpath, given)), invocation.folder or ""
         ignored = [self._scratch, *trial_dirs, *given]
         view = FileView(self._code.workdir, str(log), ignored, isinstance(job.task, ProfileTask))

@@ -106,7 +106,8 @@ def _task(notes: dict[str, list[_Note]], workdir: str, original: Callable[[str],
     trusted = actors & learners if learners or len(actors) > 1 else actors
     loops = next((note for note in reversed(notes["loops"]) if note["pid"] in trusted), {})
     chores = {
-        _shown(original(at), workdir): Chore(*own) for at, own in loops.get("chores", {}).items()
+        _shown(original(at), workdir): Chore(*fields)
+        for at, fields in loops.get("chores", {}).items()
     }
     return TaskFacts(
         replays=tuple(Replay(note["rows"], note["digests"], note["numbers"]) for note in played),
@@ -148,7 +149,7 @@ def _env_maker(source: str, env: ast.expr, is_id: bool) -> str | None:
         return ast.get_source_segment(source, env)
     if isinstance(env, ast.Name):
         assignments = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Assign))
-        made = [own.value for own in assignments if env.id in map(ast.unparse, own.targets)]
+        made = [node.value for node in assignments if env.id in map(ast.unparse, node.targets)]
         env = made[0] if len(made) == 1 else env
     return f"lambda: {ast.unparse(env)}" if isinstance(env, ast.Call) else None
 
@@ -161,7 +162,7 @@ def _edit(source: str, note: _Note) -> Edit | None:
         for node in ast.walk(ast.parse(source))
         if isinstance(node, ast.Call) and node.lineno <= note["line"] <= (node.end_lineno or 0)
     ]
-    named = [own for own in calls if ast.unparse(own.func).rpartition(".")[2] in names]
+    named = [node for node in calls if ast.unparse(node.func).rpartition(".")[2] in names]
     if len(named or calls) != 1:
         return None
     (call,) = named or calls
@@ -172,8 +173,8 @@ def _edit(source: str, note: _Note) -> Edit | None:
         return None
 
     def offset(line: int | None, column: int | None) -> int:
-        *earlier, own = lines[: (line or 0) - first_line + 1]
-        return sum(len(text) + 1 for text in earlier) + len(own.encode()[:column].decode())
+        *earlier, last = lines[: (line or 0) - first_line + 1]
+        return sum(len(text) + 1 for text in earlier) + len(last.encode()[:column].decode())
 
     def end_of(node: ast.expr | ast.keyword) -> int:
         return offset(node.end_lineno, node.end_col_offset)
@@ -191,9 +192,9 @@ def _edit(source: str, note: _Note) -> Edit | None:
             if is_chain
             else edit(start, end)
         )
-    given = [own.value for own in call.keywords if own.arg == note["keyword"]]
+    given = [keyword.value for keyword in call.keywords if keyword.arg == note["keyword"]]
     position = note["position"]
-    if position is not None and not any(isinstance(own, ast.Starred) for own in call.args):
+    if position is not None and not any(isinstance(arg, ast.Starred) for arg in call.args):
         given = call.args[position : position + 1]
     if member := note.get("member"):  # it is set on the argument, in a line before the call
         is_named = given and isinstance(given[0], ast.Name) and re.match(r"\s*[\w.]+ = ", lines[0])

@@ -220,6 +220,6 @@ def _log_header(copy: TrainerCopy, started: Started) -> str:
     if started.fork_server:
         command += "  # forked from a fork server"
     config = json.dumps(as_written(copy.values), ensure_ascii=False)
-    given = {key: own for key, own in copy.invocation.overrides.items() if own is not None}
+    given = {key: value for key, value in copy.invocation.overrides.items() if value is not None}
     overrides = f", overrides {json.dumps(as_written(given))}" if given else ""
     return f"$ {command}\n# seed {copy.seed}, config {config}{overrides}\n"

@@ -69,7 +69,9 @@ def _required_words(parsed: Iterable[tuple[Any, Any]]) -> Iterator[list[str]]:
             yield ["".join(chr(code) for _, code in items)]
             continue
         for branches in (value[1] for kind, value in items if kind is _parser.BRANCH):
-            choices = [max(_required_words(own), key=_shortest, default=[]) for own in branches]
+            choices = [
+                max(_required_words(branch), key=_shortest, default=[]) for branch in branches
+            ]
             if all(choices):
                 yield [word for words in choices for word in words]
 

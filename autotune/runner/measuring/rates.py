@@ -104,9 +104,9 @@ def rates_over(stream: Stream, span: Span) -> Rates:
     has_whole_cycles = span.start in stream.cycle_boundaries
     evaluators = [s for s in stream.sources.values() if evaluation_sec(s.readings[-1])]
     for source in stream.sources.values():
-        first, last, own = _ends(source, span, has_whole_cycles)
-        pauses = (_evaluation_within(other, own) for other in evaluators if other.pauses(source))
-        seconds = max(own.seconds - max(pauses, default=0.0), _LEAST_SHARE * own.seconds)
+        first, last, cut = _ends(source, span, has_whole_cycles)
+        pauses = (_evaluation_within(other, cut) for other in evaluators if other.pauses(source))
+        seconds = max(cut.seconds - max(pauses, default=0.0), _LEAST_SHARE * cut.seconds)
         steps += (last.steps - first.steps) / seconds
         samples += (last.samples - first.samples) / seconds
         episodes += last.episodes - first.episodes
@@ -132,7 +132,7 @@ def rates_over(stream: Stream, span: Span) -> Rates:
     lag = lag_sum / lagged if lagged else None
     learner = None
     if learners:
-        learner = {name: fmean(own.get(name, 0.0) for own in learners) for name in phases}
+        learner = {name: fmean(split.get(name, 0.0) for split in learners) for name in phases}
     updates = own_updates + rank_updates
     paused = _evaluation_share(stream, span.start)
     return Rates(steps, updates, samples, dict(phases), mean_return, learner, actors, lag, paused)

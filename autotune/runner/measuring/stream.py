@@ -33,9 +33,11 @@ class Source:
 
     def pauses(self, other: "Source") -> bool:
         """True if the other process, which may be this one, stands still while this evaluates."""
-        own, its = self.readings[-1], other.readings[-1]
+        latest, other_latest = self.readings[-1], other.readings[-1]
         return bool(
-            self.others_wait or (own.ranked and its.ranked) or (other is self and own.steps)
+            self.others_wait
+            or (latest.ranked and other_latest.ranked)
+            or (other is self and latest.steps)
         )
 
 

@@ -74,7 +74,7 @@ def thread_groups(
             owner = REVERB
         if native not in samplers:
             cores[owner or re.sub(r"[\W\d_]+$", "", name) or _UNNAMED].append(use.cores)
-    return tuple(ThreadGroup(name, len(own), round(sum(own), 3)) for name, own in cores.items())
+    return tuple(ThreadGroup(name, len(used), round(sum(used), 3)) for name, used in cores.items())
 
 
 def _by_name(name: str) -> str | None:
@@ -123,11 +123,13 @@ class Regions:
         return Region.UPDATING if _path_to(stack, UPDATE) else otherwise
 
     def _add(self, path: Path, region: Region) -> None:
-        steps = [own for own in self._steps if own[0][0] == path[0][0]]
+        steps = [step for step in self._steps if step[0][0] == path[0][0]]
         if not steps:
             return
         for depth, (file, line) in enumerate(path):
-            beside = [own[depth] for own in steps if own[:depth] == path[:depth] and own[depth:]]
+            beside = [
+                step[depth] for step in steps if step[:depth] == path[:depth] and step[depth:]
+            ]
             if (file, line) not in beside:
                 block = line, line  # a library makes its update in one call
                 if "-packages/" not in file:
@@ -187,15 +189,15 @@ def build_profile(
         rollouts = [(t, tuple(map(tuple, path))) for t, path in process.latest.get("rollouts", [])]
         regions = Regions(sources, seconds, rollouts)
         usual = Region.UPDATING if role is ThreadRole.LEARNER else Region.COLLECTING
-        for stack, own in seconds.items():
+        for stack, stack_sec in seconds.items():
             region = Region.UPDATING if stack.beneath == GPU_UPDATE else regions.of(stack, usual)
-            totals[frames.of(stack), role, region, stack.beneath] += own
+            totals[frames.of(stack), role, region, stack.beneath] += stack_sec
     if not totals:
         return None
     largest = sorted(totals.items(), key=lambda item: -item[1].sum())[:_MOST_STACKS]
     stacks = (
-        Stack(numbers, role, region, tuple(own.round(4).tolist()), beneath)
-        for (numbers, role, region, beneath), own in largest
+        Stack(numbers, role, region, tuple(part_sec.round(4).tolist()), beneath)
+        for (numbers, role, region, beneath), part_sec in largest
     )
     running = (f.file for process in sampled.processes for f in process.frames if f.is_own)
     files = list(dict.fromkeys([*running, *own_files]))[:_MOST_FILES]
@@ -261,14 +263,14 @@ def _seconds(
 
 
 def _moved(process: ProcessProfile, seconds: Seconds) -> Seconds:
-    late = {stack: float(own[len(own) // 2 :].sum()) for stack, own in seconds.items()}
+    late = {stack: float(sec[len(sec) // 2 :].sum()) for stack, sec in seconds.items()}
     total = sum(late.values()) or 1.0
-    moves = corrections.moves(process, {stack: own / total for stack, own in late.items()})
-    for stack, own in list(seconds.items()):
+    moves = corrections.moves(process, {stack: sec / total for stack, sec in late.items()})
+    for stack, stack_sec in list(seconds.items()):
         if (place := corrections.innermost_place(stack)) in moves:
             move = moves[place]
-            seconds[move.to] = seconds[move.to] + move.share * own
-            seconds[stack] = (1 - move.share) * own
+            seconds[move.to] = seconds[move.to] + move.share * stack_sec
+            seconds[stack] = (1 - move.share) * stack_sec
     return seconds
 
 
@@ -282,7 +284,7 @@ class _Frames:
         # For each second, by file, line and function. Line 0 has the function's calls.
         self._runs: dict[tuple[str, int, str], float] = defaultdict(float)
         self._steps = self._updates = 0.0
-        for process in (own for own in processes if own.examination.get("calls")):
+        for process in (p for p in processes if p.examination.get("calls")):
             examined = process.examination
             self._steps += examined["steps"] / examined["seconds"]
             self._updates += examined["updates"] / examined["seconds"]
@@ -331,7 +333,7 @@ def _mentions(
 ) -> dict[str, tuple[SourceLine, ...]]:
     classes = {frame.function.partition(".")[0] for frame in frames if "." in frame.function}
     mentions = {}
-    for name in sorted({*_SETTINGS.split(), *filter(lambda own: own[0].isupper(), classes)}):
+    for name in sorted({*_SETTINGS.split(), *filter(lambda word: word[0].isupper(), classes)}):
         lines = [sources[file].line(n) for file in files for n in sources[file].mentions(name)]
         if lines:
             mentions[name] = tuple(dict.fromkeys(lines))[:_MOST_MENTIONS]
@@ -344,29 +346,31 @@ def _holders(
     files: Sequence[str],
     running: set[tuple[str, int]],
 ) -> Iterator[Holder]:
-    """Those of one name in several processes count together."""
+    """Yields the objects that hold memory. Those with one name are summed over processes."""
     by_name: dict[str, list[Holder]] = defaultdict(list)
-    for facts in (own for examination in examined for own in examination["holders"]):
+    for facts in (entry for examination in examined for entry in examination["holders"]):
         made_at = facts.pop("made_at", None)
         place = sources[made_at[0]].line(made_at[1]) if made_at else None
         by_name[facts["name"]].append(Holder(**facts, place=place))
     for name, same in by_name.items():
         names = re.findall(r"(?:^|\.)(\w+)", name) or [name]
         adding = [(file, n) for file in files for n in sources[file].additions(names[-1])]
-        making = [(f, n) for own in names[::-1] for f in files for n in sources[f].assignments(own)]
-        places = [own for own in adding if own in running] or adding or making
+        making = [
+            (f, n) for part in names[::-1] for f in files for n in sources[f].assignments(part)
+        ]
+        places = [line for line in adding if line in running] or adding or making
         if not adding and (same[0].capacity or same[0].reserved_bytes):
             places = [(f, n) for f in files for n in sources[f].mentions("buffer_size")] or places
         yield replace(
             same[0],
-            bytes=sum(own.bytes for own in same),
-            reserved_bytes=sum(own.reserved_bytes for own in same),
+            bytes=sum(holder.bytes for holder in same),
+            reserved_bytes=sum(holder.reserved_bytes for holder in same),
             place=sources[places[0][0]].line(places[0][1]) if places else same[0].place,
         )
 
 
 def _run_length(examined: Sequence[dict[str, Any]], steps: float) -> tuple[str, int] | None:
-    """The least that lies ahead. A name with "total" in it goes before the others."""
-    lengths = [own for examination in examined for own in examination["lengths"].items()]
+    """The name and value of the least run length above ``steps``. Names with "total" come first."""
+    lengths = [item for examination in examined for item in examination["lengths"].items()]
     ahead = [(name, value) for name, value in lengths if value > steps]
-    return min(ahead, key=lambda own: ("total" not in own[0].lower(), own[1]), default=None)
+    return min(ahead, key=lambda item: ("total" not in item[0].lower(), item[1]), default=None)

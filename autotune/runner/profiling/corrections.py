@@ -54,9 +54,11 @@ def moves(process: ProcessProfile, shares: Mapping[RawStack, float]) -> dict[Pla
             continue
         reached = {index}
         for _ in range(_MOST_LINES_LATER):
-            reached |= {later for own in reached for later in lines[own][3]}
-        later = {own for at in reached if (own := places[at]) and own != place and own not in found}
-        got = max(later, key=lambda own: sampled[own] - _MISMATCH * timed[own], default=None)
+            reached |= {later for at in reached for later in lines[at][3]}
+        later = {
+            spot for at in reached if (spot := places[at]) and spot != place and spot not in found
+        }
+        got = max(later, key=lambda other: sampled[other] - _MISMATCH * timed[other], default=None)
         if got and sampled[got] >= max(_MISMATCH * timed[got], timed[place] / _MISMATCH):
             share = timed[place] / (timed[place] + timed[got])
             found[got] = Move(process.stacks[lines[index][0]], share)
@@ -67,14 +69,17 @@ Seconds = dict[RawStack, NDArray[np.float64]]  # in each part of the run
 
 
 def with_waits_for_updates(process: ProcessProfile, seconds: Seconds) -> Seconds:
-    """Of one thread. No line gives up more time than its samples have."""
-    whole_sec = sum(float(own.sum()) for own in seconds.values())
+    """Splits one thread's time on lines that wait for the GPU into updates and other waits.
+
+    The time counted as updates is at most the time that was sampled on the line.
+    """
+    whole_sec = sum(float(sec.sum()) for sec in seconds.values())
     waits: dict[object, float] = defaultdict(float)
     for stack, _, update_sec in _calls(process):
         waits[_path(stack)] += whole_sec * update_sec / process.examination["gpu"]["seconds"]
     for path, waited_sec in waits.items():
-        stacks = [own for own in seconds if not own.beneath and _path(own) == path]
-        if sampled_sec := sum(float(seconds[own].sum()) for own in stacks):
+        stacks = [s for s in seconds if not s.beneath and _path(s) == path]
+        if sampled_sec := sum(float(seconds[s].sum()) for s in stacks):
             share = min(waited_sec / sampled_sec, 1.0)
             for stack in stacks:
                 sampled = seconds.pop(stack)
@@ -85,7 +90,7 @@ def with_waits_for_updates(process: ProcessProfile, seconds: Seconds) -> Seconds
 
 def gpu_syncs(processes: Sequence[ProcessProfile], sources: Sources) -> tuple[GpuSync, ...] | None:
     """The most frequent first. None if no process could be watched for them."""
-    watched = [own for own in processes if own.examination.get("gpu")]
+    watched = [p for p in processes if p.examination.get("gpu")]
     if not watched:
         return None
     counts: Counter[tuple[str, int, str]] = Counter()
@@ -116,4 +121,4 @@ def _calls(process: ProcessProfile) -> Iterator[tuple[RawStack, int, float]]:
 
 def _path(stack: RawStack) -> tuple[tuple[str, int | str], ...]:
     """A sample may be taken some lines after the call, so in a library the function is enough."""
-    return tuple((own.file, own.line if own.is_own else own.function) for own in stack.frames)
+    return tuple((f.file, f.line if f.is_own else f.function) for f in stack.frames)

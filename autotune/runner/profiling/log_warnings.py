@@ -23,7 +23,7 @@ def warnings_in(lines: Iterable[str]) -> list[tuple[str, str, int]]:
         if not _ABOUT_VERSIONS.search(text):
             text = re.sub(r" \(Triggered internally at .*", "", text).removeprefix("WARN: ")
             distinct.setdefault(re.sub(r"\d+", "", text), (text[:_MOST_CHARS], file, line))
-    return sorted(distinct.values(), key=lambda own: not is_about_cost(own[0]))[:_MOST_WARNINGS]
+    return sorted(distinct.values(), key=lambda entry: not is_about_cost(entry[0]))[:_MOST_WARNINGS]
 
 
 def is_about_cost(text: str) -> bool:

@@ -72,7 +72,7 @@ class SourceFile:
         """The largest statement of its function that holds this line and none of the others."""
         for node in self._in_function(line):
             first, last = _lines(node)
-            if isinstance(node, ast.stmt) and not any(first <= own <= last for own in without):
+            if isinstance(node, ast.stmt) and not any(first <= other <= last for other in without):
                 return first, last
         return line, line
 
@@ -99,7 +99,7 @@ class SourceFile:
             elif isinstance(node, ast.AugAssign):
                 targets = [node.target]
             elif isinstance(node, ast.Assign):
-                is_from_itself = any(_last_name(own) == name for own in ast.walk(node.value))
+                is_from_itself = any(_last_name(part) == name for part in ast.walk(node.value))
                 targets = [t for t in node.targets if is_from_itself or type(t) is ast.Subscript]
             if any(_last_name(target) == name for target in targets):
                 yield node.lineno
@@ -119,18 +119,21 @@ class SourceFile:
         names: dict[str, str] = {}
         for node in self._nodes:
             if isinstance(node, ast.Import):
-                names |= {own.asname: own.name for own in node.names if own.asname}
+                names |= {alias.asname: alias.name for alias in node.names if alias.asname}
             elif isinstance(node, ast.ImportFrom):
-                names |= {own.asname or own.name: f"{node.module}.{own.name}" for own in node.names}
+                names |= {
+                    alias.asname or alias.name: f"{node.module}.{alias.name}"
+                    for alias in node.names
+                }
         return names
 
     def _use_of_file(self, line: int) -> ast.Call | None:
         """The save or load for which ``with open(...)`` on this line opens and closes its file."""
         for node in self._nodes_around(line):
             if isinstance(node, ast.With) and node.lineno == line:
-                calls = [own for own in ast.walk(node) if isinstance(own, ast.Call)]
-                uses = (own for own in calls if _FILE_USES.fullmatch(_last_name(own.func)))
-                if any(_last_name(own.func) == "open" for own in calls):
+                calls = [inner for inner in ast.walk(node) if isinstance(inner, ast.Call)]
+                uses = (call for call in calls if _FILE_USES.fullmatch(_last_name(call.func)))
+                if any(_last_name(call.func) == "open" for call in calls):
                     return next(uses, None)
         return None
 

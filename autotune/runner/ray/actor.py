@@ -18,14 +18,14 @@ class NodeActor:
     def __init__(self, has_gpus: bool) -> None:
         with contextlib.suppress(OSError):  # Ray lowers a worker's priority; only root may undo it
             os.setpriority(os.PRIO_PROCESS, 0, psutil.Process(os.getppid()).nice())
-        self._connection, theirs = Pipe()
+        self._connection, child_end = Pipe()
         program = "from autotune.runner.ray.node_process import main; main()"
-        with theirs:
+        with child_end:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", program, str(theirs.fileno()), str(os.getpid())],
+                [sys.executable, "-P", "-c", program, str(child_end.fileno()), str(os.getpid())],
                 env=_plain_environ(has_gpus),
                 stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[child_end.fileno()],
             )
 
     def call(self, method: str, *arguments: Any) -> Any:

@@ -135,10 +135,10 @@ class RayBackend(Backend):
     def _write(self, job: Job, returned: JobResult) -> None:
         """As on one machine, a log that cannot be written does not fail the measurement."""
         copy = job.copies[0]
-        own = copy.invocation.folder or ""
+        trial_folder = copy.invocation.folder or ""
         # The driver has its own copy of the config file, which holds no secret.
         names = returned.files.keys() - copy.invocation.files.keys()
-        files = {Path(own, name): returned.files[name] for name in names}
+        files = {Path(trial_folder, name): returned.files[name] for name in names}
         kept = self._run_folder / written_folder(copy.log)
         files |= {kept / name: content for name, content in returned.written.items()}
         for path, content in {self._run_folder / copy.log: returned.log, **files}.items():

@@ -36,7 +36,9 @@ def how_unlike(chosen: Machine, other: Machine) -> str:
         for name in _TRAINING_SOFTWARE
         if chosen.versions.get(name) != other.versions.get(name)
     }
-    return "; ".join(f"{name} is {its}, not {ours}" for name, (ours, its) in differences.items())
+    return "; ".join(
+        f"{name} is {got}, not {wanted}" for name, (wanted, got) in differences.items()
+    )
 
 
 def describe_node(machine: Machine) -> str:
@@ -100,8 +102,8 @@ class NodePool:
         name, machine = self._asked.pop(reference), reply(reference)
         if isinstance(machine, Exception):
             self.left_out[name] = str(machine)
-        elif (own := machine.versions.get("rl-autotune")) != metadata.version("rl-autotune"):
-            self.left_out[name] = f"it has rl-autotune {own}, unlike the driver"
+        elif (version := machine.versions.get("rl-autotune")) != metadata.version("rl-autotune"):
+            self.left_out[name] = f"it has rl-autotune {version}, unlike the driver"
         else:
             self.machines[name] = machine
 

@@ -14,7 +14,7 @@ _TIMEOUT_SEC = 30
 
 def cuda_order() -> list[str]:
     """The UUIDs of all GPUs, or nothing if CUDA does not answer."""
-    environ = {name: own for name, own in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
+    environ = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
     command = [sys.executable, "-I", "-S", __file__]
     try:
         return subprocess.check_output(

@@ -61,8 +61,8 @@ def busy_cpu_sec() -> float:
     """A running total of the time that anything has run on the allowed cores."""
     per_cpu = psutil.cpu_times(percpu=True)
     # Some containers number their cores afresh, so that the mask no longer fits the list.
-    mine = [per_cpu[cpu] for cpu in allowed_cpus() if cpu < len(per_cpu)] or per_cpu
-    return sum(times.user + times.nice + times.system for times in mine)
+    allowed = [per_cpu[cpu] for cpu in allowed_cpus() if cpu < len(per_cpu)] or per_cpu
+    return sum(times.user + times.nice + times.system for times in allowed)
 
 
 def waited_sec(pid: int) -> float:

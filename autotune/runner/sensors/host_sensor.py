@@ -98,11 +98,11 @@ class HostSensor:
         self._read_cpu(force=True)
         fall = self._available_at_start - available
         # What CUDA takes of unified memory shows in no process's RSS.
-        own = max(fall, self._rss_bytes) if self._gpu_shares_ram else self._rss_bytes
+        used_bytes = max(fall, self._rss_bytes) if self._gpu_shares_ram else self._rss_bytes
         # Beside other trials, the fall in free RAM does not show whose fault it is.
-        if own < (self._ram_share_bytes or fall) / 2:
+        if used_bytes < (self._ram_share_bytes or fall) / 2:
             return None
-        taken_gib = min(own, fall) / GIB
+        taken_gib = min(used_bytes, fall) / GIB
         left = f"{available / GIB:.1f} GiB left on the machine"
         return Failure(Status.OUT_OF_MEMORY, f"stopped at {taken_gib:.1f} GiB of RAM, with {left}")
 
@@ -210,11 +210,11 @@ class ThreadSensor:
         self._before, self._began = _cpu_seconds(processes), time.monotonic()
 
     def uses(self, processes: Iterable[psutil.Process]) -> dict[int, ThreadUse]:
-        """By the system's id of each thread."""
+        """Each thread's name and mean use of cores, by its native thread id."""
         now, seconds = _cpu_seconds(processes), max(time.monotonic() - self._began, 1e-3)
         return {
-            thread: ThreadUse(_name(thread), max(own - self._before.get(thread, 0), 0) / seconds)
-            for thread, own in now.items()
+            thread: ThreadUse(_name(thread), max(sec - self._before.get(thread, 0), 0) / seconds)
+            for thread, sec in now.items()
         }
 
 
@@ -222,7 +222,7 @@ def _cpu_seconds(processes: Iterable[psutil.Process]) -> dict[int, float]:
     found: dict[int, float] = {}
     for process in processes:
         with contextlib.suppress(psutil.Error):
-            found |= {own.id: own.user_time + own.system_time for own in process.threads()}
+            found |= {t.id: t.user_time + t.system_time for t in process.threads()}
     return found
 
 

@@ -58,8 +58,8 @@ def divide(cores: Sequence[Sequence[int]], usable: int, jobs: int) -> Layout:
     each = min(stride, most)
     slots = []
     for first in range(0, jobs * stride, stride):
-        own = cores[first : first + each]
-        cpus = [core[0] for core in own] + [cpu for core in own for cpu in core[1:]]
+        share = cores[first : first + each]
+        cpus = [core[0] for core in share] + [cpu for core in share for cpu in core[1:]]
         slots.append(frozenset(cpus[:most]))
     return Layout(tuple(slots), all_cpus, each, splits_cores)
 

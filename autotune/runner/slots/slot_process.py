@@ -33,19 +33,19 @@ SlotEnd = Measurement | OutOfTime | NeedsMoreCores
 
 class SlotProcess:
     def __init__(self, code: TrainerCode, run_folder: Path, cpus: Iterable[int]) -> None:
-        self.connection, theirs = Pipe()
+        self.connection, child_end = Pipe()
         program = (
             "import os, sys; os.sched_setaffinity(0, map(int, sys.argv[3].split())); "
             "sys.path[:] = sys.argv[4:]; "
             "from autotune.runner.slots.slot_process import main; main()"
         )
-        with theirs:
-            arguments = [str(theirs.fileno()), str(os.getpid()), " ".join(map(str, cpus))]
+        with child_end:
+            arguments = [str(child_end.fileno()), str(os.getpid()), " ".join(map(str, cpus))]
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", program, *arguments, *import_path()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[child_end.fileno()],
                 start_new_session=True,
             )
         self._send((code, run_folder))

@@ -31,7 +31,7 @@ def why_no_overlay(project: Project, homes: list[str]) -> str | None:
 def _may_be_written(path: str, status: os.stat_result) -> bool:
     """A file that is not writable itself may still be renamed, or hold writable ones."""
     return stat.S_ISDIR(status.st_mode) or any(
-        os.access(own, os.W_OK) for own in (path, os.path.dirname(path))
+        os.access(entry, os.W_OK) for entry in (path, os.path.dirname(path))
     )
 
 

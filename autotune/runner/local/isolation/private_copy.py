@@ -104,7 +104,7 @@ class PrivateCopy:
             self._children[above] = set()
             with contextlib.suppress(OSError):
                 self._children[above].update(os.listdir(above))
-            self._links |= {(own := os.path.join(above, n)): own for n in self._children[above]}
+            self._links |= {(child := os.path.join(above, n)): child for n in self._children[above]}
         sizes, unlisted = {}, set(self._unlisted)
         for path, status in project.entries.items():
             self._links[path] = path

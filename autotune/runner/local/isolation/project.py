@@ -49,8 +49,10 @@ def home_folders(code: TrainerCode) -> list[str]:
     """The trainer's folders, each widened to the repository or project that encloses it."""
     workdir = os.path.realpath(code.workdir)
     return _outermost(
-        own if own != workdir and os.path.basename(own) in _PROGRAM_FOLDERS else _root_of(own)
-        for own in _trainer_folders(code)
+        folder
+        if folder != workdir and os.path.basename(folder) in _PROGRAM_FOLDERS
+        else _root_of(folder)
+        for folder in _trainer_folders(code)
     )
 
 
@@ -58,10 +60,10 @@ def _root_of(folder: str) -> str:
     above = [up for up in (Path(folder), *Path(folder).parents) if not _is_shared(str(up))]
     # A submodule is part of the repository that lists it.
     for marks in ((".gitmodules",), _REPOSITORY_MARKS, _PROJECT_MARKS):
-        for own in above:
-            if any(os.path.lexists(own / mark) for mark in marks):
-                return str(own)
-            if os.path.isdir(own / ".git"):
+        for ancestor in above:
+            if any(os.path.lexists(ancestor / mark) for mark in marks):
+                return str(ancestor)
+            if os.path.isdir(ancestor / ".git"):
                 break
     return folder
 
@@ -163,4 +165,4 @@ def _folders(entries: dict[str, os.stat_result]) -> list[str]:
 
 def _outermost(folders: Iterable[str]) -> list[str]:
     distinct = list(dict.fromkeys(folders))
-    return [own for own in distinct if not is_within(own, set(distinct) - {own})]
+    return [folder for folder in distinct if not is_within(folder, set(distinct) - {folder})]
