@@ -44,12 +44,12 @@ def log_drift(configs: Sequence[str], nodes: Sequence[str], scores: Mapping[int,
     """
     counts = Counter(configs[index] for index in scores)
     fitted = sorted(index for index in scores if counts[configs[index]] > 1)[-_MAX_FITTED:]
-    own = np.array([configs[index] for index in fitted])
-    if len(fitted) - len(set(own)) < 2:
+    labels = np.array([configs[index] for index in fitted])
+    if len(fitted) - len(set(labels)) < 2:
         return np.zeros(len(configs))
     with one_thread():
         # Differences between runs of one config, from which the config's level cancels out.
-        contrasts = null_space((np.unique(own)[:, None] == own).astype(float))
+        contrasts = null_space((np.unique(labels)[:, None] == labels).astype(float))
         covariance = _covariance(nodes, fitted) @ contrasts
         eigenvalues, axes = np.linalg.eigh(contrasts.T @ covariance[fitted])
         contrasts, covariance = contrasts @ axes, covariance @ axes

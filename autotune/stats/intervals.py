@@ -66,9 +66,9 @@ def speedups(
     quantile = _quantile(freedom, alpha / len(log_ratios))
     result = {}
     for trial, logs in enough.items():
-        own = by_round[trial].keys()
-        beside = [other for other in by_round.values() if own <= other.keys()]
-        means = [fmean(other[round_] for other in beside) for round_ in own]
+        trial_rounds = by_round[trial].keys()
+        beside = [other for other in by_round.values() if trial_rounds <= other.keys()]
+        means = [fmean(other[round_] for other in beside) for round_ in trial_rounds]
         pooled_bound = quantile * math.sqrt(max(_variance(logs), squares / freedom))
         shared_bound = _quantile(len(logs) - 1, alpha) * math.sqrt(_variance(means))
         mean, half_width = fmean(logs), max(pooled_bound, shared_bound) / math.sqrt(len(logs))
@@ -79,8 +79,8 @@ def speedups(
 
 def ratio_interval(ratio: float, variances: Sequence[tuple[float, float]]) -> tuple[float, float]:
     """Welch's 95% interval, from a log-ratio's variances and their degrees of freedom."""
-    total = sum(own for own, _ in variances)
-    freedom = total**2 / max(sum(own**2 / count for own, count in variances), 1e-12)
+    total = sum(variance for variance, _ in variances)
+    freedom = total**2 / max(sum(variance**2 / count for variance, count in variances), 1e-12)
     factor = math.exp(_quantile(math.floor(freedom), ALPHA) * math.sqrt(total))
     return ratio / factor, ratio * factor
 
