@@ -67,13 +67,13 @@ class Children:
         self._poll = select.poll()
         try:
             for arguments in each:
-                ours, theirs = _CONTEXT.Pipe()
-                self._pipes.append(ours)
-                self._poll.register(ours, select.POLLIN)
+                parent_end, child_end = _CONTEXT.Pipe()
+                self._pipes.append(parent_end)
+                self._poll.register(parent_end, select.POLLIN)
                 process = _CONTEXT.Process(
-                    target=_child_main, args=(function, theirs, self._pipes, arguments)
+                    target=_child_main, args=(function, child_end, self._pipes, arguments)
                 )
-                with theirs:
+                with child_end:
                     process.start()
                 self._processes.append(process)
         except BaseException:

@@ -83,8 +83,8 @@ def refill(batch: Rollout[Array], actors: Actors, meter: Meter) -> Iterator[floa
             rollout, version = actors.oldest()
             count = min(rollout.real.shape[1] - taken, size - filled)
             with meter.phase("replay"):
-                for ours, theirs in zip(batch, rollout, strict=True):
-                    ours[:, filled : filled + count] = theirs[:, taken : taken + count]
+                for target, source in zip(batch, rollout, strict=True):
+                    target[:, filled : filled + count] = source[:, taken : taken + count]
             filled, versions = filled + count, versions + count * version
             taken = (taken + count) % rollout.real.shape[1]
             if not taken:

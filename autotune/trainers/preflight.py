@@ -16,10 +16,10 @@ def check(arguments: dict[str, Any]) -> str | None:
     if arguments["compiles"] and not shutil.which(compiler):
         return f"compile needs a C++ compiler, and there is no {compiler} on the PATH."
     trainer = BUILT_INS[arguments["trainer"]]
-    for own in arguments["envs"]:
+    for spec in arguments["envs"]:
         try:
-            task_for(trainer, own["env"], own["vectorization"])
+            task_for(trainer, spec["env"], spec["vectorization"])
         except Exception as error:
             reason = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
-            return f"{trainer.name} cannot train on env {literal(own['env'])}. {reason}"
+            return f"{trainer.name} cannot train on env {literal(spec['env'])}. {reason}"
     return None
