@@ -28,7 +28,7 @@ __all__ = [
 _HOMES = {
     "AutotuneError": "errors",
     "Meter": "agent.meter",
-    "Result": "result",
+    "Result": "api",
     "ResumeError": "errors",
     "SpaceError": "errors",
     "TrainerError": "errors",

@@ -12,7 +12,7 @@ from threading import get_ident
 from typing import Protocol
 
 from .clock import shared_time
-from .episodes import StartOrder, UnknownEnvs
+from .episodes import ReturnChecks, StartOrder, UnknownEnvs
 from .evaluations import Evaluations
 
 EVALUATION = "evaluation"
@@ -61,6 +61,7 @@ class Counters:
         self.evaluating_threads: set[int] = set()  # those inside meter.phase("evaluation")
         self.revisions = 0  # how often the probe has moved work between training and evaluation
         self.start_order, self.unknown_envs = StartOrder(), UnknownEnvs()
+        self.return_checks = ReturnChecks()
         self.return_series = 0  # changes when the returns so far prove not to be training's
         self.phase_sec = dict.fromkeys(PHASES, 0.0)
         # In a diagnosis: the actions chosen, how many of them ran a network, and their seconds.
@@ -147,6 +148,7 @@ class Counters:
             self.samples += samples
 
     def add_episode(self, episode_return: float) -> None:
+        self.return_checks.add(episode_return)
         if math.isfinite(episode_return):  # one NaN would spoil the sum for good
             with self.lock:
                 self.episodes += 1

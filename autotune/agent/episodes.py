@@ -8,6 +8,7 @@ sample. Where each episode's env is known, ``StartOrder`` removes that bias. Whe
 from __future__ import annotations
 
 import math
+import zlib
 from collections import deque
 
 # Of a larger vector env, only about this many rows are followed. More would add little precision,
@@ -32,6 +33,7 @@ _CHANGE_ERRORS, _CHANGE_DEVIATIONS = 3, 0.2
 # To take a report of up to this many steps for as many envs costs little, if that is wrong.
 _SMALL_REPORT = 32
 _RECHECK_GROWTH = 1.25
+_FINGERPRINT_CHANGES = 16
 
 
 class _Episode:
@@ -186,3 +188,29 @@ def _falls(earlier: list[float], later: list[float]) -> bool:
 def _mean_and_variance(values: list[float]) -> tuple[float, float]:
     mean = sum(values) / len(values)
     return mean, sum((value - mean) * (value - mean) for value in values) / len(values)
+
+
+class ReturnChecks:
+    """What the returns show besides their mean: whether they are numbers, and which seed ran."""
+
+    def __init__(self) -> None:
+        self.not_finite = 0  # in a row, up to the latest
+        self._episodes = self._changes = self._checksum = 0
+        self._last = math.nan
+
+    @property
+    def fingerprint(self) -> int:
+        """It is 0 until the return has changed often enough that no two seeds would agree."""
+        return self._checksum if self._changes >= _FINGERPRINT_CHANGES else 0
+
+    def add(self, episode_return: float) -> None:
+        if not math.isfinite(episode_return):
+            self.not_finite += 1
+            return
+        self.not_finite = 0
+        if self._changes < _FINGERPRINT_CHANGES:
+            self._episodes += 1
+            if episode_return != self._last:
+                self._changes, self._last = self._changes + 1, episode_return
+                entry = f"{self._episodes} {episode_return}".encode()
+                self._checksum = zlib.crc32(entry, self._checksum)

@@ -75,8 +75,9 @@ class Meter:
         with counters.lock:
             if _is_evaluating(counters):
                 counters.evaluations.add(value)
-            elif math.isfinite(value):
-                counters.add_episode(value)
+                return
+            counters.add_episode(value)
+            if math.isfinite(value):
                 counters.unknown_envs.add(value, counters.steps, counters.updates)
 
     def phase(self, name: str) -> AbstractContextManager[None]:

@@ -48,6 +48,7 @@ class TrialContext:
     # The names of functions whose env steps the user says are evaluation, or training.
     evaluation: Sequence[str] = ()
     training: Sequence[str] = ()
+    reads_length: bool = False  # the probe also reads the run's length from the script's loops
 
     def encode(self) -> str:
         return json.dumps(asdict(self))
@@ -108,6 +109,8 @@ class Reading:
     evaluation: Sequence[float] = ()
     compile_sec: float = 0.0  # that JAX has spent on tracing and compiling
     cycles: int = 0  # as in Counters
+    not_finite: int = 0  # as in ReturnChecks, like the next
+    fingerprint: int = 0
 
 
 @dataclass(frozen=True)
@@ -129,7 +132,7 @@ _READING = (
     + '},"episodes":%d,"return_sum":%.12e,"mark":%d,"ranked":%d,"polls":%d,"by_meter":%d,'
     + '"acts":[%d,%d,%.6f],"lags":[%d,%.12e],"evaluation_steps":%d,"evaluating":%d,'
     + '"revisions":%d,"smoothing":[%d,%d,%.12e,%d],"evaluation":[%d,%d,%.7g,%.4g],'
-    + '"compile_sec":%.2f,"cycles":%d}\n'
+    + '"compile_sec":%.2f,"cycles":%d,"not_finite":%d,"fingerprint":%d}\n'
 )
 
 
@@ -149,6 +152,7 @@ def encode_reading(
         *(counters.evaluation_steps, bool(counters.evaluating_threads), counters.revisions),
         *(series, episodes, smoothed_sum if math.isfinite(smoothed_sum) else 0.0, window),
         *(*counters.evaluations.latest, counters.compile_sec, counters.cycles),
+        *(counters.return_checks.not_finite, counters.return_checks.fingerprint),
     )
     return line.encode()
 

@@ -172,7 +172,7 @@ _LEAST_SEC = 1.0  # over which speeds are compared
 # A trainer with a thread that only logs or reports takes a little more than its one core.
 _SPARE_CORES = 0.25
 _ADVICE = (
-    "So the times to the target are longer than a real run's, and may favour configs that need "
+    "So the times that the learning check gives are longer than a real run's, and may favour configs that need "
     "less of the machine. Lower --jobs, and use a new --out."
 )
 
@@ -180,8 +180,8 @@ _ADVICE = (
 def slowed_by_jobs(run: Run) -> Iterator[Finding]:
     key = run.experiment.space.key
     by_config: dict[str, list[LearningMeasurement]] = {}
-    for own in (*run.learning_runs, *run.target_runs):
-        if own.ok and not own.disturbance and own.learning.steps:
+    for own in run.learning_runs:
+        if own.ok and own.learning.steps and not (own.disturbance or own.is_imported):
             by_config.setdefault(key(own.config), []).append(own)
     for config, runs in by_config.items():
         if any(own.slot_cores for own in runs):

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from statistics import fmean
+from statistics import fmean, median
 
 from autotune.records.measurements import (
     GPU_METRICS,
@@ -20,7 +20,7 @@ from autotune.records.measurements import (
     met_full_disk,
 )
 from autotune.space.experiment import Experiment
-from autotune.space.objectives import Objective
+from autotune.space.objectives import SPEED, Objective
 from autotune.space.request import Bounds, Request
 from autotune.stats.drift import log_drift
 from autotune.stats.intervals import MIN_ROUNDS, Speedup, geometric_mean, speedups
@@ -105,7 +105,7 @@ _ENDED_TOO_SOON = re.compile(r"returned after ([\d.]+) s, before ([\d.]+) s")
 
 @dataclass(frozen=True)
 class Trial:
-    """With a ``rate_factor``, it is a copy of trial ``number`` that has no speed measurements."""
+    """With a ``rate_factor``, it is a copy of trial ``number`` that only the learning check ran."""
 
     number: int
     config: Config
@@ -127,11 +127,17 @@ class Trial:
     deserves_retry: bool = False  # its failure was not the config's fault
     constraints: tuple[Constraint, ...] = ()
     speedup: Speedup | None = None
-    rate_factor: float | None = None  # by which verify has scaled the baseline's learning rate
+    rate_factor: float | None = None  # by which the learning check has scaled the baseline's learning rate
 
     @property
     def rate(self) -> float:
         return self.metrics[RATE]
+
+    @property
+    def cycle_steps(self) -> float | None:
+        """The env steps from one round of updates to the next, if they were seen."""
+        seen = [run.cycle_steps for run in self.runs if run.cycle_steps]
+        return median(seen) if seen else None
 
     @property
     def score(self) -> float:
@@ -200,14 +206,17 @@ class Trial:
 
 
 def build_trials(
-    experiment: Experiment, runs: Sequence[SpeedMeasurement], fresh_from: int = 0
+    experiment: Experiment,
+    runs: Sequence[SpeedMeasurement],
+    fresh_from: int = 0,
+    objective: Objective = SPEED,
 ) -> list[Trial]:
     """Trials are numbered in the order in which they were first measured.
 
     The runs before the index ``fresh_from`` count only for a trial that has no later one.
     """
     keys = [experiment.space.key(run.config) for run in runs]
-    drifts = _drifts(experiment.objective, runs[fresh_from:], keys[fresh_from:])
+    drifts = _drifts(objective, runs[fresh_from:], keys[fresh_from:])
     stale: dict[str, list[tuple[SpeedMeasurement, float]]] = {key: [] for key in keys}
     fresh: dict[str, list[tuple[SpeedMeasurement, float]]] = {key: [] for key in keys}
     for key, run in zip(keys, runs[:fresh_from], strict=False):
@@ -216,7 +225,7 @@ def build_trials(
         fresh[key].append((run, drift))
     trials = []
     for number, key in enumerate(fresh):
-        trial = _gather(experiment, number, fresh[key] or stale[key])
+        trial = _gather(experiment, objective, number, fresh[key] or stale[key])
         earlier = tuple(run for run, _ in stale[key] if run.ok)
         trials.append(replace(trial, stale_runs=earlier, is_stale=not fresh[key]))
     baseline = baseline_of(trials)
@@ -259,7 +268,10 @@ def _drifts(objective: Objective, runs: Sequence[SpeedMeasurement], keys: list[s
 
 
 def _gather(
-    experiment: Experiment, number: int, own: list[tuple[SpeedMeasurement, float]]
+    experiment: Experiment,
+    objective: Objective,
+    number: int,
+    own: list[tuple[SpeedMeasurement, float]],
 ) -> Trial:
     space, config = experiment.space, own[0][0].config
     is_baseline = space.is_baseline(config)
@@ -276,7 +288,7 @@ def _gather(
         config=config,
         is_baseline=is_baseline,
         exclusion=space.exclusion(config),
-        objective=experiment.objective,
+        objective=objective,
         failure=failures[0] if failures else None,
         deserves_retry=bool(failures) and _deserves_retry(failures[0], [run for run, _ in own]),
         explored=tuple(run for run, _ in explored),

@@ -36,7 +36,7 @@ from autotune.discover.quantities import (
 from autotune.launch.loaded_files import is_installed
 from autotune.records.measurements import Config, Measurement, SpeedMeasurement
 from autotune.records.script_facts import CallArgument, Edit
-from autotune.runner.executor import Planner, ProgressUpdate, RunState
+from autotune.runner.executor import OneRun, Planner, RunState
 from autotune.runner.tasks import EditCheck
 from autotune.store.tried_edits import (
     LineChange,
@@ -151,7 +151,7 @@ def plan_edit_check(state: RunState, config: Config) -> Iterator[Planner[Any, An
     if why := why_no_edit(changed, run.workdir):
         return conclude(why)
     # The stored lines may have moved since, as a new comment moves them.
-    yield (overridden := _OneRun(state, config, {}))
+    yield (overridden := _one_run(state, config, {}))
     if not (meant := overridden.result) or not meant.ok:
         return None
     changed = changed_overrides([meant], overrides)
@@ -160,10 +160,10 @@ def plan_edit_check(state: RunState, config: Config) -> Iterator[Planner[Any, An
     codes = [patch.change.code for patch in patches(changed)]
     if any(run.experiment.secrets.hide(code) != code or "<secret:" in code for code in codes):
         return conclude("a line to change holds a secret")
-    yield (edited := _OneRun(state, config, patched_files(patches(changed), run.workdir)))
+    yield (edited := _one_run(state, config, patched_files(patches(changed), run.workdir)))
     if not (got := edited.result):
         return None
-    again = _OneRun(state, config, {})
+    again = _one_run(state, config, {})
     if got.ok and task_change(meant, got, lambda: None):
         yield again
     return conclude(_difference(changed, meant, got, again.result))
@@ -203,35 +203,18 @@ def _has(run: SpeedMeasurement, key: str, value: Any) -> bool:
     return key in passed and (passed[key] == value or not is_noted)
 
 
-class _OneRun(Planner[EditCheck, SpeedMeasurement]):
-    def __init__(self, state: RunState, config: Config, files: dict[str, bytes]) -> None:
-        self._state, self._config, self._files = state, config, files
-        self._has_started = False
-        self.result: SpeedMeasurement | None = None
 
-    def next_task(self, node: str) -> EditCheck | None:
-        if self._has_started:
-            return None
-        self._has_started, run = True, self._state.run
-        timing, measured = (
-            run.experiment.timing,
-            [*run.speed_runs, *(m.speed for m in run.target_runs)],
-        )
-        return EditCheck(
-            config=self._config,
-            seed=run.header.seed,
-            timing=replace(timing, warmup_sec=0.0, duration_sec=_MEASURED_SEC, least_cycles=1),
-            log_name="with-edits" if self._files else "with-overrides",
-            node=node,
-            expects_updates=any(UPDATES in quantities(m) for m in measured if m and m.ok),
-            files=self._files,
-        )
 
-    def progress(self, task: EditCheck) -> ProgressUpdate:
-        return ProgressUpdate("trying the edits of the script", None)
-
-    def describe(self, task: EditCheck, measurement: SpeedMeasurement) -> str:
-        return task.log_name
-
-    def review(self, task: EditCheck, measurement: SpeedMeasurement) -> None:
-        self.result = measurement
+def _one_run(state: RunState, config: Config, files: dict[str, bytes]) -> OneRun:
+    run = state.run
+    measured = [*run.speed_runs, *(m.speed for m in run.learning_runs)]
+    timing = run.experiment.timing
+    task = EditCheck(
+        config=config,
+        seed=run.header.seed,
+        timing=replace(timing, warmup_sec=0.0, duration_sec=_MEASURED_SEC, least_cycles=1),
+        log_name="with-edits" if files else "with-overrides",
+        expects_updates=any(UPDATES in quantities(m) for m in measured if m and m.ok),
+        files=files,
+    )
+    return OneRun(task, "the edits of the script")

@@ -30,6 +30,7 @@ class FileUse:
     rewritten: dict[str, str] = field(default_factory=dict)
     isolated: bool = False
     kept_bytes: int = 0  # of its writes, which were moved to the run folder
+    kept_all: bool = False  # no file was left out of those
 
 
 Config = dict[str, Any]
@@ -44,9 +45,6 @@ GPU_METRICS = ("gpu_util_pct", "gpu_util_peak_pct", "gpu_memory_gib", "gpu_joule
 METRICS = (RATE, *TRAINING_RATIOS, *GPU_METRICS, "cpu_cores", "ram_gib", "policy_lag")
 PEAKS = ("gpu_util_peak_pct", "gpu_memory_gib", "ram_gib")
 
-# The rule by which new learning runs smooth their return. Rule 1 took the last episodes to end,
-# which with many envs are the shortest. Rule 2 is fair for any number of envs.
-SMOOTHING = 2
 
 # The load from other processes that counts as a disturbance. An idle desktop stays well below it.
 BUSY_CPU_PCT = 25.0  # of the cores that the trial may run on
@@ -68,21 +66,20 @@ class Status(StrEnum):
 
 
 class Stage(StrEnum):
-    EXPLORE = "explore"
-    CONFIRM = "confirm"
-    VERIFY = "verify"
+    DISCOVER = "discover"  # finds the knobs of a bare command
     DIAGNOSE = "diagnose"
-    # In a search for the time to a target: the runs that choose, and those on unseen seeds.
-    TUNE = "tune"
-    TEST = "test"
+    EXPLORE = "explore"  # measures speed, to choose among configs
+    CONFIRM = "confirm"  # measures speed again, in rounds beside the baseline
+    TUNE = "tune"  # trains, to choose among configs
+    TEST = "test"  # trains a finalist or the baseline, on a seed that chose nothing
 
 
 class Ending(StrEnum):
     """How a learning run ended."""
 
     REACHED = "reached"
-    TIME_UP = "time_up"
-    FINISHED = "finished"  # the trainer ended by itself, short of the target
+    TIME_UP = "time_up"  # it was stopped, at its limit of time or of env steps
+    FINISHED = "finished"  # the trainer ended by itself, and had not reached a target
     FAILED = "failed"
     NO_RETURNS = "no_returns"
 
@@ -251,46 +248,57 @@ class Timeline:
         return tuple(map(sub, self.sec, self.evaluation_sec)) or self.sec
 
 
-@dataclass(frozen=True)
-class Goal:
-    """What ends a learning run."""
+Curve = tuple[tuple[float, int, float], ...]  # seconds, env steps and a mean return
 
-    target_return: float | None  # None in the pilot run, which finds out what can be reached
+
+@dataclass(frozen=True)
+class StopRule:
+    """What ends a learning run, unless the trainer ends first."""
+
+    target_return: float | None
     limit_sec: float
-    episodes: int  # the number of episodes over which the return is smoothed
+    episodes: int  # the number of episodes over which the training return is smoothed
     returns_within_sec: float | None = None  # give up if no episode has ended by then
     pattern: str | None = None  # the regular expression that reads returns from the output
-    smoothing: int = 1  # the rule that smoothed the return; see SMOOTHING
-    # Pairs of seconds and a smoothed return. A run that has not reached it by then is stopped.
-    milestones: tuple[tuple[float, float], ...] = ()
-    # It goes on for this multiple of its time to the target, within the limit. None is no bound.
-    past_target: float | None = 1.0
-    past_target_limit_sec: float | None = None  # nor does it go on past the target beyond this
-    speed_only: bool = False  # it ends as soon as its speed is known
-    # With "evaluation", the mean of the latest evaluation takes the smoothed return's place, and
-    # the result counts the episodes of evaluations.
-    returns: Returns = "training"
+    returns: Returns = "training"  # which of the two curves must reach the target
+    limit_steps: int | None = None
+    passes_target: bool = False  # it trains on after it has reached the target
 
 
 @dataclass(frozen=True)
 class LearningResult:
     """How a learning run went. Its clock starts at the first training step.
 
-    The clock includes evaluations, since the user waits for those too.
+    The clock includes evaluations, since the user waits for those too. If the run reached its
+    target, the seconds, steps and episodes are those up to that moment.
     """
 
-    goal: Goal
+    goal: StopRule
     ending: Ending
     seconds: float
     steps: int
     episodes: int
     startup_sec: float | None = None
-    curve: tuple[tuple[float, int, float], ...] = ()  # seconds, env steps, smoothed return
-    noise: float = 0.0  # the standard error of a smoothed return
+    curve: Curve = ()  # of the kind of return that the stop rule names
+    noise: float = 0.0  # the standard error of one point of that curve
+    evaluations: Curve = ()  # the script's own, if the curve is of training
+    evaluation_noise: float = 0.0
+    # The last point of the curve is a mean over episodes whose middle lies this far back.
+    lag_steps: int = 0
     trained_sec: float | None = None  # in all, if it went on past the target
-    idle_sec: float = 0.0  # at its end, since its last env step or update
-    cycle_sec: float | None = None  # of collecting and updating; None unless one was completed
-    episode_steps: float | None = None  # the mean length of the last episodes up to the target
+    has_finished: bool = False  # the trainer ended by itself
+    # A checksum of the first returns. Runs that share it had the same seed, whatever they were given.
+    fingerprint: int | None = None
+
+
+@dataclass(frozen=True)
+class TestSize:
+    """The runs that test a finalist's time to a target. They are fixed before the first."""
+
+    seeds: int
+    baseline_seeds: int
+    limit_sec: float  # for each run
+    end_sec: float  # of the budget; no run starts that would end later
 
 
 @dataclass(frozen=True)
@@ -299,7 +307,7 @@ class Measurement:
 
     config: Config
     stage: Stage
-    round: int  # of confirmation or of verify, from 1; 0 in exploration and in a pilot run
+    round: int  # from 1 in confirmation and in a test; 0 otherwise
     seed: int
     status: Status
     reason: str = ""
@@ -317,6 +325,7 @@ class Measurement:
     script: ScriptFacts | None = None  # None unless it had overrides, or looked for settings
     needed_gpu_indices: bool = False  # it failed with its GPUs named by UUID, and ran with indices
     chose_gpus: bool = False  # the trainer itself named other GPUs than it was given
+    spent_sec: float = 0.0  # of the search's budget, when the run had ended
 
     @property
     def ok(self) -> bool:
@@ -344,6 +353,8 @@ class SpeedMeasurement(Measurement):
     processes: int = 0
     threads: int = 0
     mean_return: float | None = None
+    # The env steps from one round of updates to the next. None if actors and a learner run apart.
+    cycle_steps: float | None = None
     timeline: Timeline | None = None
     counts: Counts | None = None
     evaluation_share: float = 0.0  # of the measured time; the rate and phase_share leave it out
@@ -371,26 +382,27 @@ class ProfileMeasurement(SpeedMeasurement):
         return str(self.variant)
 
 
-@dataclass(frozen=True)
-class ProofRule:
-    """How a finalist is tested against the baseline. It is fixed before the test begins."""
 
-    by_quantile: bool  # by a precedence test, or else by Mann-Whitney's
-    most_seeds: int  # of the baseline
+
 
 
 @dataclass(frozen=True, kw_only=True)
 class LearningMeasurement(Measurement):
-    """A run that trained towards a target return."""
+    """A run that trained for real."""
 
     learning: LearningResult
+    speed: SpeedMeasurement | None = None  # the run's steady state, if it had one
+    test_size: TestSize | None = None
     slot_cores: int | None = None  # its cores under --jobs; None if it had the whole machine
     runs_beside: float = 0.0  # the mean number of other runs that went on meanwhile
-    # These are only for a search for the time to a target.
-    speed: SpeedMeasurement | None = None  # the run's steady state, if it had one
-    spent_sec: float = 0.0  # of the budget, as the run began
-    nodes: int = 1  # how many runs could go on at once
-    rule: ProofRule | None = None  # of a finalist's test; older folders lack it
+    is_imported: bool = False  # it was read from the user's own logs, which ``log`` names
+    is_biased: bool = False  # its returns were smoothed by a rule that favoured short episodes
+
+    @property
+    def is_whole_training(self) -> bool:
+        """True if it trained to the script's own end for the learning check, so its files matter."""
+        is_checked = self.stage is Stage.TEST or self.learning.goal.passes_target
+        return self.ok and self.learning.has_finished and is_checked
 
 
 # Many libraries hide the system's own words for it.

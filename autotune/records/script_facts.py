@@ -114,4 +114,5 @@ class ScriptFacts:
     zoo: ZooSettings | None = None
     training: TrainingFacts = TrainingFacts()
     libraries: tuple[str, ...] = ()  # those of TensorFlow and JAX that it imported
-    task: TaskFacts | None = None
+    run_steps: int | None = None  # the env steps of the whole run, as its loops show them
+    task: TaskFacts | None = None  # it is not stored

@@ -9,7 +9,7 @@ from autotune.diagnose.phases import evaluation_share
 from autotune.records.measurements import RATE, STEPS_TO_TARGET, TIME, Counts
 from autotune.records.text import duration, figure, percent, plural, text, times
 from autotune.report.outcome import Outcome
-from autotune.tuning.search.picks import BASELINE
+from autotune.tuning.picks import BASELINE
 
 _COUNTS = ("training_steps", "evaluation_steps", "updates", "samples", "episodes")
 _SECONDS = ("seconds", "evaluation_sec", "compile_sec")

@@ -17,8 +17,8 @@ from autotune.report.outcome import Outcome
 from autotune.space.values import in_order
 from autotune.stats.pareto import dominates, scores
 from autotune.store.run import Run
-from autotune.tuning.optuna_parameters import distribution, param
-from autotune.tuning.quiet_optuna import new_study, quietly
+from autotune.tuning.parameters import distribution, param
+from autotune.tuning.parameters import new_study, quietly
 
 MEASURED = "autotune:measured"  # marks our trials, among any that a user adds to the study
 _WORST = {"max": -math.inf, "min": math.inf}  # Optuna has no value for what was not measured

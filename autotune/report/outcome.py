@@ -19,9 +19,9 @@ from autotune.records.measurements import ProfileMeasurement
 from autotune.records.text import times
 from autotune.store.run import Run
 from autotune.tuning.search.analysis import SearchResult, search_result
-from autotune.tuning.search.findings.progress import progress_findings
-from autotune.tuning.search.findings.runs import search_findings
-from autotune.tuning.search.picks import TO_TARGET
+from autotune.tuning.search_findings import progress_findings
+from autotune.tuning.search_findings import search_findings
+from autotune.tuning.picks import TO_TARGET
 from autotune.tuning.search.wording import same_training_words, search_answer
 from autotune.tuning.target.analysis import TargetResult, target_result
 from autotune.tuning.target.findings import target_findings

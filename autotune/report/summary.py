@@ -22,7 +22,7 @@ from autotune.report.labels import counts
 from autotune.report.outcome import Outcome
 from autotune.report.run_commands import RunCommand
 from autotune.report.tables import rounded
-from autotune.tuning.search.picks import BASELINE
+from autotune.tuning.picks import BASELINE
 from autotune.tuning.target.analysis import TargetResult
 from autotune.tuning.verify.verdicts import Arm
 

@@ -11,11 +11,11 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from autotune.agent.protocol import TRIAL_VARIABLE
 from autotune.errors import AutotuneError, TrainerError
-from autotune.records.measurements import Config, Measurement, Status
+from autotune.records.measurements import Measurement, SpeedMeasurement, Status
 from autotune.records.text import plain_lines
 from autotune.runner.backend import Backend, JobEnd, NodeLost, OutOfTime
 from autotune.runner.job import Job, make_job
-from autotune.runner.tasks import EditCheck, NodeCheck, Task
+from autotune.runner.tasks import EditCheck, NodeCheck, SpeedTask, Task
 from autotune.store.codec import without_quoted_secrets
 from autotune.store.journal import Journal
 from autotune.store.run import Run
@@ -26,8 +26,7 @@ class ProgressUpdate:
     """What is shown while a run is under way."""
 
     label: str  # as in "trial 4" or "round 2, baseline"
-    seconds_left: float | None  # an estimate, for the whole workflow
-    is_upper_bound: bool = False
+    seconds_left: float | None  # at most, for the whole workflow
     best_so_far: str = ""
 
 
@@ -47,17 +46,25 @@ class RunState:
     listener: Listener
     nodes: list[str]
     clock: Callable[[], float] = time.monotonic
-    setup_sec: float = 0.0  # what this invocation had taken before it could start a run
+    setup_sec: float = 0.0  # what this invocation had taken when the state was made
     running: dict[str, Task] = field(default_factory=dict)  # by node
     lost: list[Task] = field(default_factory=list)  # tasks whose node died under them
-    # It is told of each config that a search finds to be the best so far, and may widen the space.
-    on_best: "Callable[[RunState, Config], None] | None" = None
-    sampler: Any = None  # an Optuna sampler of the user's own
-    waited_sec: float = 0.0  # for how long the user had waited when the workflow began
+
+    def __post_init__(self) -> None:
+        self._origin = self.clock() - self.setup_sec - self.run.spent_sec
 
     @property
     def run(self) -> Run:
         return self.journal.run
+
+    @property
+    def spent_sec(self) -> float:
+        """Of the budget, in this invocation and the earlier ones."""
+        return self.clock() - self._origin
+
+    def deadline(self, spent_sec: float | None) -> float | None:
+        """The clock's reading at which so much of the budget will have been spent."""
+        return None if spent_sec is None else self._origin + spent_sec
 
     def retire(self, node: str, why: str) -> None:
         """Gives the node no more tasks. Raises AutotuneError if it was the last one."""
@@ -107,6 +114,28 @@ class Planner(ABC, Generic[TaskType, ResultType]):
         """Called if OutOfTime ended the stage."""
 
 
+class OneRun(Planner[SpeedTask, SpeedMeasurement]):
+    """A stage of a single task, for a workflow that decides after each run what to try next."""
+
+    def __init__(self, task: SpeedTask, label: str) -> None:
+        self._task: SpeedTask | None = task
+        self._label = label
+        self.result: SpeedMeasurement | None = None  # None if its time or its node was lost
+
+    def next_task(self, node: str) -> SpeedTask | None:
+        task, self._task = self._task, None
+        return task and replace(task, node=node)
+
+    def progress(self, task: SpeedTask) -> ProgressUpdate:
+        return ProgressUpdate(self._label, None)
+
+    def describe(self, task: SpeedTask, measurement: SpeedMeasurement) -> str:
+        return f"{self._label}: {measurement.status}"
+
+    def review(self, task: SpeedTask, measurement: SpeedMeasurement) -> None:
+        self.result = measurement
+
+
 # A workflow yields its stages. It is resumed after each, so that it can see what that measured.
 Workflow = Callable[[RunState], Iterator[Planner[Any, Any]]]
 
@@ -131,9 +160,9 @@ class Executor:
 
     def run(self, workflow: Workflow) -> None:
         for planner in workflow(self._state):
-            self._run_stage(planner)
+            self.run_stage(planner)
 
-    def _run_stage(self, planner: Planner[Any, Any]) -> None:
+    def run_stage(self, planner: Planner[Any, Any]) -> None:
         state, out_of_time, freed = self._state, False, None
         while True:
             self._take_in_new_nodes()
@@ -187,13 +216,15 @@ class Executor:
     def _store(self, planner: Planner[Any, Any], job: Job, measurement: Measurement) -> None:
         state, task = self._state, job.task
         measurement = without_quoted_secrets(measurement, state.run.experiment.secrets.mask())
-        measurement = replace(measurement, node=task.node, log=job.copies[0].log)
+        spent_sec, log = round(state.spent_sec, 3), job.copies[0].log
+        measurement = replace(measurement, node=task.node, log=log, spent_sec=spent_sec)
         if isinstance(task, NodeCheck):
             if not measurement.ok:
                 state.retire_for_baseline(measurement)
             return
         if not isinstance(task, EditCheck):
-            state.journal.append(measurement)
+            script = measurement.script and replace(measurement.script, task=None)
+            state.journal.append(replace(measurement, script=script))
             state.listener.finished(planner.describe(task, measurement), measurement)
         planner.review(task, measurement)
 

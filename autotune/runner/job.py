@@ -6,7 +6,7 @@ from autotune.launch.output_formats import OutputFormat
 from autotune.launch.target import Counting
 from autotune.records.invocation import Invocation
 from autotune.records.measurements import Config
-from autotune.runner.tasks import EditCheck, LearningTask, ProfileTask, Task
+from autotune.runner.tasks import DiscoveryTask, EditCheck, LearningTask, ProfileTask, Task
 from autotune.space.experiment import with_library_pools
 from autotune.store.disk import write_files
 from autotune.store.journal import Journal
@@ -36,6 +36,7 @@ class Job:
     isolates: bool = False
     inspects: bool = False  # the script's settings are noted
     examines_task: bool = False  # so are its env's behaviour and its loops, and switches are timed
+    reads_length: bool = False  # only the length of its whole run is noted
     # Of the earlier runs: the digests of the files that they loaded, and the writes that were kept.
     loaded_files: dict[str, str] = field(default_factory=dict)
     kept_bytes: int = 0
@@ -46,7 +47,7 @@ class Job:
 
 def make_job(task: Task, journal: Journal) -> Job:
     """Also writes the files that the trainer is given."""
-    experiment = journal.run.experiment
+    experiment = task.experiment if isinstance(task, DiscoveryTask) else journal.run.experiment
     count, resources, environ = 1, {}, {}
     if isinstance(task, ProfileTask):
         count, resources, environ = task.copies, task.resources, task.environ
@@ -82,8 +83,9 @@ def make_job(task: Task, journal: Journal) -> Job:
         isolates=experiment.request.isolates or has_edits,
         # A diagnosis names the script's flags, and a baseline's values are checked against them.
         inspects=isinstance(task, ProfileTask)
-        or (is_first and experiment.request.flags is not None),
-        examines_task=isinstance(task, EditCheck),
+        or (is_first and journal.run.experiment.request.flags is not None),
+        examines_task=isinstance(task, DiscoveryTask | EditCheck),
+        reads_length=isinstance(task, LearningTask) or (is_first and not isinstance(task, ProfileTask)),
         loaded_files=journal.run.loaded_files,
         kept_bytes=sum(m.files.kept_bytes for m in journal.run.measurements if m.files),
         gpus_seen=max((len(m.gpus) for m in alike), default=0),

@@ -1,20 +1,21 @@
-"""The three kinds of run that a planner can ask for."""
+"""The kinds of run that a planner can ask for."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from autotune.space.experiment import Experiment
 from autotune.records.measurements import (
     GPU_METRICS,
     Config,
     Ending,
-    Goal,
     LearningMeasurement,
     LearningResult,
     Measurement,
     ProfileMeasurement,
-    ProofRule,
+    StopRule,
+    TestSize,
     SpeedMeasurement,
     Stage,
     Status,
@@ -104,22 +105,24 @@ class ProfileTask(SpeedTask):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LearningTask(Task):
-    """Trains a config for real, until its goal is met or its time is up."""
+class DiscoveryTask(SpeedTask):
+    """Shows what a change of some settings does to a bare command."""
 
-    goal: Goal
-    stage: Stage = Stage.VERIFY
-    spent_sec: float = 0.0  # as in LearningMeasurement, like the next two
-    nodes: int = 1
-    rule: ProofRule | None = None
+    experiment: Experiment  # the command, with those changes as fixed values
+
+    def measurement(self, status: Status, reason: str = "") -> SpeedMeasurement:
+        return SpeedMeasurement(self.experiment.space.fixed, Stage.DISCOVER, 0, 0, status, reason)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearningTask(Task):
+    """Trains a config for real, until its stop rule ends it."""
+
+    rule: StopRule
+    test_size: TestSize | None = None
 
     def measurement(self, status: Status, reason: str = "") -> LearningMeasurement:
-        nothing = LearningResult(self.goal, Ending.FAILED, seconds=0.0, steps=0, episodes=0)
-        facts = self.config, self.stage, self.round, self.seed, status, reason
-        return LearningMeasurement(
-            *facts,
-            learning=nothing,
-            spent_sec=self.spent_sec,
-            nodes=self.nodes,
-            rule=self.rule,
-        )
+        nothing = LearningResult(self.rule, Ending.FAILED, seconds=0.0, steps=0, episodes=0)
+        stage = Stage.TEST if self.round else Stage.TUNE
+        facts = self.config, stage, self.round, self.seed, status, reason
+        return LearningMeasurement(*facts, learning=nothing, test_size=self.test_size)

@@ -3,6 +3,10 @@
 from dataclasses import replace
 from pathlib import Path
 
+from autotune.agent.overrides.known import FREEZE_GC, FUSED_ADAM, VALIDATE_ARGS
+from autotune.records.measurements import TRAINING_RATIOS
+from autotune.space.roles import SCHEDULES, Role, guess_role, is_schedule
+from autotune.space.values import is_number
 from autotune.errors import ConfigError
 from autotune.launch import make_target
 from autotune.launch.output_formats import output_format
@@ -12,7 +16,7 @@ from autotune.records.invocation import Invocation
 from autotune.records.measurements import Config, Machine, Preflight
 from autotune.records.settings import TUNER_KNOBS
 from autotune.space.fitting import fit
-from autotune.space.objectives import front_objectives, primary_objective
+from autotune.space.objectives import front_objectives
 from autotune.space.request import Request
 from autotune.space.secret_keys import secrets_of, without_secrets
 from autotune.space.space import Space
@@ -75,8 +79,8 @@ class Experiment:
         self.space = Space(
             self.request, self.target.settings, machine, self.target.template.revealed
         )
+        self.roles = self._roles()
         self.timing = request.measure.timing(machine)
-        self.objective = primary_objective(request)
         self.front_objectives = front_objectives(request, machine, self.notices)
         self._refuse_unused_knobs()
 
@@ -114,10 +118,29 @@ class Experiment:
         timeout_sec = self.timing.startup_timeout_sec
         return self.target.preflight(self.space.combinations, timeout_sec, run_user_code)
 
-    @property
-    def passes_seed(self) -> bool:
-        """True if each run's own seed reaches the trainer, and no value of the user's hides it."""
-        return "seed" not in self.space.values(self.space.baseline) and self.target.receives("seed")
+    def named(self, *roles: Role) -> list[str]:
+        """The knobs, fixed values, derived values and built-in settings with one of these roles."""
+        return [name for name, role in self.roles.items() if role in roles]
+
+    def _roles(self) -> dict[str, Role | None]:
+        """As the file states them, which discovery does from its measurements, or else by name."""
+        request, space, defaults = self.request, self.space, self.target.settings.defaults
+        switches = [request.overrides.get(key) for key in (VALIDATE_ARGS, FUSED_ADAM, FREEZE_GC)]
+
+        def role_of(name: str) -> Role | None:
+            if name in request.roles:
+                return Role.__members__.get(request.roles[name].upper())
+            if f"{{{name}}}" in switches:
+                return Role.SWITCH
+            if name in defaults and name in ("vectorization", "envs_per_worker"):
+                return Role.VECTOR_ENV
+            role, value = guess_role(name).role, space.value_in(space.baseline, name)
+            if role in SCHEDULES and not (is_number(value) and is_schedule(role, name, value)):
+                return None
+            return role
+
+        given = [name for name in space.baseline if name not in TRAINING_RATIOS]
+        return {name: role_of(name) for name in (*defaults, *space.fixed, *given, *space.knobs)}
 
     def _refuse_unused_knobs(self) -> None:
         space, given = self.space, self.space.values(self.space.baseline)

@@ -152,7 +152,8 @@ def load_space(
             name = code.id.name.rpartition(".")[2].rpartition(":")[2]
         code = _with_variables(code, request)
     folder = Path("results", (file.stem if file else name).strip("<>()"))
-    overrides_verify = _FOR_VERIFY & set(map(folded_key, overrides)) and not request.seeks_target
+    sections = {folded_key(key) for key, value in overrides.items() if not isinstance(value, bool)}
+    overrides_verify = _FOR_VERIFY & sections and not request.seeks_target
     file_name = os.path.relpath(file, workdir) if file and not overrides_verify else None
     if file and has_own_workdir and any((file.parent / name).exists() for name in _OF_A_RUN):
         folder = file.parent  # where a search with no file has written it
@@ -276,6 +277,8 @@ def _merge(data: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
         _refuse_stray_settings(given)
     keys = known_keys(data, Request.model_fields, "a key of a space file")
     for key, value in known_keys(overrides, Request.model_fields, "an argument of search").items():
+        if key == "verify" and isinstance(value, bool):
+            value = {"enabled": value}
         if key in _MERGED and isinstance(keys.get(key), Mapping) and isinstance(value, Mapping):
             given = set(map(folded_key, value))
             kept = {name: own for name, own in keys[key].items() if folded_key(name) not in given}

@@ -25,9 +25,8 @@ class Objective:
         return {**metrics, self.metric: score if self.direction == "max" else 1 / score}
 
 
-def primary_objective(request: Request) -> Objective:
-    """What speed trials are ranked by. The file's ``objectives`` are the axes of the front."""
-    return Objective(RATE, "max", "steps/s")
+SPEED = Objective(RATE, "max", "steps/s")
+TIME_TO_TARGET = Objective(TIME, "min", "s")
 
 
 def front_objectives(

@@ -28,6 +28,7 @@ def reload_space(
     keys = dict(request) if recalled == stored else recalled.model_dump()
     if space_file and (workdir / space_file).is_file():
         keys |= verify_settings(workdir / space_file)
+    keys["verify"] = {**keys["verify"], "enabled": True}
     name = request["trainer"]
     if name is not None and name != import_name:  # the search was given a function
         keys["trainer"] = function or _imported(name, import_name, workdir)

@@ -22,11 +22,11 @@ from pydantic import (
 )
 from pydantic.json_schema import SkipJsonSchema
 
+from autotune.space.roles import ROLE_NAMES
 from autotune.errors import ConfigError, errors_under, shown
 from autotune.records.measurements import METRICS, TIME, TRAINING_RATIOS, Machine, Returns, Timing
 from autotune.space import command_keys, values
 
-DEFAULT_TARGET_BUDGET_SEC = 600.0  # of a search for the time to a target
 MOST_AUTO_TRIALS = 30
 SAMPLERS = ("auto", "tpe", "gp", "random")
 GIVEN_SAMPLER = "given"  # stands for an Optuna sampler that was passed to the library
@@ -125,8 +125,8 @@ class Budget(Section):
     """Distinct configs to try, with the baseline, over all resumed runs. auto stops when more are
     not worth their time, and at 30. null lifts the limit."""
     time: _Seconds = None
-    """Time for one invocation, such as 10m. A share of it is kept for confirmation. In a search
-    for the time to a target, it is the whole budget over all invocations, by default 10m."""
+    """The whole search's time, over all invocations, such as 10m. By default it is half of one run
+    of the trainer, from 2m to 1h, or 10m in a search for the time to a target."""
 
     @property
     def most_trials(self) -> int | None:
@@ -160,21 +160,42 @@ class Measure(Section):
         )
 
 
-def _returns(value: Any) -> str:
+def _returns(value: Any) -> str | None:
+    if value is None or _is_auto(value):
+        return None
     if (word := str(value).strip().lower()) not in get_args(Returns):
-        raise ConfigError(f"must be training or evaluation, not {shown(value)}.")
+        raise ConfigError(f"must be training, evaluation or auto, not {shown(value)}.")
     return word
 
 
 class Verify(Section):
+    enabled: Annotated[bool, BeforeValidator(values.switch)] = True
+    """With false, as with --no-verify or verify: false, only speed is measured."""
     target_return: _TargetReturn = None
-    """The mean return that a run must reach. With auto, the default, a pilot run sets it."""
+    """The mean return that a run must reach. With auto, the default, it is the baseline's final
+    return."""
     seeds: Annotated[PositiveInt, BeforeValidator(_whole(1))] = 5
-    """The runs of the baseline and of each finalist."""
-    time: _Seconds = 300
-    """Time allowed for each run."""
-    returns: Annotated[Returns, BeforeValidator(_returns)] = "training"
-    """Whose return the target is: that of training episodes, or the latest evaluation's mean."""
+    """The most runs of the baseline, and of a finalist that is compared by its final return."""
+    steps: Annotated[int | None, _or_none(_whole(1), PositiveInt)] = None
+    """The env steps of your whole run. By default they are read from the script's loops. Give them
+    for a function or a built-in, which has no end of its own."""
+    time: _Seconds = None
+    """The longest learning run. By default the budget decides, and `autotune verify` allows 5m."""
+    returns: Annotated[
+        Returns | None, BeforeValidator(_returns, Returns | Literal["auto"] | None)
+    ] = None
+    """Whose returns count. By default a target is for training episodes, and final returns are
+    those of the script's evaluations, where it has enough of them."""
+
+
+def _verify(data: Any) -> Any:
+    return {"enabled": switch} if isinstance(switch := values.switch(data), bool) else data
+
+
+def _role(value: Any) -> str:
+    if (word := values.folded_key(value)) not in ROLE_NAMES:
+        raise ConfigError(f"must be one of {', '.join(ROLE_NAMES)}, not {shown(value)}.")
+    return word
 
 
 def _trainer(value: Any) -> str | None:
@@ -265,6 +286,7 @@ _Change = Annotated[Any, BeforeValidator(command_keys.template_value)]
 _Functions = Annotated[
     list[str], BeforeValidator(command_keys.function_names, list[str] | str | None)
 ]
+_Role = Annotated[str, BeforeValidator(_role, Literal[*ROLE_NAMES])]
 _Knob = Annotated[list[Any], BeforeValidator(values.knob_values)]
 
 
@@ -346,6 +368,8 @@ class Request(Section):
     """The knobs to tune. Each takes a list, or an inclusive range."""
     baseline: Annotated[dict[str, _Value], _Named] = {}
     """What you run today: a value for each knob. Speed-ups and the guard are relative to it."""
+    roles: Annotated[dict[str, _Role], _Named] = {}
+    """What a knob or a fixed value does, as in {n: envs}. By default it is guessed from its name."""
     derived: Annotated[dict[str, _Expression], _Named] = {}
     """Values computed from the knobs and given to the trainer: {rollout: 2048 // num_envs}."""
     rules: Annotated[list[_Expression], BeforeValidator(_rules)] = []
@@ -360,13 +384,13 @@ class Request(Section):
     """Bounds on training per env step, as multiples of the baseline's, so that a config cannot
     win by training less. false lifts them."""
     budget: Budget = {}  # type: ignore[assignment]
-    """When to stop exploring: whichever of trials and time runs out first."""
+    """When to stop: whichever of trials and time runs out first."""
     sampler: Annotated[str, BeforeValidator(_sampler, Literal[*SAMPLERS] | None)] = "auto"
-    """What chooses the trials of a speed search: autotune's own model, or one of Optuna's."""
+    """What chooses the trials: autotune's own model, or one of Optuna's."""
     measure: Measure = {}  # type: ignore[assignment]
     """How long each trial is measured, and waited for."""
-    verify: Verify = {}  # type: ignore[assignment]
-    """The learning check, which `autotune verify` runs."""
+    verify: Annotated[Verify, BeforeValidator(_verify, Verify | bool)] = {}  # type: ignore[assignment]
+    """The learning check, which is part of every search. false turns it off."""
 
     @model_validator(mode="before")
     @classmethod
@@ -422,12 +446,10 @@ class Request(Section):
             for name in getattr(self, section):
                 if name in getattr(self, other):
                     raise ConfigError(f"is also under {other}. Keep one.", section, name)
-        if self.seeks_target and self.sampler != "auto":
-            raise ConfigError(
-                "is for a speed search. A search for the time to a target chooses its runs by "
-                "their learning curves, which Optuna's samplers cannot read.",
-                "sampler",
-            )
+        if self.seeks_target and not self.verify.enabled:
+            raise ConfigError("cannot be off in a search for the time to a target.", "verify")
+        for name in self.roles.keys() - {*self.space, *self.fixed, *self.derived}:
+            raise ConfigError("is not under space, fixed or derived.", "roles", name)
         for metric, bounds in self.limits.items():
             if bounds.min is None and bounds.max is None:
                 raise ConfigError("needs a min or a max.", "limits", metric)

@@ -38,6 +38,9 @@ class Role(StrEnum):
     SWITCH = "switch"
 
 
+ROLE_NAMES = (*(role.name.lower() for role in Role), "none")  # as in a space file
+# These change how the work is done, and what is computed only by rounding.
+KEEP_COMPUTATION = (Role.THREADS, Role.GPUS, Role.VECTOR_ENV, Role.SWITCH)
 # Settings with the roles of one group set the same quantity.
 SAME_QUANTITY = (
     {Role.ENVS},

@@ -1,1 +1,1 @@
-"""What a user does: search, verify and diagnose. The modules here are what those three share."""
+"""The search: ``pipeline`` has its stages in order, and ``result`` what their runs show."""

@@ -9,7 +9,7 @@ from support import GPU_MACHINE, toy_experiment
 
 import autotune
 from autotune.records.measurements import RATE, Status
-from autotune.tuning.search.baseline_change import BaselineCheck
+from autotune.tuning.baseline_change import BaselineCheck
 from autotune.tuning.verify.planner import plan_verification
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
@@ -243,7 +243,7 @@ def test_on_a_noisy_machine_false_alarms_are_rare_and_a_large_change_is_found(tm
 def test_rounds_from_before_a_change_do_not_contradict_the_speedup(tmp_path, monkeypatch):
     """As in a folder from a release that did not check the baseline."""
     monkeypatch.delattr(BaselineCheck, "measurement")
-    monkeypatch.setattr("autotune.tuning.search.baseline_change.CHECK_RUNS", 0)
+    monkeypatch.setattr("autotune.tuning.baseline_change.CHECK_RUNS", 0)
     simulate(tmp_path, line([1, 2]), by_x)
     outcome = simulate(tmp_path, line([1, 4]), lambda task: 3 * by_x(task))
     assert outcome.answer.detail.startswith("1,200 env steps/s, against 300: 4.00x")

@@ -1,6 +1,7 @@
 """Notes what a run's task is: its envs, its length, and how often it saves, evaluates and logs.
 
-The probe calls this around each outermost call of an env, in the runs that check a change.
+The probe calls this around each outermost call of an env, in the runs that check a change and in
+those that read the length.
 """
 
 from __future__ import annotations
@@ -29,7 +30,8 @@ class _Sample(NamedTuple):
 
 
 class TaskWatcher:
-    def __init__(self) -> None:
+    def __init__(self, replays_envs: bool = True) -> None:
+        self._most_replayed = _MOST_REPLAYED if replays_envs else 0
         self._start()
         os.register_at_fork(after_in_child=self._start)
 
@@ -58,7 +60,7 @@ class TaskWatcher:
     def _before_step(self, env: Any) -> None:
         if (
             id(env) not in self._replays
-            and len(self._replays) < _MOST_REPLAYED
+            and len(self._replays) < self._most_replayed
             and not self._cycles
         ):
             self._replays[id(env)] = []
@@ -123,7 +125,7 @@ class TaskWatcher:
         note(
             "loops",
             length=None if length == math.inf else length,
-            counts_episodes=any(own.resets_env and own.counts_passes for own in now.moment.loops),
+            counts_episodes=any(lp.resets_env and lp.counts_passes for lp in now.moment.loops),
             is_endless=length == math.inf,
             chores=chores,
             stage_steps=loops.stage_length(first.moment.loops, now.moment.loops, steps),

@@ -92,8 +92,8 @@ class Rollout:
         if math.isfinite(episode_return):
             self.episodes += 1
             self.return_sum += episode_return
-            if self.trains:
-                state.counters.add_episode(episode_return)
+        if self.trains:
+            state.counters.add_episode(episode_return)
 
     def forget_episodes(self) -> None:
         if self.trains:

@@ -200,6 +200,11 @@ def _note_training_envs(known: _Env) -> None:
         from ..inspection.parsers import note_final_values
 
         note_final_values()
+    if state.trial.reads_length and not state.task_watcher:
+        from ..inspection.task import TaskWatcher
+
+        state.task_watcher = TaskWatcher(replays_envs=False)
+    if is_inspecting() or state.task_watcher:
         training = [env for env in list(_by_id.values()) if env.is_noted]
         count = sum(env.episodes.envs or 1 for env in training)
         note("envs", count=count)

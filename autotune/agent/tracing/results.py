@@ -14,6 +14,8 @@ from ..notes import is_inspecting, note
 from ..probe import state, updates
 from .marks import EVALUATION
 
+_CHECKED_RETURNS = 16  # of each batch of episodes, since a batch may hold thousands
+
 
 class Done(NamedTuple):
     """What has been done and not yet booked. It is a pytree, so traced code can return it."""
@@ -40,6 +42,8 @@ class _Envs:
         is_first = np.diff(envs, prepend=-1) != 0
         returns = at_ends - np.where(is_first, 0, np.roll(at_ends, 1))
         self._sums = totals[-1] - np.bincount(envs, returns, len(self._sums))
+        for episode_return in returns[:_CHECKED_RETURNS].tolist():
+            state.counters.return_checks.add(episode_return)
         if np.isfinite(returns).all():
             state.counters.episodes += len(returns)
             state.counters.return_sum += float(returns.sum())

@@ -44,46 +44,23 @@ _CODES = {
 }
 
 
-class Change(StrEnum):
-    """A remedy that verify may have tried."""
-
-    MORE_ENVS = "a higher count of envs or actors"
-    LARGER_UPDATES = "larger batches or rarer updates"
-    REPLAY_THREADS = "more replay threads"
 
 
-# The alternatives for each phase, with the change that each one makes.
-_Remedies = tuple[tuple[str, Change | None], ...]
-_CHEAPER_ENV = "make the env cheaper", None
-_PREALLOCATE = "keep the data in preallocated arrays", None
+_Remedies = tuple[str, ...]
+_CHEAPER_ENV = "make the env cheaper"
+_PREALLOCATE = "keep the data in preallocated arrays"
+_SAMPLE_AHEAD = "sample ahead in threads (replay_threads)"
 _REMEDIES: dict[str, _Remedies] = {
-    "env": (
-        ("step more envs at once, in processes or in a native vector env", Change.MORE_ENVS),
-        _CHEAPER_ENV,
-    ),
-    "inference": (
-        (
-            "step more envs at once, so that one pass of the network serves many steps",
-            Change.MORE_ENVS,
-        ),
-    ),
-    "replay": (
-        ("sample ahead in threads (replay_threads)", Change.REPLAY_THREADS),
-        _PREALLOCATE,
-        ("draw fewer and larger batches", Change.LARGER_UPDATES),
-    ),
-    "learn": (
-        ("make fewer and larger updates on the same samples per env step", Change.LARGER_UPDATES),
-    ),
+    "env": ("step more envs at once, in processes or in a native vector env", _CHEAPER_ENV),
+    "inference": ("step more envs at once, so that one pass of the network serves many steps",),
+    "replay": (_SAMPLE_AHEAD, _PREALLOCATE, "draw fewer and larger batches"),
+    "learn": ("make fewer and larger updates on the same samples per env step",),
 }
 _MORE_ACTORS: dict[str, _Remedies] = {
-    "env": (("add actors while there are free cores", Change.MORE_ENVS), _CHEAPER_ENV),
+    "env": ("add actors while there are free cores", _CHEAPER_ENV),
     "inference": (
-        (
-            "give each actor more envs, so that one pass of the network serves many steps",
-            Change.MORE_ENVS,
-        ),
-        ("add actors", Change.MORE_ENVS),
+        "give each actor more envs, so that one pass of the network serves many steps",
+        "add actors",
     ),
 }
 
@@ -102,17 +79,9 @@ _SETTINGS = {
 
 
 def bottleneck(
-    machine: Machine,
-    trial: Trial,
-    subject: str,
-    refuted: Container[Change] = (),
-    tried: Container[Change] = (),
-    has_threads: bool = False,
+    machine: Machine, trial: Trial, subject: str, has_threads: bool = False
 ) -> Iterator[Finding]:
-    """``subject`` names the trial at the start of a sentence.
-
-    Of the changes that verify has ``tried``, the ``refuted`` ones are not advised.
-    """
+    """``subject`` names the trial at the start of a sentence."""
     shares, evaluation = phases.phase_split(trial.runs), phases.evaluation_share(trial.runs)
     if evaluation >= phases.BOUND_SHARE:
         yield _evaluation_bound(trial, evaluation, subject)
@@ -122,16 +91,16 @@ def bottleneck(
         return
     remedies = _that_apply(trial.runs[-1], phase, has_threads)
     if shares.learner is None:
-        facts, remedy = _in_one_loop(shares.loop, phase, subject), _advice(remedies, refuted)
+        facts, remedy = _in_one_loop(shares.loop, phase, subject), _advice(remedies)
         if phase in phases.ACTOR_PHASES:
             facts = sentences(facts, _rare_updates(trial.runs[-1], shares.loop))
         if phase == "env":
             remedy += " A faster GPU would not help."
     else:
         facts = _side_by_side(shares.loop, shares.learner, phase, subject)
-        remedy = _advice(_MORE_ACTORS.get(phase) or remedies, refuted)
-    if phase == "learn" and Change.LARGER_UPDATES not in tried:
-        remedy = f"{remedy.removesuffix('.')}, and check with verify that it still learns."
+        remedy = _advice(_MORE_ACTORS.get(phase) or remedies)
+    if phase == "learn":
+        remedy = f"{remedy.removesuffix('.')}, and let a search check that it still learns."
     remedy = sentences(remedy, _in_the_script(trial, phase))
     if phase == "learn" and shares.by_probe and "replay" not in (shares.learner or shares.loop):
         facts += " That includes drawing the batches, which this run could not tell apart."
@@ -157,18 +126,18 @@ def _that_apply(run: SpeedMeasurement, phase: str, has_threads: bool) -> _Remedi
     """Leaves out what the script does already, and what it has no setting for."""
     remedies, found = _REMEDIES[phase], attribution_of(run)
     if not has_threads and not own_settings(run, (Role.REPLAY_THREADS,)):
-        remedies = tuple(own for own in remedies if own[1] is not Change.REPLAY_THREADS)
+        remedies = tuple(remedy for remedy in remedies if remedy != _SAMPLE_AHEAD)
     if found is None:
         return remedies
     if phase == "replay" and any(holder.reserved_bytes for holder in found.profile.holders[:1]):
-        remedies = tuple(own for own in remedies if own is not _PREALLOCATE)
+        remedies = tuple(remedy for remedy in remedies if remedy != _PREALLOCATE)
     if phase == "env":
         workers = found.profile.threads.get(ThreadRole.ENV_WORKER, 0)
         step_sec = phases.step_sec(run, "env")
         if workers and workers < found.profile.cores:
-            return ("add envs while there are free cores", Change.MORE_ENVS), _CHEAPER_ENV
+            return "add envs while there are free cores", _CHEAPER_ENV
         if workers or found.profile.cores == 1 or step_sec < _WORTH_A_PROCESS_SEC:
-            return _CHEAPER_ENV, ("use a natively vectorised version of it", None)
+            return _CHEAPER_ENV, "use a natively vectorised version of it"
     return remedies
 
 
@@ -177,18 +146,14 @@ def _in_the_script(trial: Trial, phase: str) -> str:
     named = (
         (noun, own_settings(trial.runs[-1], roles)) for noun, roles in _SETTINGS[phase].items()
     )
-    return sentences(*(f"{noun} is set by {own}." for noun, own in named if own))
+    return sentences(*(f"{noun} is set by {setting}." for noun, setting in named if setting))
 
 
-def _advice(remedies: _Remedies, refuted: Container[Change]) -> str:
-    tried = dict.fromkeys(change for _, change in remedies if change and change in refuted)
-    parts = []
-    if tried:
-        parts.append(f"In verify, the target came no sooner with {', nor with '.join(tried)}.")
-    if left := [words for words, change in remedies if change not in tried]:
-        listed = ", or ".join(filter(None, [", ".join(left[:-1]), left[-1]]))
-        parts.append(f"{listed[0].upper()}{listed[1:]}.")
-    return sentences(*parts)
+def _advice(remedies: _Remedies) -> str:
+    if not remedies:
+        return ""
+    listed = ", or ".join(filter(None, [", ".join(remedies[:-1]), remedies[-1]]))
+    return f"{listed[0].upper()}{listed[1:]}."
 
 
 def _evaluation_bound(trial: Trial, share: float, subject: str) -> Finding:

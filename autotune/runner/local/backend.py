@@ -9,6 +9,7 @@ from functools import cached_property
 from itertools import count
 from pathlib import Path
 
+from autotune.records.measurements import LearningMeasurement
 from autotune.errors import AutotuneError
 from autotune.launch.digest import files_digest
 from autotune.launch.loaded_files import (
@@ -43,7 +44,7 @@ from autotune.runner.profiling.builder import Sampled, build_profile
 from autotune.runner.profiling.source import Sources
 from autotune.runner.sensors.machine import describe_machine, with_cpu_load
 from autotune.runner.sensors.nvml import find_gpus
-from autotune.runner.tasks import SpeedTask
+from autotune.runner.tasks import ProfileTask, SpeedTask
 from autotune.store.disk import write_files
 
 
@@ -115,7 +116,7 @@ class LocalBackend(Backend):
         launcher = self._launcher
         task = job.task
         starts_cold = isinstance(task, SpeedTask) and task.starts_cold
-        starts_cold |= task.measurement(Status.OK).stage in (Stage.VERIFY, Stage.DIAGNOSE)
+        starts_cold |= isinstance(task, ProfileTask)
         if starts_cold:
             launcher.close_fork_servers()
         first = self._run(job, try_fork=not starts_cold)
@@ -166,7 +167,7 @@ class LocalBackend(Backend):
             with launcher.files.running():
                 supervisor = Supervisor(job, launcher, self._gpus, self._spare_ram_share)
                 measurement = supervisor.run(folder, self._run_folder, try_fork)
-                files = launcher.files.use(job)
+                files = launcher.files.use(job, keeps_all=_is_real_training(measurement))
                 script = read_script_facts(folder, self._code.workdir, launcher.files.original)
                 if supervisor.sampled:
                     measurement = self._with_profile(measurement, supervisor.sampled, files)
@@ -234,14 +235,18 @@ class LocalBackend(Backend):
         return {name: digest_of(path, is_command(code)) or "" for name, path in paths.items()}
 
 
+def _is_real_training(run: Measurement) -> bool:
+    return isinstance(run, LearningMeasurement) and run.is_whole_training
+
+
 def _chose_gpus(job: Job, folder: Path) -> bool:
     """A trainer that keeps to some of the GPUs that it was given has not."""
     given = job.copies[0].invocation.environ.get(VISIBLE_GPUS)
     noted = recorded_imports(folder)
     if given is None or VISIBLE_GPUS not in noted.get("changed_variables", ()):
         return False
-    own = noted["visible_gpus"]
-    return own is None or not set(own.split(",")) <= {*given.split(","), "", "-1"}
+    chosen = noted["visible_gpus"]
+    return chosen is None or not set(chosen.split(",")) <= {*given.split(","), "", "-1"}
 
 
 def _is_modified_since(code: TrainerCode, name: str, start_ns: int) -> bool:

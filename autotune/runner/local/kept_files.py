@@ -11,8 +11,6 @@ from autotune.launch.secrets import LEAST_TELLING_CHARS, Mask, ambient_secrets
 from autotune.runner.job import TrainerCopy
 from autotune.store.run import MAX_WRITTEN_BYTES, written_folder
 
-# One run may fill this share of the room for writes, so that the first does not take it all.
-_RUN_SHARE = 1 / 4
 _BLOCK_BYTES = 4096  # the least that a file takes on disk
 _MAX_SEARCHED_BYTES = 4 * 2**20  # a larger file is no record of the run's settings
 _MAX_GUESSED_CHARS = 256 * 1024  # searching by names and forms is slower
@@ -34,12 +32,12 @@ class KeptFiles:
         }
         self._mask = Mask(self._secrets)
 
-    def keep(self, written: Mapping[str, str], room_bytes: int) -> int:
-        """Copies the smallest files first, and returns the bytes that they take.
+    def keep(self, written: Mapping[str, str], room_bytes: float) -> tuple[int, int]:
+        """Copies the smallest files first, and returns their bytes and their number.
 
         ``written`` says where each file is now, by the path at which the run wrote it.
         """
-        room_bytes, kept_bytes = min(room_bytes, int(_RUN_SHARE * MAX_WRITTEN_BYTES)), 0
+        kept_bytes = kept_count = 0
         sizes = {path: max(os.path.getsize(now), _BLOCK_BYTES) for path, now in written.items()}
         for path in sorted(sizes, key=sizes.__getitem__):
             if kept_bytes + sizes[path] > room_bytes:
@@ -50,10 +48,10 @@ class KeptFiles:
                 place.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(written[path], place)
                 if self._hide_secrets(place, also_unknown=True):
-                    kept_bytes += sizes[path]
+                    kept_bytes, kept_count = kept_bytes + sizes[path], kept_count + 1
                 else:
                     place.unlink()
-        return kept_bytes
+        return kept_bytes, kept_count
 
     def clean_trial_dir(self) -> None:
         for parent, _, names in os.walk(self._trial_dir) if self._trial_dir else ():

@@ -184,7 +184,9 @@ class Launcher:
         task, asked = job.task, copy.invocation.environ
         roles = job.evaluation_functions, job.training_functions
         is_profiled = isinstance(task, ProfileTask)
-        context = TrialContext(str(folder), copy.seed, task.speed_trial, is_profiled, *roles)
+        context = TrialContext(
+            str(folder), copy.seed, task.speed_trial, is_profiled, *roles, job.reads_length
+        )
         (folder / "tmp").mkdir()
         environ = {name: in_copy(value, view) for name, value in asked.items()}
         environ |= trackers_off(asked, folder)

@@ -4,6 +4,7 @@ The user's own training may go on in the same folder, and rewrite a file such as
 """
 
 import contextlib
+import math
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
@@ -71,6 +72,8 @@ class PinnedFiles:
 
 # A run that writes in ever more places, such as by absolute paths in a shell, is not tried again.
 _MOST_RESTARTS = 12
+# One run may fill this share of the room for writes, so that the first does not take it all.
+_RUN_SHARE = 1 / 4
 COMPILER_CACHE_FOLDER = "compiled"
 
 
@@ -198,9 +201,10 @@ class RunFiles:
             if refused and self._isolation.uncovered(refused):
                 raise ViewChanged
 
-    def use(self, job: Job) -> FileUse:
+    def use(self, job: Job, keeps_all: bool = False) -> FileUse:
         """Call it once the job's processes have ended. Of several copies, the first is recorded.
 
+        With ``keeps_all``, what it wrote is kept whatever its size.
         Raises ViewChanged, also if the run may have read a file that had just been rewritten.
         """
         first = self._opened[0]
@@ -227,10 +231,11 @@ class RunFiles:
         written = {path: now for path, now in written.items() if path not in self._cached.files}
         use = files.use(scripts, job.loaded_files, {path: existed[path] for path in written})
         self._pinned.add({**use.loaded, **job.loaded_files})
+        room_bytes = min(MAX_WRITTEN_BYTES - job.kept_bytes, _RUN_SHARE * MAX_WRITTEN_BYTES)
+        kept_bytes, kept_count = kept.keep(written, math.inf if keeps_all else room_bytes)
+        refused = files.names(self._refusals.refused)
         return replace(
-            use,
-            refused=files.names(self._refusals.refused),
-            kept_bytes=kept.keep(written, MAX_WRITTEN_BYTES - job.kept_bytes),
+            use, refused=refused, kept_bytes=kept_bytes, kept_all=kept_count == len(written)
         )
 
     def original(self, path: str) -> str:

@@ -44,13 +44,15 @@ def read_script_facts(
             notes[note["kind"]].append(note)
     first_calls = {note["key"]: note for note in reversed(notes["argument"])}
     zoo = [ZooSettings(note["flag"], note["n_envs"], note["rate"]) for note in notes["zoo"]]
+    task = _task(notes, workdir, original)
     return ScriptFacts(
         arguments=tuple(_argument(n, workdir, original) for n in reversed(first_calls.values())),
         settings=_settings(notes),
         zoo=next(iter(zoo), None),
         training=_training(notes),
         libraries=tuple(sorted({note["name"] for note in notes["library"]})),
-        task=_task(notes, workdir, original) if notes["replay"] or notes["loops"] else None,
+        run_steps=round(task.length) if task.length and not task.counts_episodes else None,
+        task=task if notes["replay"] or notes["loops"] else None,
     )
 
 

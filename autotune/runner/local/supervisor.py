@@ -215,7 +215,7 @@ class Supervisor:
         if isinstance(measurement, SpeedMeasurement):
             streams = [copy.stop.stream for copy in self._copies]
             measurement = with_speed_figures(measurement, streams, spans, self._host, self._gpus)
-        elif isinstance(measurement, LearningMeasurement) and measurement.stage is not Stage.VERIFY:
+        elif isinstance(measurement, LearningMeasurement):
             measurement = replace(measurement, speed=self._steady_state(measurement))
         foreign_cores = self._host.foreign_cpu.rate(spans[0])
         return replace(

@@ -1,21 +1,19 @@
-"""Ends a learning run once its smoothed return reaches the target, or its time is up."""
+"""Ends a learning run by its stop rule, and keeps its curves."""
 
 import math
-from dataclasses import replace
-from itertools import pairwise
-from statistics import median
 
 from autotune.agent.protocol import Reading
 from autotune.launch.target import Counting
-from autotune.records.measurements import SMOOTHING, Ending, Failure, LearningResult, Span
+from autotune.records.measurements import Curve, Ending, Failure, LearningResult, Span, Status
 from autotune.runner.measuring.returns import EvaluationReturn, Point, SmoothedReturn
 from autotune.runner.measuring.stop_condition import StopCondition
 from autotune.runner.tasks import LearningTask
 
 # The stored curve gets a point whenever the run's length has grown by this factor.
 _CURVE_STRIDE = 1.02
-# A run for speed alone only guides a model, so it gets this share of a speed trial's time.
-_SPEED_SHARE = 0.2
+# One return that is not finite may be an env's glitch, and a printed mean is NaN until an episode
+# has ended. This many in a row, after a finite one, mean that the training has diverged.
+_DIVERGED_EPISODES = 5
 _LEAST_SEC = 0.001
 
 
@@ -24,127 +22,100 @@ class LearningStop(StopCondition[LearningTask]):
         self, task: LearningTask, counting: Counting, longest_pause_sec: float, now: float
     ) -> None:
         super().__init__(task, counting, longest_pause_sec, now)
-        self._goal, self._start = replace(task.goal, smoothing=SMOOTHING), now
-        self._ending, self._end = Ending.FAILED, now
-        self._returns = self._new_returns()
-        self._reached: Point | None = None
+        self._rule, self._start, self._end = task.rule, now, now
+        self._ending, self._has_finished = Ending.FAILED, False
+        self._follow_stream()
 
-    def _new_returns(self) -> SmoothedReturn | EvaluationReturn:
-        if self._goal.returns == "evaluation":
-            return EvaluationReturn(self.stream)
-        return SmoothedReturn(self.stream, self._goal.episodes)
+    def _follow_stream(self) -> None:
+        self._training = SmoothedReturn(self.stream, self._rule.episodes)
+        self._evaluations = EvaluationReturn(self.stream)
+        self._returns = self._training if self._rule.returns == "training" else self._evaluations
+        self._reached: Point | None = None
 
     def _take(self, reading: Reading) -> None:
         super()._take(reading)
-        if self._returns.stream is not self.stream:  # a meter has taken the probe's place
-            self._returns, self._reached = self._new_returns(), None
-        target = self._goal.target_return
-        ends_there = self._reached and self._goal.past_target == 1
-        point = None if ends_there else self._returns.add(reading)
+        if self._training.stream is not self.stream:  # a meter has taken the probe's place
+            self._follow_stream()
+        if self._reached and not self._rule.passes_target:
+            return
+        points = {
+            "training": self._training.add(reading),
+            "evaluation": self._evaluations.add(reading),
+        }
+        point, target = points[self._rule.returns], self._rule.target_return
         if point and not self._reached and target is not None and point.mean >= target:
             self._reached = point
 
     def check(self, now: float) -> Span | Failure | None:
-        began, goal = self.stream.stepping.first, self._goal
+        began, rule = self.stream.stepping.first, self._rule
         self._end = now
         if began is None:
             return self._stall(now, expects_updates=False)
-        if self._reached:
-            due_sec = (goal.past_target or math.inf) * max(self._reached.time - began, _LEAST_SEC)
-            due_sec = min(due_sec, goal.limit_sec, goal.past_target_limit_sec or math.inf)
-            if goal.past_target == 1 or now - began >= due_sec:
-                return self._ended(Ending.REACHED, began)
-            return self._stall(now, expects_updates=False)
-        silent = not self._returns.episodes
-        if silent and now - began >= (goal.returns_within_sec or math.inf):
+        if self._reached and not rule.passes_target:
+            self._end = max(self._reached.time, began)
+            return self._ended(Ending.REACHED, began)
+        if self.stream.episodes and self._not_finite() >= _DIVERGED_EPISODES:
+            return self._divergence()
+        if not self._returns.episodes and now - began >= (rule.returns_within_sec or math.inf):
             return self._ended(Ending.NO_RETURNS, began)
-        if now - began >= goal.limit_sec or self._is_behind(now - began) or self._has_speed(now):
+        if now - began >= rule.limit_sec or self.stream.steps >= (rule.limit_steps or math.inf):
             return self._ended(Ending.TIME_UP, began)
         return self._stall(now, expects_updates=False)  # filling a buffer may take very long
 
     def check_at_exit(self) -> Span | Failure:
-        began = self.stream.stepping.first
-        if began is None:
+        if (began := self.stream.stepping.first) is None:
             return self._no_steps()
-        if self._reached:
-            return self._ended(Ending.REACHED, began)
-        silent = self._goal.returns_within_sec and not self._returns.episodes
-        return self._ended(Ending.NO_RETURNS if silent else Ending.FINISHED, began)
+        if not self._reached and self._not_finite() >= _DIVERGED_EPISODES:
+            return self._divergence()
+        self._has_finished = True
+        is_silent = self._rule.returns_within_sec and not self._returns.episodes
+        return self._ended(Ending.NO_RETURNS if is_silent else Ending.FINISHED, began)
 
     def result(self) -> LearningResult:
-        stream, began = self.stream, self.stream.stepping.first
+        began = self.stream.stepping.first
         if began is None:
-            return LearningResult(self._goal, self._ending, 0.0, 0, 0)
-        last, trained_sec = self._reached or stream, round(max(self._end - began, _LEAST_SEC), 3)
-        seconds, went_on = trained_sec, False
-        if self._reached and self._ending is Ending.REACHED:
-            seconds = round(max(self._reached.time - began, _LEAST_SEC), 3)
-            went_on = self._goal.past_target != 1
-        moved = (counter.last or began for counter in (stream.stepping, stream.updating))
+            return LearningResult(self._rule, self._ending, 0.0, 0, 0)
+        reached = self._reached if self._ending is Ending.REACHED else None
+        trained_sec = round(max(self._end - began, _LEAST_SEC), 3)
+        is_of_training = self._returns is self._training
+        fingerprints = (source.readings[-1].fingerprint for source in self.stream.sources.values())
         return LearningResult(
-            goal=self._goal,
+            goal=self._rule,
             ending=self._ending,
-            seconds=seconds,
-            steps=last.steps,
-            episodes=(self._reached or self._returns).episodes,
+            seconds=round(max(reached.time - began, _LEAST_SEC), 3) if reached else trained_sec,
+            steps=(reached or self.stream).steps,
+            episodes=(reached or self._returns).episodes,
             startup_sec=round(began - self._start, 3),
-            curve=self._curve(began),
+            curve=_thinned(self._returns.points, began),
             noise=self._returns.noise(),
-            trained_sec=trained_sec if went_on else None,
-            idle_sec=round(max(self._end - max(moved), 0.0), 3),
-            cycle_sec=self._cycle_sec(),
-            episode_steps=self._episode_steps(),
+            evaluations=_thinned(self._evaluations.points, began) if is_of_training else (),
+            evaluation_noise=self._evaluations.noise(),
+            lag_steps=self._training.lag_steps() if is_of_training else 0,
+            trained_sec=trained_sec if reached and self._rule.passes_target else None,
+            has_finished=self._has_finished,
+            fingerprint=sum(fingerprints) or None,
         )
 
-    def _episode_steps(self) -> float | None:
-        if self._goal.returns == "evaluation" or not (points := self._returns.points):
-            return None
-        last = self._reached or points[-1]
-        earlier = (p for p in reversed(points) if p.episodes <= last.episodes - self._goal.episodes)
-        first = next(earlier, Point(0.0, 0, 0, 0.0))
-        episodes = last.episodes - first.episodes
-        # Printed means come with no count of episodes.
-        is_counted = episodes > 0 and self.counting is not Counting.OUTPUT
-        return round((last.steps - first.steps) / episodes, 1) if is_counted else None
+    def _not_finite(self) -> int:
+        latest = (source.readings[-1] for source in self.stream.sources.values())
+        return max((reading.not_finite for reading in latest), default=0)
 
-    def _cycle_sec(self) -> float | None:
-        """The first cycle counts only if it is the only one, since it may fill a replay buffer."""
-        stream = self.stream
-        if not (stream.updates and (starts := stream.cycle_starts.training_times)):
-            return None
-        starts = starts if len(starts) > 1 else [stream.stepping.training_times[0], *starts]
-        between_sec = median(later - earlier for earlier, later in pairwise(starts))
-        # Of short cycles, only some boundaries are published.
-        marks = ([r.cycles for r in own.readings if r.mark] for own in stream.sources.values())
-        counts = [later - earlier for own in marks for earlier, later in pairwise(own)]
-        return round(between_sec / max(median(counts or [1]), 1), 6)
+    def _divergence(self) -> Failure:
+        verb = "turned to" if self.stream.episodes else "were all"
+        reason = f"its returns {verb} NaN or infinity, within {self.stream.steps:,} env steps"
+        return Failure(Status.CRASHED, reason)
 
-    def _is_behind(self, seconds: float) -> bool:
-        due = [level for by_sec, level in self._goal.milestones if seconds >= by_sec]
-        return bool(due) and not any(point.mean >= max(due) for point in self._returns.points)
-
-    def _has_speed(self, now: float) -> bool:
-        """True once a run for speed alone has made a whole cycle of collecting and updating.
-
-        The first does not count, since it may fill a replay buffer.
-        """
-        first_update, cycles = self.stream.updating.first, len(self.stream.cycle_boundaries)
-        if not self._goal.speed_only or first_update is None or cycles < 2:
-            return False
-        timing = self._task.timing
-        return now - first_update >= _SPEED_SHARE * (timing.warmup_sec + timing.duration_sec)
-
-    def _ended(self, ending: Ending, began: float) -> Span:
-        self._ending = ending
-        if self._reached and self._goal.past_target == 1:
-            self._end = max(self._reached.time, began)
+    def _ended(self, ending: Ending, began: float) -> Span | Failure:
+        if not self.stream.episodes and self._not_finite() >= _DIVERGED_EPISODES:
+            return self._divergence()
+        self._ending = Ending.REACHED if self._reached else ending
         return Span(began, self._end)
 
-    def _curve(self, began: float) -> tuple[tuple[float, int, float], ...]:
-        curve: list[tuple[float, int, float]] = []
-        for point in self._returns.points:
-            seconds = round(max(point.time - began, 0.0), 3)
-            is_last = point is self._returns.points[-1]
-            if not curve or seconds > _CURVE_STRIDE * curve[-1][0] or is_last:
-                curve.append((seconds, point.steps, point.mean))
-        return tuple(curve)
+
+def _thinned(points: list[Point], began: float) -> Curve:
+    curve: list[tuple[float, int, float]] = []
+    for point in points:
+        seconds = round(max(point.time - began, 0.0), 3)
+        if not curve or seconds > _CURVE_STRIDE * curve[-1][0] or point is points[-1]:
+            curve.append((seconds, point.steps, point.mean))
+    return tuple(curve)

@@ -152,11 +152,22 @@ def with_speed_figures(
         mean_return=rates.mean_return,
         processes=host.most_processes,
         threads=host.most_threads,
+        cycle_steps=_cycle_steps(stream, span),
         timeline=line,
         counts=_counts(stream),
         evaluation_share=round(rates.evaluation_share, 4),
         probe_error=stream.agent_error,
     )
+
+
+def _cycle_steps(stream: Stream, span: Span) -> float | None:
+    """It comes from the count of cycles, since only some boundaries of short ones are published."""
+    lengths = []
+    for source in stream.sources.values():
+        marks = [r for r in source.readings if r.mark and span.start <= r.time <= span.end]
+        if len(marks) > 1 and (cycles := marks[-1].cycles - marks[0].cycles):
+            lengths.append((marks[-1].steps - marks[0].steps) / cycles)
+    return round(sum(lengths), 1) or None
 
 
 def _counts(stream: Stream) -> Counts:

@@ -10,6 +10,7 @@ from itertools import groupby, pairwise
 from re import _parser  # type: ignore[attr-defined]  # there is no public way to parse a pattern
 from typing import Any, NamedTuple
 
+from autotune.agent.episodes import ReturnChecks
 from autotune.agent.counters import BOUNDARY_INTERVAL_SEC
 from autotune.agent.protocol import Reading
 from autotune.launch.output_formats import OutputFormat
@@ -47,6 +48,9 @@ class LinePattern:
         spelled = _with_plain_numbers(line)
         found = list(self.regex.finditer(spelled))
         return found or (list(self.regex.finditer(line)) if spelled != line else [])
+
+
+_NOT_FINITE = re.compile(r"\s*[-+]?(nan|inf)", re.IGNORECASE)
 
 
 def number(text: str | None) -> float | None:
@@ -216,7 +220,7 @@ class OutputReader:
         self._evaluation = EvaluationFilter(key) if key else None
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._unfinished, self._skipping = "", False
-        self._episodes, self._return_sum = 0, 0.0
+        self._episodes, self._return_sum, self._checks = 0, 0.0, ReturnChecks()
         self._last = Reading("output", -math.inf, by_meter=False)
 
     def feed(self, output: bytes, now: float) -> Reading | None:
@@ -239,6 +243,8 @@ class OutputReader:
             episodes=self._episodes,
             return_sum=self._return_sum,
             mark=True,
+            not_finite=self._checks.not_finite,
+            fingerprint=self._checks.fingerprint,
         )
         return self._last
 
@@ -276,6 +282,9 @@ class OutputReader:
                     if (value := number(match[1])) is not None:
                         self._episodes += 1
                         self._return_sum += value
+                        self._checks.add(value)
+                    elif _NOT_FINITE.match(match[1] or ""):
+                        self._checks.add(math.nan)
 
 
 def _parts(line: str) -> Iterator[str]:

@@ -86,6 +86,14 @@ class SmoothedReturn:
         self.points.append(Point(time, self.stream.steps, self.stream.episodes, mean))
         return self.points[-1]
 
+    def lag_steps(self) -> int:
+        """How far back the middle of the episodes in the latest smoothed return lies."""
+        if not self.points:
+            return 0
+        last = self.points[-1]
+        earlier = (p.steps for p in reversed(self.points) if p.episodes <= last.episodes - self._window)
+        return (last.steps - next(earlier, 0)) // 2
+
     def noise(self) -> float:
         """The standard error of a smoothed return."""
         if self._least_episodes > 1:

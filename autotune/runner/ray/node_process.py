@@ -90,7 +90,7 @@ class Node:
             _, end = self._backend.finish()
             assert isinstance(end, Measurement | OutOfTime)
             files, left = gather(folder)
-            written, _ = gather(self._run_folder / written_folder(job.copies[0].log))
+            written, too_large = gather(self._run_folder / written_folder(job.copies[0].log))
             output = log.read_bytes() if log.exists() else b""
         finally:
             shutil.rmtree(self._run_folder, ignore_errors=True)
@@ -105,7 +105,8 @@ class Node:
             root, digests = str(self._bundle.root), end.files.loaded
             sent = [name for name in digests if name.startswith(root) or not os.path.isabs(name)]
             loaded = {name.removeprefix(root): digests[name] for name in sent}
-            end = replace(end, files=replace(end.files, loaded=loaded))
+            kept_all = end.files.kept_all and not (too_large or left)
+            end = replace(end, files=replace(end.files, loaded=loaded, kept_all=kept_all))
         return JobResult(end, output, files, written)
 
     def _localised(self, job: Job, folder: Path) -> Job:

@@ -10,4 +10,4 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--seed", type=int, default=0)
 seed = parser.parse_args().seed
 env = VecNormalize(make_vec_env("Hopper-v5", seed=100 * seed, monitor_dir=f"logs/{seed}"))
-PPO("MlpPolicy", env, seed=seed).learn(600_000).save(f"logs/{seed}/model")
+PPO("MlpPolicy", env, seed=seed).learn(200_000).save(f"logs/{seed}/model")

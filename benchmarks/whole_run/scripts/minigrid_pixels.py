@@ -10,4 +10,4 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--seed", type=int, default=0)
 seed = parser.parse_args().seed
 env = ImgObsWrapper(RGBImgPartialObsWrapper(gym.make("MiniGrid-Empty-Random-6x6-v0")))
-PPO("CnnPolicy", env, seed=seed).learn(100_000).save(f"logs/{seed}/model")
+PPO("CnnPolicy", env, seed=seed).learn(40_000).save(f"logs/{seed}/model")

@@ -1,0 +1,201 @@
+"""How far a config moves from the baseline, in the quantities that decide what a run learns.
+
+A check of a run's start can rule a config out, but cannot show that it ends as high. So it may pass
+only a *near* config: one that keeps the training that each env step gets, and the number of rounds
+in which it gets it. Any other must be trained to the end.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from autotune.analysis.trials import Trial, baseline_of
+from autotune.errors import ConfigError
+from autotune.records.measurements import TRAINING_RATIOS, Config
+from autotune.records.text import significant
+from autotune.space.experiment import Experiment
+from autotune.space.roles import KEEP_COMPUTATION, SCHEDULES, Role
+from autotune.space.values import is_number
+
+# Two figures within this factor are the same. A short run blurs them as much.
+SAME_FACTOR = 1.05
+_LEAST_SAMPLES = 0.9  # per env step, as a multiple of the baseline's
+# With the rate scaled, a larger batch learns alike up to the critical batch size, which for RL is
+# usually some hundreds of samples or more (McCandlish et al., 2018). Defaults are 32 to 256.
+_MOST_BATCH_GROWTH = 4
+# A policy that is this many env steps out of date collects much the same data, so a cycle of
+# collecting and updating may grow to this length.
+_SHORT_CYCLE_STEPS = 64
+# On-policy learning suffered below about 25 steps of each env in a rollout (Rudin et al., 2021).
+LEAST_ROLLOUT_STEPS = 32
+# Beyond this many envs, one pass of a small network costs too little for more to gain much.
+_MANY_ENVS, _ENVS_GROWTH = 64, 4
+# Envs that start together see the same part of an episode, until each has played some.
+_LEAST_EPISODES_PER_ENV = 12
+# In a distance, more envs with shorter rollouts count this much, since they change the least.
+_ENVS_WEIGHT = 0.25
+_LEAST_RATE_FACTOR = 1.3  # learning rates that are closer than this learn alike
+_MOST_SOFT_UPDATE = 0.1
+# These change no speed, so a speed trial says nothing about their values.
+WITHOUT_SPEED = (Role.LEARNING_RATE, *SCHEDULES)
+
+
+@dataclass(frozen=True)
+class Move:
+    """Multiples of the baseline's, as numbers or as arrays of them. What is unknown is 1."""
+
+    updates: Any  # per env step
+    samples: Any  # per env step
+    cycle: Any  # the env steps from one round of updates to the next
+    envs: Any
+
+    @property
+    def batch(self) -> Any:
+        return self.samples / self.updates
+
+    @property
+    def keeps_training(self) -> Any:
+        return _is_same(self.updates) & _is_same(self.samples) & _is_same(self.cycle)
+
+
+class Moves:
+    """Judges configs against a baseline that has figures. ``run_steps`` is its whole run's."""
+
+    def __init__(self, experiment: Experiment, baseline: Trial, run_steps: int | None) -> None:
+        self._experiment, self._space, self._baseline = experiment, experiment.space, baseline
+        self._envs = self.env_count(baseline.config)
+        counted = [run.counts for run in baseline.runs if run.counts]
+        episodes = sum(counts.episodes or 0 for counts in counted)
+        self._most_envs = max(_MANY_ENVS, _ENVS_GROWTH * self._envs)
+        if run_steps and counted:
+            # Each env of each run has an episode under way, which is taken to be half done.
+            started = episodes + self._envs * len(counted) / 2
+            episode_steps = sum(counts.training_steps for counts in counted) / started
+            played = run_steps / episode_steps / _LEAST_EPISODES_PER_ENV
+            self._most_envs = max(min(self._most_envs, played), self._envs)
+
+    def env_count(self, config: Config) -> float:
+        names = self._experiment.named(Role.ENVS, Role.WORKERS)
+        counts = (self._space.value_in(config, name) for name in names)
+        return float(math.prod(max(count, 1) for count in counts if is_number(count)))
+
+    def of(self, trial: Trial) -> Move:
+        envs = self.env_count(trial.config) / self._envs
+        return Move(*multiples(trial, self._baseline), envs)
+
+    def is_near(self, move: Move) -> Any:
+        ratios, cycle_steps = self._baseline.ratios, self._baseline.cycle_steps or 0.0
+        most_cycle = max(_SHORT_CYCLE_STEPS / cycle_steps, 1) if cycle_steps else math.inf
+        near = (
+            (move.samples * SAME_FACTOR >= _LEAST_SAMPLES)
+            & _within(move.batch, 1 / 2, _MOST_BATCH_GROWTH)
+            & _within(move.updates, 1 / _MOST_BATCH_GROWTH, math.inf)
+            & _within(move.cycle, 1 / 2 if cycle_steps > _SHORT_CYCLE_STEPS else 0, most_cycle)
+            & (move.envs * self._envs <= self._most_envs)
+        )
+        updates, samples = (ratios.get(name) for name in TRAINING_RATIOS)
+        if updates and samples and samples / updates <= SAME_FACTOR * cycle_steps:  # no replay
+            least_rollout = min(LEAST_ROLLOUT_STEPS * self._envs / cycle_steps, 1)
+            near &= _within(move.cycle / move.envs, least_rollout, math.inf)
+        return near
+
+    def distance(self, trial: Trial) -> float:
+        """About the number of doublings from the baseline, over the knobs that change learning."""
+        distance = abs(math.log2(self.of(trial).cycle))
+        for name, value in self._space.changes(trial.config).items():
+            role, usual = self._experiment.roles.get(name), self._space.baseline.get(name)
+            if name not in self._space.knobs or role in (*KEEP_COMPUTATION, *WITHOUT_SPEED):
+                continue
+            is_size = is_number(value) and is_number(usual) and value > 0 and usual > 0
+            weight = _ENVS_WEIGHT if role in (Role.ENVS, Role.ROLLOUT) else 1
+            distance += weight * (abs(math.log2(value / usual)) if is_size else 1)
+        return distance
+
+    def compensated(self, trial: Trial) -> Config:
+        """The trial's config, with its learning rates and soft updates scaled to its updates.
+
+        Adam's rate grows with the root of the batch (Hilton et al., 2021). A soft update's grows as
+        updates become rarer, so that the target network lags by as many env steps as before.
+        """
+        move, space = self.of(trial), self._space
+        # It is rounded, so that a further speed run does not change a config that has been trained.
+        growth = 2 ** round(math.log2(max(move.batch, 1 / move.updates, 1)))
+        growth = growth if move.batch * SAME_FACTOR >= 1 else 1
+        factors = {Role.LEARNING_RATE: round(math.sqrt(growth), 1)}
+        factors[Role.SOFT_UPDATE] = 2 ** round(math.log2(max(1 / move.updates, 1)))
+        values = {}
+        for name in self._settable(*WITHOUT_SPEED):
+            role, usual = self._experiment.roles[name], space.value_in(space.baseline, name)
+            factor = factors.get(role, 1) if role else 1
+            scaled = significant(usual * factor) if factor >= _LEAST_RATE_FACTOR else usual
+            scaled = min(scaled, _MOST_SOFT_UPDATE) if role is Role.SOFT_UPDATE else scaled
+            if scaled != space.value_in(trial.config, name):
+                values[name] = scaled
+        if not values or space.broken_condition(trial.config | values):
+            return trial.config
+        return space.with_values(trial.config, values)
+
+    def _settable(self, *roles: Role) -> list[str]:
+        """Those that reach the trainer. There are none if the file already derives one."""
+        experiment, space = self._experiment, self._space
+        names, derived = experiment.named(*roles), experiment.request.derived
+        if any(space.knobs_behind(name) - set(names) for name in names if name in derived):
+            return []
+
+        def reaches_trainer(name: str) -> bool:
+            value = space.value_in(space.baseline, name)
+            if name in derived or not is_number(value) or value <= 0:
+                return False
+            try:
+                doubled = space.with_values(space.baseline, {name: 2 * value})
+            except ConfigError:
+                return False
+            return any(map(experiment.target.receives, space.changes(doubled)))
+
+        return list(filter(reaches_trainer, names))
+
+
+def multiples(trial: Trial, baseline: Trial) -> tuple[float, float, float]:
+    """The trial's updates, samples and cycle over the baseline's. What is unknown is 1."""
+    pairs = [(trial.ratios.get(name), baseline.ratios.get(name)) for name in TRAINING_RATIOS]
+    pairs.append((trial.cycle_steps, baseline.cycle_steps))
+    updates, samples, cycle = (value / usual if value and usual else 1.0 for value, usual in pairs)
+    return updates, samples, cycle
+
+
+def with_same_training(trials: Sequence[Trial]) -> list[Trial]:
+    """Those with the baseline's updates, samples and rounds of updates, and the baseline itself.
+
+    There are none if the updates or the samples are unknown.
+    """
+    baseline = baseline_of(trials)
+    known = [trial for trial in trials if all(map(trial.ratios.get, TRAINING_RATIOS))]
+    if baseline is None or not any(trial is baseline for trial in known):
+        return []
+    return [trial for trial in known if Move(*multiples(trial, baseline), 1).keeps_training]
+
+
+def keeps_computation(experiment: Experiment, config: Config) -> bool:
+    """True if it changes only such knobs as threads and switches."""
+    changed = experiment.space.changes(config).keys() & experiment.space.knobs.keys()
+    return changed <= set(experiment.named(*KEEP_COMPUTATION))
+
+
+def with_same_computation(experiment: Experiment, trials: Sequence[Trial]) -> list[Trial]:
+    """The baseline is among them. More GPUs may mean a larger batch, so the figures must agree."""
+    baseline = baseline_of(trials)
+    return [
+        trial
+        for trial in trials
+        if baseline and keeps_computation(experiment, trial.config)
+        if _within(Move(*multiples(trial, baseline), 1).batch, 1, 1)
+    ]
+
+
+def _within(multiple: Any, least: float, most: float) -> Any:
+    return (multiple * SAME_FACTOR >= least) & (multiple <= most * SAME_FACTOR)
+
+
+def _is_same(multiple: Any) -> Any:
+    return _within(multiple, 1, 1)

@@ -1,0 +1,49 @@
+"""The stages of a search, in order: baseline, explore, confirm, and compare the learning.
+
+Each stage decides from the stored runs alone, and has nothing to do once its work is stored. So the
+same pipeline starts a search, resumes one, and returns at once from one that has finished.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from autotune.runner.executor import Planner, RunState
+from autotune.tuning.check import LearningCheck
+from autotune.tuning.goals import Speed
+from autotune.tuning.stages import (
+    Baseline,
+    Confirmation,
+    Exploration,
+    Pilot,
+    SameComputation,
+    Search,
+)
+
+Stages = Iterator[Planner[Any, Any]]
+
+
+def plan_search(
+    state: RunState, sampler: Any = None, store_answer: Callable[[], None] = lambda: None
+) -> Stages:
+    """``sampler`` is an Optuna sampler of the user's. ``store_answer`` shows the answer so far."""
+    search = Search(state, sampler)
+    yield Baseline(search)
+    yield Pilot(search)  # only a target needs one
+    search.announce_budget()
+
+    if search.budget.keeps_time_for_check and isinstance(search.goal, Speed):
+        yield SameComputation(search)
+        yield Confirmation(search, search.safe_finalists, search.budget.safe_answer_end)
+        if search.has_run:
+            store_answer()
+
+    yield Exploration(search)  # new configs, and then repeats of the leaders
+    yield Confirmation(search, search.finalists, search.budget.speed_end)
+    if search.budget.expects_check:
+        yield LearningCheck(state)
+    yield Confirmation(search, search.last_finalists, search.budget.end)
+
+
+def plan_verification(state: RunState) -> Stages:
+    """The comparison alone, with as much time as its seeds take."""
+    yield LearningCheck(state, has_budget=False)

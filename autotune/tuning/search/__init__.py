@@ -1,1 +1,0 @@
-"""``autotune search``: finds the best config, and confirms it against the baseline."""

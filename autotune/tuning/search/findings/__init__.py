@@ -1,1 +1,0 @@
-"""Findings that need a search's many trials."""

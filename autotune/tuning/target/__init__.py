@@ -1,1 +1,0 @@
-"""The search for the least time to a target return."""

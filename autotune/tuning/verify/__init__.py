@@ -1,1 +1,0 @@
-"""``autotune verify``: trains a search's finalists for real, and compares their learning."""
