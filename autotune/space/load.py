@@ -17,8 +17,7 @@ from autotune.launch import KNOWN_TRAINERS, find_trainer
 from autotune.records.measurements import TIME, Machine, TrainerCode
 from autotune.space.command_keys import template_text
 from autotune.space.experiment import Experiment, target_of
-from autotune.space.literal_values import literal_value_notices
-from autotune.space.pasted import read_pasted
+from autotune.space.pasted import literal_value_notices, read_pasted
 from autotune.space.request import GIVEN_SAMPLER, Request
 from autotune.space.secret_keys import respelled, secrets_of, share_secrets, without_secrets
 from autotune.space.values import folded_key, known_keys
@@ -132,7 +131,7 @@ def load_space(
             keys["trainer"] = code.id.name
         if sampler := _optuna_sampler(keys.get("sampler")):
             keys["sampler"] = GIVEN_SAMPLER
-        request = _validate(keys if source.is_stored else read_pasted(keys, workdir, notices))
+        request = _validate(keys if source.is_stored else read_pasted(keys, workdir))
         if request.sampler == GIVEN_SAMPLER and not (sampler or source.is_stored):
             raise ConfigError("must be auto, tpe, gp or random.", "sampler")
         request = _with_config_text(request, workdir)

@@ -26,8 +26,6 @@ def project(isolated, monkeypatch):
     """``./show`` prints the variable LABEL and its arguments."""
     Path("show").write_text('#!/bin/sh\nprintf "%s\\0" "$LABEL" "$@"\n')
     Path("show").chmod(0o755)
-    for name in ("a.txt", "b.txt"):
-        Path(name).touch()
     variables = {"HOME": "/home/me", "ONE": "1", "TWO": "x  y", "EMPTY": "", "LABEL": "old"}
     for name, value in {**variables, "PWD": os.getcwd()}.items():
         monkeypatch.setenv(name, value)
@@ -66,7 +64,7 @@ def in_bash(line):
         "./show {n} '' \"\" a''b 'it'\"'\"'s' \"a\\\"b\" \"a\\b\" a\\ b",
         "./show {n} 3.10 010 1e-4 True null",
         "./show {n} '>' \"a|b\" 'x;y' \\& '${algo.lr}' \"\\${lr}\"",
-        "./show {n} *.txt '*.txt' *.none net=[64,64]",
+        "./show {n} '*.txt' \\*.txt net=[64,64]",
         "LABEL=~/new ./show {n}",
         'LABEL="$LABEL:$TWO" ./show {n};',
         'export LABEL=new\nSIZE=7\n./show {n} $SIZE "$LABEL"',
@@ -87,7 +85,7 @@ def test_a_line_means_what_it_means_in_bash(line):
         ("command: >\n  ./show {n}\n  # --debug\n  --flag", ["1", "--flag"]),
         ("command: |\n  ./show {n}\n    --flag 2", ["1", "--flag", "2"]),
         ("command: |\n  (env) $ ./show {n}", ["1"]),
-        ("command: |\n  ```bash\n  ./show {n}\n  ```", ["1"]),
+        ("command: |\n  ./show {n}\n  --flag\n  algo.lr=2", ["1", "--flag", "algo.lr=2"]),
         ("command: [./show, {n}, 3.10, 010, 1e-4, True]", ["1", "3.10", "010", "1e-4", "True"]),
         ("command: [./show, {n}, ~/a, '~/a', $ONE, '$ONE', '']", "1|/home/me/a|~/a|1|$ONE|"),
         ("command: ./show {n} a=${algo.lr} b=${now:%H}", ["1", "a=${algo.lr}", "b=${now:%H}"]),
@@ -107,20 +105,25 @@ def test_yaml_and_hydra_do_not_change_the_arguments(text, arguments):
         ("./show {n} > log", "has >, but there is no shell"),
         ("./show {n}>log", "has >, but there is no shell"),
         ("./show {n} &> log", "has &>"),
-        ("./show {n} 2>&1", "has >&1"),
+        ("./show {n} 2>&1", "has >&"),
         ("./show {n} | tee log", "has |"),
         ("./show {n} &", "has &"),
-        ("./show {n}; echo done", "a second command after ;"),
-        ("./show --prepare\n./show {n}", "a second command on a line of its own"),
-        ("cd src && ./show {n}", "remove the cd"),
-        ("./show {n} $(date)", "has $(...)"),
+        ("./show {n}; echo done", "a second command (echo ...)"),
+        ("./show --prepare\n./show {n}", "a second command (./show ...)"),
+        ("./show --prepare\n  ./show {n}", "a second command (./show ...)"),
+        ("./show {n} --cuda\nwandb sync", "a second command (wandb ...)"),
+        ("```bash\n./show {n}\n```", "has `"),
+        ("./show {n} *.txt", "has *.txt"),
+        ("LABEL=new ./show {n} $LABEL", "whose variable the same line sets"),
+        ("./show {n} 'open", "no closing quotation"),
+        ("cd src && ./show {n}", "it runs in workdir"),
+        ("./show {n} $(date)", "has $("),
         ("./show {n} `date`", "has `"),
         ('./show {n} "$@"', "has $@"),
         ("./show {n} ${HOME%/*}", "has ${HOME%/*}"),
         ("./show {n} $UNSET", "uses $UNSET, which is not set"),
-        ("./show {n} --dir=$TWO", "a shell would split that word"),
         ("./show size=${n}", "has ${n}, which is ambiguous"),
-        ("./show ^\n  {n}", "as Windows does"),
+        ("./show ^\n  {n}", "has ^"),
         (f"./show --n{NO_BREAK_SPACE}{{n}}", "U+00A0 (no-break space)"),
         (NO_BREAK_SPACE.join(["./show", *["--option"] * 50, "{n}"]), "U+00A0 (no-break space)"),
         (f"./show {EN_DASH}n {{n}}", "U+2013 (en dash)"),
@@ -137,9 +140,6 @@ def test_what_needs_a_shell_is_refused_with_its_cause(line, cause):
 @pytest.mark.parametrize(
     ("text", "notice"),
     [
-        (block("./show {n}\n./eval.sh"), "starts with ./eval.sh is passed as arguments"),
-        (block("./show {n} --cuda\nno-such-tracker sync"), "starts with no-such-tracker"),
-        ("command: ./show {n}\n  ./eval.sh", "starts with ./eval.sh"),
         ("command: ./show {n} {v}\nfixed: {v: ~/data}", "fixed.v reaches the script as"),
         ("command: ./show {n} {v}\nfixed: {v: $HOME/data}", "are not expanded"),
         ("command: ./show {n} {v}\nfixed: {v: 3.10}", "3.10, which reaches the script as 3.1."),
