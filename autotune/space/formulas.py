@@ -3,17 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from autotune.errors import ConfigError, KeyPath, errors_under, shown
 from autotune.records.measurements import TRAINING_RATIOS, Config
 from autotune.records.settings import SettingsTable
-from autotune.space.expressions import CONSTANTS, Expression, spelled
+from autotune.space.expressions import Expression, spelled
 from autotune.space.request import Request
 from autotune.space.values import is_number
-
-if TYPE_CHECKING:
-    from autotune.space.interval_arithmetic import Interval
 
 
 @dataclass(frozen=True)
@@ -28,8 +25,6 @@ class Formula:
 class Condition:
     formula: Formula
     holds: Callable[[Config], object]  # true if the point is allowed
-    # From bounds on the formula's value: where it surely fails, and where it surely holds.
-    judge: Callable[["Interval"], tuple[Any, Any]]
     name: str  # as in "breaks the rule x > 1"
     path: KeyPath
 
@@ -46,14 +41,14 @@ class Formulas:
 
     def __init__(self, request: Request, constants: Config, settings: SettingsTable) -> None:
         self._constants = {spelled(name): value for name, value in constants.items()}
-        self.knob_names = {spelled(name): name for name in request.space}
-        self._point_names = self.knob_names | {spelled(name): name for name in request.fixed}
+        self._knob_names = {spelled(name): name for name in request.space}
+        self._point_names = self._knob_names | {spelled(name): name for name in request.fixed}
         texts = {**settings.ratios, **request.derived}
         for name in texts:  # a derived value takes the place of a setting's default
             self._constants.pop(spelled(name), None)
         self._last: tuple[Config, dict[str, Any]] = {}, dict(self._constants)
         _refuse_clashes(request)
-        known = [*self.knob_names, *map(spelled, texts), *self._constants]
+        known = [*self._knob_names, *map(spelled, texts), *self._constants]
 
         names = {spelled(name): name for name in texts}
         parsed = {spelled(name): _parse(texts[name], known, "derived", name) for name in texts}
@@ -87,7 +82,7 @@ class Formulas:
         Any other text is allowed, since it may be a value that was taken out of the list.
         """
         for alias, text in formula.expression.compared_texts():
-            name = self.knob_names.get(alias, "")
+            name = self._knob_names.get(alias, "")
             values = list(map(str, [*request.space.get(name, ()), request.baseline.get(name)]))
             alike = [value for value in values if sorted(value.lower()) == sorted(text.lower())]
             if alike and text not in values:
@@ -98,14 +93,14 @@ class Formulas:
 
     def value(self, formula: Formula, point: Config) -> Any:
         scope = self._scope(point)
-        for name, own in self.needed(formula):
+        for name, needed in self._needed(formula):
             if name not in scope:
-                scope[name] = self._evaluate(own, scope, point)
+                scope[name] = self._evaluate(needed, scope, point)
         if formula.path[0] == "derived":
             return scope[spelled(str(formula.path[1]))]
         return self._evaluate(formula, scope, point)
 
-    def needed(self, formula: Formula) -> Iterator[tuple[str, Formula]]:
+    def _needed(self, formula: Formula) -> Iterator[tuple[str, Formula]]:
         """The derived values to compute for a formula, in order, and itself if it is one."""
         yield from ((name, self._derived[name]) for name in formula.needs)
         if formula.path[0] == "derived":
@@ -116,19 +111,17 @@ class Formulas:
         used = {
             part.expression
             for formula in formulas
-            for _, part in [*self.needed(formula), ("", formula)]
+            for _, part in [*self._needed(formula), ("", formula)]
         }
         return sum(expression.size for expression in used) + 1
-
-    def constant(self, name: str) -> Any:
-        return self._constants.get(name, CONSTANTS.get(name.lower()))
 
     def _scope(self, point: Config) -> dict[str, Any]:
         """Keeps the last point's derived values, since each condition asks for them in turn."""
         last, scope = self._last
         if last.keys() != point.keys() or any(last[name] is not point[name] for name in last):
-            own = {alias: point[name] for alias, name in self._point_names.items() if name in point}
-            scope = self._constants | own
+            aliases = self._point_names.items()
+            given = {alias: point[name] for alias, name in aliases if name in point}
+            scope = self._constants | given
             self._last = dict(point), scope
         return scope
 
@@ -152,7 +145,7 @@ class Formulas:
             raise ConfigError(error.message + ending, *formula.path) from None
 
     def _formula(self, expression: Expression, path: KeyPath) -> Formula:
-        knobs = {self.knob_names[name] for name in expression.names if name in self.knob_names}
+        knobs = {self._knob_names[name] for name in expression.names if name in self._knob_names}
         needs: set[str] = set()
         for name in expression.names & self._derived.keys():
             knobs |= self._derived[name].knobs

@@ -4,19 +4,16 @@ import math
 from collections.abc import Callable
 from functools import cached_property, partial
 from itertools import product
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from autotune.errors import ConfigError, shown
 from autotune.records.measurements import TRAINING_RATIOS, Config, Machine
-from autotune.records.settings import TUNER_KNOBS, SettingsTable
+from autotune.records.settings import SettingsTable
 from autotune.space.fitting import accept, machine_defaults
 from autotune.space.formulas import Condition, Formula, Formulas
 from autotune.space.grid import Grid
 from autotune.space.request import Request
 from autotune.space.values import identity, is_number
-
-if TYPE_CHECKING:
-    from autotune.space.interval_arithmetic import Interval
 
 _Answer = TypeVar("_Answer")
 
@@ -157,13 +154,13 @@ class Space:
         baseline = self._defaults | self.values(self.baseline)
         lists = [dict.fromkeys([baseline[name], *self.knobs.get(name, ())]) for name in names]
         combined = (dict(zip(names, values, strict=True)) for values in product(*lists))
-        return [own for own in combined if self._may_run(own)]
+        return list(filter(self._may_run, combined))
 
     def _may_run(self, values: Config) -> bool:
         part = {name: value for name, value in values.items() if name in self.knobs}
         if part.items() <= self.baseline.items():
             return True
-        part = {name: own[0] for name, own in self.knobs.items() if len(own) == 1} | part
+        part = {name: listed[0] for name, listed in self.knobs.items() if len(listed) == 1} | part
         try:
             return all(c.holds(part) for c in self._conditions if c.knobs <= part.keys())
         except ConfigError:
@@ -191,20 +188,16 @@ class Space:
         conditions = [self._rule_condition(rule, "the rule") for rule in formulas.rules]
         for name, formula in formulas.derived.items():
             holds = partial(self._can_derive, name)
-            is_checked = name in TUNER_KNOBS or name in self._settings.settings
-            judge = _cannot_judge if is_checked else partial(_within, -math.inf, math.inf)
             label = "the machine's count of GPUs"
-            conditions.append(Condition(formula, holds, judge, label, formula.path))
+            conditions.append(Condition(formula, holds, label, formula.path))
         for rule in formulas.trainer_rules:
             conditions.append(self._rule_condition(rule, "the trainer's rule"))
         scale = formulas.scale
-        conditions.append(Condition(scale, self.scale, _judge_scale, "progress.scale", scale.path))
+        conditions.append(Condition(scale, self.scale, "progress.scale", scale.path))
         for name, reference in self.declared_ratios(self.baseline).items():
             holds = partial(self._keeps_guard, name, reference)
-            bounds, label = self._guard[name], f"the guard on {name}"
-            most = bounds.max * reference if bounds.max and reference else math.inf
-            judge = partial(_within, (bounds.min or 0) * reference, most)
-            conditions.append(Condition(formulas.ratios[name], holds, judge, label, ("space",)))
+            label = f"the guard on {name}"
+            conditions.append(Condition(formulas.ratios[name], holds, label, ("space",)))
         if not self._has_the_gpus(self.baseline):
             raise ConfigError("gives the baseline more GPUs than there are.", "derived", "num_gpus")
         return conditions
@@ -216,7 +209,7 @@ class Space:
                 raise ConfigError(f"must come to true or false, not {shown(value)}.", *rule.path)
             return bool(value)
 
-        return Condition(rule, holds, _judge_rule, f"{label} {rule.expression.text}", rule.path)
+        return Condition(rule, holds, f"{label} {rule.expression.text}", rule.path)
 
     def _can_derive(self, name: str, point: Config) -> bool:
         return self._has_the_gpus({name: self._derive(name, point)})
@@ -230,21 +223,3 @@ class Space:
         bounds = self._guard[name]
         multiple = round(self._formulas.ratio(name, point) / reference, 9)
         return (bounds.min or 0) <= multiple <= (bounds.max or math.inf)
-
-
-def _judge_rule(value: "Interval") -> tuple[Any, Any]:
-    return value.is_false, value.is_true
-
-
-def _judge_scale(value: "Interval") -> tuple[Any, Any]:
-    return False, value.low > 0
-
-
-def _cannot_judge(value: "Interval") -> tuple[Any, Any]:
-    return False, False
-
-
-def _within(least: float, most: float, value: "Interval") -> tuple[Any, Any]:
-    """Leaves undecided what is outside only by rounding."""
-    fails = (value.high < least * (1 - 1e-6)) | (value.low > most * (1 + 1e-6))
-    return fails, (value.low >= least) & (value.high <= most)
