@@ -1,6 +1,5 @@
 """Loads a space file, or the keyword arguments that stand for one, and finds its trainer."""
 
-import codecs
 import contextlib
 import errno
 import os
@@ -21,7 +20,7 @@ from autotune.space.pasted import literal_value_notices, read_pasted
 from autotune.space.request import GIVEN_SAMPLER, Request
 from autotune.space.secret_keys import respelled, secrets_of, share_secrets, without_secrets
 from autotune.space.values import folded_key, known_keys
-from autotune.space.yaml_reader import Document, read_document
+from autotune.space.yaml_reader import Document, decoded, read_document
 
 SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -277,7 +276,7 @@ def _merge(data: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in known_keys(overrides, Request.model_fields, "an argument of search").items():
         if key in _MERGED and isinstance(keys.get(key), Mapping) and isinstance(value, Mapping):
             given = set(map(folded_key, value))
-            kept = {name: own for name, own in keys[key].items() if folded_key(name) not in given}
+            kept = {name: old for name, old in keys[key].items() if folded_key(name) not in given}
             value = {**kept, **value}
         elif value is TO_TARGET and isinstance(keys.get(key), Mapping):
             value = keys[key] if TIME in map(folded_key, keys[key]) else value
@@ -326,21 +325,15 @@ def _with_config_text(request: Request, workdir: Path) -> Request:
             raw = file.read(MAX_CONFIG_BYTES + 1)
         if len(raw) > MAX_CONFIG_BYTES:
             raise ValueError(f"it is larger than {MAX_CONFIG_BYTES // 1024} KiB")
-        encoding = _encoding(raw)
-        read = {"text": raw.decode(encoding), "encoding": encoding}
+        text, encoding = decoded(raw)
+    except ConfigError as error:
+        message = f"names {config.path}, whose line {error.line} {error.message}"
+        raise ConfigError(message, "config_file", "path") from None
     except (OSError, ValueError) as error:
         message = f"names {config.path}, which cannot be read: {getattr(error, 'strerror', error)}."
         raise ConfigError(message, "config_file", "path") from None
+    read = {"text": text, "encoding": encoding}
     with_text = request.model_copy(update={"config_file": config.model_copy(update=read)})
     if config.text:  # it was stored, and the values of its markers are known by the stored text
         share_secrets(request, with_text)
     return with_text
-
-
-def _encoding(raw: bytes) -> str:
-    """One that writes the same bytes back. Latin-1 does so for any encoding of single bytes."""
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if raw.decode(errors="ignore").encode() != raw:
-        return "latin-1"
-    return "utf-8-sig" if raw.startswith(codecs.BOM_UTF8) else "utf-8"

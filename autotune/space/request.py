@@ -301,7 +301,7 @@ class ConfigFile(Section):
     """What to change in the copy, by dotted key: {train.batch_size: "{batch_size}"}."""
     # The loader reads these from the file.
     text: SkipJsonSchema[str] = ""
-    encoding: SkipJsonSchema[Literal["utf-8", "utf-8-sig", "utf-16", "latin-1"]] = "utf-8"
+    encoding: SkipJsonSchema[str] = "utf-8"
 
 
 def _progress(data: Any) -> Any:

@@ -4,6 +4,7 @@ ruamel parses the text into nodes. The data is built from those here, and not by
 since unquoted words are read by autotune's own rules, and no tag may construct an object.
 """
 
+import json
 import re
 import shlex
 from dataclasses import dataclass, field
@@ -11,7 +12,6 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import chardet
 from ruamel.yaml import YAML
 from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
@@ -32,7 +32,6 @@ MAX_FILE_BYTES = 128 * 1024
 MAX_DEPTH = 20
 MAX_VALUES = 5_000  # keys and values in all, with each alias counted as what it stands for
 
-_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _TAG_PREFIX = "tag:yaml.org,2002:"
 _UNQUOTED_TAG = "?"
 _DATA_TAGS = ("str", "int", "float", "bool", "null", "seq", "map", _UNQUOTED_TAG)
@@ -63,8 +62,7 @@ def read_document(path: Path) -> Document:
         raise ConfigError(
             f"is larger than {MAX_FILE_BYTES // 1024} KiB, the limit for a space file."
         )
-    encoding = chardet.detect(raw, include_encodings=_ENCODINGS)["encoding"]
-    lines = re.split(r"\r\n?|\n", raw.decode(encoding or "utf-8", "replace").rstrip("\x1a"))
+    lines = re.split(r"\r\n?|\n", decoded(raw)[0].rstrip("\x1a"))
     text = "\n".join(line.rstrip(" \t") for line in lines)
     # A file that was copied from a page with its Markdown fence. The lines keep their numbers.
     text = re.sub(r"(?s)\A(\s*)```\w*(\n.*\n)```\s*\Z", r"\1\2", text)
@@ -80,6 +78,19 @@ def read_document(path: Path) -> Document:
     builder = _Builder(text)
     data = builder.build(roots[0], ()) if roots else None
     return Document(data, builder.lines, builder.spellings)
+
+
+def decoded(raw: bytes) -> tuple[str, str]:
+    """The text of a YAML or JSON file, and the encoding that writes it back. Raises ConfigError."""
+    encoding = json.detect_encoding(raw)  # YAML and JSON share this rule, which never guesses
+    try:
+        return raw.decode(encoding), encoding
+    except UnicodeDecodeError as error:
+        raise ConfigError(
+            f"has the byte 0x{error.object[error.start]:02X}, which is not valid in UTF-8 or "
+            "UTF-16. Save the file as UTF-8.",
+            line=error.object.count(b"\n", 0, error.start) + 1,
+        ) from None
 
 
 def _refuse_lookalikes(text: str) -> None:
@@ -154,21 +165,21 @@ class _Builder:
                 self._refuse_split_number(item, path)
         for before, item in pairwise(node.value if is_spaced and _is_text(path) else ()):
             if self._text[before.end_mark.index : item.start_mark.index] == "," and not (
-                any(not isinstance(own, ScalarNode) or own.style for own in (before, item))
+                any(not isinstance(side, ScalarNode) or side.style for side in (before, item))
             ):
                 message = f"has {before.value},{item.value}, which YAML cuts at the comma."
                 raise ConfigError(f"{message} Quote it, or add a space.", *path, line=_line(item))
         return [self.build(item, (*path, n), parents) for n, item in enumerate(node.value)]
 
     def _mapping(self, node: Node, path: KeyPath, parents: tuple[Node, ...]) -> dict[str, Any]:
-        own: dict[str, Any] = {}
+        written: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         for key_node, value_node in node.value:
-            key, line, previous = key_node.value, _line(key_node), (*path, *list(own)[-1:])
+            key, line, previous = key_node.value, _line(key_node), (*path, *list(written)[-1:])
             if not isinstance(key_node, ScalarNode):
                 raise ConfigError("has a key that is not a plain name.", *path, line=line)
             self._refuse_split_number(key_node, previous)
-            if key in own:
+            if key in written:
                 message = f"is given twice, first on line {self.lines[(*path, key)]}. Keep one."
                 raise ConfigError(message, *path, key, line=line)
             self.lines[(*path, key)] = line
@@ -186,8 +197,8 @@ class _Builder:
             elif len(path) > 1 and not key_node.style and re.fullmatch(r"-?[\d.]+", key):
                 raise ConfigError(number_as_key(key).message, *path, line=line)
             else:
-                own[key] = value
-        return merged | own
+                written[key] = value
+        return merged | written
 
     def _refuse_split_number(self, node: Node, path: KeyPath) -> None:
         """Refuses what looks like the 024 of 1,024, which YAML has cut at the comma."""
@@ -202,8 +213,8 @@ class _Builder:
 def _is_text(path: KeyPath) -> bool:
     """True for the keys whose values are words of a command line."""
     folded = _fold(path[:2])
-    is_own = folded[:1] in (("command",), ("trial_args",), ("environ",))
-    return (is_own and len(path) <= 2) or folded == ("config_file", "path")
+    is_words = folded[:1] in (("command",), ("trial_args",), ("environ",))
+    return (is_words and len(path) <= 2) or folded == ("config_file", "path")
 
 
 def _refuse_comment_in_quotes(text: str, key: str) -> None:

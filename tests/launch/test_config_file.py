@@ -72,12 +72,18 @@ def with_config(**section):
     return experiment_of(config_file={"path": "c.yaml", "set": {"n": "{n}"}, **section}, **keys)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_copy_keeps_the_encoding(encoding, tmp_path):
     text = "# café \N{EN DASH} mine\r\nn: 1\r\n"
     Path("c.yaml").write_bytes(text.encode(encoding))
     write_files(with_config().invocation({"n": 7}, 0, tmp_path / "trial", speed_trial=True))
     assert Path("trial/c.yaml").read_bytes() == text.replace("1", "7").encode(encoding)
+
+
+def test_a_config_in_another_encoding_is_refused_with_the_cause():
+    Path("c.yaml").write_bytes("n: 1\n# café\n".encode("cp1252"))
+    with pytest.raises(SpaceError, match=r"c\.yaml, whose line 2 has the byte 0xE9.*as UTF-8"):
+        with_config()
 
 
 def test_placeholders_fill_a_list_and_interpolations_are_left_to_the_script():

@@ -53,8 +53,7 @@ SAME = {
     "CR": CLEAN.replace("\n", "\r"),
     "UTF-16": CLEAN.replace("\n", "\r\n").encode("utf-16"),
     "UTF-16 without BOM": CLEAN.encode("utf-16-be"),
-    "Windows-1252": ("# r\u00e9glage \u2013 \u201cvite\u201d\n" + CLEAN).encode("cp1252"),
-    "UTF-8 with a Windows-1252 comment": f"# \u00e9\n{CLEAN}".encode() + b"# \xe9t\xe9\n",
+    "UTF-16, big-endian": f"\ufeff{CLEAN}".encode("utf-16-be"),
     "JSON": json.dumps(yaml.safe_load(CLEAN)),
     "a banner": "#" * 500 + "\n" + CLEAN,
     "JSON with tabs": json.dumps(yaml.safe_load(CLEAN), indent="\t"),
@@ -184,6 +183,9 @@ WRONG = [
     (OWN.replace("[1, 2]", "[1, 2, ..., 64]"), 4, "would reach the trainer as text"),
     (OWN.replace("[1, 2]", "[2**10]"), 4, "would reach the trainer as text"),
     (OWN.replace("[1, 2]", "[sync, async]") + "rules: [x != 'asnyc']", 5, "Did you mean async?"),
+    (f"{CLEAN}# r\u00e9glage".encode("cp1252"), 9, "byte 0xE9, which is not valid in UTF-8"),
+    (CLEAN.encode("utf-8-sig") + b"# \x96", 9, "byte 0x96"),
+    (CLEAN.encode("utf-16") + b"#", 9, "Save the file as UTF-8"),
     ("", 1, "is empty"),
     ("- dqn", 1, "must be a mapping"),
     ("trainer: dqn\n", 1, "space is missing"),
@@ -327,7 +329,7 @@ def test_the_grid_holds_exactly_the_points_that_obey_the_rules(rules):
     assert grid.count == len(expected)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
 @pytest.mark.parametrize("word", ["\u00e9", "donn\u00e9es \u2013 \u20ac", "Gr\u00f6\u00dfe"])
 def test_a_value_with_accents_is_the_same_in_every_encoding(word, encoding):
     text = OWN + f"fixed: {{name: {word}}}\n"
