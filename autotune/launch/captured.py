@@ -4,7 +4,7 @@ The pickle's own bytes would not do. They hold line numbers, file names and memo
 the order of a set, so they differ between two starts of the same script.
 
 One digest, ``EVERYTHING``, covers all that is sent. The digests of single values name what has
-changed, and are all that a folder in format 2 has, so they are computed as that format did.
+changed. Run folders store them, so a change in how one is computed keeps a folder from resuming.
 """
 
 import ast
@@ -14,7 +14,6 @@ import dis
 import hashlib
 import inspect
 import sys
-import time
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -22,9 +21,8 @@ from itertools import pairwise
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from autotune.launch.digest import MAX_ITEMS, RECENT_SEC, global_names, source_of
-from autotune.launch.module_state import Attribute, changed_attributes
-from autotune.launch.volatile import module_tree, steady_globals, steady_part
+from autotune.launch.digest import global_names
+from autotune.launch.module_state import Attribute, changed_attributes, module_tree
 
 EVERYTHING = "all that is sent"
 
@@ -46,7 +44,7 @@ def captured_digests(
     train: Callable[..., object], attributes: Iterable[Attribute] = ()
 ) -> dict[str, str]:
     """By the name of each variable or bound argument, so that a change can be named."""
-    changed = {item.label: steady_part(item.value, item.source) for item in attributes}
+    changed = {item.label: item.value for item in attributes}
     named, inner = dict(changed), train
     while isinstance(inner, partial):
         positional = {f"argument {place}": value for place, value in enumerate(inner.args, 1)}
@@ -60,53 +58,13 @@ def captured_digests(
     first = _Walk(options=set())
     first.digest([inner, named])
     digests = {name: _Walk(first.names).digest(value) for name, value in named.items()}
-    return digests | {EVERYTHING: _walked_exactly([train, changed])[0]}
+    return digests | {EVERYTHING: _exact_digest([train, changed])}
 
 
-def least_format(train: Callable[..., object], home: str) -> int:
-    """The oldest format of a run folder whose digests tell this function from a changed one."""
-    inner = train
-    while isinstance(inner, partial):
-        inner = inner.func
-    is_sent = isinstance(inner, FunctionType) and not _is_importable(inner)
-    if (is_sent and not _has_plain_code(inner)) or _walked_exactly(train)[1]:
-        return 3
-    return 1 if _is_in_source_digest(train, home, set()) else 2
-
-
-def _has_plain_code(function: Any) -> bool:
-    """Without the source, ``callable_digest`` takes only numbers and text from the constants."""
-    constants = function.__code__.co_consts[1:]  # the first is the docstring, or None
-    return bool(source_of(function)) or all(isinstance(c, int | float | str) for c in constants)
-
-
-def _is_in_source_digest(value: Any, home: str, seen: set[int]) -> bool:
-    """True if ``callable_digest``, which is all that format 1 has, leaves nothing of it out."""
-    parts: Iterable[Any]
-    if isinstance(value, int | float | str | ModuleType | None) or id(value) in seen:
-        return True
-    if isinstance(value, FunctionType | type) and _is_importable(value):
-        return True
-    if isinstance(value, partial):
-        parts = [value.func, *value.args, *value.keywords.values()]
-    elif isinstance(value, tuple | dict) and len(value) <= MAX_ITEMS:
-        parts = value.values() if isinstance(value, dict) else value
-    elif isinstance(value, FunctionType) and value.__module__ == home:
-        if value.__kwdefaults__ or not _has_plain_code(value):
-            return False
-        parts = _variables(value).values()
-    else:
-        return False
-    seen.add(id(value))
-    return all(_is_in_source_digest(part, home, seen) for part in parts)
-
-
-def _walked_exactly(value: Any) -> tuple[str, bool]:
-    """The digest, and whether it covers values that the digests of format 2 leave out."""
+def _exact_digest(value: Any) -> str:
     first = _ExactWalk(set(), set())
     first.digest(value)
-    walk = _ExactWalk(first.names, first.names_used_whole)
-    return walk.digest(value), walk.saw_more
+    return _ExactWalk(first.names, first.names_used_whole).digest(value)
 
 
 class _Walk:
@@ -134,8 +92,6 @@ class _Walk:
 
     def _text(self, value: Any) -> bytes | None:
         """None for a value whose parts are to be walked."""
-        if isinstance(value, float) and abs(value - time.time()) < RECENT_SEC:
-            return b"the time"
         if type(value) in (bytes, bytearray):
             return bytes(value)
         if type(value) in (int, float, complex, bool, str, type(None)):
@@ -166,8 +122,8 @@ class _Walk:
         if isinstance(value, FunctionType):
             return [value.__code__, _variables(value)]
         if isinstance(value, type):
-            own = {k: v for k, v in vars(value).items() if k not in _CLASS_MACHINERY}
-            return [value.__bases__, sorted(own.items())]
+            members = {k: v for k, v in vars(value).items() if k not in _CLASS_MACHINERY}
+            return [value.__bases__, sorted(members.items())]
         if isinstance(value, CodeType):
             self.names.update(value.co_names, (c for c in value.co_consts if isinstance(c, str)))
             steps = dis.get_instructions(value)
@@ -178,7 +134,7 @@ class _Walk:
         if isinstance(value, staticmethod | classmethod):
             return [value.__func__]
         if isinstance(value, Namespace):  # which also holds the search's own options
-            return [(name, own) for name, own in vars(value).items() if name in self._options]
+            return [(name, item) for name, item in vars(value).items() if name in self._options]
         return _state(value)
 
 
@@ -189,11 +145,8 @@ class _ExactWalk(_Walk):
         super().__init__(options)
         # The variables and attributes that the code uses otherwise than to read an attribute.
         self.names_used_whole = names_used_whole
-        self.saw_more = False
 
     def _text(self, value: Any) -> bytes | None:
-        if isinstance(value, float) and value.is_integer():  # a count, however near to the time
-            return f"{value!a},".encode()
         text = super()._text(value)
         if text is None:
             return None
@@ -210,9 +163,7 @@ class _ExactWalk(_Walk):
             return [value.func, dict(positional), value.keywords, vars(value)]
         if isinstance(value, Namespace):
             unread = _options_of_search() - self._options
-            options = {name: item for name, item in vars(value).items() if name not in unread}
-            self.saw_more |= not options.keys() <= self._options
-            return [options]
+            return [{name: item for name, item in vars(value).items() if name not in unread}]
         parts = list(super()._parts(value))
         if isinstance(value, CodeType):
             self._note_uses(value)
@@ -222,7 +173,6 @@ class _ExactWalk(_Walk):
         if isinstance(value, type) and not _is_importable(value):
             return [*parts, value.__name__, type(value)]
         more = _passed_over(value, parts)
-        self.saw_more |= bool(more)
         # A built-in function is pickled by a name, which other modules may have too.
         return [*parts, *more, value.__module__ if inspect.isbuiltin(value) else None]
 
@@ -297,7 +247,6 @@ def _variables(function: FunctionType) -> dict[str, Any]:
     code, scope = function.__code__, function.__globals__
     names = global_names(code) - _only_added_to(code)
     variables = {name: scope[name] for name in sorted(names) if name in scope}
-    variables = steady_globals(variables, function.__module__)
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # not assigned yet
             variables[name] = cell.cell_contents

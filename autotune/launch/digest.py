@@ -8,10 +8,8 @@ import contextlib
 import functools
 import hashlib
 import inspect
-import re
 import sys
 import textwrap
-import time
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from dataclasses import is_dataclass
@@ -20,10 +18,7 @@ from pathlib import PurePath
 from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
-MAX_ITEMS = 100
-# A constant made with one of these, such as a run's name, differs at every start by design.
-VOLATILE = re.compile(r"\b(time|now|today|monotonic|perf_counter|uuid\d|getpid|mkdtemp|rand\w*)\(")
-RECENT_SEC = 30 * 86400
+_MAX_ITEMS = 100
 _CLASS_NOTES = ("__doc__", "__firstlineno__")
 
 
@@ -73,9 +68,7 @@ class _Walk:
         self._assignments = _assignments(home)
 
     def parts(self, value: Any) -> Iterator[str]:
-        if isinstance(value, float) and abs(value - time.time()) < RECENT_SEC:
-            yield "the time"
-        elif isinstance(value, int | float | str | PurePath | None):
+        if isinstance(value, int | float | str | PurePath | None):
             yield repr(value)
         elif id(value) not in self._seen:
             self._seen[id(value)] = value
@@ -93,7 +86,7 @@ class _Walk:
             source, value = self._assignments.get(name, ""), function.__globals__.get(name)
             yield "" if "search(" in source else source
             # A global list is more often a log that grows than a setting.
-            if value is not None and not isinstance(value, list) and not VOLATILE.search(source):
+            if value is not None and not isinstance(value, list):
                 yield from self.parts(value)
         for value in (*(function.__defaults__ or ()), *map(_contents, function.__closure__ or ())):
             yield from self.parts(value)
@@ -104,19 +97,19 @@ class _Walk:
         if inspect.ismethod(value):
             return [value.__func__, value.__self__]
         if isinstance(value, tuple | list):
-            return list(value[:MAX_ITEMS])
+            return list(value[:_MAX_ITEMS])
         if isinstance(value, dict):
-            return list(islice(value.items(), MAX_ITEMS))
-        is_own = getattr(value, "__module__", None) == self._home
+            return list(islice(value.items(), _MAX_ITEMS))
+        is_from_home = getattr(value, "__module__", None) == self._home
         if isinstance(value, type):
             plain = (FunctionType, int, float, str, tuple)
-            own = [
+            members = [
                 item
                 for name, item in vars(value).items()
                 if isinstance(item, plain) and name not in _CLASS_NOTES
             ]
-            return own if is_own else []
-        if is_own or isinstance(value, Namespace | SimpleNamespace) or is_dataclass(value):
+            return members if is_from_home else []
+        if is_from_home or isinstance(value, Namespace | SimpleNamespace) or is_dataclass(value):
             # Parsed arguments also hold the search's own options, which the trainer never reads.
             fields = getattr(value, "__dict__", {})
             read = self._names if isinstance(value, Namespace) else fields
@@ -136,7 +129,7 @@ def global_names(code: CodeType) -> set[str]:
     return set(code.co_names).union(*inner)
 
 
-def source_of(function: FunctionType) -> str:
+def _source_of(function: FunctionType) -> str:
     """Empty if there is none, and for a lambda, whose source is the whole line around it."""
     if function.__name__ != "<lambda>":
         with contextlib.suppress(OSError, SyntaxError):
@@ -145,7 +138,7 @@ def source_of(function: FunctionType) -> str:
 
 
 def _code_of(function: FunctionType) -> str:
-    if source := source_of(function):
+    if source := _source_of(function):
         return source
     code = function.__code__
     constants = [item for item in code.co_consts if isinstance(item, int | float | str)]

@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from autotune.errors import ConfigError, shown, suggest
-from autotune.launch.captured import captured_digests, least_format, module_attributes
+from autotune.launch.captured import captured_digests, module_attributes
 from autotune.launch.digest import bound_name, callable_digest, module_digest
 from autotune.launch.module_state import WithAttributes
 from autotune.launch.target import Target
@@ -120,7 +120,6 @@ def pickle_function(train: Callable[..., object], workdir: Path) -> TrainerCode:
         str(workdir),
         pickled=pickled,
         captured=captured_digests(train, attributes),
-        least_format=least_format(train, home),
     )
     is_importable = (
         module and module.__name__ != "__main__" and getattr(module, name, None) is train

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import inspect
 import operator
 import sys
 from collections import Counter
@@ -12,7 +13,6 @@ from typing import Any
 
 from autotune.launch.digest import bound_name
 from autotune.launch.loaded_files import is_installed
-from autotune.launch.volatile import assignments, module_tree
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,6 @@ class Attribute:
 
     owner: ModuleType | type
     name: str
-    source: ast.expr | None = None  # what the caller assigned to it, if that is known
 
     @property
     def label(self) -> str:
@@ -51,12 +50,12 @@ def changed_attributes(
 ) -> list[Attribute]:
     """``modules`` are those that the function refers to, and ``spelled`` the names in its code."""
     used = _with_imports(modules)
-    found = [own for name in sorted(used) for own in _unlike_source(sys.modules[name], spelled)]
+    found = [item for name in sorted(used) for item in _unlike_source(sys.modules[name], spelled)]
     for caller in dict.fromkeys([home, "__main__"]):
         # A trial imports the function's own module, if it can, and so repeats its assignments.
         if caller not in used:
-            found += [own for own in _assigned_by(caller) if _module_of(own.owner) in used]
-    return list({own.label: own for own in found}.values())
+            found += [item for item in _assigned_by(caller) if _module_of(item.owner) in used]
+    return list({item.label: item for item in found}.values())
 
 
 def _module_of(value: Any) -> str | None:
@@ -79,16 +78,16 @@ def _with_imports(modules: Iterable[str]) -> set[str]:
             pending += map(_module_of, list(vars(sys.modules[name]).values()))
             for node in ast.walk(module_tree(name)):
                 if isinstance(node, ast.Import | ast.ImportFrom):
-                    pending += [getattr(node, "module", None), *(own.name for own in node.names)]
+                    pending += [getattr(node, "module", None), *(a.name for a in node.names)]
     return used
 
 
 def _unlike_source(module: ModuleType, spelled: Collection[str]) -> Iterator[Attribute]:
     """The constants that no longer have the value that the module's source gives them."""
     tree, values = module_tree(module.__name__), vars(module)
-    outside = (own for own in tree.body if not isinstance(own, ast.FunctionDef | ast.ClassDef))
-    bindings = Counter(bound_name(node) for own in outside for node in ast.walk(own))
-    for target, source in (pair for statement in tree.body for pair in assignments(statement)):
+    outside = (top for top in tree.body if not isinstance(top, ast.FunctionDef | ast.ClassDef))
+    bindings = Counter(bound_name(node) for top in outside for node in ast.walk(top))
+    for target, source in (pair for statement in tree.body for pair in _assignments(statement)):
         if (name := bound_name(target)) and name in values and bindings[name] == 1:
             with contextlib.suppress(ValueError, TypeError, SyntaxError):  # it is no literal
                 written, now = ast.literal_eval(source), values[name]
@@ -108,7 +107,7 @@ def _is_plain(value: Any, depth: int = 8) -> bool:
 def _assigned_by(caller: str) -> Iterator[Attribute]:
     """As by ``settings.K = 9``, ``settings.SIZES["a"] = 9`` or ``Settings.k = 9``."""
     scope = getattr(sys.modules.get(caller), "__dict__", {})
-    for target, source in (pair for n in ast.walk(module_tree(caller)) for pair in assignments(n)):
+    for target, _ in (pair for n in ast.walk(module_tree(caller)) for pair in _assignments(n)):
         names, base = list[str](), target
         while isinstance(base, ast.Attribute | ast.Subscript):
             names = [base.attr, *names] if isinstance(base, ast.Attribute) else []
@@ -118,6 +117,32 @@ def _assigned_by(caller: str) -> Iterator[Attribute]:
             if name not in vars(owner):
                 break
             if name == names[-1] or not isinstance(vars(owner)[name], ModuleType | type):
-                yield Attribute(owner, name, source)  # type: ignore[arg-type]
+                yield Attribute(owner, name)  # type: ignore[arg-type]
                 break
             owner = vars(owner)[name]
+
+
+def module_tree(module: str) -> ast.Module:
+    """Empty where the module has no source, as in a notebook."""
+    try:
+        return ast.parse(inspect.getsource(sys.modules[module]))
+    except (KeyError, OSError, TypeError, SyntaxError, ValueError):
+        return ast.Module([], [])
+
+
+def _assignments(statement: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
+    """Each target of an assignment, with the expression that it gets."""
+    if isinstance(statement, ast.Assign):
+        for target in statement.targets:
+            yield from _unpacked(target, statement.value)
+    elif isinstance(statement, ast.AnnAssign | ast.AugAssign) and statement.value:
+        yield statement.target, statement.value
+
+
+def _unpacked(target: ast.expr, source: ast.expr) -> Iterator[tuple[ast.expr, ast.expr]]:
+    if not isinstance(target, ast.Tuple | ast.List):
+        yield target, source
+        return
+    sources = source.elts if isinstance(source, ast.Tuple | ast.List) else []
+    for index, item in enumerate(target.elts):
+        yield from _unpacked(item, sources[index] if len(sources) == len(target.elts) else source)

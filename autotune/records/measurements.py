@@ -156,7 +156,6 @@ class TrainerCode:
     import_name: str | None = None  # the value of `trainer:` that names it, if there is one
     is_library: bool = False  # the module is not the user's, so a fork server may import it
     captured: dict[str, str] | None = None  # the digests of the values that were pickled with it
-    least_format: int = 1  # an older run folder has no digest of some of its code or values
     # For a cluster's nodes: the request's own words, which may name files that the trainer needs,
     # and the files with secrets that only the tuner reads.
     arguments: str = ""

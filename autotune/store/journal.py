@@ -149,12 +149,12 @@ def open_journal(
             absolute_workdir=trainer.workdir,
             captured=trainer.captured,
         )
-        yield Journal(_begin(folder, header, seed, trainer.least_format))
+        yield Journal(_begin(folder, header, seed))
     finally:
         lock.release()
 
 
-def _begin(folder: Path, header: Header, seed: int | None, least_format: int) -> Run:
+def _begin(folder: Path, header: Header, seed: int | None) -> Run:
     stored = read_run(folder) if (folder / RUN_FILE).exists() else None
     revision = header.history[0]
     if stored and any(m.ok for m in stored.measurements):
@@ -166,7 +166,7 @@ def _begin(folder: Path, header: Header, seed: int | None, least_format: int) ->
         old = without_stored_secrets(stored.header, Request.model_validate(revision.request))
         experiment = Experiment(Request.model_validate(old.request), old.machine)
         comparable = replace(stored, header=old, experiment=experiment)
-        refuse_edits(comparable, header, least_format)
+        refuse_edits(comparable, header)
         refuse_differences(comparable, header)
         history, last = old.history, old.history[-1]
         asked = experiment.asked.model_dump()  # with the keys that were added since

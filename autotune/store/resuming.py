@@ -100,10 +100,10 @@ def _progress_settings(section: dict[str, Any]) -> str:
 
 
 _NAMES_SHOWN = 5
+_IF_MADE_ANEW = " Make a timestamp or a random name inside the function, where it is not compared."
 
 
-def refuse_edits(stored: Run, new: Header, least_format: int) -> None:
-    """``least_format`` is as in ``TrainerCode``."""
+def refuse_edits(stored: Run, new: Header) -> None:
     if stored.header.trainer.name != new.trainer.name:  # which says more than any of its files
         return
     edits = [f"the file {name}" for name in stored.changed_files(Path(new.absolute_workdir or ""))]
@@ -120,11 +120,5 @@ def refuse_edits(stored: Run, new: Header, least_format: int) -> None:
             f"{stored.folder} cannot be resumed: the code of {new.trainer.name}, or a value that "
             f"it reads, has changed ({', '.join(edits[:_NAMES_SHOWN])}). Its measurements would "
             "not compare. Undo the change, or start a new folder with --out (out= in Python)."
-        )
-    # The digests tell their format, since the header's is raised whenever a folder is resumed.
-    if least_format > (1 if before is None else 3 if EVERYTHING in before else 2):
-        raise ResumeError(
-            f"{stored.folder} cannot be resumed: the release that wrote it did not record all the "
-            f"constants and values of {new.trainer.name}, so its measurements may be of another "
-            "function. autotune.load still reads it. Start a new folder with out=."
+            + (_IF_MADE_ANEW if now and EVERYTHING in now else "")
         )

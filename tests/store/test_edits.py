@@ -162,41 +162,6 @@ def started(monkeypatch, tmp_path):
     sys.modules.pop("own_settings", None)
 
 
-VOLATILE = """
-import dataclasses, random, time, types
-import numpy as np
-@dataclasses.dataclass
-class Record:
-    k: int
-    name: str
-class Env:
-    def __init__(self, k, name):
-        self.size, self.path = k, f"runs/{name}"
-def train(config, meter): return VALUE
-"""
-
-
-@pytest.mark.parametrize(
-    "assignment",
-    [
-        'VALUE = {"k": N, "name": f"run-{time.time()}"}',
-        'VALUE = {**{"k": N}, "log": {"id": random.random()}}',
-        'VALUE = {"k": N} | dict(id=random.random())',
-        "VALUE = [N, random.random()]",
-        "VALUE, OTHER = N, random.random()",
-        "VALUE = types.SimpleNamespace(k=N, id=random.random())",
-        "VALUE = Record(N, str(random.random()))",
-        'VALUE = Env(N, f"{random.random()}")',
-        "VALUE = np.random.rand(N)",
-        'VALUE = np.random.rand(2).astype(f"f{4 * N}")',
-        "VALUE = [np.random.rand(N) for _ in range(2)]",
-    ],
-)
-def test_only_the_volatile_part_of_a_value_is_left_out(started, assignment):
-    first, again, other = (started(VOLATILE + assignment, n).captured for n in (1, 1, 2))
-    assert first == again != other
-
-
 OWN_SETTINGS = """
 K, SIZES = 1, {"k": 1}
 class Net: k = 1
@@ -263,6 +228,13 @@ def test_a_changed_captured_value_is_named():
         resume(trainer=trainer(np.zeros(2)))
 
 
+def test_a_captured_timestamp_is_refused_with_the_way_out():
+    source = "NAME = f'run-{time.time() + %d}'\ntrain = lambda c, m: NAME"
+    stored_with(defined(source, 1))
+    with pytest.raises(ResumeError, match=r"the value of NAME.*inside the function"):
+        resume(trainer=defined(source, 2))
+
+
 def stored_with(trainer):
     """Makes a folder in which this function has a measurement."""
     resume(trainer=trainer)
@@ -319,28 +291,19 @@ def test_an_option_that_the_function_cannot_read_may_change(source):
 
 
 @pytest.mark.parametrize(
-    ("source", "resumable_formats"),
-    [
-        ("train = lambda c, m: time.sleep(%d)", (1, 2)),
-        ("A = np.ones(%d)\ntrain = lambda c, m: A", (2,)),
-        ("train = lambda c, m: print((64, %d))", ()),
-    ],
+    ("source", "version"),
+    [("train = lambda c, m: time.sleep(%d)", 1), ("A = np.ones(%d)\ntrain = lambda c, m: A", 2)],
 )
-@pytest.mark.parametrize("version", [1, 2])
-def test_an_older_folder_resumes_if_its_digests_cover_the_function(
-    source, resumable_formats, version
-):
+def test_an_older_folder_is_compared_by_the_digests_that_it_has(source, version):
     stored_with(defined(source, 1))
     header = json.loads(Path("results/s/run.json").read_text())
     del header["captured"][EVERYTHING]
     header |= {"format": version, "captured": header["captured"] if version == 2 else None}
     Path("results/s/run.json").write_text(json.dumps(header))
-    if version in resumable_formats:
-        resume(trainer=defined(source, 1))
-        assert EVERYTHING in read_run(Path("results/s")).header.captured
-    else:
-        with pytest.raises(ResumeError, match="did not record"):
-            resume(trainer=defined(source, 1))
+    with pytest.raises(ResumeError, match="has changed"):
+        resume(trainer=defined(source, 2))
+    resume(trainer=defined(source, 1))
+    assert EVERYTHING in read_run(Path("results/s")).header.captured
 
 
 def test_a_run_folder_finds_its_own_project_wherever_either_is_moved(tmp_path, monkeypatch):
