@@ -1,7 +1,6 @@
 """Groups speed measurements into trials, one for each config, and applies the guard and limits."""
 
 import math
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
@@ -98,9 +97,6 @@ def _sides(bounds: Bounds) -> Iterator[tuple[str, int, float]]:
         yield "min", -1, bounds.min
     if bounds.max is not None:
         yield "max", 1, bounds.max
-
-
-_ENDED_TOO_SOON = re.compile(r"returned after ([\d.]+) s, before ([\d.]+) s")
 
 
 @dataclass(frozen=True)
@@ -266,7 +262,7 @@ def _gather(
     config = space.baseline if is_baseline else space.with_new_knobs(config)
     slots = {run.slot: (run, drift) for run, drift in own}.values()
     last = own[-1][0]
-    failures = [run for run, _ in slots if not run.ok and (run is last or not _is_blameless(run))]
+    failures = [run for run, _ in slots if not run.ok and (run is last or not met_full_disk(run))]
     if is_baseline:  # it is tried again after a failure, so only its latest runs count
         latest = {run.node: run for run, _ in own}
         failures = [] if any(run.ok for run in latest.values()) else [last]
@@ -278,26 +274,11 @@ def _gather(
         exclusion=space.exclusion(config),
         objective=experiment.objective,
         failure=failures[0] if failures else None,
-        deserves_retry=bool(failures) and _deserves_retry(failures[0], [run for run, _ in own]),
+        deserves_retry=bool(failures) and met_full_disk(failures[0]),
         explored=tuple(run for run, _ in explored),
         drift=fmean([drift for _, drift in explored] or [0]),
         rounds={run.round: run for run, _ in slots if run.ok and run.round},
     )
-
-
-def _is_blameless(failure: SpeedMeasurement) -> bool:
-    """True if a disk was full, or if the trainer ran for long enough and then finished its job.
-
-    Folders in format 1 have the second kind, where an evaluation had extended the measurement.
-    """
-    seconds = _ENDED_TOO_SOON.match(failure.reason)
-    return met_full_disk(failure) or bool(seconds and float(seconds[1]) > float(seconds[2]))
-
-
-def _deserves_retry(failure: SpeedMeasurement, runs: Sequence[SpeedMeasurement]) -> bool:
-    """A disk may stay full for a while, but a job that ends too soon twice always will."""
-    is_first = sum(not run.ok and not met_full_disk(run) for run in runs) == 1
-    return met_full_disk(failure) or (_is_blameless(failure) and is_first)
 
 
 def _speedups(trials: Sequence[Trial], baseline: Trial) -> dict[int, Speedup]:

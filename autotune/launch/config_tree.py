@@ -53,8 +53,7 @@ def documents(text: str, is_json: bool) -> list[Node]:
             json.loads(text, parse_int=str)
             tokens = _JSON_TOKEN.finditer(text)
             return [_json_node(next(tokens), tokens)]
-        # Read as Latin-1, the dashes and quotes of Windows-1252 are controls, which YAML refuses.
-        stream = iter(YAML(typ="safe", pure=True).parse(re.sub("[\x80-\x9f]", "_", text)))
+        stream = iter(YAML(typ="safe", pure=True).parse(text))
         starts = (event for event in stream if isinstance(event, events.DocumentStartEvent))
         return [_yaml_node(next(stream), stream, {}, text) for _ in starts]
     except (ValueError, YAMLError, RecursionError) as error:

@@ -32,10 +32,9 @@ class Secrets:
     secret_variables: set[str] = field(default_factory=set)  # those that stand where a secret would
     workdir: str | None = None
     config_text: str | None = None  # the config file as the user wrote it, if it has secrets
-    saved: dict[str, str] = field(default_factory=dict)  # taken out of an older run.json
 
     def secret(self, name: str) -> str | None:
-        return self.values.get(name) or os.environ.get(name) or self.saved.get(name)
+        return self.values.get(name) or os.environ.get(name)
 
     def variable(self, name: str) -> str | None:
         return self.workdir if name == "PWD" and self.workdir else os.environ.get(name)
@@ -53,7 +52,6 @@ class Secrets:
                 for name, value in variables.items()
                 if len(value) >= LEAST_TELLING_CHARS and not value.startswith("/")
             },
-            **{value: f"<secret:{name}>" for name, value in self.saved.items()},
             **{value: f"<secret:{name}>" for name, value in self.values.items()},
         }
 

@@ -66,7 +66,7 @@ class Experiment:
     """
 
     def __init__(self, request: Request, machine: Machine) -> None:
-        request = without_secrets(request)  # a folder in format 1 may hold some
+        request = without_secrets(request)  # this also notes the variables that it refers to
         self.asked = request  # as the user wrote it, which is what a run folder stores
         self.secrets = secrets_of(request)
         self.machine = machine

@@ -27,8 +27,6 @@ _MAY_HOLD_SECRETS = {
 
 # A run's request is read back from its folder, which has no secrets. They are found again here.
 _by_request: dict[str, Secrets] = {}
-# The requests in which an earlier release hid only some secrets, by what they are with all hidden.
-_as_stored: dict[str, Request] = {}
 
 
 def secrets_of(request: Request) -> Secrets:
@@ -43,8 +41,6 @@ def without_secrets(request: Request) -> Request:
     finder.in_request(request)  # the second pass also hides a value where no name gives it away
     hidden = finder.in_request(request)
     secrets = secrets_of(hidden)
-    if marked and hidden != request:
-        _as_stored[repr(_keys(hidden))] = request
     _add(known, secrets)
     _add(finder.secrets, secrets)
     if (file := request.config_file) and file != hidden.config_file:
@@ -55,23 +51,17 @@ def without_secrets(request: Request) -> Request:
 
 def share_secrets(source: Request, copy: Request) -> None:
     """For a request that was made from one whose secrets were hidden already."""
-    stored = _as_stored.get(repr(_keys(copy)), copy)
-    _add(secrets_of(source), secrets_of(stored))
-    _Comparison(source, secrets_of(stored)).respelled(stored)
-    if stored is not copy:
-        secrets = secrets_of(without_secrets(stored))
-        _add(secrets, secrets_of(copy))
-        secrets_of(copy).config_text = secrets.config_text
+    _add(secrets_of(source), secrets_of(copy))
+    _Comparison(source, secrets_of(copy)).respelled(copy)
 
 
 def respelled(stored: Request, given: Request) -> Request:
     """``stored`` with the text of ``given`` wherever they differ only in their secrets.
 
-    An earlier release may have stored a secret in the clear, or hidden only a part of it, or hidden
-    what is none. ``given`` has been through ``without_secrets``.
+    A marker may have another name there, or stand for what is no secret. Both requests have been
+    through ``without_secrets``.
     """
-    comparison = _Comparison(given, Secrets())
-    return comparison.respelled(without_secrets(comparison.respelled(stored)))
+    return _Comparison(given, Secrets()).respelled(stored)
 
 
 def _keys(request: Request) -> dict[str, Any]:
@@ -80,7 +70,6 @@ def _keys(request: Request) -> dict[str, Any]:
 
 def _add(found: Secrets, known: Secrets) -> None:
     known.values |= found.values
-    known.saved |= found.saved
     known.variables |= found.variables
     known.secret_variables |= found.secret_variables
     known.workdir = known.workdir or found.workdir
@@ -99,7 +88,7 @@ class _Comparison:
         }
         if (file := stored.config_file) and (given := self._given.config_file):
             original, text = self._secrets.config_text or given.text, file.text
-            if self._is_same(text, given.text, original):
+            if self._is_same(text, given.text, original, self._revealed(given.text)):
                 text, self._noted.config_text = given.text, original
             update = {"set": self._data(file.set, given.set), "text": text}
             changes["config_file"] = file.model_copy(update=update)
@@ -114,11 +103,12 @@ class _Comparison:
             return given if self._is_same(stored, given, self._revealed(given)) else stored
         return stored
 
-    def _is_same(self, stored: str, given: str, original: str) -> bool:
+    def _is_same(self, stored: str, given: str, *with_values: str) -> bool:
         if stored == given:
             return True
         pattern = "".join(_pattern_parts(stored))
-        if not (match := re.fullmatch(pattern, given) or re.fullmatch(pattern, original)):
+        matches = (re.fullmatch(pattern, text) for text in (given, *with_values))
+        if not (match := next(filter(None, matches), None)):
             return False
         for name, text in zip(MARKER.findall(stored), match.groups(), strict=True):
             if not has_placeholder(text) and not MARKER.search(value := self._revealed(text)):
@@ -130,12 +120,12 @@ class _Comparison:
 
 
 def _pattern_parts(stored: str) -> Iterator[str]:
-    """Format 2 hid the rest of a word, what stood in quotes, or else a run without spaces."""
+    """A marker stands for the rest of a word, for what is in quotes, or for a run of non-spaces."""
     texts = MARKER.split(stored)[::2]
     yield re.escape(texts[0])
     for before, after in pairwise(texts):
         if before.endswith(("'", '"')):
-            yield rf"([^{before[-1]}\n]+)"
+            yield rf"([^{before[-1]}]+)"
         else:
             yield r"(\S+?)" if after or "\n" in stored else r"([\s\S]+)"
         yield re.escape(after)

@@ -20,6 +20,7 @@ from autotune.records.measurements import (
     Stage,
 )
 from autotune.records.script_facts import CallArgument, Edit, ScriptFacts
+from autotune.store import migrate
 
 _TYPES: dict[Stage, type[Measurement]] = {
     Stage.EXPLORE: SpeedMeasurement,
@@ -33,9 +34,7 @@ _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def encode(measurement: Measurement) -> bytes:
-    empty = ProfileMeasurement({}, measurement.stage, 0, 0, measurement.status)
-    line = {**_dump(empty), "learning": None, **_dump(measurement)}
-    line["cards"] = line.pop("gpus")  # format 1 stores them under this key
+    line = _adapter(type(measurement)).dump_python(measurement)
     return json.dumps(line, allow_nan=False).encode() + b"\n"
 
 
@@ -43,15 +42,11 @@ def decode(line: bytes) -> Measurement | None:
     """None for a line that is torn or damaged."""
     try:
         data = json.loads(line)
-        data["gpus"] = data.get("cards", ())
+        migrate.upgrade_measurement(data)
         measurement: Measurement = _adapter(_TYPES[data["stage"]]).validate_python(data)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None
     return measurement if _is_plausible(measurement) else None
-
-
-def _dump(measurement: Measurement) -> Any:
-    return _adapter(type(measurement)).dump_python(measurement)
 
 
 def _is_plausible(run: Measurement) -> bool:

@@ -4,7 +4,6 @@ import contextlib
 import errno
 import os
 from collections.abc import Iterator
-from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -12,15 +11,12 @@ from autotune.errors import AutotuneError
 from autotune.records.invocation import Expanded, Invocation, as_written, has_secret
 
 
-def write_atomically(path: Path, text: str, encoding: str = "utf-8", mode: int = 0o666) -> None:
+def write_atomically(path: Path, text: str, encoding: str = "utf-8") -> None:
     """A reader, or a crash, finds the old file or the new one, whole."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
         with writing(path):
-            opener = partial(os.open, mode=mode)
-            with open(
-                draft, "w", encoding=encoding, errors="replace", newline="", opener=opener
-            ) as file:
+            with open(draft, "w", encoding=encoding, errors="replace", newline="") as file:
                 file.write(text)
                 file.flush()
                 os.fsync(file.fileno())

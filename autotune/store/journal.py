@@ -15,9 +15,10 @@ import psutil
 
 from autotune.errors import AutotuneError, ResumeError
 from autotune.records.measurements import Measurement, TrainerCode
-from autotune.space.experiment import Experiment
+from autotune.space.experiment import Experiment, target_of
 from autotune.space.request import Request
-from autotune.store import codec
+from autotune.space.secret_keys import respelled
+from autotune.store import codec, migrate
 from autotune.store.disk import sync_folder, unused_path, write_atomically, writing
 from autotune.store.earlier import Earlier, write_earlier
 from autotune.store.resuming import refuse_differences, refuse_edits
@@ -35,7 +36,6 @@ from autotune.store.run import (
     Run,
     read_run,
 )
-from autotune.store.stored_secrets import saving_secrets, without_stored_secrets
 
 _LOCK_FILE = ".lock"
 
@@ -163,7 +163,7 @@ def _begin(folder: Path, header: Header, seed: int | None) -> Run:
             raise ResumeError(
                 f"{folder} holds a {kind}, which is kept. Choose another folder with --out."
             )
-        old = without_stored_secrets(stored.header, Request.model_validate(revision.request))
+        old = _spelled_as(stored.header, Request.model_validate(revision.request))
         experiment = Experiment(Request.model_validate(old.request), old.machine)
         comparable = replace(stored, header=old, experiment=experiment)
         refuse_edits(comparable, header)
@@ -184,12 +184,23 @@ def _begin(folder: Path, header: Header, seed: int | None) -> Run:
             # Keep the first description, unless the GPUs were swapped for others of that model.
             machine=old.machine if _uuids(old) == _uuids(header) else header.machine,
         )
-        header = saving_secrets(stored.header, header)
     elif stored and stored.measurements:
         _set_aside(stored)
     if stored is None or stored.header != header:
         _write_header(folder, header)
     return read_run(folder)
+
+
+def _spelled_as(header: Header, given: Request) -> Header:
+    """The header, with the ``given`` request's text wherever that means the same."""
+    stored = Request.model_validate(header.request)
+    request = migrate.upgraded_words(respelled(stored, given), given, header.format)
+    if request == stored:
+        return header
+    last = replace(header.history[-1], request=request.model_dump())
+    name = target_of(request).name if request.command else header.trainer.name
+    trainer = replace(header.trainer, name=name)
+    return replace(header, history=(*header.history[:-1], last), trainer=trainer)
 
 
 def _write_header(folder: Path, header: Header) -> None:
@@ -221,7 +232,7 @@ def _set_aside(run: Run) -> None:
         (aside / LOGS_FOLDER).mkdir(parents=True)
         # Logs are moved one by one, since the user may keep logs of their own in that folder.
         logs = [f"{LOGS_FOLDER}/{Path(m.log).stem}.log" for m in run.measurements]
-        _write_header(aside, without_stored_secrets(run.header))
+        _write_header(aside, run.header)
         for name in (*logs, *OUTPUT_FILES, WRITTEN_FOLDER, MEASUREMENTS_FILE):
             if (folder / name).exists():
                 (folder / name).rename(aside / name)

@@ -1,25 +1,24 @@
 """Refuses to resume a folder whose measurements would not compare with new ones."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from autotune.errors import ConfigError, ResumeError
+from autotune.errors import ResumeError
 from autotune.launch.captured import EVERYTHING
 from autotune.launch.digest import text_digest
 from autotune.space.experiment import target_of
 from autotune.space.request import Request
-from autotune.space.unquoted import read_unquoted
 from autotune.space.values import identity
 from autotune.store.run import Header, Run
+
+_NAMES_SHOWN = 5
+_IF_MADE_ANEW = " Make a timestamp or a random name inside the function, where it is not compared."
 
 
 def refuse_differences(stored: Run, new: Header) -> None:
     old, differences = stored.header, []
     then, now = stored.experiment.asked, Request.model_validate(new.request)
-    if old.format == 1:
-        now = _as_in_format_1(now, then)
     names = [
         target_of(request).name if request.command else request.trainer for request in (then, now)
     ]
@@ -48,7 +47,7 @@ def refuse_differences(stored: Run, new: Header) -> None:
 def _facts(request: Request, other: Request) -> dict[str, str]:
     config = request.config_file
     # An entry may come or go with its knob, since trials with other knobs are set apart anyway.
-    own_knobs = [f"{{{name}}}" for name in request.space if name not in other.space]
+    unshared_knobs = [f"{{{name}}}" for name in request.space if name not in other.space]
     entries = {f"flags.{key}": text for key, text in (request.flags or {}).items()}
     entries |= {f"overrides.{key}": value for key, value in request.overrides.items()}
     is_as_it_stands = request.flags is not None
@@ -56,41 +55,21 @@ def _facts(request: Request, other: Request) -> dict[str, str]:
     entries |= {f"baseline.{name}": value for name, value in given if name in other.baseline}
     changes = config.set if config else {}
     return {
-        **{k: identity(own) for k, own in entries.items() if not _has_any(own, own_knobs)},
+        **{k: identity(v) for k, v in entries.items() if not _has_any(v, unshared_knobs)},
         **({"flags": "given"} if is_as_it_stands else {}),
         **{f"fixed.{name}": identity(value) for name, value in request.fixed.items()},
         **{f"environ.{name}": identity(value) for name, value in request.environ.items()},
         **({"trial_args": " ".join(request.trial_args)} if request.trial_args else {}),
         "progress": _progress_settings(request.progress.model_dump()),
         "config_file.set": identity(
-            {k: v for k, v in changes.items() if not _has_any(v, own_knobs)}
+            {k: v for k, v in changes.items() if not _has_any(v, unshared_knobs)}
         ),
         "the digest of the config file": text_digest([config.text if config else ""]),
     }
 
 
 def _has_any(template: Any, placeholders: list[str]) -> bool:
-    return any(own in str(template) for own in placeholders)
-
-
-def _as_in_format_1(new: Request, old: Request) -> Request:
-    """Format 1 respelled 1e-4 as 0.0001, and True as true, which changes nothing for a script."""
-
-    def spelled(word: str, stored: str | None) -> str:
-        try:
-            is_same = not word.endswith("0") or "e" in word or "_" in word  # 3.10 is not 3.1
-            return (
-                stored if stored and is_same and json.dumps(read_unquoted(word)) == stored else word
-            )
-        except ConfigError:
-            return word
-
-    changes: dict[str, Any] = {
-        "environ": {name: spelled(own, old.environ.get(name)) for name, own in new.environ.items()}
-    }
-    if new.command and old.command and len(new.command) == len(old.command):
-        changes["command"] = list(map(spelled, new.command, old.command))
-    return new.model_copy(update=changes)
+    return any(placeholder in str(template) for placeholder in placeholders)
 
 
 def _progress_settings(section: dict[str, Any]) -> str:
@@ -99,26 +78,28 @@ def _progress_settings(section: dict[str, Any]) -> str:
     return identity({key: value for key, value in given.items() if key != "returns"})
 
 
-_NAMES_SHOWN = 5
-_IF_MADE_ANEW = " Make a timestamp or a random name inside the function, where it is not compared."
-
-
 def refuse_edits(stored: Run, new: Header) -> None:
     if stored.header.trainer.name != new.trainer.name:  # which says more than any of its files
         return
     edits = [f"the file {name}" for name in stored.changed_files(Path(new.absolute_workdir or ""))]
-    before, now = stored.header.captured, new.captured
-    if before is not None and now is not None and stored.header.trainer == new.trainer:
-        # A module's attribute is listed only while it differs from the module's source.
-        names = [*now, *(name for name in before if "." in name and name not in now)]
-        changed = [name for name in names if before.get(name) != now.get(name)]
-        edits += [f"the value of {name}" for name in changed if name != EVERYTHING]
-        if not edits and EVERYTHING in changed and EVERYTHING in before:
-            edits = ["a constant, an inner function or a part of a value"]
+    changed = _changed_values(stored.header, new)
+    edits += [f"the value of {name}" for name in changed if name != EVERYTHING]
+    if not edits and EVERYTHING in changed and stored.header.trainer == new.trainer:
+        edits = ["a constant, an inner function or a part of a value"]
     if edits:
+        hint = _IF_MADE_ANEW if EVERYTHING in changed else ""
         raise ResumeError(
             f"{stored.folder} cannot be resumed: the code of {new.trainer.name}, or a value that "
             f"it reads, has changed ({', '.join(edits[:_NAMES_SHOWN])}). Its measurements would "
             "not compare. Undo the change, or start a new folder with --out (out= in Python)."
-            + (_IF_MADE_ANEW if now and EVERYTHING in now else "")
+            + hint
         )
+
+
+def _changed_values(old: Header, new: Header) -> list[str]:
+    before, now = old.captured, new.captured
+    if before is None or now is None:
+        return []
+    # A module's attribute is listed only while it differs from the module's source.
+    names = [name for name in now | before if "." in name or (name in before and name in now)]
+    return [name for name in names if before.get(name) != now.get(name)]

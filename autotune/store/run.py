@@ -1,12 +1,9 @@
 """What a run folder holds, and how it is read."""
 
-import contextlib
 import json
 import os
-import shlex
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
@@ -26,33 +23,10 @@ from autotune.records.measurements import (
 )
 from autotune.space.experiment import Experiment
 from autotune.space.load import RUN_FILE as RUN_FILE
+from autotune.space.load import recall_secrets
 from autotune.space.request import Request
-from autotune.store import codec
+from autotune.store import codec, migrate
 from autotune.store.earlier import EARLIER_FILE, Earlier, read_earlier
-
-
-def find_workdir(
-    folder: Path, relative: str, absolute: str | None, holds_trainer: Callable[[Path], bool]
-) -> Path:
-    """``relative`` and ``absolute`` say where it was when the search last ran.
-
-    If the whole project has moved, the relative path still leads to the trainer. If only the run
-    folder has, that path may lead to another project, whose script must not be run.
-    """
-    beside = Path(os.path.abspath(folder / relative))
-    original = Path(absolute or _from_summary(folder, relative) or beside)
-    return beside if beside == original or holds_trainer(beside) else original
-
-
-def _from_summary(folder: Path, relative: str) -> str | None:
-    """Format 1 stored no absolute path, but the baseline's command in its summary shows one."""
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-        command = json.loads((folder / "summary.json").read_bytes())["baseline"]["command"]
-        words = shlex.split(command)
-        path = words[1] if words[0] == "cd" else os.path.normpath(f"{words[2]}/{relative}")
-        return path if os.path.isdir(path) else None
-    return None
-
 
 FORMAT = 3
 MEASUREMENTS_FILE = "measurements.jsonl"
@@ -91,7 +65,6 @@ class Header:
     is_diagnosis: bool = False
     absolute_workdir: str | None = None
     captured: dict[str, str] | None = None  # the digests of the values sent with a function
-    saved_secrets: str | None = None  # names a file, as in ``saved_secrets_path``
 
     @property
     def request(self) -> dict[str, Any]:
@@ -152,11 +125,16 @@ class Run:
 
     @cached_property
     def workdir(self) -> Path:
-        paths = self.header.workdir, self.header.absolute_workdir
-        return find_workdir(self.folder, *paths, holds_trainer=self._is_trainer_in)
+        """If the whole project has moved, the relative path still leads to the trainer.
+
+        If only the run folder has, that path may lead to another project, which must not be run.
+        """
+        beside = Path(os.path.abspath(self.folder / self.header.workdir))
+        original = Path(self.header.absolute_workdir or beside)
+        return beside if beside == original or self._is_trainer_in(beside) else original
 
     def _is_trainer_in(self, workdir: Path) -> bool:
-        header, has_own_files = self.header, not all(map(os.path.isabs, self.loaded_files))
+        header, has_known_files = self.header, not all(map(os.path.isabs, self.loaded_files))
         if not workdir.is_dir() or self.changed_files(workdir):
             return False
         if self.experiment.request.command or header.import_name == header.trainer.name:
@@ -166,20 +144,14 @@ class Run:
                 return False
             if code.id.source_digest != header.trainer.source_digest:
                 return False
-            has_own_files = has_own_files or code.is_library or bool(code.source_files)
+            has_known_files = has_known_files or code.is_library or bool(code.source_files)
         # With no file to know it by, any folder would pass. Without the original, none is better.
-        return has_own_files or not os.path.isdir(header.absolute_workdir or "")
+        return has_known_files or not os.path.isdir(header.absolute_workdir or "")
 
 
 def written_folder(log: str) -> str:
     """Where the writes of the run with this log are kept, relative to the run folder."""
     return f"{WRITTEN_FOLDER}/{Path(log).stem}"
-
-
-def saved_secrets_path(name: str) -> Path:
-    """The private file for the secrets that were taken out of an older ``run.json``."""
-    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return Path(state, "autotune", "secrets", f"{os.path.basename(name)}.json")
 
 
 HEADER = TypeAdapter(Header)
@@ -192,10 +164,6 @@ def read_run(folder: Path) -> Run:
         experiment = Experiment(Request.model_validate(header.request), header.machine)
     except (ValidationError, ConfigError) as error:
         raise _damaged(folder, error) from None
-    if header.saved_secrets:
-        with contextlib.suppress(OSError, ValueError):  # as on another machine
-            saved = saved_secrets_path(header.saved_secrets).read_bytes()
-            experiment.secrets.saved = json.loads(saved)
     try:
         earlier = read_earlier(folder)
     except (OSError, ValueError, KeyError, TypeError) as error:
@@ -203,7 +171,17 @@ def read_run(folder: Path) -> Run:
             f"{folder / EARLIER_FILE} cannot be read ({error}). Remove it to open the diagnosis "
             "without its comparison."
         ) from None
-    return Run(folder, header, experiment, *_read_measurements(folder), earlier)
+    lines = _read_lines(folder)
+    measurements = tuple(filter(None, map(codec.decode, lines)))
+    run = Run(folder, header, experiment, measurements, len(lines) - len(measurements), earlier)
+    return _without_quoted_secrets(run) if any(map(migrate.may_quote_secrets, lines)) else run
+
+
+def _without_quoted_secrets(run: Run) -> Run:
+    recall_secrets(run.experiment.asked, run.workdir, run.header.space_file)
+    mask = run.experiment.secrets.mask()
+    hidden = (codec.without_quoted_secrets(measurement, mask) for measurement in run.measurements)
+    return replace(run, measurements=tuple(hidden))
 
 
 def read_diagnosis(folder: Path) -> Earlier:
@@ -227,12 +205,13 @@ def _read_header(folder: Path) -> Header:
                 f"{folder} is in format {version}, and this autotune reads up to format {FORMAT}. "
                 "Upgrade rl-autotune to open it."
             )
+        migrate.upgrade_header(data, folder)
         return HEADER.validate_python(data)
     except (FileNotFoundError, NotADirectoryError):
         usual = Path("results", folder.stem)
         hint = f" Did you mean {usual}?" if os.path.exists(usual / RUN_FILE) else ""
         raise ResumeError(f"{folder} is not a run folder: it has no {RUN_FILE}.{hint}") from None
-    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise _damaged(folder, error) from None
 
 
@@ -247,13 +226,11 @@ def _damaged(folder: Path, error: Exception) -> ResumeError:
     )
 
 
-def _read_measurements(folder: Path) -> tuple[tuple[Measurement, ...], int]:
-    """Returns the measurements, and the number of lines that could not be read."""
+def _read_lines(folder: Path) -> list[bytes]:
     try:
         lines = (folder / MEASUREMENTS_FILE).read_bytes().splitlines()
     except FileNotFoundError:
         lines = []
     except OSError as error:
         raise ResumeError(f"{error.filename} cannot be read: {error.strerror}.") from None
-    decoded = [codec.decode(line) for line in lines if line.strip()]
-    return tuple(filter(None, decoded)), decoded.count(None)
+    return [line for line in lines if line.strip()]

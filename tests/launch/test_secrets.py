@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 from simulation import simulate
 from support import CPU_MACHINE, FORMAT_1, cli, experiment_of, summary, write_space
 
-from autotune.errors import ResumeError
+from autotune.errors import ResumeError, SpaceError
 from autotune.launch.secrets import Mask
 from autotune.operations import rebuild_outputs
 from autotune.records.measurements import SpeedMeasurement, Stage, Status
@@ -128,7 +128,6 @@ def test_a_function_gets_a_secret_number_as_a_number():
 def forget_secrets():
     """As in a new process."""
     secret_keys._by_request.clear()
-    secret_keys._as_stored.clear()
 
 
 def parsed(text):
@@ -277,21 +276,23 @@ def test_an_older_folder_loses_its_secrets_and_still_runs(version, how, no_fsync
         reopen(how)
         assert "LEAK" not in Path("old", RUN_FILE).read_text()
         assert_originals_reach_the_trainer()
-    assert not Path("state").exists()
     Path("c.yaml").write_text(CONFIG.replace("Pong", "Breakout"))
     with pytest.raises(ResumeError, match="config file"):
         reopen(how)
 
 
-def test_the_only_copy_of_a_secret_moves_to_a_private_file(no_fsync):
+def test_a_secret_that_only_an_older_folder_had_is_then_taken_from_a_variable(monkeypatch):
     older_folder(1)
     Path("space.yaml").unlink()
-    for _ in range(2):
+    before = Path("old", RUN_FILE).read_bytes()
+    assert_originals_reach_the_trainer()
+    assert Path("old", RUN_FILE).read_bytes() == before
+    reopen("verify")
+    assert "LEAK" not in Path("old", RUN_FILE).read_text()
+    with pytest.raises(SpaceError, match="Export PASSWORD"):
         reopen("verify")
-        assert "LEAK" not in Path("old", RUN_FILE).read_text()
-        assert_originals_reach_the_trainer()
-    (saved,) = Path("state/autotune/secrets").iterdir()
-    assert saved.stat().st_mode & 0o777 == 0o600
+    monkeypatch.setenv("PASSWORD", "other&LEAK")
+    reopen("verify")
 
 
 SCRIPT = """

@@ -17,6 +17,7 @@ from support import CPU_MACHINE, FORMAT_1, FORMAT_2, GPU_MACHINE, cli, rows, sum
 import autotune
 from autotune import AutotuneError, ResumeError, TrainerError
 from autotune.records.measurements import SpeedMeasurement, Stage, Status, TrainerCode, TrainerId
+from autotune.space.load import load_space
 from autotune.store import codec
 from autotune.store.journal import open_journal
 from autotune.store.run import read_run
@@ -208,9 +209,55 @@ def test_a_format_1_diagnosis_opens_whole(tmp_path):
 def test_a_format_1_line_is_written_back_with_every_value(kind):
     for line in (FORMAT_1 / kind / "measurements.jsonl").read_bytes().splitlines():
         old, new = json.loads(line), json.loads(codec.encode(codec.decode(line)))
+        old["gpus"] = old.pop("cards")
         for record in ("timeline", "learning"):
-            assert (old.pop(record, None) or {}).keys() <= (new.pop(record) or {}).keys()
-        assert old.items() <= new.items()
+            assert (old.pop(record, None) or {}).keys() <= (new.pop(record, None) or {}).keys()
+        assert {key: value for key, value in old.items() if value}.items() <= new.items()
+
+
+def test_lines_of_two_formats_in_one_file_keep_their_gpus_and_reading_writes_nothing():
+    shutil.copytree(FORMAT_1 / "function", "copy")
+    old = read_run(Path("copy")).measurements
+    with Path("copy/measurements.jsonl").open("ab") as file:
+        file.writelines(map(codec.encode, old))
+    before = contents("copy")
+    assert read_run(Path("copy")).measurements == old * 2
+    assert any(run.gpus for run in old)
+    assert contents("copy") == before
+
+
+def rewritten(version, change):
+    """Makes the folder ``old`` look as if an earlier format had stored its request."""
+    header = json.loads(Path("old/run.json").read_text()) | {"format": version}
+    change(header["history"][0]["request"])
+    Path("old/run.json").write_text(json.dumps(header))
+
+
+def search(**keys):
+    loaded, backend = load_space(None, KEYS | keys), Simulator(lambda task: 1)
+    simulate("old", loaded.fit(CPU_MACHINE), backend, code=loaded.code)
+    return backend.tasks
+
+
+def test_a_number_that_format_1_respelled_is_the_same_word(no_fsync):
+    search(command="true {x} 0.0001 3.1", environ={"FAST": "true"})
+    rewritten(1, lambda request: None)
+    with pytest.raises(ResumeError, match=r"3\.10"):
+        search(command="true {x} 1e-4 3.10", environ={"FAST": "True"})
+    for _ in range(2):
+        assert not search(command="true {x} 1e-4 3.1", environ={"FAST": "True"})
+
+
+def test_a_config_that_format_2_read_as_latin_1_opens_and_resumes_as_utf_8(no_fsync):
+    text = "x: 1  # café \N{EN DASH} mine\n"
+    Path("c.yaml").write_text(text, encoding="utf-8")
+    keys = {"command": "true {config_file}", "config_file": {"path": "c.yaml", "set": {"x": "{x}"}}}
+    search(**keys)
+    stored = {"text": text.encode("cp1252").decode("latin-1"), "encoding": "latin-1"}
+    rewritten(2, lambda request: request["config_file"].update(stored))
+    copy = read_run(Path("old")).experiment.invocation({"x": 1}, 0, Path("/trial"), True)
+    assert copy.files["c.yaml"].encode(copy.encoding) == text.encode("cp1252")
+    assert not search(**keys)
 
 
 @pytest.mark.parametrize("kind", ["function", "command", "verified"])

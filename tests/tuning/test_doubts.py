@@ -159,22 +159,6 @@ def test_a_search_that_gave_up_on_a_full_disk_goes_on(tmp_path):
     assert simulate(tmp_path, space, by_x).best.config == {"x": 8}
 
 
-@pytest.mark.parametrize(("seconds", "tries"), [(7.5, [1, 1, 0]), (0.4, [1, 0, 0])])
-def test_a_job_that_finished_in_an_extended_measurement_is_tried_once_more(
-    tmp_path, seconds, tries
-):
-    class Finishing(Simulator):
-        def measure(self, task):
-            run = super().measure(task)
-            return run if run.ok else replace(run, status=Status.NO_PROGRESS)
-
-    reason = f"returned after {seconds} s, before 3 s and 3 whole cycles could be measured"
-    for expected in tries:
-        backend = Finishing(lambda task: reason if task.config["x"] == 4 else by_x(task))
-        simulate(tmp_path, line(), backend)
-        assert sum(task.config["x"] == 4 for task in backend.tasks) == expected
-
-
 @pytest.mark.parametrize("factor", [0.5, 3])
 def test_once_the_baseline_has_changed_the_stored_trials_are_measured_again(tmp_path, factor):
     def changed(task):

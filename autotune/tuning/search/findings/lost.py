@@ -26,13 +26,9 @@ def loss_counts(lost: Sequence[Trial]) -> str:
 
 def advice_on_retries(lost: Sequence[Trial]) -> str:
     """Says which failures the next search will try again. The text is empty if there are none."""
-    failures = [trial.failure for trial in lost if trial.failure and trial.deserves_retry]
-    advice = []
-    if any(map(met_full_disk, failures)):
-        advice.append("Free some space and search again: what met a full disk is tried again.")
-    if not all(map(met_full_disk, failures)):
-        advice.append("Search again: what finished its job in mid-measurement is tried once more.")
-    return sentences(*advice)
+    if any(trial.deserves_retry for trial in lost):
+        return "Free some space and search again: what met a full disk is tried again."
+    return ""
 
 
 def trials_lost(trials: Sequence[Trial]) -> Iterator[Finding]:
