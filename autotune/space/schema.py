@@ -1,11 +1,10 @@
 """The JSON Schema of a space file, for editors. pydantic generates it from the request's models.
 
-An editor cannot tell whether a word was quoted, so the schema is more lenient than the loader.
-It is in draft 7, which is the one that editors support best.
+It marks a misspelt key and a value of the wrong kind. Which keys need or exclude each other is left
+to the loader. It is in draft 7, which is the one that editors support best.
 """
 
 import json
-from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter, create_model
@@ -18,16 +17,11 @@ from autotune.records.text import text
 from autotune.space.command_keys import FormatName, Word
 from autotune.space.request import DIRECTIONS, Bounds, Progress, Request, Section
 from autotune.space.unquoted import NUMBER
-from autotune.space.values import (
-    LIST_KEYS,
-    RANGE_ALIASES,
-    UNQUOTED_BOOLEANS,
-    VARIABLE_NAME,
-    any_case,
-)
+from autotune.space.values import LIST_KEYS, RANGE_ALIASES, UNQUOTED_BOOLEANS, any_case
 
 # YAML 1.2 reads 1_000 as text, and the loader also takes a number in quotes.
 _NUMERAL = rf"^\s*(\u2212?{NUMBER.pattern}|0x[0-9a-fA-F]+|0o[0-7]+)\s*$"
+_Switch: Any = bool | Literal[*UNQUOTED_BOOLEANS]
 _DESCRIPTIONS = {
     "env_steps_per_sec": "Env steps per second, over all envs.",
     "updates_per_step": "Gradient updates per env step.",
@@ -91,15 +85,8 @@ def schema_text() -> str:
     knobs["properties"] = {name: {"description": _DESCRIPTIONS[name]} for name in TUNER_KNOBS}
     knobs["patternProperties"] = {"": knobs.pop("additionalProperties")}
     trainers = [_trainer_rule(table, definitions) for table in KNOWN_TRAINERS.values()]
-    both = {"trainer": {"type": "string"}, "command": {"type": ["string", "array"]}}
-    schema = {
-        "$schema": "http://json-schema.org/draft-07/schema#",
-        **schema,
-        "type": "object",
-        "not": {"required": list(both), "properties": both},
-        "allOf": [_has_key("trainer", "command"), *trainers],
-        "definitions": definitions,
-    }
+    schema |= {"type": "object", "allOf": trainers, "definitions": definitions}
+    schema = {"$schema": "http://json-schema.org/draft-07/schema#", **schema}
     return json.dumps(schema, indent=1) + "\n"
 
 
@@ -114,47 +101,35 @@ def _allow_any_spelling(section: JsonSchemaValue, place: str) -> None:
     section["patternProperties"] = {
         _spellings(name): {"$ref": f"{place}/properties/{name}"} for name in section["properties"]
     }
-    for name in section.pop("required", ()):
-        section.setdefault("allOf", []).append(_has_key(name))
+    section.pop("required", None)  # it would refuse the other spellings
 
 
 def _file_model() -> Any:
     """The request, overriding the keys whose form in a file differs from their validated form."""
-    switch = bool | _one_of(UNQUOTED_BOOLEANS)
-    names: Any = {"propertyNames": {"pattern": f"^{VARIABLE_NAME}$"}}
-    limit = _model("Limit", {}, Bounds, _has_key("min", "max"))
     keys = {
         "command": str | Annotated[list[Word], Field(min_length=1)] | None,
         "trial_args": str | list[Word] | None,
-        "environ": Annotated[dict[str, Word], Field(json_schema_extra=names)],
+        "environ": dict[str, Word],
         "workdir": str,
         "flags": dict[str, Word],
         "overrides": dict[str, Any],
         "progress": Progress | FormatName,
         "space": dict[str, _knob()],  # type: ignore[misc]
         "rules": list[str | float | bool] | str | None,
-        "objectives": _model("Objectives", dict.fromkeys((*METRICS, TIME), _one_of(DIRECTIONS))),
-        "limits": _model("Limits", dict.fromkeys(METRICS, limit)),
-        "guard": _model("Guard", dict.fromkeys(TRAINING_RATIOS, Bounds | switch)) | switch,
+        "objectives": _model("Objectives", dict.fromkeys((*METRICS, TIME), Literal[*DIRECTIONS])),
+        "limits": _model("Limits", dict.fromkeys(METRICS, Bounds)),
+        "guard": _model("Guard", dict.fromkeys(TRAINING_RATIOS, Bounds | _Switch)) | _Switch,
     }
     return _model("SpaceFile", keys, Request)
 
 
 def _knob() -> Any:
     keys = {
-        **dict.fromkeys(("min", "max", *RANGE_ALIASES), float),
-        "step": Annotated[float, Field(gt=0)],
-        "factor": Annotated[float, Field(gt=1)],
-        "log": bool | _one_of(UNQUOTED_BOOLEANS),
+        **dict.fromkeys(("min", "max", "step", "factor", *RANGE_ALIASES), float),
         **dict.fromkeys((*LIST_KEYS, "value"), Any),
+        "log": _Switch,
     }
-    list_or_range = {
-        "if": _has_key(*LIST_KEYS, "value"),
-        "then": {"maxProperties": 1},
-        "else": {"allOf": [_has_key("min", "low"), _has_key("max", "high")], "maxProperties": 3},
-    }
-    listed = Annotated[list[Any], Field(min_length=1)]
-    return listed | _model("Knob", keys, Section, list_or_range) | str | float | bool
+    return list[Any] | _model("Knob", keys) | str | float | bool
 
 
 def _trainer_rule(table: SettingsTable, definitions: JsonSchemaValue) -> JsonSchemaValue:
@@ -181,7 +156,7 @@ def _trainer_rule(table: SettingsTable, definitions: JsonSchemaValue) -> JsonSch
 def _kind(setting: Setting) -> tuple[str, Any]:
     """The type of a setting's values, and a name under which equal types are defined once."""
     if setting.choices:  # an unquoted None is read as null
-        return "_or_".join(setting.choices), _one_of(setting.choices) | None
+        return "_or_".join(setting.choices), Literal[*setting.choices] | None
     low = "" if setting.low is None else f"_from_{setting.low}"
     high = "" if setting.high is None else f"_to_{setting.high}"
     bounded: Any = Annotated[setting.kind, Field(ge=setting.low, le=setting.high)]
@@ -196,27 +171,12 @@ def _ref(name: str) -> JsonSchemaValue:
     return {"$ref": f"#/definitions/{name}"}
 
 
-def _model(
-    name: str, keys: dict[str, Any], base: Any = Section, rule: JsonSchemaValue | None = None
-) -> Any:
-    """A model whose keys are optional. With a ``rule``, it must be a mapping that obeys that."""
+def _model(name: str, keys: dict[str, Any], base: Any = Section) -> Any:
+    """A model whose keys are optional."""
     fields: Any = {k: (kind, Field(None, description=_DESCRIPTIONS[k])) for k, kind in keys.items()}
-    model = create_model(name, __base__=base, **fields)
-    if rule:
-        model.model_config["json_schema_extra"] = {**rule, "not": {"type": "null"}}
-    return model
-
-
-def _one_of(words: Iterable[str]) -> Any:
-    return Literal[*words]
+    return create_model(name, __base__=base, **fields)
 
 
 def _spellings(*names: str) -> str:
     """A pattern for these words in any letter case, and with hyphens for underscores."""
     return f"^({any_case('|'.join(names)).replace('_', '[-_]')})$"
-
-
-def _has_key(*names: str) -> JsonSchemaValue:
-    """Requires one of these keys. An editor words its complaint after the first alternative."""
-    in_any_spelling = {"not": {"propertyNames": {"not": {"pattern": _spellings(*names)}}}}
-    return {"anyOf": [*({"required": [name]} for name in names), in_any_spelling]}
