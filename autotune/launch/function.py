@@ -11,9 +11,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from autotune.errors import ConfigError, shown, suggest
-from autotune.launch.captured import captured_digests, module_attributes
+from autotune.launch.captured import WithAttributes, captured_digests, module_attributes
 from autotune.launch.digest import bound_name, callable_digest, module_digest
-from autotune.launch.module_state import WithAttributes
 from autotune.launch.target import Target
 from autotune.records.measurements import TrainerCode, TrainerId
 from autotune.trainers.knobs import BUILT_INS

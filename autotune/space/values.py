@@ -6,18 +6,18 @@ import numbers
 import os
 import re
 from collections.abc import Collection, Mapping
-from decimal import Decimal
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from functools import lru_cache
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from autotune.errors import ConfigError, errors_under, shown, suggest
-from autotune.space.continuous import continuous_values
 from autotune.space.unquoted import Unquoted, number_as_key, read_unquoted
 from autotune.space.yaml_reader import MAX_DEPTH
 
 MAX_KNOB_VALUES = 1_000
+_LEAST_CONTINUOUS_VALUES = 50  # neighbours then differ by far less than a search can tell apart
 VARIABLE_NAME = "[A-Za-z_][A-Za-z0-9_]*"
 
 # These are booleans to PyYAML and text to YAML 1.2. The text "no" would be true in an `if`.
@@ -276,7 +276,7 @@ def _range(bounds: dict[str, Decimal], log: bool) -> list[Any]:
         raise ConfigError("has log, which is continuous, and also a step or a factor. Keep one.")
     has_fractions = not whole or "." in f"{low}{high}"
     if step is None and factor is None and (log or has_fractions):
-        values = continuous_values(low, high, log)
+        values = _continuous_values(low, high, log)
         if len(values) > MAX_KNOB_VALUES:
             raise _too_many()
         return [float(value) if has_fractions else round(value) for value in values]
@@ -288,6 +288,33 @@ def _range(bounds: dict[str, Decimal], log: bool) -> list[Any]:
     if all(value == value.to_integral_value() for value in values) or (factor and whole):
         return [round(value) for value in values]
     return [float(value) for value in values]
+
+
+def _continuous_values(low: Decimal, high: Decimal, log: bool) -> list[Decimal]:
+    """Round values that a person can read and type, in rising order and with both ends.
+
+    A slightly wider range has the same values and more.
+    """
+    if log and low <= 0:
+        raise ConfigError(f"needs a min above 0 for a log scale, not {low}.")
+    if low == high:
+        return [low]
+    inner = _by_digits(low, high) if log and high >= 10 * low else _by_step(low, high)
+    return sorted({low, high, *(value for value in inner if low < value < high)})
+
+
+def _by_step(low: Decimal, high: Decimal) -> list[Decimal]:
+    step = Decimal(10) ** ((high - low) / _LEAST_CONTINUOUS_VALUES).adjusted()
+    first = int((low / step).to_integral_value(ROUND_CEILING))
+    last = int((high / step).to_integral_value(ROUND_FLOOR))
+    return [step * index for index in range(first, last + 1)]
+
+
+def _by_digits(low: Decimal, high: Decimal) -> list[Decimal]:
+    """Numbers of two digits, about 6% apart, so that each decade has an even spread."""
+    digits = sorted({round(10 ** (1 + index / 40)) for index in range(40)})
+    decades = range(low.adjusted(), high.adjusted() + 1)
+    return [Decimal(pair).scaleb(decade - 1) for decade in decades for pair in digits]
 
 
 def _too_many() -> ConfigError:

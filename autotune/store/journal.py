@@ -1,4 +1,7 @@
-"""Starts or resumes a run folder, and appends to it."""
+"""Starts or resumes a run folder, and appends to it.
+
+A folder whose measurements would not compare with new ones is refused.
+"""
 
 import contextlib
 import json
@@ -9,20 +12,23 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import filelock
 import psutil
 
 from autotune.errors import AutotuneError, ResumeError
+from autotune.launch.captured import EVERYTHING
+from autotune.launch.digest import text_digest
 from autotune.records.measurements import Measurement, TrainerCode
 from autotune.space.experiment import Experiment, target_of
 from autotune.space.request import Request
 from autotune.space.secret_keys import respelled
+from autotune.space.values import identity
 from autotune.store import codec, migrate
 from autotune.store.disk import sync_folder, unused_path, write_atomically, writing
-from autotune.store.earlier import Earlier, write_earlier
-from autotune.store.resuming import refuse_differences, refuse_edits
 from autotune.store.run import (
+    EARLIER_FILE,
     FORMAT,
     HEADER,
     LOGS_FOLDER,
@@ -31,6 +37,7 @@ from autotune.store.run import (
     RUN_FILE,
     TRIALS_FOLDER,
     WRITTEN_FOLDER,
+    Earlier,
     Header,
     Revision,
     Run,
@@ -38,6 +45,8 @@ from autotune.store.run import (
 )
 
 _LOCK_FILE = ".lock"
+_NAMES_SHOWN = 5
+_IF_MADE_ANEW = " Make a timestamp or a random name inside the function, where it is not compared."
 
 
 class Journal:
@@ -86,7 +95,9 @@ class Journal:
         self.run = replace(run, header=header, experiment=Experiment(request, header.machine))
 
     def compare_with(self, earlier: Earlier) -> None:
-        write_earlier(self.run.folder, earlier)
+        measurement = json.loads(codec.encode(earlier.measurement))
+        stored = {"folder": earlier.folder, "measurement": measurement}
+        write_atomically(self.run.folder / EARLIER_FILE, json.dumps(stored) + "\n")
         self.run = replace(self.run, earlier=earlier)
 
     def append(self, measurement: Measurement) -> None:
@@ -166,8 +177,8 @@ def _begin(folder: Path, header: Header, seed: int | None) -> Run:
         old = _spelled_as(stored.header, Request.model_validate(revision.request))
         experiment = Experiment(Request.model_validate(old.request), old.machine)
         comparable = replace(stored, header=old, experiment=experiment)
-        refuse_edits(comparable, header)
-        refuse_differences(comparable, header)
+        _refuse_edits(comparable, header)
+        _refuse_differences(comparable, header)
         history, last = old.history, old.history[-1]
         asked = experiment.asked.model_dump()  # with the keys that were added since
         if (asked, last.versions) != (revision.request, revision.versions):
@@ -201,6 +212,95 @@ def _spelled_as(header: Header, given: Request) -> Header:
     name = target_of(request).name if request.command else header.trainer.name
     trainer = replace(header.trainer, name=name)
     return replace(header, history=(*header.history[:-1], last), trainer=trainer)
+
+
+def _refuse_differences(stored: Run, new: Header) -> None:
+    old, differences = stored.header, []
+    then, now = stored.experiment.asked, Request.model_validate(new.request)
+    names = [
+        target_of(request).name if request.command else request.trainer for request in (then, now)
+    ]
+    if names[0] != names[1]:
+        differences.append(f"the trainer was {names[0]} and is now {names[1]}")
+    elif replace(old.trainer, name=new.trainer.name) != new.trainer:
+        differences.append(f"the code of {names[1]}, or a value that it reads, has changed")
+
+    before, after = _facts(then, now), _facts(now, then)
+    differences += [
+        f"{name} was {before.get(name, 'not set')} and is now {after.get(name, 'not set')}"
+        for name in {**before, **after}
+        if before.get(name) != after.get(name)
+    ]
+    differences += [
+        f"{name} was {earlier} and is now {today}"
+        for name, (earlier, today) in old.machine.differences(new.machine).items()
+    ]
+    if differences:
+        raise ResumeError(
+            f"{stored.folder} cannot be resumed: {'; '.join(differences)}. Its measurements "
+            "would not compare. Undo the change, or start a new folder with --out (out= in Python)."
+        )
+
+
+def _facts(request: Request, other: Request) -> dict[str, str]:
+    config = request.config_file
+    # An entry may come or go with its knob, since trials with other knobs are set apart anyway.
+    unshared_knobs = [f"{{{name}}}" for name in request.space if name not in other.space]
+    entries = {f"flags.{key}": text for key, text in (request.flags or {}).items()}
+    entries |= {f"overrides.{key}": value for key, value in request.overrides.items()}
+    is_as_it_stands = request.flags is not None
+    given = request.baseline.items() if is_as_it_stands else ()
+    entries |= {f"baseline.{name}": value for name, value in given if name in other.baseline}
+    changes = config.set if config else {}
+    return {
+        **{k: identity(v) for k, v in entries.items() if not _has_any(v, unshared_knobs)},
+        **({"flags": "given"} if is_as_it_stands else {}),
+        **{f"fixed.{name}": identity(value) for name, value in request.fixed.items()},
+        **{f"environ.{name}": identity(value) for name, value in request.environ.items()},
+        **({"trial_args": " ".join(request.trial_args)} if request.trial_args else {}),
+        "progress": _progress_settings(request.progress.model_dump()),
+        "config_file.set": identity(
+            {k: v for k, v in changes.items() if not _has_any(v, unshared_knobs)}
+        ),
+        "the digest of the config file": text_digest([config.text if config else ""]),
+    }
+
+
+def _has_any(template: Any, placeholders: list[str]) -> bool:
+    return any(placeholder in str(template) for placeholder in placeholders)
+
+
+def _progress_settings(section: dict[str, Any]) -> str:
+    """Leaves out the pattern for returns, which affects no speed and may be added for verify."""
+    given = {key: value for key, value in section.items() if value not in (None, "auto", [])}
+    return identity({key: value for key, value in given.items() if key != "returns"})
+
+
+def _refuse_edits(stored: Run, new: Header) -> None:
+    if stored.header.trainer.name != new.trainer.name:  # which says more than any of its files
+        return
+    edits = [f"the file {name}" for name in stored.changed_files(Path(new.absolute_workdir or ""))]
+    changed = _changed_values(stored.header, new)
+    edits += [f"the value of {name}" for name in changed if name != EVERYTHING]
+    if not edits and EVERYTHING in changed and stored.header.trainer == new.trainer:
+        edits = ["a constant, an inner function or a part of a value"]
+    if edits:
+        hint = _IF_MADE_ANEW if EVERYTHING in changed else ""
+        raise ResumeError(
+            f"{stored.folder} cannot be resumed: the code of {new.trainer.name}, or a value that "
+            f"it reads, has changed ({', '.join(edits[:_NAMES_SHOWN])}). Its measurements would "
+            "not compare. Undo the change, or start a new folder with --out (out= in Python)."
+            + hint
+        )
+
+
+def _changed_values(old: Header, new: Header) -> list[str]:
+    before, now = old.captured, new.captured
+    if before is None or now is None:
+        return []
+    # A module's attribute is listed only while it differs from the module's source.
+    names = [name for name in now | before if "." in name or (name in before and name in now)]
+    return [name for name in names if before.get(name) != now.get(name)]
 
 
 def _write_header(folder: Path, header: Header) -> None:

@@ -26,10 +26,10 @@ from autotune.space.load import RUN_FILE as RUN_FILE
 from autotune.space.load import recall_secrets
 from autotune.space.request import Request
 from autotune.store import codec, migrate
-from autotune.store.earlier import EARLIER_FILE, Earlier, read_earlier
 
 FORMAT = 3
 MEASUREMENTS_FILE = "measurements.jsonl"
+EARLIER_FILE = "against.json"
 LOGS_FOLDER = "logs"
 TRIALS_FOLDER = "trials"
 WRITTEN_FOLDER = "written"  # what isolated runs wrote
@@ -69,6 +69,14 @@ class Header:
     @property
     def request(self) -> dict[str, Any]:
         return self.history[-1].request
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """The diagnosis that a run is compared with. The run folder keeps a copy of it."""
+
+    folder: str  # as the user named it
+    measurement: ProfileMeasurement
 
 
 @dataclass(frozen=True)
@@ -165,7 +173,7 @@ def read_run(folder: Path) -> Run:
     except (ValidationError, ConfigError) as error:
         raise _damaged(folder, error) from None
     try:
-        earlier = read_earlier(folder)
+        earlier = _read_earlier(folder)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise ResumeError(
             f"{folder / EARLIER_FILE} cannot be read ({error}). Remove it to open the diagnosis "
@@ -213,6 +221,17 @@ def _read_header(folder: Path) -> Header:
         raise ResumeError(f"{folder} is not a run folder: it has no {RUN_FILE}.{hint}") from None
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise _damaged(folder, error) from None
+
+
+def _read_earlier(run_folder: Path) -> Earlier | None:
+    """Raises OSError, ValueError, KeyError or TypeError if the file is damaged."""
+    if not (run_folder / EARLIER_FILE).exists():
+        return None
+    stored = json.loads((run_folder / EARLIER_FILE).read_bytes())
+    measurement = codec.decode(json.dumps(stored["measurement"]).encode())
+    if not isinstance(measurement, ProfileMeasurement) or not measurement.ok:
+        raise ValueError("it holds no measurement")
+    return Earlier(str(stored["folder"]), measurement)
 
 
 def _damaged(folder: Path, error: Exception) -> ResumeError:
