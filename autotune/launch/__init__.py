@@ -32,7 +32,7 @@ def find_trainer(given: str | Callable[..., object], workdir: Path) -> TrainerCo
     """The code of a function, given as an object or by its name. Raises ConfigError."""
     if not isinstance(given, str):
         module = getattr(given, "__module__", None)
-        name = next((name for name, own in BUILT_INS.items() if own.module == module), None)
+        name = next((name for name, known in BUILT_INS.items() if known.module == module), None)
         if name is None:
             return pickle_function(given, workdir)
         given = name

@@ -35,10 +35,10 @@ class BuiltInTarget(Target):
         self, combinations: Callable[..., list[Config]], timeout_sec: float, run_user_code: bool
     ) -> tuple[Preflight | None, list[str]]:
         envs, skipped = [], {}
-        for own in combinations("env", "vectorization"):
-            env = own["env"]
+        for settings in combinations("env", "vectorization"):
+            env = settings["env"]
             if run_user_code or ":" not in env.removeprefix("ale_py:"):
-                envs.append(own)
+                envs.append(settings)
             else:
                 skipped[env] = f"{env} is checked when a search starts, which imports it."
         compiles = {"compile": True} in combinations("compile")

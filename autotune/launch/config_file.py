@@ -45,8 +45,8 @@ def patched(name: str, text: str, changes: Mapping[str, Any]) -> str:
             raise ConfigError(f"overlaps with {'.'.join(other)}. Keep one.", "set", dotted)
         by_root[root][path] = value
     editor = _Editor(text, is_json)
-    for root, own in by_root.items():
-        editor.plan(root, own)
+    for root, root_changes in by_root.items():
+        editor.plan(root, root_changes)
     editor.refuse_lost_anchors(roots)
     return editor.result()
 
@@ -64,7 +64,7 @@ def is_json_file(name: str, text: str) -> bool:
         return False
 
 
-def _own_entries(node: Node) -> dict[str, Node]:
+def _direct_entries(node: Node) -> dict[str, Node]:
     """Of two equal keys the last counts, as it does for PyYAML and for json."""
     if node.kind == "sequence":
         return {str(index): item for index, item in enumerate(node.children)}
@@ -78,7 +78,7 @@ def _entries(node: Node, parents: tuple[Node, ...] = ()) -> dict[str, Node]:
         if key.is_merge_key:
             for source in value.resolved.children if value.resolved.kind == "sequence" else [value]:
                 merged = _entries(source, (*parents, node)) | merged
-    return merged | _own_entries(node)
+    return merged | _direct_entries(node)
 
 
 def _locate(roots: list[Node], dotted: str, name: str) -> tuple[Node, _Path]:
@@ -119,12 +119,12 @@ class _Editor:
         if () in changes or node.kind == "alias":
             self._replaced[node] = key, changes
             return
-        own = _own_entries(node)
+        direct = _direct_entries(node)
         keys = {value: key for key, value in node.pairs} if node.kind == "mapping" else {}
         for name in dict.fromkeys(path[0] for path in changes):
-            if name in own:
-                self.plan(own[name], _below(changes, name), keys.get(own[name]))
-        if merged := {path: value for path, value in changes.items() if path[0] not in own}:
+            if name in direct:
+                self.plan(direct[name], _below(changes, name), keys.get(direct[name]))
+        if merged := {path: value for path, value in changes.items() if path[0] not in direct}:
             self._overridden[node] = merged
 
     def refuse_lost_anchors(self, roots: list[Node]) -> None:
@@ -135,8 +135,8 @@ class _Editor:
                 raise ConfigError(f"{message} Set the keys inside it one by one.", "set")
 
     def result(self) -> str:
-        edits = [self._replacement(node, *own) for node, own in self._replaced.items()]
-        edits += [self._override(node, own) for node, own in self._overridden.items()]
+        edits = [self._replacement(node, *planned) for node, planned in self._replaced.items()]
+        edits += [self._override(node, merged) for node, merged in self._overridden.items()]
         text = self.text
         # Where two edits meet, that of the inner mapping comes first in the text.
         for start, end, _, new in sorted(edits, reverse=True):
@@ -163,12 +163,12 @@ class _Editor:
         return value.end, value.end, -len(line), new
 
     def _merged_entries(self, node: Node, changes: _Changes) -> list[str]:
-        own, entries = _own_entries(node), _entries(node)
+        direct, entries = _direct_entries(node), _entries(node)
         return [
             f"{name if re.fullmatch(r'[0-9]+', name) else flow_text(name)}: "
             + self._flow(entries[name], _below(changes, name))
             for name in dict.fromkeys(path[0] for path in changes)
-            if name not in own
+            if name not in direct
         ]
 
     def _flow(self, node: Node, changes: _Changes) -> str:
@@ -188,7 +188,7 @@ class _Editor:
             is_safe = node.is_plain and not re.search(r"[,\[\]{}\n?]", node.text)
             return _tag(node) + ((node.text or "null") if is_safe else quoted_text(node.text))
         if node.kind == "sequence":
-            items = (self._flow(own, _below(changes, n)) for n, own in _own_entries(node).items())
+            items = (self._flow(v, _below(changes, n)) for n, v in _direct_entries(node).items())
             return f"{_tag(node)}[{', '.join(items)}]"
         entries = [
             f"{self._flow(key, {})}: {self._flow(value, _below(changes, key.resolved.text))}"

@@ -84,8 +84,8 @@ def _set_value(words: list[str], flag: str, value: str, goes_first: bool) -> Non
 def _set_assignment(words: list[str], key: str, value: str) -> None:
     """Hydra wants all of these side by side."""
     places = [n for n, word in enumerate(words) if "=" in word and not word.startswith("-")]
-    if own := [n for n in places if words[n].lstrip("+").startswith(key)]:
-        words[own[-1]] = f"{words[own[-1]].partition('=')[0]}={value}"
+    if matching := [n for n in places if words[n].lstrip("+").startswith(key)]:
+        words[matching[-1]] = f"{words[matching[-1]].partition('=')[0]}={value}"
     else:
         words.insert(places[-1] + 1 if places else len(words), key + value)
 

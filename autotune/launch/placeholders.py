@@ -93,7 +93,7 @@ class InvocationTemplate:
         """Those that reach a real run."""
         texts = (text for path, text in self._texts() if path != ("trial_args",))
         changes = (*self.config_changes.values(), *self.overrides.values())
-        nested = [own for own in changes if not isinstance(own, str)]
+        nested = [change for change in changes if not isinstance(change, str)]
         names = {token[1] for text in texts for token in _TOKEN.finditer(text)}
         return names | set(_nested_names(nested))
 
@@ -291,7 +291,7 @@ class InvocationTemplate:
 
 def _changed(templates: Mapping[str, Any], unchanged: Collection[str]) -> dict[str, Any]:
     names = {key: set(_nested_names(template)) for key, template in templates.items()}
-    return {k: own for k, own in templates.items() if not names[k] or names[k] - set(unchanged)}
+    return {k: v for k, v in templates.items() if not names[k] or names[k] - set(unchanged)}
 
 
 def _expanded_in(value: Any) -> Iterator[Expanded | SecretNumber]:

@@ -122,7 +122,7 @@ def load_space(
     notices: list[str] = []
     with source.locating_errors():
         keys, code = source.read_keys(), None
-        if has_own_workdir := keys.get("workdir") is not None:
+        if names_workdir := keys.get("workdir") is not None:
             workdir = _named_workdir(workdir, keys["workdir"])
         if callable(keys.get("trainer")):
             with errors_under("trainer"):
@@ -152,7 +152,7 @@ def load_space(
     folder = Path("results", (file.stem if file else name).strip("<>()"))
     overrides_verify = _FOR_VERIFY & set(map(folded_key, overrides)) and not request.seeks_target
     file_name = os.path.relpath(file, workdir) if file and not overrides_verify else None
-    if file and has_own_workdir and any((file.parent / name).exists() for name in _OF_A_RUN):
+    if file and names_workdir and any((file.parent / name).exists() for name in _OF_A_RUN):
         folder = file.parent  # where a search with no file has written it
     hidden = tuple(map(secrets_of(request).hide, notices))
     return LoadedSpace(request, code, folder, file_name, source, hidden, sampler)
