@@ -281,11 +281,12 @@ def _refuse_edits(stored: Run, new: Header) -> None:
         return
     edits = [f"the file {name}" for name in stored.changed_files(Path(new.absolute_workdir or ""))]
     changed = _changed_values(stored.header, new)
-    edits += [f"the value of {name}" for name in changed if name != EVERYTHING]
+    values = [f"the value of {name}" for name in changed if name != EVERYTHING]
+    edits += values
     if not edits and EVERYTHING in changed and stored.header.trainer == new.trainer:
         edits = ["a constant, an inner function or a part of a value"]
     if edits:
-        hint = _IF_MADE_ANEW if EVERYTHING in changed else ""
+        hint = _IF_MADE_ANEW if values and EVERYTHING in (new.captured or {}) else ""
         raise ResumeError(
             f"{stored.folder} cannot be resumed: the code of {new.trainer.name}, or a value that "
             f"it reads, has changed ({', '.join(edits[:_NAMES_SHOWN])}). Its measurements would "
