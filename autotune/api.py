@@ -8,9 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from autotune.bare_search import search_command
 from autotune.discover.space_files import folder_for, load_bare
-from autotune.operations import run_search, run_verify
+from autotune.operations import SearchOptions, run_search, run_verify, search_command
 from autotune.records.measurements import Measurement
 from autotune.report import tables
 from autotune.report.outcome import Outcome, assess
@@ -45,11 +44,10 @@ class Result:
 
     @property
     def speedup(self) -> float | None:
-        """The speed-up of ``best`` over the baseline in confirmation runs.
+        """How many times as quick ``best`` is as the baseline, in runs that chose nothing.
 
-        In a search for the time to a target, it says how many times sooner ``best`` gets there.
-        None if ``best`` is unconfirmed, or is the baseline, or if there is none. Also None if
-        verify has scaled its learning rate, since the speed of that config was not measured.
+        After a learning check it is of the whole run, or of the time to the target. Otherwise it is
+        of the env steps per second. None if ``best`` is unconfirmed, is the baseline, or is None.
         """
         trial = self._outcome.best
         return trial.speedup.ratio if trial and trial.speedup and not trial.is_baseline else None
@@ -100,9 +98,10 @@ def search(
     seed: int | None = None,
     ray: str | None = None,
     jobs: int = 1,
+    against: str | os.PathLike[str] | None = None,
     **keys: Any,
 ) -> Result:
-    """Search, confirm and write the report. Called again, it resumes, or returns at once.
+    """Search, check the learning and write the report. Called again, it resumes, or returns at once.
 
     Progress goes to the logger ``autotune``, at level INFO.
 
@@ -114,32 +113,35 @@ def search(
         seed: for the sampler and the trials. By default the folder's own, or 0.
         ray: the address of a Ray cluster, or ``"auto"``, to run the trials on its nodes.
         jobs: how many learning runs may go side by side on this machine. Speed trials never do.
+        against: a folder with the logs of runs of the baseline, which give its returns.
         **keys: the keys of a space file. With a file, they take the place of its own. ``sampler``
-            may also be any Optuna sampler.
+            may also be any Optuna sampler, and ``verify=False`` measures only speed.
 
     Raises:
         SpaceError: the request is wrong. No trial has started.
         ResumeError: the folder belongs to another trainer, ``fixed`` or machine, or is in use.
         TrainerError: the baseline failed.
     """
+    logs = None if against is None else user_path(against)
+    options = SearchOptions(seed, ray, jobs, logs, needs_returns=keys.get("verify") is True)
     if trainer is None and "command" in keys and "space" not in keys:
         bare = load_bare(keys)
         folder = folder_for(bare) if out is None else user_path(out)
-        return _logged(*search_command(bare, keys, folder, _LogListener(), seed, ray, jobs=jobs))
+        return _logged(*search_command(bare, keys, folder, _LogListener(), options))
     if _is_space_file(trainer, keys):
         file = user_path(trainer)  # type: ignore[arg-type]
     else:
         file, keys = None, {**keys, "trainer": trainer}
     loaded = load_space(file, keys)
     folder = loaded.default_folder if out is None else user_path(out)
-    run, outcome = run_search(loaded, folder, _LogListener(), seed, ray, jobs=jobs)
+    run, outcome = run_search(loaded, folder, _LogListener(), options)
     if callable(trainer):
         _functions[run.folder.resolve()] = trainer
     return _logged(run, outcome)
 
 
 def verify(folder: str | os.PathLike[str], *, ray: str | None = None, jobs: int = 1) -> Result:
-    """Train the baseline and the finalists of a search for real, and compare their learning.
+    """Compare the learning of a search's finalists with the baseline's, with no limit of time.
 
     The settings are those of the search's ``verify`` key. Called again, it resumes, or returns at
     once. For a function that cannot be imported, call ``search`` in the same process first.

@@ -5,21 +5,21 @@ The library and the command line both call these functions.
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from autotune.analysis.run_findings import FileNotices
 from autotune.diagnose.planner import plan_diagnosis
 from autotune.discover.edits import plan_edit_check
+from autotune.discover.space_files import space_for
 from autotune.errors import AutotuneError, ResumeError, SpaceError
-from autotune.records.measurements import Config, Preflight
+from autotune.records.measurements import Preflight
 from autotune.records.text import plural
 from autotune.report.outcome import Outcome, assess
 from autotune.report.outputs import write_outputs
-from autotune.runner.backend import Backend, is_slot
+from autotune.runner.backend import Backend
 from autotune.runner.executor import (
     Executor,
     Listener,
@@ -37,65 +37,83 @@ from autotune.space.experiment import Experiment
 from autotune.space.load import LoadedSpace
 from autotune.space.reload import reload_space
 from autotune.space.request import Request
+from autotune.store.baseline_logs import LoggedRun, read_logs
 from autotune.store.journal import Journal, open_journal
 from autotune.store.run import RUN_FILE, Run, read_diagnosis, read_run
-from autotune.tuning.search.planner import plan_search
-from autotune.tuning.target.planner import plan_target_search
-from autotune.tuning.verify.planner import plan_verification
-from autotune.tuning.verify.unreadable import refuse_unreadable_returns
+from autotune.tuning.learning_findings import refuse_unreadable_returns
+from autotune.tuning.pipeline import plan_search, plan_verification
 
 _MAX_SEED = 2**31 - 1
 
 
+@dataclass(frozen=True)
+class SearchOptions:
+    """What a search is given beside the keys of a space file."""
+
+    seed: int | None = None
+    ray: str | None = None
+    jobs: int = 1
+    against: Path | None = None  # the logs of runs of the baseline
+    needs_returns: bool = False  # the user has asked in so many words for the learning check
+    began: float = field(default_factory=time.monotonic)  # when the user began to wait
+
+    def check(self, request: Request) -> list[LoggedRun]:
+        """Returns the runs in the logs. Raises SpaceError."""
+        seed = self.seed
+        if seed is not None and not (isinstance(seed, int) and 0 <= seed <= _MAX_SEED):
+            raise SpaceError(f"seed must be a whole number from 0 to {_MAX_SEED}, not {seed!r}.")
+        check_jobs(self.jobs, on_cluster=self.ray is not None)
+        if self.against and not request.verify.enabled:
+            raise SpaceError("--against is for the learning check, which is turned off.")
+        is_stated = request.verify.enabled and (request.verify.returns == "evaluation")
+        if self.needs_returns or self.against or request.seeks_target or is_stated:
+            refuse_unreadable_returns(request)
+        return read_logs(self.against) if self.against else []
+
+
 def run_search(
+    loaded: LoadedSpace, folder: Path, listener: Listener, options: SearchOptions
+) -> tuple[Run, Outcome]:
+    search = _search(loaded, folder, listener, options, options.check(loaded.request))
+    return search.run(options.ray, options.jobs)
+
+
+def search_command(
+    bare: LoadedSpace,
+    keys: Mapping[str, Any],
+    folder: Path,
+    listener: Listener,
+    options: SearchOptions,
+) -> tuple[Run, Outcome]:
+    """Finds the knobs of a bare command on this machine, and searches them. ``keys`` gave ``bare``."""
+    logs = options.check(bare.request)
+    with open_backend(None, options.jobs) as backend:
+        loaded = space_for(bare, keys, folder, listener, backend)
+        search = replace(_search(loaded, folder, listener, options, logs), is_discovered=True)
+        if options.ray is None:  # the backend already knows which libraries to import for its forks
+            return search.run_on(backend)
+    return search.run(options.ray)
+
+
+def _search(
     loaded: LoadedSpace,
     folder: Path,
     listener: Listener,
-    seed: int | None = None,
-    ray: str | None = None,
-    verify: bool = False,
-    jobs: int = 1,
-    began: float | None = None,
-    on_best: Callable[[RunState, Config], None] | None = None,
-) -> tuple[Run, Outcome]:
-    """``began`` is when the user began to wait, by ``time.monotonic``. By default it is now.
-
-    ``on_best`` is as in ``RunState``, and is given for a search that has found its own knobs.
-    """
-    started = began or time.monotonic()
-    check_search_options(loaded.request, seed, ray, verify, jobs)
-    if jobs > 1 and not (verify or loaded.request.seeks_target):
-        listener.notice(
-            "--jobs has no effect here: speed is measured one trial at a time, on the whole "
-            "machine. It applies to learning runs, as in `autotune verify`."
-        )
-        jobs = 1
-
+    options: SearchOptions,
+    logs: list[LoggedRun],
+) -> "_Operation":
     def workflow(state: RunState) -> Iterator[Planner[Any, Any]]:
-        state.on_best, state.sampler = on_best, loaded.sampler
-        state.waited_sec = time.monotonic() - started
-        if loaded.request.seeks_target or on_best:
-            state.setup_sec = state.waited_sec
-        if loaded.request.seeks_target:  # its own test leaves nothing for verify to do
-            yield from plan_target_search(state)
-            return
-        yield from _on_whole_machine(plan_search, state)
-        if verify:
-            yield from plan_verification(state)
+        def store_answer() -> None:
+            outcome = rebuild_outputs(state.run)
+            is_gain = outcome.best and not outcome.best.is_baseline
+            answer = outcome.answer.headline if is_gain else "Keep what you have"
+            listener.notice(f"The safe answer so far, which Ctrl-C keeps: {answer}.")
 
-    operation = _Operation(workflow, loaded, folder, listener, seed, shows_space_notices=True)
-    return operation.run(ray, jobs)
+        return plan_search(state, loaded.sampler, logs, store_answer)
 
-
-def check_search_options(
-    request: Request, seed: int | None, ray: str | None, verify: bool, jobs: int
-) -> None:
-    """Raises SpaceError."""
-    if seed is not None and not (isinstance(seed, int) and 0 <= seed <= _MAX_SEED):
-        raise SpaceError(f"seed must be a whole number from 0 to {_MAX_SEED}, not {seed!r}.")
-    check_jobs(jobs, on_cluster=ray is not None)
-    if verify or request.seeks_target:
-        refuse_unreadable_returns(request)
+    return _Operation(
+        workflow, loaded, folder, listener, options.seed, options.began, shows_space_notices=True
+    )
 
 
 def run_verify(
@@ -111,11 +129,6 @@ def run_verify(
     header = run.header
     if header.is_diagnosis:
         raise ResumeError(f"{folder} holds a diagnosis. Give the folder of a search.")
-    if run.experiment.request.seeks_target:
-        raise ResumeError(
-            f"{folder} holds a search for the time to a target, which tests its own answer. To go "
-            "on with it, run that search again, with a larger --time if it has finished."
-        )
     if not any(measurement.ok for measurement in run.measurements):
         raise ResumeError(f"{folder} has no measurement to verify. Run the search first.")
     loaded = reload_space(
@@ -160,16 +173,6 @@ def stored_notices(run: Run) -> Iterator[str]:
         yield f"Skipping {plural(run.unreadable_lines, 'torn or damaged line')} in it."
 
 
-def _on_whole_machine(workflow: Workflow, state: RunState) -> Iterator[Planner[Any, Any]]:
-    """Hides the slots from a workflow that measures speed."""
-    slots = list(filter(is_slot, state.nodes))
-    if slots:
-        state.nodes = [""]
-    yield from workflow(state)
-    if slots:
-        state.nodes = slots
-
-
 @contextlib.contextmanager
 def open_backend(ray: str | None, jobs: int = 1) -> Iterator[Backend]:
     with contextlib.ExitStack() as stack:
@@ -190,25 +193,34 @@ class _Operation:
     folder: Path
     listener: Listener
     seed: int | None = None
+    began: float = field(default_factory=time.monotonic)
     is_diagnosis: bool = False
+    is_discovered: bool = False
     shows_space_notices: bool = False
 
     def run(self, ray: str | None, jobs: int = 1) -> tuple[Run, Outcome]:
         refuse_inside_trial()
-        stored = read_run(self.folder) if (self.folder / RUN_FILE).exists() else None
-        if ray is not None and stored and (finished := self._if_finished(stored)):
-            return finished, rebuild_outputs(finished)
+        if ray is not None and (stored := self._stored()) and (done := self._if_finished(stored)):
+            return done, rebuild_outputs(done)
         with open_backend(ray, jobs) as backend:
-            experiment = self._prepare(backend, stored)
-            with self._open_journal(experiment) as journal:
-                self._execute(backend, journal, experiment)
-                journal.check_intact()
-                return journal.run, rebuild_outputs(journal.run)
+            return self.run_on(backend)
+
+    def run_on(self, backend: Backend) -> tuple[Run, Outcome]:
+        experiment = self._prepare(backend, self._stored())
+        with self._open_journal(experiment) as journal:
+            self._execute(backend, journal, experiment)
+            journal.check_intact()
+            return journal.run, rebuild_outputs(journal.run)
+
+    def _stored(self) -> Run | None:
+        """A folder in which only knobs were looked for says nothing of the search's machine."""
+        run = read_run(self.folder) if (self.folder / RUN_FILE).exists() else None
+        return run if run and run.measurements else None
 
     def _stages(self, state: RunState) -> Iterator[Planner[Any, Any]]:
         yield from self.workflow(state)
         if state.run.experiment.request.overrides and (best := assess(state.run).best):
-            yield from _on_whole_machine(partial(plan_edit_check, config=best.config), state)
+            yield from plan_edit_check(state, best.config)
 
     def _if_finished(self, stored: Run) -> Run | None:
         """The run, if it needs nothing from a cluster, so that none has to be joined."""
@@ -237,7 +249,13 @@ class _Operation:
     def _open_journal(self, experiment: Experiment) -> contextlib.AbstractContextManager[Journal]:
         loaded = self.loaded
         return open_journal(
-            self.folder, experiment, loaded.code, self.seed, loaded.file, self.is_diagnosis
+            self.folder,
+            experiment,
+            loaded.code,
+            self.seed,
+            loaded.file,
+            self.is_diagnosis,
+            self.is_discovered,
         )
 
     def _execute(self, backend: Backend, journal: Journal, experiment: Experiment) -> None:
@@ -247,9 +265,11 @@ class _Operation:
             self.listener.notice(notice)
         try:
             with contextlib.closing(backend):
-                state = RunState(
-                    journal, FileNotices(self.listener, journal), list(backend.nodes())
+                listener, setup_sec = (
+                    FileNotices(self.listener, journal),
+                    time.monotonic() - self.began,
                 )
+                state = RunState(journal, listener, list(backend.nodes()), setup_sec=setup_sec)
                 Executor(backend, state).run(self._stages)
         except BaseException:
             with contextlib.suppress(AutotuneError):  # the first error is the one to report

@@ -43,10 +43,12 @@ SEVERITY_OF_CODE = {
     "learning_started": Severity.NORMAL,
     "library_warning": Severity.INFO,
     "limit_not_measured": Severity.PROBLEM,
+    "logs_mismatch": Severity.PROBLEM,
     "many_threads": Severity.INFO,
     "measure_next": Severity.PROBLEM,
     "memory_growth": Severity.PROBLEM,
     "no_effect": Severity.PROBLEM,
+    "no_returns": Severity.PROBLEM,
     "no_room_for_copies": Severity.PROBLEM,
     "noisy": Severity.PROBLEM,
     "over_limit": Severity.PROBLEM,
@@ -100,14 +102,6 @@ class Finding:
     def withholds(self) -> bool:
         """True if the runs may not have been of the user's trainer, so that none is recommended."""
         return self.code in ("baseline_mismatch", "override_not_applied", "reads_checkpoint")
-
-    @property
-    def is_shown_first(self) -> bool:
-        """True if the result cannot be read without it."""
-        return self.withholds or self.code in (
-            *("baseline_changed", "budget_too_small", "limit_not_measured"),
-            *("returns_biased", "training_not_measured"),
-        )
 
 
 def in_most(cases: Sequence[Iterable[Finding]]) -> Iterator[list[Finding]]:

@@ -123,7 +123,9 @@ class Trial:
     deserves_retry: bool = False  # its failure was not the config's fault
     constraints: tuple[Constraint, ...] = ()
     speedup: Speedup | None = None
-    rate_factor: float | None = None  # by which the learning check has scaled the baseline's learning rate
+    rate_factor: float | None = (
+        None  # by which the learning check has scaled the baseline's learning rate
+    )
 
     @property
     def rate(self) -> float:

@@ -6,7 +6,7 @@ from autotune.store.run import Run
 
 # The default budget is this share of one run, within these bounds.
 _BUDGET_SHARE, _LEAST_BUDGET_SEC, _MOST_BUDGET_SEC = 0.5, 120.0, 3600.0
-_TARGET_BUDGET_SEC = 600.0  # a search for the time to a target trains every config that it tries
+TARGET_BUDGET_SEC = 600.0  # a search for the time to a target trains every config that it tries
 # Where the run's length is unknown, the budget must still pay for this many short runs.
 _SHORT_RUNS = 30
 
@@ -53,7 +53,7 @@ def budget_sec(request: Request, first: SpeedMeasurement, steps: int | None) -> 
     if request.budget.time:
         return request.budget.time
     if request.seeks_target:
-        return _TARGET_BUDGET_SEC
+        return TARGET_BUDGET_SEC
     wanted_sec = _SHORT_RUNS * first.wall_sec
     if steps and first.ok:
         wanted_sec = _BUDGET_SHARE * steps * step_sec(first)

@@ -37,7 +37,9 @@ Subject = Annotated[
 ]
 TargetReturn = Annotated[
     str | None,
-    Option(metavar="R|auto", help="Search for the least time to this return, not for speed."),
+    Option(
+        metavar="R|auto", help="Search for the least time to this return. auto is the final one."
+    ),
 ]
 RunFolder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
 RayAddress = Annotated[
@@ -48,6 +50,8 @@ Jobs = Annotated[
     int,
     Option(metavar="N", min=1, help="Learning runs side by side, each on its own cores and GPUs."),
 ]
+
+Verbose = Annotated[bool, Option("--verbose", "-v", help="Print a line for each run.")]
 
 
 def main() -> None:
@@ -95,29 +99,40 @@ def search(
     ] = None,
     time: Annotated[
         str | None,
-        Option(metavar="T", help="90s, 10m, 1h: for this invocation, or in all with a target."),
+        Option(metavar="T", help="The whole budget, as 90s or 1h. By default half of one run."),
+    ] = None,
+    against: Annotated[
+        str | None,
+        Option(
+            metavar="DIR", help="TensorBoard or SB3 logs of your runs, as the baseline's curves."
+        ),
     ] = None,
     seed: Annotated[
         int | None, Option(metavar="N", help="Seed of the sampler and the trials.")
     ] = None,
     verify: Annotated[
-        bool, Option("--verify", help="Then check that the finalists still learn.")
-    ] = False,
+        bool | None,
+        Option(
+            "--verify/--no-verify", help="Check the learning, as by default, or only the speed."
+        ),
+    ] = None,
     ray: RayAddress = None,
     jobs: Jobs = 1,
+    verbose: Verbose = False,
 ) -> None:
-    """Search, confirm the finalists and write the report. Run again, it resumes."""
+    """Find a config with a shorter run and the same return. Run again, it resumes."""
     began = monotonic()
     with _exit_status():
         from autotune.cli.subject import command_keys, is_command, target_keys
         from autotune.space.load import load_space, user_path
 
         budget = {k: v for k, v in (("trials", trials), ("time", time)) if v is not None}
-        keys = target_keys(target_return) | ({"budget": budget} if budget else {})
-        given = None if out is None else user_path(out)
+        keys: dict[str, object] = {} if verify is None else {"verify": verify}
+        keys |= target_keys(target_return, verify) | ({"budget": budget} if budget else {})
+        given, logs = (None if path is None else user_path(path) for path in (out, against))
         if is_command(subject):
-            from autotune.bare_search import search_command
             from autotune.discover.space_files import folder_for, load_bare
+            from autotune.operations import search_command
 
             keys |= command_keys(subject)
             bare = load_bare(keys)
@@ -132,10 +147,10 @@ def search(
             work = partial(run_search, loaded, folder)
 
         from autotune.cli.progress import watch
+        from autotune.operations import SearchOptions
 
-        _end(
-            watch(partial(work, seed=seed, ray=ray, verify=verify, jobs=jobs, began=began), folder)
-        )
+        options = SearchOptions(seed, ray, jobs, logs, bool(verify), began)
+        _end(watch(partial(work, options=options), folder, verbose))
 
 
 @app.command()
@@ -165,17 +180,19 @@ def diagnose(
 
         earlier = None if against is None else user_path(against)
         work = partial(run_diagnosis, loaded, folder, seconds=seconds, copies=copies)
-        watch(partial(work, against=earlier), folder, is_diagnosis=True)
+        watch(partial(work, against=earlier), folder, verbose=True, is_diagnosis=True)
 
 
 @app.command("verify")
-def verify_learning(folder: RunFolder, ray: RayAddress = None, jobs: Jobs = 1) -> None:
-    """Train the baseline and the finalists for real, and compare their time to a target return."""
+def verify_learning(
+    folder: RunFolder, ray: RayAddress = None, jobs: Jobs = 1, verbose: Verbose = False
+) -> None:
+    """Compare a search's finalists with the baseline on more seeds, with no limit of time."""
     with _exit_status():
         from autotune.cli.progress import watch
         from autotune.operations import run_verify
 
-        _end(watch(partial(run_verify, folder, ray=ray, jobs=jobs), folder))
+        _end(watch(partial(run_verify, folder, ray=ray, jobs=jobs), folder, verbose))
 
 
 @app.command()

@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
+from autotune.analysis.whole_run import TARGET_BUDGET_SEC
 from autotune.records.invocation import Invocation, with_gpu_indices
 from autotune.records.text import literal, plural, settings
 from autotune.runner.local.preflight import run_preflight_check
 from autotune.runner.sensors.machine import describe_machine
 from autotune.space.load import load_space
-from autotune.space.request import DEFAULT_TARGET_BUDGET_SEC, Bounds
+from autotune.space.request import Bounds
 from autotune.store.run import TRIALS_FOLDER
 
 _VALUES_SHOWN = 16
@@ -46,8 +47,8 @@ def check_space(file: Path) -> str:
         goal = request.verify.target_return
         configs = f", and at most {count}" if count else ""
         lines += [
-            f"Target return: {'set by a pilot run' if goal is None else literal(goal)}",
-            f"Budget: {budget.time or DEFAULT_TARGET_BUDGET_SEC:g} s for all stages{configs}",
+            f"Target return: {'that of the baseline at its end' if goal is None else literal(goal)}",
+            f"Budget: {budget.time or TARGET_BUDGET_SEC:g} s for all stages{configs}",
         ]
     else:
         measured = f"{timing.duration_sec:g} s after a warm-up of {timing.warmup_sec:g} s"
@@ -55,6 +56,7 @@ def check_space(file: Path) -> str:
             measured = f"about {timing.duration_sec:g} s, or less if the baseline is steady"
         budget_words = " or ".join(allowed) or "the whole space"
         lines.append(f"Budget: {budget_words}; each trial is measured for {measured}")
+        lines.append(f"Learning check: {'on' if request.verify.enabled else 'off'}")
     if request.isolates:
         lines.append("Isolation: on, so trials change none of your files")
     else:

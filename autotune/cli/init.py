@@ -51,5 +51,5 @@ def _of_command(words: Sequence[str], target_return: str | None) -> str:
     from autotune.discover.space_files import load_bare, starter_text
 
     bare = load_bare(command_keys(words) | target_keys(target_return))
-    with progress_display(logs_time_left=False) as listener:
+    with progress_display() as listener:
         return f"# yaml-language-server: $schema={SCHEMA_FILE}\n{starter_text(bare, listener)}"

@@ -1,4 +1,4 @@
-"""Shows long work in the terminal: a line for each run, a live status, and then the result."""
+"""Shows long work in the terminal: notices, a live status, and then the result."""
 
 import contextlib
 import time
@@ -19,12 +19,14 @@ from autotune.store.run import Run, read_run
 
 
 def watch(
-    work: Callable[[Listener], tuple[Run, Outcome]], folder: Path, is_diagnosis: bool = False
+    work: Callable[[Listener], tuple[Run, Outcome]],
+    folder: Path,
+    verbose: bool,
+    is_diagnosis: bool = False,
 ) -> Outcome:
     """Runs the work and shows its result. After Ctrl-C, it shows the result so far."""
     try:
-        # A diagnosis learns of its further runs as it goes, so a logged estimate would mislead.
-        with progress_display(logs_time_left=not is_diagnosis) as listener:
+        with progress_display(verbose) as listener:
             run, outcome = work(listener)
     except KeyboardInterrupt:
         with contextlib.suppress(AutotuneError):
@@ -38,8 +40,8 @@ def watch(
 
 
 class _Display:
-    def __init__(self, to: Console, logs_time_left: bool) -> None:
-        self._console, self._logs_time_left = to, logs_time_left and not to.is_interactive
+    def __init__(self, to: Console, verbose: bool) -> None:
+        self._console, self._verbose = to, verbose
         self._start = self._run_start = time.monotonic()
         self._progress: ProgressUpdate | None = None
 
@@ -50,9 +52,8 @@ class _Display:
         self._progress, self._run_start = progress, time.monotonic()
 
     def finished(self, line: str, measurement: Measurement) -> None:
-        if self._logs_time_left and (left := self._time_left()):
-            line += f"  [{left}]"
-        self.notice(line)
+        if self._verbose:
+            self.notice(line)
 
     def status(self) -> RenderableType:
         parts = [_clock(time.monotonic() - self._start)]
@@ -66,14 +67,13 @@ class _Display:
         if self._progress is None or self._progress.seconds_left is None:
             return ""
         left_sec = self._progress.seconds_left - (time.monotonic() - self._run_start)
-        how = "at most" if self._progress.is_upper_bound else "about"
-        return f"{how} {_clock(max(left_sec, 0))} left"
+        return f"at most {_clock(max(left_sec, 0))} left"
 
 
 @contextlib.contextmanager
-def progress_display(logs_time_left: bool) -> Iterator[Listener]:
+def progress_display(verbose: bool = False) -> Iterator[Listener]:
     stderr = console(stderr=True)
-    display = _Display(stderr, logs_time_left)
+    display = _Display(stderr, verbose)
     if not stderr.is_interactive:
         yield display
         return

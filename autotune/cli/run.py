@@ -75,8 +75,8 @@ def become_trainer(run: Run, pick: str | None, steps: int | None, arguments: lis
     if overrides := {key: own for key, own in invocation.overrides.items() if own is not None}:
         show_on_stderr(f"With overrides: {settings(as_written(overrides))}")
         environ |= agent_environ(invocation, environ)
-    if name in outcome.picks:
-        show_on_stderr(outcome.learning_note(outcome.picks[name]))
+    if name in outcome.picks and not outcome.picks[name].is_baseline:
+        show_on_stderr(f"Its learning: {outcome.verdict(outcome.picks[name]).replace('_', ' ')}.")
     os.chdir(run.workdir)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that
         signal.signal(number, signal.SIG_DFL)

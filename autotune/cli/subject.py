@@ -32,11 +32,14 @@ def command_keys(words: Sequence[str]) -> dict[str, Any]:
     return {"command": WithoutPlaceholders(words)}
 
 
-def target_keys(target_return: str | None) -> dict[str, Any]:
+def target_keys(target_return: str | None, verify: bool | None = None) -> dict[str, Any]:
     """What ``--target-return`` stands for."""
     if target_return is None:
         return {}
-    return {"objectives": TO_TARGET, "verify": {"target_return": target_return}}
+    return {
+        "objectives": TO_TARGET,
+        "verify": {"target_return": target_return, "enabled": verify is not False},
+    }
 
 
 # For a bare command. Shorter than a space file's default, since someone waits for the answer.

@@ -203,8 +203,6 @@ def _has(run: SpeedMeasurement, key: str, value: Any) -> bool:
     return key in passed and (passed[key] == value or not is_noted)
 
 
-
-
 def _one_run(state: RunState, config: Config, files: dict[str, bytes]) -> OneRun:
     run = state.run
     measured = [*run.speed_runs, *(m.speed for m in run.learning_runs)]

@@ -23,7 +23,7 @@ from autotune.records.measurements import TRAINING_RATIOS, Machine, SpeedMeasure
 from autotune.records.settings import TUNER_KNOBS
 from autotune.space.experiment import THREAD_VARIABLES
 from autotune.space.expressions import CONSTANTS
-from autotune.space.roles import SCHEDULES, Role, learning_rate_names, words
+from autotune.space.roles import SCHEDULES, Role, words
 from autotune.space.values import knob_values
 
 # A switch that saves less of the time is not worth an edit of the script.
@@ -61,7 +61,10 @@ def make_plan(
 ) -> Plan:
     """``variables`` are those that the command sets, which no knob may."""
     candidates = find_candidates(baseline, config)
-    candidates = [own for own in candidates if seeks_target or own.role not in SCHEDULES]
+    if not seeks_target:  # soft updates are held, and scaled with the updates as a rate is
+        candidates = [
+            c for c in candidates if c.role not in SCHEDULES or c.role is Role.SOFT_UPDATE
+        ]
     no_gpu = [] if machine.gpus else [own for own in candidates if own.role is Role.GPUS]
     if "CUDA_VISIBLE_DEVICES" in variables:
         candidates = [own for own in candidates if own.role is not Role.GPUS]
@@ -90,7 +93,7 @@ def make_plan(
     ranges = {name: range_of(knob, machine, seeks_target) for name, knob in tuned.items()}
     names = {knob.candidate: name for name, knob in tuned.items()}
     rules = {product_rule(powers, names): f"it keeps {kept}" for powers, kept in products}
-    rules |= Formulas(tuned, baseline, checks.tried).rules(machine.cores)
+    rules |= Formulas(tuned, baseline, checks.tried).rules(machine.cores, seeks_target)
     values = {name: knob_values(own) for name, own in ranges.items()}
     couplings = learn_couplings(checks, tuned, values, list(rules))
     return Plan(
@@ -152,13 +155,11 @@ def _place(knob: Knob) -> tuple[int, bool]:
 
 
 def _names(knob: Knob) -> Iterator[str]:
-    """The script's own where it can be, as other parts of autotune know a role by its name."""
+    """The script's own where it can be."""
     if knob.role in _TUNER_NAMES:
         yield _TUNER_NAMES[knob.role]
     whole = knob.candidate.name
     for name in (words(whole.rpartition(".")[2]), words(whole)):
-        if knob.role is Role.LEARNING_RATE and not learning_rate_names([name]):
-            name += "_lr"
         is_usable = re.fullmatch(r"[a-z]\w*", name) and not keyword.iskeyword(name)
         name = name if is_usable and name not in _RESERVED else f"script_{name}"
         yield name

@@ -1,17 +1,13 @@
-"""Chooses each knob's values around the baseline's, and widens them where the best is at an end.
+"""Chooses each knob's values around the baseline's.
 
 Whole numbers are the baseline's times a power of two, so that what divides there mostly still does.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 from autotune.discover.checks import Knob
-from autotune.records.measurements import Config, Machine
-from autotune.records.settings import TUNER_KNOBS
-from autotune.space.roles import SCHEDULES, Role, guess_role, learning_rate_names
-from autotune.space.space import Space
-from autotune.space.values import is_number
+from autotune.records.measurements import Machine
+from autotune.space.roles import LEAST_ROLLOUT_STEPS, Role
 
 Range = list[Any] | dict[str, Any]  # as in a space file
 
@@ -30,13 +26,11 @@ _STEPS = {
     Role.TARGET_NETWORK: ((0, 0), (7, 0)),
     Role.SOFT_UPDATE: ((0, 0), (0, 6)),
 }
-# Unless the baseline has less.
-LEAST = {Role.ROLLOUT: 8, Role.BATCH: 16, Role.TARGET_NETWORK: 50}
+_LEAST = {Role.ROLLOUT: 8, Role.BATCH: 16, Role.TARGET_NETWORK: 50}
 _USUAL_ENVS, _USUAL_ENVS_ON_GPU = 64, 256
 _USUAL_ROLLOUT = 128  # a rollout as short as A2C's may go up to this
-_RATE_FACTORS, _HIGH_RATE, _MOST_RATE = (1 / 3, 40), 0.01, 0.1
+_RATE_FACTORS, _HIGH_RATE = (1 / 3, 40), 0.01
 _HIGH_SOFT_UPDATE = 0.1
-_MOST_FACTOR = 1024  # from the baseline, to which a range is ever widened
 
 
 def range_of(knob: Knob, machine: Machine, seeks_target: bool) -> Range:
@@ -67,7 +61,7 @@ def range_of(knob: Knob, machine: Machine, seeks_target: bool) -> Range:
         up = min(int(_HIGH_SOFT_UPDATE / value).bit_length() - 1, up)
     values = [value * 2**power for power in range(up + 1)]
     for _ in range(down):
-        if (lower := _halved(values[0], role)) is None:
+        if (lower := _halved(values[0], least_size(role, seeks_target), role)) is None:
             break
         values.insert(0, lower)
     return values
@@ -80,11 +74,16 @@ def paces_callbacks(knob: Knob) -> bool:
     )
 
 
-def _halved(value: float, role: Role) -> float | None:
+def least_size(role: Role, seeks_target: bool) -> int:
+    """It does not apply to a baseline that has less. A search for a target trains every trial."""
+    return LEAST_ROLLOUT_STEPS if role is Role.ROLLOUT and not seeks_target else _LEAST.get(role, 1)
+
+
+def _halved(value: float, least: int, role: Role) -> float | None:
     if isinstance(value, float):
         return value / 2
     is_size = role in (Role.ROLLOUT, Role.BATCH, Role.MINIBATCHES)
-    return None if (is_size and value % 2) or value // 2 < LEAST.get(role, 1) else value // 2
+    return None if (is_size and value % 2) or value // 2 < least else value // 2
 
 
 def _up_to(most: int) -> list[int]:
@@ -93,37 +92,3 @@ def _up_to(most: int) -> list[int]:
 
 def _log_range(low: float, high: float) -> dict[str, Any]:
     return {"min": float(f"{low:.1g}"), "max": float(f"{high:.1g}"), "log": True}
-
-
-def wider_ranges(space: Space, best: Config) -> dict[str, Range]:
-    """One more step for each knob that the best config has taken to the end of its range."""
-    wider = {}
-    for name, values in space.knobs.items():
-        own, usual = best[name], space.baseline[name]
-        if name in TUNER_KNOBS or len(values) < 2 or not all(map(is_number, values)):
-            continue
-        if guess_role(name).role in SCHEDULES:  # its shortest already takes little time
-            continue
-        if (
-            own == usual
-            or not usual
-            or not own
-            or not 1 / _MOST_FACTOR < own / usual < _MOST_FACTOR
-        ):
-            continue
-        beyond, spec = _beyond(name, values, own, rises=own > usual)
-        if spec and not space.broken_condition({**best, name: beyond}):
-            wider[name] = spec
-    return wider
-
-
-def _beyond(name: str, values: Sequence[Any], own: Any, rises: bool) -> tuple[Any, Range | None]:
-    low, high = values[0], values[-1]
-    if learning_rate_names([name]):  # its neighbours are too close to tell the end from them
-        if rises and high / 1.3 < own and high < _MOST_RATE:
-            return 2 * high, _log_range(low, 2 * high)
-        return low / 2, _log_range(low / 2, high) if not rises and own < 1.3 * low else None
-    if rises:
-        return 2 * own, [*values, 2 * own] if own == high else None
-    half = own / 2 if isinstance(own, float) else own // 2
-    return half, [half, *values] if own == low and 2 * half == own else None

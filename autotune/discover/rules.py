@@ -18,14 +18,14 @@ from autotune.discover.quantities import (
     quantities,
     task_of,
 )
-from autotune.discover.ranges import LEAST, paces_callbacks
+from autotune.discover.ranges import least_size, paces_callbacks
 from autotune.records.measurements import TRAINING_RATIOS, SpeedMeasurement
 from autotune.space.roles import SCHEDULES, Role
 
 _POWER_TOLERANCE, _TOLERANCE = 0.2, 0.15
-# A cycle of collecting and updating may have these multiples of the baseline's env steps, and any
-# cycle may have the third figure.
-_CYCLE_FACTORS, _SHORT_CYCLE = (1 / 8, 8), 256
+# A cycle of collecting and updating may have these multiples of the baseline's env steps, by
+# whether the search is for a target. Any cycle may have the last figure.
+_CYCLE_FACTORS, _SHORT_CYCLE = {False: (1 / 2, 2), True: (1 / 8, 8)}, 256
 _LEAST_CYCLES = 50  # a run is rounded to whole cycles, which then changes its length by 2% at most
 _ROUNDING_SHARE = 0.03
 _PROCESSES_PER_CORE = 4
@@ -82,9 +82,14 @@ class Formulas:
             (values.get(c, c.value) / c.value) ** p for c, p in powers
         )
 
-    def rules(self, cores: int) -> dict[str, str]:
+    def rules(self, cores: int, seeks_target: bool) -> dict[str, str]:
         """Each with its reason."""
-        groups = self._of_hits(), self._of_cycle(), self._of_batch(), self._of_processes(cores)
+        groups = (
+            self._of_hits(),
+            self._of_cycle(seeks_target),
+            self._of_batch(),
+            self._of_processes(cores),
+        )
         return dict(rule for group in groups for rule in group)
 
     def _is_knob(self, candidate: Candidate) -> bool:
@@ -124,11 +129,11 @@ class Formulas:
                 steps = math.lcm(round(chore.env_steps), round(self._seen[stride]))
                 yield f"{steps} % ({self.text(stride)}) == 0", f"it keeps {held_words(place)}"
 
-    def _of_cycle(self) -> Iterator[tuple[str, str]]:
+    def _of_cycle(self, seeks_target: bool) -> Iterator[tuple[str, str]]:
         if not self._powers.get(CYCLE):
             return
         cycle, steps = self.text(CYCLE), self._seen[CYCLE]
-        low, high = (factor * steps for factor in _CYCLE_FACTORS)
+        low, high = (factor * steps for factor in _CYCLE_FACTORS[seeks_target])
         high = max(high, _SHORT_CYCLE)
         if self._task.length and not self._task.counts_episodes:
             high = min(high, max(steps, self._task.length // _LEAST_CYCLES))
@@ -136,9 +141,12 @@ class Formulas:
         if not self._named(Role.ROLLOUT):
             yield f"{cycle} <= {high:.0f}", reason
             return
-        yield f"{min(low, _SHORT_CYCLE):.0f} <= {cycle} <= {high:.0f}", reason
+        yield (
+            f"{min(low, _SHORT_CYCLE) if seeks_target else low:.0f} <= {cycle} <= {high:.0f}",
+            reason,
+        )
         for name in self._named(Role.ENVS) if ENVS in self._seen else ():
-            least = min(LEAST[Role.ROLLOUT], steps // self._seen[ENVS])
+            least = min(least_size(Role.ROLLOUT, seeks_target), steps // self._seen[ENVS])
             if name not in self._powers[CYCLE] and self.text(ENVS) == name:
                 yield f"{cycle} >= {least:.0f} * {name}", "each env has some steps in a rollout"
 
@@ -152,7 +160,7 @@ class Formulas:
                 rule = f"{cycle} % {name} == 0" if divides else f"{cycle} >= {name}"
                 yield rule, "the minibatches share out a rollout"
         if self._powers.get(BATCH) and not self._named(Role.BATCH):
-            least = min(LEAST[Role.BATCH], math.floor(0.99 * seen[BATCH]))
+            least = min(least_size(Role.BATCH, seeks_target=True), math.floor(0.99 * seen[BATCH]))
             yield f"{self.text(BATCH)} >= {least}", "the samples in one update"
 
     def _of_processes(self, cores: int) -> Iterator[tuple[str, str]]:

@@ -1,15 +1,14 @@
 """Makes the short runs that find a command's knobs, on this machine, and plans its search."""
 
-import contextlib
 import math
 import os
-import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
+from autotune.analysis.whole_run import budget_sec, read_steps
 from autotune.discover.candidates import ConfigFile, best_config_file
 from autotune.discover.checks import Changes
 from autotune.discover.plan import Plan, command_for, entries, make_plan
@@ -17,19 +16,16 @@ from autotune.discover.quantities import CYCLE, UPDATES, quantities, training_of
 from autotune.launch.flags import KEY
 from autotune.records.measurements import SpeedMeasurement, Status, Timing, used_gpus
 from autotune.records.text import settings
-from autotune.runner.backend import OutOfTime
-from autotune.runner.executor import Listener, ProgressUpdate
-from autotune.runner.job import Job, TrainerCopy
-from autotune.runner.local.backend import LocalBackend
-from autotune.runner.tasks import SpeedTask
-from autotune.space.load import DISCOVERY_LOG, MAX_CONFIG_BYTES, SUFFIXES, LoadedSpace, load_space
-from autotune.space.request import DEFAULT_TARGET_BUDGET_SEC
+from autotune.runner.backend import Backend
+from autotune.runner.executor import Executor, Listener, OneRun, RunState
+from autotune.runner.tasks import DiscoveryTask
+from autotune.space.experiment import Experiment
+from autotune.space.load import MAX_CONFIG_BYTES, SUFFIXES, LoadedSpace, load_space
 from autotune.space.secret_keys import share_secrets
-from autotune.store.disk import write_files
+from autotune.store.journal import open_journal
 
-# After this many checks, no further one starts once this share of a budget of time is spent.
+# After this many checks, no further one starts once this share of the search's budget is spent.
 _SURE_CHECKS, _BUDGET_SHARE = 4, 1 / 3
-_LEAST_BUDGET_SEC = 300.0
 _STARTUP_TIMEOUT_SEC = 120.0
 # A check needs only a few cycles, unless actors and a learner each go at their own pace.
 _CHECK_SEC, _ASYNCHRONOUS_CHECK_SEC = 0.1, 2.0
@@ -47,36 +43,32 @@ class Discovery:
     seconds: float
 
 
-def discover(bare: LoadedSpace, folder: Path, listener: Listener) -> Discovery:
-    """The logs go to ``folder``. The runs are isolated, as a search's are."""
-    began = time.monotonic()
-    with contextlib.closing(LocalBackend()) as backend, tempfile.TemporaryDirectory() as scratch:
-        backend.notify = listener.notice
-        backend.load_trainer(bare.code, folder)
-        runs = _Runs(bare, backend, Path(scratch), listener)
-        baseline, request = runs.baseline, bare.request
+def discover(bare: LoadedSpace, folder: Path, listener: Listener, backend: Backend) -> Discovery:
+    """``backend`` runs on this machine. The runs are isolated and stored, as a search's are."""
+    began, experiment = time.monotonic(), bare.fit(backend.machine(None))
+    backend.notify = listener.notice
+    backend.load_trainer(bare.code, folder)
+    with open_journal(folder, experiment, bare.code, None) as journal:
+        runs = _Runs(bare, experiment, Executor(backend, RunState(journal, listener, nodes=[""])))
         plan = make_plan(
-            baseline,
+            runs.baseline,
             runs.check,
             runs.config,
-            runs.machine,
-            gpus_used=len(used_gpus(runs.machine, baseline)),
-            seeks_target=request.seeks_target,
-            variables=request.environ,
+            experiment.machine,
+            gpus_used=len(used_gpus(experiment.machine, runs.baseline)),
+            seeks_target=bare.request.seeks_target,
+            variables=bare.request.environ,
         )
-    return Discovery(plan, baseline, runs.count, time.monotonic() - began)
+    return Discovery(plan, runs.baseline, runs.count, time.monotonic() - began)
 
 
 class _Runs:
-    def __init__(
-        self, bare: LoadedSpace, backend: LocalBackend, scratch: Path, listener: Listener
-    ) -> None:
-        self._bare, self._backend, self._scratch, self._listener = bare, backend, scratch, listener
+    def __init__(self, bare: LoadedSpace, experiment: Experiment, executor: Executor) -> None:
+        self._bare, self._machine, self._executor = bare, experiment.machine, executor
         request, self.count = bare.request, 0
         began = time.monotonic()
-        self.machine = backend.machine(None)
         self._timing = replace(
-            request.measure.timing(self.machine),
+            experiment.timing,
             warmup_sec=0.0,
             least_cycles=1,
             startup_timeout_sec=request.measure.startup_timeout or _STARTUP_TIMEOUT_SEC,
@@ -87,14 +79,8 @@ class _Runs:
             waited = self._run({}, self._timing, expects_updates=True, limit_sec=math.inf)
             self.baseline = waited if waited.ok else self.baseline
         self.config = best_config_file(list(_config_files(bare, self.baseline)))
-        # With no budget of time, a search takes at least a fresh run's time for each trial.
-        budget_sec = (request.budget.most_trials or math.inf) * self.baseline.wall_sec
-        budget_sec = (
-            DEFAULT_TARGET_BUDGET_SEC
-            if request.seeks_target
-            else max(budget_sec, _LEAST_BUDGET_SEC)
-        )
-        self._last_start = began + _BUDGET_SHARE * (request.budget.time or budget_sec)
+        steps = request.verify.steps or read_steps(self.baseline)
+        self._last_start = began + _BUDGET_SHARE * budget_sec(request, self.baseline, steps)
 
     def check(self, changes: Changes) -> SpeedMeasurement | None:
         if self.count > _SURE_CHECKS and time.monotonic() > self._last_start:
@@ -111,41 +97,20 @@ class _Runs:
     def _run(
         self, changes: Changes, timing: Timing, expects_updates: bool | None, limit_sec: float
     ) -> SpeedMeasurement:
-        number, experiment = self.count, self._with(changes).fit(self.machine)
-        self.count += 1
-        shown = settings({candidate.label: value for candidate, value in changes.items()})
-        self._listener.started(ProgressUpdate(shown or "your command", None))
-        deadline = time.monotonic() + limit_sec
-        task = SpeedTask(
+        task = DiscoveryTask(
             config={},
             seed=0,
             timing=timing,
-            log_name="",
-            deadline=deadline,
+            log_name=f"discovery-{self.count:02}",
+            deadline=time.monotonic() + limit_sec,
             expects_updates=expects_updates,
+            experiment=self._with(changes).fit(self._machine),
         )
-        invocation = experiment.invocation({}, 0, self._scratch / str(number), speed_trial=True)
-        write_files(invocation)
-        request, log = experiment.request, DISCOVERY_LOG.format(number)
-        job = Job(
-            task=task,
-            copies=(TrainerCopy(experiment.space.values({}), invocation, 0, log),),
-            gpus=experiment.gpus({}),
-            counting=experiment.target.counting,
-            output_format=experiment.target.output_format,
-            steps_per_count=experiment.space.scale({}),
-            longest_pause_sec=0.0,
-            evaluation_functions=tuple(request.progress.evaluation),
-            training_functions=tuple(request.progress.training),
-            isolates=request.isolates,
-            examines_task=True,
-        )
-        try:
-            run = self._backend.measure(job)
-        except OutOfTime:
-            run = task.measurement(Status.TIMED_OUT, f"it was not training after {limit_sec:.0f} s")
-        assert isinstance(run, SpeedMeasurement)
-        return replace(run, log=log, reason=experiment.secrets.hide(run.reason))
+        self.count += 1
+        shown = settings({candidate.label: value for candidate, value in changes.items()})
+        self._executor.run_stage(stage := OneRun(task, shown or "your command"))
+        late = f"it was not training after {limit_sec:.0f} s"
+        return stage.result or task.measurement(Status.TIMED_OUT, late)
 
     def _with(self, changes: Changes) -> LoadedSpace:
         request = self._bare.request

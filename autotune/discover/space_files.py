@@ -15,15 +15,17 @@ from autotune.discover.wording import HEADING, plan_lines, space_file
 from autotune.errors import AutotuneError, ResumeError, SpaceError, TrainerError
 from autotune.records.measurements import Status
 from autotune.records.text import duration, plural
+from autotune.runner.backend import Backend
 from autotune.runner.executor import Listener, baseline_error, refuse_inside_trial
+from autotune.runner.local.backend import LocalBackend
 from autotune.space.load import LoadedSpace, load_space
 from autotune.space.secret_keys import respelled, share_secrets
 from autotune.space.values import folded_key
-from autotune.store.disk import unused_path, write_atomically, writing
+from autotune.store.disk import unused_path, write_atomically
 from autotune.store.run import RUN_FILE, read_run
 
 SPACE_FILE = "space.yaml"
-_ABOUT_KNOBS = ("baseline", "derived", "flags", "overrides", "config_file")
+_ABOUT_KNOBS = ("baseline", "roles", "derived", "flags", "overrides", "config_file")
 # These may differ from the file's when a search is resumed.
 _ABOUT_THE_SEARCH = (
     *("objectives", "limits", "guard", "budget"),
@@ -47,7 +49,7 @@ def folder_for(bare: LoadedSpace) -> Path:
 
 
 def space_for(
-    bare: LoadedSpace, keys: Mapping[str, Any], folder: Path, listener: Listener
+    bare: LoadedSpace, keys: Mapping[str, Any], folder: Path, listener: Listener, backend: Backend
 ) -> LoadedSpace:
     """Loads the folder's space file, which it first writes unless a search of it has begun."""
     file = folder / SPACE_FILE
@@ -57,14 +59,11 @@ def space_for(
                 f"{folder} holds another search. Choose another folder with --out (out= in Python)."
             )
         listener.notice(f"Going on with the knobs in {file}.")
-        return _load(
-            bare, file, {k: v for k, v in keys.items() if folded_key(k) in _ABOUT_THE_SEARCH}
-        )
+        given = {k: v for k, v in keys.items() if folded_key(k) in _ABOUT_THE_SEARCH}
+        return _load(bare, file, {"verify": True} | given)  # --no-verify was for that invocation
     if file.exists() and not _was_written_here(file):
         raise ResumeError(f"{folder} holds a {SPACE_FILE} of your own. Choose another with --out.")
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-    found = _discover(bare, folder, listener)
+    found = _discover(bare, folder, listener, backend)
     workdir = os.path.relpath(os.path.realpath(bare.code.workdir), os.path.realpath(folder))
     text = space_file(found.plan, bare.request, workdir)
     if file.exists() and file.read_bytes() != text.encode():
@@ -83,8 +82,8 @@ def space_for(
 
 def starter_text(bare: LoadedSpace, listener: Listener) -> str:
     """The space file for ``autotune init``. Nothing of its runs is kept."""
-    with tempfile.TemporaryDirectory() as folder:
-        found = _discover(bare, Path(folder), listener)
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(LocalBackend()) as backend:
+        found = _discover(bare, Path(folder), listener, backend)
         if found.baseline.status not in (Status.OK, Status.NO_PROGRESS, Status.TIMED_OUT):
             message = str(baseline_error(found.baseline, Path(folder)))
             raise TrainerError(message.rpartition("\nLog: ")[0])
@@ -96,11 +95,11 @@ def starter_text(bare: LoadedSpace, listener: Listener) -> str:
     return space_file(found.plan, bare.request, ".")
 
 
-def _discover(bare: LoadedSpace, folder: Path, listener: Listener) -> Discovery:
+def _discover(bare: LoadedSpace, folder: Path, listener: Listener, backend: Backend) -> Discovery:
     for notice in bare.notices:
         listener.notice(notice)
     listener.notice("Looking for the script's knobs, with a short run for each.")
-    return discover(bare, folder, listener)
+    return discover(bare, folder, listener, backend)
 
 
 def _show(found: Discovery, listener: Listener) -> None:
@@ -154,8 +153,10 @@ def _is_free_for(bare: LoadedSpace, folder: Path) -> bool:
         if not _has_begun(folder):
             if (folder / SPACE_FILE).exists():
                 return _is_of(bare, folder / SPACE_FILE)
-            # The script may keep its own results there. Only the logs of a first attempt may be.
-            return folder.is_dir() and all(p.match("logs/discovery-*.log") for p in _files(folder))
+            if (folder / RUN_FILE).exists():  # the search for its knobs was interrupted
+                asked = read_run(folder).experiment.asked
+                return not asked.space and asked.command == bare.request.command
+            return folder.is_dir() and not any(_files(folder))  # or they may be the script's own
         run = read_run(folder)
         is_same_code = run.header.trainer.source_digest == bare.code.id.source_digest
         is_same_code = is_same_code and not run.changed_files(Path(bare.code.workdir))

@@ -64,8 +64,8 @@ def _has_own_knobs(plan: Plan) -> bool:
 def _about(plan: Plan, knob: Knob) -> str:
     if knob.role is Role.SWITCH:
         return f"a switch that saves {percent(plan.savings[knob.candidate.key])} of the time"
-    is_held = knob.role is Role.LEARNING_RATE and knob in _single_valued(plan)
-    about = f"{knob.role}, held unless found with --target-return" if is_held else str(knob.role)
+    is_held = knob.role in (Role.LEARNING_RATE, Role.SOFT_UPDATE) and knob in _single_valued(plan)
+    about = f"{knob.role}, scaled with the updates" if is_held else str(knob.role)
     if knob.powers is not None:
         return about
     return f"{about} (by its name; {'not checked' if plan.is_draft else 'the task stays the same'})"
@@ -96,6 +96,8 @@ def space_file(plan: Plan, request: Request, workdir: str) -> str:
     lines += ["", "# The values that the command has by itself.", "baseline:"]
     lines += [f"  {name}: {flow_text(plan.knobs[name].candidate.value)}" for name in plan.ranges]
     lines += _gpu_switches(plan, "  # {name}: false")
+    lines += ["", "# What each knob was seen to do.", "roles:"]
+    lines += [f"  {name}: {plan.knobs[name].role.name.lower()}" for name in plan.ranges]
     lines += _how_values_are_passed(plan)
     if plan.derived:
         lines += [

@@ -381,10 +381,6 @@ class ProfileMeasurement(SpeedMeasurement):
         return str(self.variant)
 
 
-
-
-
-
 @dataclass(frozen=True, kw_only=True)
 class LearningMeasurement(Measurement):
     """A run that trained for real."""

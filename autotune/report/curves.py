@@ -2,78 +2,63 @@
 
 from collections.abc import Sequence
 
+from autotune.report.outcome import Outcome
 from autotune.analysis.trials import Trial
 from autotune.diagnose.windows import Window
-from autotune.records.measurements import Ending, LearningMeasurement, Stage, Timeline
+from autotune.records.measurements import Curve, Ending, LearningMeasurement, Timeline
 from autotune.report.plots import Figure, axis
-from autotune.tuning.target.analysis import TargetResult
-from autotune.tuning.verify.verdicts import Verification
 
 _COLORS = ("#b45309", "#2563eb", "#059669", "#9333ea", "#db2777", "#0891b2")  # the baseline's first
 _OTHERS = {"color": "#94a3b8", "line_width": 1}
 _PANEL_HEIGHT = 150
 
 
-_Groups = list[tuple[str, list[LearningMeasurement]]]  # the runs under each name of a legend
+def learning_figures(outcome: Outcome) -> dict[str, Figure]:
+    """The curves of the baseline and of each finalist, against time and against env steps."""
+    comparison, space = outcome.comparison, outcome.experiment.space
+    arms = sorted(comparison.arms, key=lambda arm: arm is not comparison.winner)
+    groups = {"baseline": [run for run in comparison.runs if space.is_baseline(run.config)]}
+    groups |= {arm.trial.name: [*arm.runs, *filter(None, [arm.long_run])] for arm in arms}
+    shown = {id(run) for runs in groups.values() for run in runs}
+    others = [run for run in comparison.runs if id(run) not in shown]
+    styles = [{"color": _COLORS[n % len(_COLORS)], "line_width": 1.5} for n in range(len(groups))]
+    styled = [("other runs", others, _OTHERS), *zip(groups, groups.values(), styles, strict=True)]
+    by_evaluation = bool(arms and arms[0].levels and arms[0].levels.by_evaluation)
+    is_asked = outcome.experiment.request.verify.returns == "evaluation"
+    y_title = "evaluation return" if by_evaluation or is_asked else "smoothed return"
 
+    def figure(column: int, title: str) -> Figure:
+        series = [
+            _curve(run, curve, column, name, style)
+            for name, runs, style in styled
+            for run in runs
+            if (
+                curve := run.learning.evaluations
+                if by_evaluation and not is_asked
+                else run.learning.curve
+            )
+            if column or curve[-1][0]  # a log of evaluations has no times
+        ]
+        y_axis = axis(y_title, from_zero=False) | {"guide": comparison.target}
+        return {"series": series, "x": axis(title), "y": y_axis, "height": 380}
 
-def learning_figures(checked: Verification) -> dict[str, Figure]:
-    groups = [(arm.trial.name, list(arm.runs.values())) for arm in checked.all_arms]
-    if checked.pilot and not checked.baseline.runs:
-        groups = [("baseline's pilot", [checked.pilot])]
-    return {
-        "learning-time": _learning_figure(groups, checked.target),
-        "learning-steps": _learning_figure(groups, checked.target, 1, "env steps"),
+    figures = {
+        "learning-time": figure(0, "seconds of training"),
+        "learning-steps": figure(1, "env steps"),
     }
+    return figures if figures["learning-steps"]["series"] else {}
 
 
-def tuning_figures(result: TargetResult) -> dict[str, Figure]:
-    history, finalist = result.history, result.finalist
-    tuning: _Groups = [("baseline's pilot", history.pilots)]
-    past, others = [*tuning], []
-    trials = [trial for trial in result.search.trials if not trial.is_baseline]
-    for trial in sorted(trials, key=lambda trial: not finalist or trial is not finalist.trial):
-        runs = [m for m in history.training_runs(trial.config) if m.stage is Stage.TUNE]
-        short = [run for run in runs if run.learning.goal.past_target is not None]
-        if finalist and trial is finalist.trial:
-            tuning.append((trial.name, short))
-        else:
-            others += short
-        if long := history.long_runs(trial.config):
-            past.append((trial.name, long))
-    figure = _learning_figure([*tuning, ("other trials", others)], history.target)
-    for series in figure["series"]:
-        if series["name"] == "other trials":
-            series["line"], series["end"] = _OTHERS, series["end"] | _OTHERS
-    figure["series"].reverse()  # so that the many others do not cover the two
-    return {"learning-tuning": figure, "learning-past": _learning_figure(past, history.target)}
-
-
-def _learning_figure(
-    groups: _Groups, target: float | None, column: int = 0, title: str = "seconds of training"
-) -> Figure:
-    series = [
-        _curve(run, column, name, _COLORS[index % len(_COLORS)])
-        for index, (name, runs) in enumerate(groups)
-        for run in runs
-        if run.learning.curve
-    ]
-    kinds = {run.learning.goal.returns for _, runs in groups for run in runs}
-    kind = "evaluation" if "evaluation" in kinds else "smoothed"
-    y_axis = axis(f"{kind} return", from_zero=False) | {"guide": target}
-    return {"series": series, "x": axis(title), "y": y_axis, "height": 380}
-
-
-def _curve(run: LearningMeasurement, column: int, name: str, color: str) -> Figure:
-    """One run's curve, which ends in a dot if it reached the target, and otherwise in a cross."""
-    curve, reached = run.learning.curve, run.learning.ending is Ending.REACHED
+def _curve(run: LearningMeasurement, curve: Curve, column: int, name: str, style: Figure) -> Figure:
+    """It ends in a dot if the run got to its target or its end, and in a cross if it was stopped."""
+    is_done = run.learning.ending is Ending.REACHED or run.learning.has_finished
     return {
         "x": [point[column] for point in curve],
         "y": [point[2] for point in curve],
         "name": name,
-        "about": f"{name}, seed {run.seed}",
-        "line": {"color": color, "line_width": 1.5},
-        "end": {"color": color, "size": 9, "line_width": 2, "marker": "circle" if reached else "x"},
+        "about": f"{name}, {run.log if run.is_imported else f'seed {run.seed}'}",
+        "line": style,
+        "end": style | {"size": 9, "marker": "circle" if is_done else "x"},
     }
 
 

@@ -16,9 +16,9 @@ from autotune.records.measurements import METRICS, TARGET_METRICS
 from autotune.records.text import figure, printable, settings, text
 from autotune.report import curves, effects, labels, plots
 from autotune.report.outcome import Outcome
-from autotune.report.run_commands import RunCommand, verify_line
+from autotune.report.run_commands import RunCommand
 from autotune.report.tables import knob_names
-from autotune.tuning.verify import wording as verify_wording
+from autotune.tuning import answer
 
 
 def _with_code(message: str) -> str:
@@ -34,7 +34,7 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters.update(with_code=_with_code, figure=figure, text=text, settings=settings)
-_TEMPLATES.globals.update(labels=labels, diagnose=diagnose_wording, verify=verify_wording)
+_TEMPLATES.globals.update(labels=labels, diagnose=diagnose_wording, answer=answer)
 _TEMPLATES.globals.update(ranking=ranking, against=against)
 
 
@@ -52,20 +52,16 @@ def report_html(outcome: Outcome, commands: dict[str, RunCommand], folder: Path)
     figures: dict[str, object] = {
         f"effect-{index}": effect.figure for index, effect in enumerate(by_knob)
     }
-    if checked := outcome.started_verification:
-        figures |= curves.learning_figures(checked)
-        figures |= curves.tuning_figures(outcome.target) if outcome.target else {}
+    figures |= curves.learning_figures(outcome)
     timed = list({t.number: t for t in (outcome.baseline, outcome.best) if t and t.runs}.values())
     if timeline := curves.timeline_figure(timed):
         figures["timeline"] = timeline
     return _TEMPLATES.get_template("page.html.jinja").render(
         title=folder.resolve().name,
-        verify_line=verify_line(folder.absolute()),
         commands=commands,
         outcome=outcome,
         machine=outcome.experiment.machine,
         nodes=sorted({run.node for t in outcome.trials for run in (*t.explored, *t.runs)} - {""}),
-        checked=checked,
         timed=timed,
         named=labels.named_trials(outcome),
         knobs=knob_names(outcome),

@@ -9,7 +9,7 @@ from autotune.diagnose.phases import evaluation_share
 from autotune.records.measurements import RATE, STEPS_TO_TARGET, TIME, Counts
 from autotune.records.text import duration, figure, percent, plural, text, times
 from autotune.report.outcome import Outcome
-from autotune.tuning.picks import BASELINE
+from autotune.tuning.picks import BASELINE, SAME_RETURN, TO_TARGET
 
 _COUNTS = ("training_steps", "evaluation_steps", "updates", "samples", "episodes")
 _SECONDS = ("seconds", "evaluation_sec", "compile_sec")
@@ -46,7 +46,6 @@ METRIC_LABELS = {
     "policy_lag": "policy lag",
 }
 PICK_METRICS = (TIME, RATE, "gpu_util_pct", "cpu_cores", "ram_gib", "policy_lag")  # a short table
-ONLY_SPEED = "Learning was not checked: only speed was measured. To see if the reward comes sooner:"
 _SOURCES = {"probe": "by the probe", "meter": "by the meter", "output": "from the output"}
 
 
@@ -57,11 +56,12 @@ def metric_labels(names: Iterable[str], trials: Sequence[Trial]) -> dict[str, st
 
 def named_trials(outcome: Outcome) -> list[tuple[list[str], Trial]]:
     """The baseline and the picks, each trial once, with all of its names."""
-    named: dict[str, tuple[list[str], Trial]] = {}
-    if outcome.baseline and outcome.baseline.runs:
-        named[outcome.baseline.label] = [BASELINE], outcome.baseline
-    for name, trial in outcome.picks.items():
-        named.setdefault(trial.label, ([], trial))[0].append(name)
+    baselines = [(BASELINE, outcome.baseline)] if outcome.baseline and outcome.baseline.runs else []
+    named: dict[tuple[str, bool], tuple[list[str], Trial]] = {}
+    for name, trial in (*baselines, *outcome.picks.items()):
+        # A checked pick has the speed-up of its learning runs, and so a row of its own.
+        key = trial.label, name in (SAME_RETURN, TO_TARGET)
+        named.setdefault(key, ([], trial))[0].append(name)
     return list(named.values())
 
 
@@ -77,7 +77,7 @@ def speedup_cell(trial: Trial) -> str:
     if trial.is_baseline:
         return ""
     if (speedup := trial.speedup) is None:
-        return "not measured" if trial.rate_factor else "unconfirmed"
+        return "unconfirmed"
     most = f"to {figure(speedup.high)}" if speedup.high < math.inf else "or more"
     return f"{times(speedup.ratio)} ({figure(speedup.low)} {most})"
 

@@ -17,8 +17,7 @@ from autotune.report.outcome import Outcome
 from autotune.space.values import in_order
 from autotune.stats.pareto import dominates, scores
 from autotune.store.run import Run
-from autotune.tuning.parameters import distribution, param
-from autotune.tuning.parameters import new_study, quietly
+from autotune.tuning.parameters import distribution, new_study, param, quietly
 
 MEASURED = "autotune:measured"  # marks our trials, among any that a user adds to the study
 _WORST = {"max": -math.inf, "min": math.inf}  # Optuna has no value for what was not measured
@@ -26,7 +25,7 @@ _WORST = {"max": -math.inf, "min": math.inf}  # Optuna has no value for what was
 
 def to_study(outcome: Outcome) -> optuna.Study:
     """Trials keep their numbers. Those that failed have the state FAIL."""
-    space, objectives = outcome.experiment.space, outcome.experiment.front_objectives
+    space, objectives = outcome.experiment.space, outcome.axes
     study = new_study(objectives)
     study.set_user_attr("objectives", list(objectives))
     with warnings.catch_warnings():

@@ -18,7 +18,7 @@ def write_outputs(run: Run, outcome: Outcome) -> None:
         write_atomically(folder / "recommended.yaml", recommended_yaml(outcome, commands))
         write_atomically(folder / "trials.csv", to_csv(header, trial_rows(outcome)))
         write_atomically(folder / "pareto.csv", to_csv(header, pareto_rows(outcome)))
-    if learning_runs := verify_csv(outcome):
+    if learning_runs := verify_csv(outcome, run.learning_runs):
         write_atomically(folder / "verify.csv", learning_runs)
     for command in commands.values():
         write_files(command.invocation)

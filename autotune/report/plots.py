@@ -25,7 +25,7 @@ _BASELINE = {"color": "#b45309", "marker": "diamond", "size": 17}
 
 def pareto_figure(outcome: Outcome) -> Figure:
     """The first two objectives. A single one is plotted against speed, or speed against cores."""
-    axes = list(dict.fromkeys([*outcome.experiment.front_objectives, RATE, "cpu_cores"]))[:2]
+    axes = list(dict.fromkeys([*outcome.axes, RATE, "cpu_cores"]))[:2]
     measured = [trial for trial in outcome.trials if trial.runs]
 
     def series(name: str, trials: Sequence[Trial], **style: Any) -> Figure:
@@ -64,7 +64,7 @@ def hover_text(trial: Trial) -> str:
 
 
 def _axis_title(outcome: Outcome, metric: str) -> str:
-    direction = outcome.experiment.front_objectives.get(metric)
+    direction = outcome.axes.get(metric)
     better = {"max": " (more is better)", "min": " (less is better)", None: ""}[direction]
     return METRIC_LABELS[metric] + better
 

@@ -80,10 +80,6 @@ def how_to_train(command: RunCommand) -> list[str]:
     ]
 
 
-def verify_line(folder: Path) -> str:
-    return shlex.join(["autotune", "verify", str(folder)])
-
-
 def next_searches(run: Run) -> list[str]:
     """The lines that end a diagnosis."""
     experiment, file = run.experiment, run.header.space_file
@@ -92,8 +88,4 @@ def next_searches(run: Run) -> list[str]:
     subject = shlex.quote(os.path.relpath(run.workdir / file)) if file else ""
     if not file and experiment.request.command:
         subject = f"-- {experiment.invocation({}, 0, Path(), speed_trial=False).shell_line()}"
-    lines = [
-        f"To reach a return sooner: autotune search --target-return auto {subject}",
-        f"For more env steps per second: autotune search {subject}",
-    ]
-    return lines if subject else []
+    return [f"To shorten its run: autotune search {subject}"] if subject else []

@@ -12,19 +12,23 @@ from ruamel.yaml.representer import SafeRepresenter
 
 from autotune.analysis.finding import Finding
 from autotune.analysis.trials import Trial
+from autotune.analysis.whole_run import TARGET_BUDGET_SEC
 from autotune.diagnose.against import Change, Move
 from autotune.diagnose.ranking import RankedLine, attribution_of, ranked_lines
 from autotune.diagnose.wording import phase_rows
 from autotune.records.invocation import as_written
+from autotune.records.measurements import LearningMeasurement
 from autotune.records.portable_yaml import represent_float, represent_text
 from autotune.records.text import printable, significant
 from autotune.report.labels import counts
 from autotune.report.outcome import Outcome
 from autotune.report.run_commands import RunCommand
 from autotune.report.tables import rounded
+from autotune.store.run import written_folder
+from autotune.tuning.answer import median_to_target, reached_count, saved_sec, trained_run
+from autotune.tuning.comparison import Arm
+from autotune.tuning.curves import Returns, trained_sec
 from autotune.tuning.picks import BASELINE
-from autotune.tuning.target.analysis import TargetResult
-from autotune.tuning.verify.verdicts import Arm
 
 SUMMARY_FORMAT = 1
 
@@ -51,7 +55,9 @@ def summary(outcome: Outcome, commands: dict[str, RunCommand]) -> dict[str, Any]
         "against": _change(outcome.change) if outcome.change else None,
         "counts": counts(outcome),
         "verify": _verify(outcome),
-        "time_to_target": _time_to_target(outcome.target) if outcome.target else None,
+        "time_to_target": _time_to_target(outcome) if outcome.seeks_target else None,
+        "whole_run": None if outcome.is_diagnosis else _figures(asdict(outcome.whole_run)),
+        "trained": _trained(outcome),
     }
 
 
@@ -68,8 +74,7 @@ def recommended_yaml(outcome: Outcome, commands: dict[str, RunCommand]) -> str:
         "picks": facts["picks"],
         "baseline": facts["baseline"],
     }
-    note = outcome.learning_note(best)
-    comment = printable(f"{answer.headline}. {answer.detail} {note}")
+    comment = printable(f"{answer.headline}. {answer.detail}")
     output = io.StringIO()
     output.writelines(f"# {line}\n" for line in textwrap.wrap(" ".join(comment.split()), 98))
     yaml = YAML(typ="safe", pure=True)
@@ -81,12 +86,11 @@ def recommended_yaml(outcome: Outcome, commands: dict[str, RunCommand]) -> str:
 
 
 def _finding(finding: Finding) -> dict[str, Any]:
-    evidence = finding.evidence.items()
     return {
         "code": finding.code,
         "message": finding.message,
         "severity": finding.severity.value,
-        "evidence": {k: significant(v) if isinstance(v, float) else v for k, v in evidence},
+        "evidence": _figures(dict(finding.evidence)),
         "location": finding.location and asdict(finding.location),
     }
 
@@ -137,46 +141,74 @@ def _pick(outcome: Outcome, trial: Trial, command: RunCommand) -> dict[str, Any]
 
 
 def _verify(outcome: Outcome) -> dict[str, Any] | None:
-    checked = outcome.started_verification
-    if checked is None:
+    comparison, baseline = outcome.comparison, outcome.baseline
+    if baseline is None or not (comparison.arms or comparison.baseline_runs):
         return None
-    baseline, finalists = _arm(checked.baseline), list(map(_finalist, checked.arms))
-    target = {"target_return": checked.target, "returns": outcome.experiment.request.verify.returns}
-    return {**target, "baseline": baseline, "finalists": finalists}
-
-
-def _arm(arm: Arm) -> dict[str, Any]:
+    shown = comparison.winner or next(reversed(comparison.arms), None)
+    by_evaluation = bool(shown and shown.levels and shown.levels.by_evaluation)
+    asked = outcome.experiment.request.verify.returns
+    references = (shown and shown.baseline_runs) or comparison.baseline_runs
     return {
-        "trial": arm.trial.number,
-        "seeds": len(arm.runs),
-        "reached": len(arm.reached),
-        "time_to_target_sec": arm.median_of("seconds"),
-        "steps_to_target": arm.median_of("steps"),
-        "reason": arm.failure.reason if arm.failure else None,
+        "target_return": comparison.target,
+        "returns": asked or ("evaluation" if by_evaluation else "training"),
+        "baseline": _runs(baseline, references),
+        "finalists": list(map(_finalist, comparison.arms)),
+    }
+
+
+def _runs(trial: Trial, runs: list[LearningMeasurement]) -> dict[str, Any]:
+    return {
+        "trial": trial.number,
+        "seeds": len(runs),
+        "reached": reached_count(runs),
+        "time_to_target_sec": median_to_target(runs, "seconds"),
+        "steps_to_target": median_to_target(runs, "steps"),
+        "reason": next((run.reason for run in runs if not run.ok), None),
     }
 
 
 def _finalist(arm: Arm) -> dict[str, Any]:
     ratio, *interval = map(_finite, (arm.ratio.estimate[1], *arm.ratio.interval))
-    ratios = {"time_ratio": ratio, "time_ratio_interval": interval}
-    scaling = {"learning_rate_factor": arm.trial.rate_factor}
-    return {"learning": arm.verdict.value, **_arm(arm), **scaling, **ratios}
-
-
-def _time_to_target(result: TargetResult) -> dict[str, Any]:
-    past = result.past_target
+    levels = arm.levels
+    compared = (levels.finalist, levels.baseline, levels.steps) if levels else (None, None, None)
     return {
-        "budget_sec": result.history.budget_sec,
-        "spent_sec": round(result.history.spent_sec, 3),
-        "saved_sec": result.saved_sec and round(result.saved_sec, 3),
-        "payback_runs": result.payback_runs,
-        "past_target": past
-        and {
-            "seconds": round(past.seconds, 3),
-            "return": significant(past.own_return),
-            "baseline_return": significant(past.baseline_return),
-        },
+        "learning": arm.verdict.value,
+        **_runs(arm.trial, arm.runs),
+        "reason": arm.failure and arm.failure.reason,
+        "learning_rate_factor": arm.trial.rate_factor,
+        "time_ratio": ratio,
+        "time_ratio_interval": interval,
+        **_figures(dict(zip(("return", "baseline_return", "env_steps"), compared, strict=True))),
     }
+
+
+def _time_to_target(outcome: Outcome) -> dict[str, Any]:
+    comparison, spent_sec = outcome.comparison, outcome.whole_run.search_sec
+    saved = saved_sec(comparison.winner) if comparison.winner else None
+    shown = comparison.winner or next(reversed(comparison.arms), None)
+    past = None
+    if shown and shown.long_run and (learning := shown.long_run.learning).curve:
+        space = outcome.experiment.space
+        curves = (m.learning.curve for m in comparison.runs if space.is_baseline(m.config))
+        later = (mean for curve in curves for sec, _, mean in curve if sec >= trained_sec(learning))
+        past = {"seconds": trained_sec(learning), "return": Returns.of(learning).final.mean}
+        past = _figures(past | {"baseline_return": next(later, None)})
+    return {
+        "budget_sec": outcome.experiment.request.budget.time or TARGET_BUDGET_SEC,
+        **_figures({"spent_sec": spent_sec, "saved_sec": saved}),
+        "payback_runs": math.ceil(spent_sec / saved) if spent_sec and saved else None,
+        "past_target": past,
+    }
+
+
+def _trained(outcome: Outcome) -> dict[str, Any] | None:
+    if not outcome.trained_note or (run := trained_run(outcome.comparison)) is None:
+        return None
+    return {"seed": run.seed, "files": written_folder(run.log), "log": run.log}
+
+
+def _figures(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: significant(v) if isinstance(v, float) else v for name, v in values.items()}
 
 
 def _finite(value: float) -> float | None:

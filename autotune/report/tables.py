@@ -35,7 +35,7 @@ def columns(outcome: Outcome) -> list[str]:
 
 
 def metric_columns(outcome: Outcome) -> tuple[str, ...]:
-    return (*METRIC_COLUMNS, *TARGET_METRICS) if outcome.target else METRIC_COLUMNS
+    return (*METRIC_COLUMNS, *TARGET_METRICS) if outcome.seeks_target else METRIC_COLUMNS
 
 
 def trial_rows(outcome: Outcome) -> list[Row]:
@@ -58,23 +58,23 @@ def trial_rows(outcome: Outcome) -> list[Row]:
 def pareto_rows(outcome: Outcome) -> list[Row]:
     """The rows of the trials on the front, the fastest or the soonest first."""
     rows = [row for row in trial_rows(outcome) if row["pareto"]]
-    return sorted(rows, key=lambda row: row[TIME] if outcome.target else -row[RATE])
+    return sorted(rows, key=lambda row: row[TIME] if outcome.seeks_target else -row[RATE])
 
 
-def verify_csv(outcome: Outcome) -> str | None:
+def verify_csv(outcome: Outcome, runs: Sequence[LearningMeasurement]) -> str | None:
     """A row for each learning run, or None if there is none."""
-    checked, space = outcome.verification, outcome.experiment.space
-    if checked is None or not checked.runs:
+    if not runs:
         return None
-    known = (*outcome.trials, *(arm.trial for arm in checked.arms))
+    comparison, space = outcome.comparison, outcome.experiment.space
+    known = (*outcome.trials, *(arm.trial for arm in comparison.arms))
     trials = {space.key(trial.config): trial for trial in known}
-    roles = {id(checked.pilot): "pilot"}
-    for arm in checked.all_arms:
-        role = "baseline" if arm.trial.is_baseline else "finalist"
-        roles |= {id(run): role for run in arm.runs.values()}
+    roles = {id(run): "baseline" for run in comparison.baseline_runs if run.stage is Stage.TEST}
+    for arm in comparison.arms:
+        roles |= {id(run): "baseline" for run in arm.baseline_runs}
+        roles |= {id(run): "finalist" for run in arm.runs}
     knobs, rows = knob_names(outcome), []
-    scaled = list(dict.fromkeys(n for run in checked.runs for n in run.config if n not in knobs))
-    for run in checked.runs:
+    scaled = list(dict.fromkeys(name for run in runs for name in run.config if name not in knobs))
+    for run in runs:
         values = run.config | {name: space.value_in(run.config, name) for name in scaled}
         params = {f"params_{name}": value for name, value in values.items()}
         trial = trials.get(space.key(run.config))
@@ -86,19 +86,18 @@ def verify_csv(outcome: Outcome) -> str | None:
 
 def _other_role(outcome: Outcome, run: LearningMeasurement) -> str:
     """The role of a run that is in no comparison with the baseline."""
-    goal = run.learning.goal
-    if outcome.target is None or run.stage is not Stage.TUNE:
+    if run.stage is not Stage.TUNE:
         return "superseded"
-    if any(run is pilot for pilot in outcome.target.history.pilots):
+    if outcome.experiment.space.is_baseline(run.config):
         return "pilot"
-    return "speed" if goal.speed_only else "past_target" if goal.past_target is None else "tuning"
+    return "past_target" if run.learning.goal.passes_target else "tuning"
 
 
 def _learning_cells(run: LearningMeasurement, role: str) -> Row:
     learning = run.learning
     reached = learning.ending is Ending.REACHED
     return {
-        "seed": run.seed,
+        "seed": None if run.is_imported else run.seed,
         "role": role,
         "status": run.status.value,
         "ending": learning.ending.value,

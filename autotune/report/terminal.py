@@ -1,6 +1,5 @@
 """What the terminal shows of a result. Users' text is never read as markup."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from rich import box
@@ -13,13 +12,11 @@ from autotune.analysis.finding import Finding
 from autotune.diagnose import wording as diagnose_wording
 from autotune.diagnose.against import MOVE_COLUMNS
 from autotune.diagnose.ranking import LINE_COLUMNS
-from autotune.records.text import figure, printable
+from autotune.records.text import figure, printable, sentences
 from autotune.report import labels
 from autotune.report.outcome import Outcome
-from autotune.report.run_commands import how_to_train, next_searches, run_commands, verify_line
+from autotune.report.run_commands import how_to_train, next_searches, run_commands
 from autotune.store.run import Run
-from autotune.tuning.verify import wording as verify_wording
-from autotune.tuning.verify.verdicts import Verdict, Verification
 
 _LINES_SHOWN = 6
 
@@ -38,54 +35,25 @@ def _pasted(line: str) -> Segments:
 
 
 def result_view(run: Run, outcome: Outcome) -> RenderableType:
-    answer = outcome.answer
-    opening = [f for f in outcome.findings if f.is_shown_first]
-    notes = [_note(finding) for finding in outcome.findings if finding not in opening]
-    parts: list[RenderableType] = [*map(_note, opening)]
-    parts.append(plain(answer.headline, "bold"))
+    """A search's result fits on one screen. The report has the rest."""
+    answer, report_line = outcome.answer, _whole(f"Report: {run.folder / 'report.html'}")
+    parts: list[RenderableType] = [plain(answer.headline, "bold")]
     if outcome.is_diagnosis:  # its findings are its answer
-        parts += [Text(), *(part for note in notes for part in (note, Text()))]
-    parts.append(plain(answer.detail))
-    if frames := labels.frames_note(outcome):
-        parts.append(plain(frames))
-    report_line = _whole(f"Report: {run.folder / 'report.html'}")
-    counted = labels.counts_note(outcome)
+        parts += [Text(), *(part for f in outcome.findings for part in (_note(f), Text()))]
+    parts.append(plain(sentences(answer.detail, labels.frames_note(outcome))))
     if outcome.is_diagnosis:
-        if counted:
-            parts.append(plain(counted))
-        return Group(
-            *parts,
-            *_diagnosis(outcome),
-            report_line,
-            *map(_whole, next_searches(run) if outcome.baseline else []),
-        )
-    for knob, (old, new) in labels.recommended_changes(outcome).items():
-        parts.append(plain(f"  {knob}: {old} -> {new}"))
-    if outcome.training_note:
-        parts.append(plain(outcome.training_note))
-    if labels.named_trials(outcome):
-        parts.append(_picks_table(outcome))
-    parts.append(plain(_trial_counts(outcome)))
-    if counted:
-        parts.append(plain(counted))
-    parts += notes
-    if (checked := outcome.started_verification) and checked.target is not None:
-        in_words = [plain(verify_wording.target_words(checked))]
-        parts += in_words if outcome.target else _verification(checked)
-    if (
-        (best := outcome.best)
-        and not outcome.awaits_verify
-        and (note := outcome.learning_note(best))
-    ):
-        style = "" if outcome.verdict(best) is Verdict.AS_GOOD else "yellow"
-        parts.append(plain(note, style))
-    parts.append(report_line)
-    parts.append(_whole(f"Config: {run.folder / 'recommended.yaml'}"))
+        parts += map(plain, filter(None, [labels.counts_note(outcome)]))
+        later = next_searches(run) if outcome.baseline else []
+        return Group(*parts, *_diagnosis(outcome), report_line, *map(_whole, later))
+    changes = labels.recommended_changes(outcome).items()
+    parts += [plain(f"  {knob}: {old} -> {new}") for knob, (old, new) in changes]
     if outcome.best_pick:
         parts += map(_pasted, how_to_train(run_commands(run, outcome)[outcome.best_pick]))
-    if outcome.awaits_verify:
-        parts += [plain(labels.ONLY_SPEED, "yellow"), _whole(f"  {verify_line(run.folder)}")]
-    return Group(*parts)
+    parts += map(_whole, filter(None, [outcome.trained_note]))
+    if len(labels.named_trials(outcome)) > 1:
+        parts.append(_picks_table(outcome))
+    parts += [_note(finding) for finding in outcome.findings if finding.is_problem]
+    return Group(*parts, report_line)
 
 
 def _note(finding: Finding) -> Text:
@@ -106,16 +74,6 @@ def _diagnosis(outcome: Outcome) -> Iterator[RenderableType]:
         yield _table(MOVE_COLUMNS, outcome.change.rows)
 
 
-def _verification(checked: Verification) -> Iterator[RenderableType]:
-    yield Text()
-    yield plain(verify_wording.target_words(checked))
-    rows = [(arm.trial.name, *verify_wording.arm_cells(arm)) for arm in checked.all_arms]
-    yield _table(("", *verify_wording.COLUMNS), rows)
-    for arm in checked.arms:
-        if arm.verdict is Verdict.WORSE:
-            yield plain(f"Trial {arm.trial.label} is {verify_wording.verdict_words(arm, checked)}")
-
-
 def _table(
     columns: Sequence[str], rows: Sequence[Sequence[str]], as_text: Sequence[int] = (0,)
 ) -> Table:
@@ -134,7 +92,7 @@ def _table(
 def _picks_table(outcome: Outcome) -> Table:
     named = labels.named_trials(outcome)
     metrics = labels.metric_labels(labels.PICK_METRICS, [trial for _, trial in named])
-    table = Table("pick", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table = Table("pick", box=None, pad_edge=False, collapse_padding=True)
     headings = ["trial", "speed-up", *metrics.values()]
     if evaluates := any(labels.evaluation_cell(trial) for _, trial in named):
         headings.insert(3, "evaluation")
@@ -147,9 +105,3 @@ def _picks_table(outcome: Outcome) -> Table:
         cells = (", ".join(names), trial.label, labels.speedup_cell(trial), *figures)
         table.add_row(*cells, style="bold" if outcome.best_pick in names else "")
     return table
-
-
-def _trial_counts(outcome: Outcome) -> str:
-    states = Counter(map(labels.state_cell, outcome.trials))
-    counts = ", ".join(f"{count} {state}" for state, count in states.items())
-    return f"Trials: {counts or 'none'}; {len(outcome.front)} on the Pareto front."

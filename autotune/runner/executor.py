@@ -13,7 +13,7 @@ from autotune.agent.protocol import TRIAL_VARIABLE
 from autotune.errors import AutotuneError, TrainerError
 from autotune.records.measurements import Measurement, SpeedMeasurement, Status
 from autotune.records.text import plain_lines
-from autotune.runner.backend import Backend, JobEnd, NodeLost, OutOfTime
+from autotune.runner.backend import Backend, JobEnd, NodeLost, OutOfTime, is_slot
 from autotune.runner.job import Job, make_job
 from autotune.runner.tasks import EditCheck, NodeCheck, SpeedTask, Task
 from autotune.store.codec import without_quoted_secrets
@@ -90,6 +90,9 @@ ResultType = TypeVar("ResultType", bound=Measurement)
 class Planner(ABC, Generic[TaskType, ResultType]):
     """One stage of a workflow. The executor asks it for tasks until it has none for any node."""
 
+    # With --jobs, learning runs go side by side in slots. Speed is measured on the whole machine.
+    shares_machine = False
+
     @abstractmethod
     def next_task(self, node: str) -> TaskType | None:
         """Raises OutOfTime to end the stage once the running tasks are done."""
@@ -109,9 +112,6 @@ class Planner(ABC, Generic[TaskType, ResultType]):
     def cut_off(self, task: TaskType) -> ResultType:
         """The record of a run that met its deadline. Raises OutOfTime to store nothing."""
         raise OutOfTime
-
-    def ran_out_of_time(self) -> None:
-        """Called if OutOfTime ended the stage."""
 
 
 class OneRun(Planner[SpeedTask, SpeedMeasurement]):
@@ -153,7 +153,7 @@ class Executor:
     def __init__(self, backend: Backend, state: RunState) -> None:
         self._backend, self._state = backend, state
         self._jobs: dict[str, Job] = {}  # by node
-        self._known_nodes = set(state.nodes)
+        self._known_nodes = {*state.nodes, *filter(is_slot, backend.nodes())}
         # A node may die of anything, so a config fails only once it has killed two nodes.
         self._suspects: list[Task] = []  # tasks that were running when their node died
         self._retried: dict[str, Task] = {}  # by node: the suspect whose config is running there
@@ -163,6 +163,14 @@ class Executor:
             self.run_stage(planner)
 
     def run_stage(self, planner: Planner[Any, Any]) -> None:
+        state, slots = self._state, list(filter(is_slot, self._state.nodes))
+        if slots and not planner.shares_machine:
+            state.nodes = [""]
+        self._run_tasks(planner)
+        if slots and not planner.shares_machine:
+            state.nodes = slots
+
+    def _run_tasks(self, planner: Planner[Any, Any]) -> None:
         state, out_of_time, freed = self._state, False, None
         while True:
             self._take_in_new_nodes()
@@ -178,8 +186,6 @@ class Executor:
                 self._finish(planner, self._jobs.pop(freed), end)
             except OutOfTime:
                 out_of_time = True
-        if out_of_time:
-            planner.ran_out_of_time()
 
     def _take_in_new_nodes(self) -> None:
         for node in self._backend.nodes():

@@ -85,7 +85,8 @@ def make_job(task: Task, journal: Journal) -> Job:
         inspects=isinstance(task, ProfileTask)
         or (is_first and journal.run.experiment.request.flags is not None),
         examines_task=isinstance(task, DiscoveryTask | EditCheck),
-        reads_length=isinstance(task, LearningTask) or (is_first and not isinstance(task, ProfileTask)),
+        reads_length=isinstance(task, LearningTask)
+        or (is_first and not isinstance(task, ProfileTask)),
         loaded_files=journal.run.loaded_files,
         kept_bytes=sum(m.files.kept_bytes for m in journal.run.measurements if m.files),
         gpus_seen=max((len(m.gpus) for m in alike), default=0),

@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from autotune.space.experiment import Experiment
 from autotune.records.measurements import (
     GPU_METRICS,
     Config,
@@ -14,13 +13,14 @@ from autotune.records.measurements import (
     LearningResult,
     Measurement,
     ProfileMeasurement,
-    StopRule,
-    TestSize,
     SpeedMeasurement,
     Stage,
     Status,
+    StopRule,
+    TestSize,
     Timing,
 )
+from autotune.space.experiment import Experiment
 
 
 @dataclass(frozen=True)

@@ -4,22 +4,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from autotune.agent.overrides.known import FREEZE_GC, FUSED_ADAM, VALIDATE_ARGS
-from autotune.records.measurements import TRAINING_RATIOS
-from autotune.space.roles import SCHEDULES, Role, guess_role, is_schedule
-from autotune.space.values import is_number
 from autotune.errors import ConfigError
 from autotune.launch import make_target
 from autotune.launch.output_formats import output_format
 from autotune.launch.placeholders import InvocationTemplate
 from autotune.launch.target import Target
 from autotune.records.invocation import Invocation
-from autotune.records.measurements import Config, Machine, Preflight
+from autotune.records.measurements import TRAINING_RATIOS, Config, Machine, Preflight
 from autotune.records.settings import TUNER_KNOBS
 from autotune.space.fitting import fit
 from autotune.space.objectives import front_objectives
 from autotune.space.request import Request
+from autotune.space.roles import SCHEDULES, Role, guess_role, is_schedule
 from autotune.space.secret_keys import secrets_of, without_secrets
 from autotune.space.space import Space
+from autotune.space.values import is_number
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _POOL_VARIABLES = ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "NPROC")

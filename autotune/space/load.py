@@ -33,8 +33,7 @@ _GIVEN_TO_TRAINER = {
 }
 # As an override, this keeps the further objectives of a file that already has this one.
 TO_TARGET = {TIME: "min"}
-RUN_FILE, DISCOVERY_LOG = "run.json", "logs/discovery-{:02}.log"
-_OF_A_RUN = (RUN_FILE, DISCOVERY_LOG.format(0))
+RUN_FILE = "run.json"
 MAX_CONFIG_BYTES = 128 * 1024
 
 
@@ -153,7 +152,7 @@ def load_space(
     sections = {folded_key(key) for key, value in overrides.items() if not isinstance(value, bool)}
     overrides_verify = _FOR_VERIFY & sections and not request.seeks_target
     file_name = os.path.relpath(file, workdir) if file and not overrides_verify else None
-    if file and names_workdir and any((file.parent / name).exists() for name in _OF_A_RUN):
+    if file and names_workdir and (file.parent / RUN_FILE).exists():
         folder = file.parent  # where a search with no file has written it
     hidden = tuple(map(secrets_of(request).hide, notices))
     return LoadedSpace(request, code, folder, file_name, source, hidden, sampler)

@@ -22,10 +22,10 @@ from pydantic import (
 )
 from pydantic.json_schema import SkipJsonSchema
 
-from autotune.space.roles import ROLE_NAMES
 from autotune.errors import ConfigError, errors_under, shown
 from autotune.records.measurements import METRICS, TIME, TRAINING_RATIOS, Machine, Returns, Timing
 from autotune.space import command_keys, values
+from autotune.space.roles import ROLE_NAMES
 
 MOST_AUTO_TRIALS = 30
 SAMPLERS = ("auto", "tpe", "gp", "random")

@@ -41,6 +41,8 @@ class Role(StrEnum):
 ROLE_NAMES = (*(role.name.lower() for role in Role), "none")  # as in a space file
 # These change how the work is done, and what is computed only by rounding.
 KEEP_COMPUTATION = (Role.THREADS, Role.GPUS, Role.VECTOR_ENV, Role.SWITCH)
+# On-policy learning suffered below about 25 steps of each env in a rollout (Rudin et al., 2021).
+LEAST_ROLLOUT_STEPS = 32
 # Settings with the roles of one group set the same quantity.
 SAME_QUANTITY = (
     {Role.ENVS},

@@ -23,10 +23,10 @@ from autotune.records.script_facts import CallArgument, Edit, ScriptFacts
 from autotune.store import migrate
 
 _TYPES: dict[Stage, type[Measurement]] = {
+    Stage.DISCOVER: SpeedMeasurement,
     Stage.EXPLORE: SpeedMeasurement,
     Stage.CONFIRM: SpeedMeasurement,
     Stage.DIAGNOSE: ProfileMeasurement,
-    Stage.VERIFY: LearningMeasurement,
     Stage.TUNE: LearningMeasurement,
     Stage.TEST: LearningMeasurement,
 }

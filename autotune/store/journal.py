@@ -20,7 +20,7 @@ import psutil
 from autotune.errors import AutotuneError, ResumeError
 from autotune.launch.captured import EVERYTHING
 from autotune.launch.digest import text_digest
-from autotune.records.measurements import Measurement, TrainerCode
+from autotune.records.measurements import Measurement, SpeedMeasurement, Stage, TrainerCode
 from autotune.space.experiment import Experiment, target_of
 from autotune.space.request import Request
 from autotune.space.secret_keys import respelled
@@ -74,7 +74,8 @@ class Journal:
     def next_places(self, label: str) -> tuple[str, Path]:
         """Unused paths for a run's log, relative to the run folder, and for its {trial_dir}."""
         folder = Path(os.path.abspath(self.run.folder))
-        stem = f"{len(self.run.measurements):04}-{label}"
+        is_discovery = label.startswith(Stage.DISCOVER)  # those runs have numbers of their own
+        stem = label if is_discovery else f"{len(self.run.measurements):04}-{label}"
         for attempt in count():
             name = f"{stem}-{attempt}" if attempt else stem
             log, trial_dir = f"{LOGS_FOLDER}/{name}.log", folder / TRIALS_FOLDER / name
@@ -82,17 +83,6 @@ class Journal:
                 break
         self._given.add(log)
         return log, trial_dir
-
-    def revise(self, request: Request) -> None:
-        """Makes a wider space apply from the next measurement on."""
-        run, now = self.run, datetime.now(UTC).isoformat(timespec="seconds")
-        self.check_intact()
-        versions = run.header.history[-1].versions
-        revision = Revision(len(run.measurements), now, request.model_dump(), versions)
-        header = replace(run.header, history=(*run.header.history, revision))
-        _write_header(run.folder, header)
-        self._header_bytes = (run.folder / RUN_FILE).read_bytes()
-        self.run = replace(run, header=header, experiment=Experiment(request, header.machine))
 
     def compare_with(self, earlier: Earlier) -> None:
         measurement = json.loads(codec.encode(earlier.measurement))
@@ -115,7 +105,11 @@ class Journal:
         self._stored_bytes = size + len(line)
         if not size:
             sync_folder(path.parent)
-        self.run = replace(self.run, measurements=(*self.run.measurements, measurement))
+        run = self.run
+        if isinstance(measurement, SpeedMeasurement) and measurement.stage is Stage.DISCOVER:
+            self.run = replace(run, discovery_runs=(*run.discovery_runs, measurement))
+        else:
+            self.run = replace(run, measurements=(*run.measurements, measurement))
 
 
 @contextlib.contextmanager
@@ -126,6 +120,7 @@ def open_journal(
     seed: int | None,
     space_file: str | None = None,
     is_diagnosis: bool = False,
+    is_discovered: bool = False,
 ) -> Iterator[Journal]:
     """Start a run folder, or resume a search's. A ``seed`` of None keeps the folder's own."""
     try:
@@ -157,6 +152,7 @@ def open_journal(
             import_name=trainer.import_name,
             space_file=space_file,
             is_diagnosis=is_diagnosis,
+            is_discovered=is_discovered,
             absolute_workdir=trainer.workdir,
             captured=trainer.captured,
         )

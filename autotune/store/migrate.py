@@ -22,7 +22,7 @@ from autotune.space.unquoted import read_unquoted
 _Json = dict[str, Any]
 
 
-def upgrade_header(header: _Json, folder: Path) -> None:
+def upgrade_header(header: _Json, folder: Path, lines: list[bytes]) -> None:
     """Leaves ``format`` as it is, since that changes only when the folder is resumed."""
     if header["format"] >= 3:
         return
@@ -30,6 +30,7 @@ def upgrade_header(header: _Json, folder: Path) -> None:
         header["absolute_workdir"] = _workdir_in_summary(folder, header["workdir"])
     for revision in header["history"]:
         _upgrade_encoding(revision["request"].get("config_file") or {})
+        _upgrade_verify(revision["request"], lines)
         revision["request"] = _with_hidden_secrets(revision["request"])
     request = Request.model_validate(header["history"][-1]["request"])
     if request.command:  # its name is its words, which may have held a secret
@@ -39,6 +40,15 @@ def upgrade_header(header: _Json, folder: Path) -> None:
 def upgrade_measurement(line: _Json) -> None:
     if "cards" in line:
         line["gpus"] = line.pop("cards")
+    if line["stage"] == "verify":  # a stage of its own, whose round 0 was the pilot
+        line["stage"] = "test" if line["round"] else "tune"
+    if (learning := line.get("learning")) and "has_finished" not in learning:
+        learning["has_finished"] = learning["ending"] == "finished"
+        rule = learning["goal"]
+        line["is_biased"] = rule.get("smoothing", 1) == 1 and rule["episodes"] > 1
+        rule["passes_target"] = rule.get("past_target", 1) != 1
+        if "spent_sec" in line:  # it was as the run began
+            line["spent_sec"] += line["wall_sec"]
 
 
 def may_quote_secrets(line: bytes) -> bool:
@@ -79,6 +89,21 @@ def _workdir_in_summary(folder: Path, relative: str) -> str | None:
         path = words[1] if words[0] == "cd" else os.path.normpath(f"{words[2]}/{relative}")
         return path if os.path.isdir(path) else None
     return None
+
+
+def _upgrade_verify(request: _Json, lines: list[bytes]) -> None:
+    """A search checked learning only if it was asked to, and then always by a target.
+
+    An automatic target came from a short pilot run. It becomes a stated one, since ``auto`` now
+    means the baseline's final return.
+    """
+    verify = request.setdefault("verify", {})
+    learned = [line for line in lines if b'"learning": {' in line]
+    verify["enabled"] = bool(learned) or "time_to_target_sec" in (request.get("objectives") or ())
+    for line in reversed(learned) if verify.get("target_return") is None else ():
+        with contextlib.suppress(ValueError):  # a torn line
+            verify["target_return"] = json.loads(line)["learning"]["goal"]["target_return"]
+            break
 
 
 def _upgrade_encoding(config_file: _Json) -> None:

@@ -3,8 +3,10 @@
 import json
 import os
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -63,6 +65,7 @@ class Header:
     import_name: str | None = None  # of a function, for `autotune run`
     space_file: str | None = None  # in the workdir; verify takes its settings from there
     is_diagnosis: bool = False
+    is_discovered: bool = False  # autotune found the space, and the user did not write it
     absolute_workdir: str | None = None
     captured: dict[str, str] | None = None  # the digests of the values sent with a function
 
@@ -87,6 +90,7 @@ class Run:
     measurements: tuple[Measurement, ...]
     unreadable_lines: int = 0
     earlier: Earlier | None = None
+    discovery_runs: tuple[SpeedMeasurement, ...] = ()  # which are not among the measurements
 
     @property
     def speed_runs(self) -> list[SpeedMeasurement]:
@@ -94,17 +98,26 @@ class Run:
 
     @property
     def learning_runs(self) -> list[LearningMeasurement]:
-        """Those that verify made."""
-        return self._learning_runs(Stage.VERIFY)
+        return [m for m in self.measurements if isinstance(m, LearningMeasurement)]
 
     @property
-    def target_runs(self) -> list[LearningMeasurement]:
-        """The learning runs of a search for the time to a target."""
-        return self._learning_runs(Stage.TUNE, Stage.TEST)
+    def budgeted_runs(self) -> Sequence[Measurement]:
+        """Those that count against the budget. Any edit but one of the budget starts a new one."""
+        first = 0
+        for earlier, later in pairwise(self.header.history):
+            if _without_budget(earlier.request) != _without_budget(later.request):
+                first = later.first_measurement
+        return self.measurements[first:]
 
-    def _learning_runs(self, *stages: Stage) -> list[LearningMeasurement]:
-        runs = (m for m in self.measurements if isinstance(m, LearningMeasurement))
-        return [run for run in runs if run.stage in stages]
+    @property
+    def spent_sec(self) -> float:
+        return max((m.spent_sec for m in self.budgeted_runs), default=0.0)
+
+    @property
+    def search_sec(self) -> float | None:
+        """The time that all invocations took, over every budget. Older folders did not store it."""
+        spent = [m.spent_sec for m in self.measurements if m.spent_sec]
+        return sum(now for now, later in pairwise([*spent, 0.0]) if later < now) or None
 
     @property
     def gpu_ids(self) -> str:
@@ -157,6 +170,10 @@ class Run:
         return has_known_files or not os.path.isdir(header.absolute_workdir or "")
 
 
+def _without_budget(request: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in request.items() if key != "budget"}
+
+
 def written_folder(log: str) -> str:
     """Where the writes of the run with this log are kept, relative to the run folder."""
     return f"{WRITTEN_FOLDER}/{Path(log).stem}"
@@ -167,7 +184,8 @@ HEADER = TypeAdapter(Header)
 
 def read_run(folder: Path) -> Run:
     """Needs no lock, no trainer and no GPU, and writes nothing. Raises ResumeError."""
-    header = _read_header(folder)
+    lines = _read_lines(folder)
+    header = _read_header(folder, lines)
     try:
         experiment = Experiment(Request.model_validate(header.request), header.machine)
     except (ValidationError, ConfigError) as error:
@@ -179,9 +197,12 @@ def read_run(folder: Path) -> Run:
             f"{folder / EARLIER_FILE} cannot be read ({error}). Remove it to open the diagnosis "
             "without its comparison."
         ) from None
-    lines = _read_lines(folder)
-    measurements = tuple(filter(None, map(codec.decode, lines)))
-    run = Run(folder, header, experiment, measurements, len(lines) - len(measurements), earlier)
+    decoded = list(filter(None, map(codec.decode, lines)))
+    measurements = tuple(m for m in decoded if m.stage is not Stage.DISCOVER)
+    found = tuple(
+        m for m in decoded if m.stage is Stage.DISCOVER if isinstance(m, SpeedMeasurement)
+    )
+    run = Run(folder, header, experiment, measurements, len(lines) - len(decoded), earlier, found)
     return _without_quoted_secrets(run) if any(map(migrate.may_quote_secrets, lines)) else run
 
 
@@ -204,7 +225,7 @@ def read_diagnosis(folder: Path) -> Earlier:
     raise ResumeError(f"The diagnosis in {folder} measured nothing to compare with.")
 
 
-def _read_header(folder: Path) -> Header:
+def _read_header(folder: Path, lines: list[bytes]) -> Header:
     try:
         data = json.loads((folder / RUN_FILE).read_bytes())
         version = data["format"]
@@ -213,7 +234,7 @@ def _read_header(folder: Path) -> Header:
                 f"{folder} is in format {version}, and this autotune reads up to format {FORMAT}. "
                 "Upgrade rl-autotune to open it."
             )
-        migrate.upgrade_header(data, folder)
+        migrate.upgrade_header(data, folder, lines)
         return HEADER.validate_python(data)
     except (FileNotFoundError, NotADirectoryError):
         usual = Path("results", folder.stem)
@@ -248,7 +269,7 @@ def _damaged(folder: Path, error: Exception) -> ResumeError:
 def _read_lines(folder: Path) -> list[bytes]:
     try:
         lines = (folder / MEASUREMENTS_FILE).read_bytes().splitlines()
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         lines = []
     except OSError as error:
         raise ResumeError(f"{error.filename} cannot be read: {error.strerror}.") from None

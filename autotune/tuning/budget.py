@@ -4,6 +4,7 @@ Every ``end`` is a number of seconds since the search began, over all of its inv
 that a stage goes on until it has nothing left to do.
 """
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -120,3 +121,8 @@ def common_failure(trials: Sequence[Trial]) -> Trial | None:
     others = [trial for trial in trials if not trial.is_baseline and not trial.exclusion]
     kinds = {(trial.status, re.sub(r"0x\w+|\d[\d.,]*", "", trial.reason)) for trial in others}
     return others[-1] if len(kinds) == 1 and others[-1].failure else None
+
+
+def time_flag(seconds: float) -> str:
+    minutes = math.ceil(seconds / 60)
+    return f"{math.ceil(minutes / 60)}h" if minutes > 180 else f"{minutes}m"

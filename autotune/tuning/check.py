@@ -18,7 +18,7 @@ from autotune.records.measurements import (
     TestSize,
     met_full_disk,
 )
-from autotune.records.text import duration, settings
+from autotune.records.text import settings
 from autotune.runner.backend import is_remote
 from autotune.runner.executor import Planner, ProgressUpdate, RunState, baseline_error
 from autotune.runner.tasks import LearningTask, NodeCheck, Task
@@ -95,6 +95,8 @@ def raise_if_unusable(run: Run, measurement: LearningMeasurement, is_asked: bool
 
 
 class LearningCheck(Planner[Task, LearningMeasurement]):
+    shares_machine = True
+
     def __init__(self, state: RunState, has_budget: bool = True) -> None:
         self._state, self._has_budget = state, has_budget
         self._started: list[LearningTask] = []  # a run that proves useless is not made twice
@@ -171,7 +173,9 @@ class _Plan:
             math.inf if has_budget else _VERIFY_RUN_SEC
         )
         latest = [m for m in self.run.speed_runs if m.ok][-5:]
-        self.start_sec = min((m.wall_sec - (m.counts.seconds if m.counts else m.measured_sec) for m in latest))
+        self.start_sec = min(
+            m.wall_sec - (m.counts.seconds if m.counts else m.measured_sec) for m in latest
+        )
 
     @property
     def left_sec(self) -> float:
@@ -212,7 +216,9 @@ class _Plan:
         trial = min(good, key=lambda t: (self.moves.distance(t), -t.rate))
         return replace(trial, config=self.moves.compensated(trial))
 
-    def task(self, node: str, trial: Trial, limit_sec: float, round_: int, **rule: object) -> LearningTask:
+    def task(
+        self, node: str, trial: Trial, limit_sec: float, round_: int, **rule: object
+    ) -> LearningTask:
         limit_sec = max(min(limit_sec, self.longest_sec, self.left_sec - self.start_sec), 0.1)
         stop = replace(stop_rule(self.experiment, self.comparison.target, limit_sec), **rule)  # type: ignore[arg-type]
         running = len(self.state.running)
@@ -244,14 +250,24 @@ class _ForReturn(_Plan):
         since = self.run.measurements[self.run.header.history[-1].first_measurement :]
         runs = [m for m in since if isinstance(m, LearningMeasurement) and self._is_of_baseline(m)]
         last = next((m for m in reversed(runs) if not m.is_imported), None)
-        is_silent = last and (last.learning.ending is Ending.NO_RETURNS or not (last.ok or last.learning.curve))
+        is_silent = last and (
+            last.learning.ending is Ending.NO_RETURNS or not (last.ok or last.learning.curve)
+        )
         return bool(is_silent) and self.has_budget
 
     def _finalists(self) -> Iterator[tuple[Trial, Arm | None]]:
         """The latest finalist, while further runs can change its verdict, and then a new one."""
         arms, candidates = self.comparison.arms, self.candidates()
-        is_new = [t for t in self.state.running.values() if not self.experiment.space.is_baseline(t.config)]
-        allowed = [t for t in candidates if self.moves.is_near(self.moves.of(t)) or self._can_train_whole(t)]
+        is_new = [
+            t
+            for t in self.state.running.values()
+            if not self.experiment.space.is_baseline(t.config)
+        ]
+        allowed = [
+            t
+            for t in candidates
+            if self.moves.is_near(self.moves.of(t)) or self._can_train_whole(t)
+        ]
         allowed = allowed or ([] if self.baseline.feasible else candidates)
         for arm in arms[-1:] if arms else []:
             if arm.verdict is not Verdict.WORSE:
@@ -275,7 +291,9 @@ class _ForReturn(_Plan):
 
     def _step_sec(self, trial: Trial) -> float:
         key = self.experiment.space.key
-        trained = [m for m in self.comparison.runs if m.speed and key(m.config) == key(trial.config)]
+        trained = [
+            m for m in self.comparison.runs if m.speed and key(m.config) == key(trial.config)
+        ]
         runs = self.trials[trial.number].runs
         return fmean(list(map(learning_step_sec, trained)) or list(map(step_sec, runs)))
 
@@ -308,7 +326,16 @@ class _ForReturn(_Plan):
                 yield from self._finalist_run(node, finalist, steps, first_round)
             return
         rounds = [m.round for m in references if not m.is_imported] or [first_round]
-        done = [m for m in arm.runs if m.learning.has_finished or _LONGER * m.learning.steps > min(steps, self._affordable_steps(finalist))] if arm else []
+        done = (
+            [
+                m
+                for m in arm.runs
+                if m.learning.has_finished
+                or _LONGER * m.learning.steps > min(steps, self._affordable_steps(finalist))
+            ]
+            if arm
+            else []
+        )
         if not done and not any(task.config == finalist.config for task in running):
             yield from self._finalist_run(node, finalist, steps, max(rounds[0], 1))
             return
@@ -318,7 +345,9 @@ class _ForReturn(_Plan):
         most = self.experiment.request.verify.seeds
         most = most if is_open or not self.has_budget else min(most, _USUAL_SEEDS)
         begun = {m.round for m in done} | {t.round for t in running if t.config == finalist.config}
-        known = {m.round for m in self.timed} | {t.round for t in running if t.config != finalist.config}
+        known = {m.round for m in self.timed} | {
+            t.round for t in running if t.config != finalist.config
+        }
         lacking = sorted(begun - known)[: max(most - len(known), 0)]
         pair_sec = steps * self._step_sec(self.baseline) * (not self.has_logs) + self.start_sec
         if lacking and not self.has_logs and pair_sec < self.left_sec:
@@ -332,9 +361,15 @@ class _ForReturn(_Plan):
     def _baseline_sec(self, finalist: Trial) -> float:
         """As long as leaves the finalists their time. One long run says more than several short."""
         if self.has_logs:
-            return min(_TIMING_SHARE * self.left_sec, 0.1 * self._whole_sec(self.baseline), self.longest_sec)
+            return min(
+                _TIMING_SHARE * self.left_sec,
+                0.1 * self._whole_sec(self.baseline),
+                self.longest_sec,
+            )
         finalists = _SECOND_FINALIST * self._has_successor + (len(self.state.nodes) == 1)
-        share = 1 + _FINALIST_STEPS * finalists * self._step_sec(finalist) / self._step_sec(self.baseline)
+        share = 1 + _FINALIST_STEPS * finalists * self._step_sec(finalist) / self._step_sec(
+            self.baseline
+        )
         return min((self.left_sec - 3 * self.start_sec) / share, self.longest_sec)
 
     def _first_baseline(self, node: str, limit_sec: float, round_: int) -> LearningTask:
@@ -390,7 +425,9 @@ class _ForTarget(_Plan):
             if not self.times.runs_of(self.baseline):
                 yield self.task(node, self.baseline, self.left_sec / 4, 0)
             elif arm is None or arm.long_run is None:
-                limit_sec = self.times.long_run_sec(finalist) if self.has_budget else self._whole_sec()
+                limit_sec = (
+                    self.times.long_run_sec(finalist) if self.has_budget else self._whole_sec()
+                )
                 if self.left_sec > min(self.times.likely_sec(finalist), limit_sec) + self.start_sec:
                     yield self.task(node, finalist, limit_sec, 0, passes_target=True)
             elif size := self._size(finalist):
@@ -414,7 +451,11 @@ class _ForTarget(_Plan):
     def _finalist(self) -> Trial | None:
         """The soonest config that has not been ruled out. One that has held up is preferred."""
         arms, times, winner = self.comparison.arms, self.times, self.comparison.winner
-        held = [arm.trial for arm in arms if arm.long_run and arm.verdict in (Verdict.NOT_CHECKED, Verdict.INCONCLUSIVE)]
+        held = [
+            arm.trial
+            for arm in arms
+            if arm.long_run and arm.verdict in (Verdict.NOT_CHECKED, Verdict.INCONCLUSIVE)
+        ]
         if not self.experiment.request.seeks_target:
             held = [trial for trial in held if self._looks_sooner(trial)]
             return next(iter(held), None) or self.least_move(self.candidates())
@@ -435,26 +476,36 @@ class _ForTarget(_Plan):
         return self.times.has_arrived(trial) and (is_sooner or not self.baseline.feasible)
 
     def _size(self, finalist: Trial, after_sec: float = 0.0) -> TestSize | None:
-        looks = 1 + sum(bool(arm.runs) and arm.verdict is not Verdict.WORSE for arm in self.comparison.arms)
+        looks = 1 + sum(
+            bool(arm.runs) and arm.verdict is not Verdict.WORSE for arm in self.comparison.arms
+        )
         return self.times.test_size(finalist, self.state.spent_sec + after_sec, self.end, looks)
 
-    def _tests(self, node: str, size: TestSize, running: list[LearningTask]) -> Iterator[LearningTask]:
+    def _tests(
+        self, node: str, size: TestSize, running: list[LearningTask]
+    ) -> Iterator[LearningTask]:
         """The two take turns, so that a change in the machine's speed touches both."""
         space = self.experiment.space
         stored = [m for m in self.run.learning_runs if m.test_size == size]
         begun: list[Measurement | Task] = [*stored, *running]
         config = next((m.config for m in begun if not space.is_baseline(m.config)), None)
         arm = next((arm for arm in self.comparison.arms if arm.trial.config == config), None)
-        if arm is None or (arm.verdict is not Verdict.NOT_CHECKED and arm.runs[-1].test_size == size):
+        if arm is None or (
+            arm.verdict is not Verdict.NOT_CHECKED and arm.runs[-1].test_size == size
+        ):
             return
         first = min(m.round for m in begun)
         sides = (arm.trial, size.seeds), (self.baseline, size.baseline_seeds)
-        turns = sorted((n / count, side, n) for side, (_, count) in enumerate(sides) for n in range(count))
+        turns = sorted(
+            (n / count, side, n) for side, (_, count) in enumerate(sides) for n in range(count)
+        )
         for _, side, number in turns:
             trial, round_ = sides[side][0], first + number
             if not any((m.config, m.round) == (trial.config, round_) for m in begun):
                 yield self._test(node, trial, size, round_)
 
     def _test(self, node: str, trial: Trial, size: TestSize, round_: int) -> LearningTask:
-        limit_sec = size.limit_sec if trial.is_baseline else self.times.finalist_limit_sec(trial, size)
+        limit_sec = (
+            size.limit_sec if trial.is_baseline else self.times.finalist_limit_sec(trial, size)
+        )
         return replace(self.task(node, trial, limit_sec, round_), test_size=size)

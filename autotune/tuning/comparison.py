@@ -115,7 +115,9 @@ class Comparison:
 
     @property
     def ignores_seed(self) -> bool:
-        return any(_repeats_a_seed(arm.runs) or _repeats_a_seed(arm.baseline_runs) for arm in self.arms)
+        return any(
+            _repeats_a_seed(arm.runs) or _repeats_a_seed(arm.baseline_runs) for arm in self.arms
+        )
 
 
 def compare(run: Run, trials: Sequence[Trial]) -> Comparison:
@@ -128,7 +130,7 @@ def compare(run: Run, trials: Sequence[Trial]) -> Comparison:
         goal = each.learning.goal
         is_checked = each.stage is Stage.TEST or goal.passes_target or target is None
         # A config that has failed is ruled out, whatever it was trained for.
-        if goal.target_return == target and is_checked or not each.ok:
+        if (goal.target_return == target and is_checked) or not each.ok:
             by_config.setdefault(space.key(each.config), []).append(each)
     of_baseline = [m for m in by_config.pop(space.baseline_key) if m.ok or m.learning.curve]
     finalists = [
@@ -139,7 +141,11 @@ def compare(run: Run, trials: Sequence[Trial]) -> Comparison:
     if target is None:
         return _ByReturn(run, trials, of_baseline).comparison(runs, finalists)
     arms = [_target_arm(target, trial, its, of_baseline) for trial, its in finalists]
-    looks = sum(len({m.test_size for m in its if m.round}) for (_, its), arm in zip(finalists, arms, strict=True) if not _is_ruled_out(arm))
+    looks = sum(
+        len({m.test_size for m in its if m.round})
+        for (_, its), arm in zip(finalists, arms, strict=True)
+        if not _is_ruled_out(arm)
+    )
     arms = [_judged_by_time(arm, max(looks, 1), baseline.feasible) for arm in arms]
     if run.experiment.request.seeks_target:
         timed = TimeToTarget(target).with_times
@@ -172,7 +178,10 @@ def _trial_of(run: Run, trials: Sequence[Trial], runs: list[LearningMeasurement]
 
 
 def _target_arm(
-    target: float, trial: Trial, runs: list[LearningMeasurement], baseline: list[LearningMeasurement]
+    target: float,
+    trial: Trial,
+    runs: list[LearningMeasurement],
+    baseline: list[LearningMeasurement],
 ) -> Arm:
     tests = [m for m in runs if m.stage is Stage.TEST and m.learning.goal.target_return == target]
     size = tests[-1].test_size if tests else None
@@ -293,7 +302,9 @@ class _ByReturn:
         if is_near or not self._baseline.feasible:
             # A config that shortens the script's run must show that it still ends as high.
             is_shorter = (read_steps(usable[0]) or math.inf) < _SAME_LENGTH * (self._steps or 0)
-            keeps = shortfall <= _MARGIN + min(doubt, _MOST_DOUBT) and (levels.is_whole or not is_shorter)
+            keeps = shortfall <= _MARGIN + min(doubt, _MOST_DOUBT) and (
+                levels.is_whole or not is_shorter
+            )
         else:
             is_sure = levels.is_whole and arm.seeds > 1
             keeps = is_sure and shortfall <= min(_MARGIN, _MOST_DOUBT - doubt)
@@ -316,11 +327,16 @@ class _ByReturn:
         whole_sec = None
         if steps := self._steps:
             cold_sec = startup_sec(self._run)
-            starts = [min(m.learning.startup_sec or 0.0 for m in r) for r in (arm.runs, self._timed)]
+            starts = [
+                min(m.learning.startup_sec or 0.0 for m in r) for r in (arm.runs, self._timed)
+            ]
             fixed = self._run.experiment.request.verify.steps
             finalist_sec = fmean(training_sec(m, fixed or read_steps(m) or steps) for m in arm.runs)
             baseline_sec = fmean(training_sec(m, steps) for m in self._timed)
-            whole_sec = cold_sec + max(starts[0] - starts[1], 0) + finalist_sec, cold_sec + baseline_sec
+            whole_sec = (
+                cold_sec + max(starts[0] - starts[1], 0) + finalist_sec,
+                cold_sec + baseline_sec,
+            )
         finalist, baseline = whole_sec or (
             geometric_mean(map(learning_step_sec, runs)) for runs in (arm.runs, self._timed)
         )
@@ -333,12 +349,16 @@ class _ByReturn:
         sides = _distinct(runs), _distinct(self._references)
         whole = all(is_whole(m, self._steps) for side in sides for m in side)
         asked = self._run.experiment.request.verify.returns
-        starts = [Returns.of(m.learning).start for m in (*sides[1], *self._timed) if m.learning.curve]
+        starts = [
+            Returns.of(m.learning).start for m in (*sides[1], *self._timed) if m.learning.curve
+        ]
         by_training = _levels(*sides, whole, False, starts)
         if asked is not None:
             return by_training and replace(by_training, by_evaluation=asked == "evaluation")
         by_evaluation = _levels(*sides, whole, True, starts)
-        return by_evaluation if by_evaluation and (by_evaluation.has_learned or whole) else by_training
+        return (
+            by_evaluation if by_evaluation and (by_evaluation.has_learned or whole) else by_training
+        )
 
 
 def _levels(
@@ -348,7 +368,9 @@ def _levels(
     by_evaluation: bool,
     starts: list[float],
 ) -> Levels | None:
-    ours, theirs = ([Returns.of(m.learning, by_evaluation) for m in runs] for runs in (finalist, baseline))
+    ours, theirs = (
+        [Returns.of(m.learning, by_evaluation) for m in runs] for runs in (finalist, baseline)
+    )
     if not all(returns.steps for returns in (*ours, *theirs)):
         return None
     steps = min(returns.end for returns in (*ours, *theirs))
@@ -365,14 +387,25 @@ def _levels(
     # An evaluation may first come late, and an untrained policy may be far worse when it is greedy.
     start = fmean(starts or [returns.start for returns in theirs])
     learned, noise = _mean(references) - start, _noise(references)
-    squares, freedom = pooled_squares([[level.mean for level in side] for side in (finals, references)])
+    squares, freedom = pooled_squares(
+        [[level.mean for level in side] for side in (finals, references)]
+    )
     seed_variance = squares / freedom if freedom else (_SEED_DEVIATION * learned) ** 2
     seed_error = math.sqrt(seed_variance * (1 / len(finals) + 1 / len(references)))
     episode_error = math.hypot(noise, _noise(finals))
     # The spread between seeds already holds the noise of their episodes.
     error = max(seed_error, episode_error) if freedom else math.hypot(seed_error, episode_error)
     has_learned = learned > _LEARNED_ERRORS * noise
-    return Levels(_mean(finals), _mean(references), start, error, round(steps), whole, by_evaluation, has_learned)
+    return Levels(
+        _mean(finals),
+        _mean(references),
+        start,
+        error,
+        round(steps),
+        whole,
+        by_evaluation,
+        has_learned,
+    )
 
 
 def _mean(levels: list[Level]) -> float:
@@ -386,7 +419,9 @@ def _noise(levels: list[Level]) -> float:
 def _mismatch(
     imported: list[LearningMeasurement], timed: list[LearningMeasurement]
 ) -> tuple[float, float] | None:
-    logs, here = ([Returns.of(m.learning) for m in runs if m.learning.curve] for runs in (imported, timed))
+    logs, here = (
+        [Returns.of(m.learning) for m in runs if m.learning.curve] for runs in (imported, timed)
+    )
     if not (logs and here):
         return None
     steps = min(returns.end for returns in here)

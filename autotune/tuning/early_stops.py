@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from autotune.space.objectives import SPEED
 from autotune.analysis.trials import Trial
 from autotune.records.measurements import PEAKS, RATE
 from autotune.runner.tasks import Cutoff
 from autotune.space.experiment import Experiment
+from autotune.space.objectives import SPEED
 from autotune.stats.pareto import front, scores
 from autotune.tuning.moves import SAME_FACTOR, with_same_training
 

@@ -97,7 +97,9 @@ class Forecast:
         for role in (Role.EXPLORATION, Role.TARGET_NETWORK, Role.SOFT_UPDATE):
             if self._experiment.named(role):
                 length = np.exp(self._log_growth(role))
-                needs += _SCHEDULE_NEED * (1 / length / move.updates if role is Role.SOFT_UPDATE else length)
+                needs += _SCHEDULE_NEED * (
+                    1 / length / move.updates if role is Role.SOFT_UPDATE else length
+                )
         usual_rate = min((space.baseline[name] for name in names), default=_UNSTABLE_RATE)
         room = max(_UNSTABLE_RATE / usual_rate, _LEAST_RATE_ROOM) if usual_rate else math.inf
         faults = 1 + (rate / room) ** 2 / np.sqrt(move.batch)

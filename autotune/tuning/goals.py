@@ -63,7 +63,9 @@ class TimeToTarget:
             return arrived[0]
         least, most = _SHORT_FACTORS
         start, best = learning.curve[0][2] if learning.curve else 0.0, best_return(learning)
-        share = 0.0 if best is None or learning.has_finished else (best - start) / (self.target - start)
+        share = (
+            0.0 if best is None or learning.has_finished else (best - start) / (self.target - start)
+        )
         return max(trained_sec(learning), 0.001) * max(1 / max(share, 1 / most), least)
 
     def with_times(self, trial: Trial, runs: Sequence[LearningMeasurement]) -> Trial:
@@ -104,7 +106,11 @@ Goal = Speed | TimeToTarget
 def goal_of(run: Run) -> Goal:
     """An automatic target needs a whole run of the baseline. Without one, the search is the usual."""
     target = target_of(run)
-    return TimeToTarget(target) if run.experiment.request.seeks_target and target is not None else Speed()
+    return (
+        TimeToTarget(target)
+        if run.experiment.request.seeks_target and target is not None
+        else Speed()
+    )
 
 
 def target_of(run: Run) -> float | None:

@@ -1,21 +1,20 @@
 """Findings about knobs that do nothing, ranges that end too soon, and hardware that is wasted."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from autotune.analysis.finding import Finding, in_most
-from autotune.analysis.trials import Trial
-from autotune.diagnose.findings.scaling import Comparison, HardwareUse
-from autotune.space.space import Space
-from autotune.space.values import identity
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
+
 import numpy as np
 from scipy.special import stdtrit
-from autotune.analysis.finding import Finding
+
+from autotune.analysis.finding import Finding, in_most
 from autotune.analysis.measuring_findings import run_noise
+from autotune.analysis.trials import Trial
+from autotune.diagnose.findings.scaling import Comparison, HardwareUse
 from autotune.records.measurements import TRAINING_RATIOS, Machine
 from autotune.records.text import figure, literal, percent, sentences, times
 from autotune.space.experiment import Experiment
+from autotune.space.space import Space
 from autotune.space.values import identity, in_order, is_number
 from autotune.stats.intervals import Floats
 

@@ -15,7 +15,7 @@ from autotune.errors import ConfigError
 from autotune.records.measurements import TRAINING_RATIOS, Config
 from autotune.records.text import significant
 from autotune.space.experiment import Experiment
-from autotune.space.roles import KEEP_COMPUTATION, SCHEDULES, Role
+from autotune.space.roles import KEEP_COMPUTATION, LEAST_ROLLOUT_STEPS, SCHEDULES, Role
 from autotune.space.values import is_number
 
 # Two figures within this factor are the same. A short run blurs them as much.
@@ -27,8 +27,6 @@ _MOST_BATCH_GROWTH = 4
 # A policy that is this many env steps out of date collects much the same data, so a cycle of
 # collecting and updating may grow to this length.
 _SHORT_CYCLE_STEPS = 64
-# On-policy learning suffered below about 25 steps of each env in a rollout (Rudin et al., 2021).
-LEAST_ROLLOUT_STEPS = 32
 # Beyond this many envs, one pass of a small network costs too little for more to gain much.
 _MANY_ENVS, _ENVS_GROWTH = 64, 4
 # Envs that start together see the same part of an episode, until each has played some.
@@ -104,10 +102,10 @@ class Moves:
         """About the number of doublings from the baseline, over the knobs that change learning."""
         distance = abs(math.log2(self.of(trial).cycle))
         for name, value in self._space.changes(trial.config).items():
-            role, usual = self._experiment.roles.get(name), self._space.baseline.get(name)
+            role, usual = self._experiment.roles.get(name), self._space.baseline.get(name, 0)
             if name not in self._space.knobs or role in (*KEEP_COMPUTATION, *WITHOUT_SPEED):
                 continue
-            is_size = is_number(value) and is_number(usual) and value > 0 and usual > 0
+            is_size = all(is_number(each) and each > 0 for each in (value, usual))
             weight = _ENVS_WEIGHT if role in (Role.ENVS, Role.ROLLOUT) else 1
             distance += weight * (abs(math.log2(value / usual)) if is_size else 1)
         return distance

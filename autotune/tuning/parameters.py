@@ -1,21 +1,21 @@
 """Knobs as Optuna's parameters, and configs as points in the unit cube for a model."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
-import optuna
 import math
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
-from optuna import distributions
-from autotune.space.space import Space
-from autotune.space.values import in_order
-from autotune.records.text import literal
-from autotune.space.values import is_number
-from collections.abc import Sequence
+
 import numpy as np
+import optuna
+from optuna import distributions
+
 from autotune.records.measurements import Config
-from autotune.space.values import identity, is_number
+from autotune.records.text import literal
+from autotune.space.space import Space
+from autotune.space.values import identity, in_order, is_number
 from autotune.stats.intervals import Floats
+
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:

@@ -1,15 +1,15 @@
 """Which trials are on the Pareto front, which are worth confirming, and which are picks."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+
 from autotune.analysis.measuring_findings import repeat_noise
 from autotune.analysis.trials import Trial, combined_metrics
 from autotune.records.measurements import RATE
+from autotune.space.experiment import Experiment
 from autotune.stats.pareto import dominates, scores
-from collections.abc import Callable, Container, Mapping, Sequence
-from autotune.analysis.trials import Trial
-from autotune.tuning.race import ranked
 from autotune.tuning.moves import with_same_computation, with_same_training
+from autotune.tuning.race import ranked
 
 # Two readings tie within this factor, plus the metric's amount.
 TIE_FACTOR = 1.15
@@ -25,9 +25,15 @@ def front_of(trials: Sequence[Trial], axes: Mapping[str, str], picks: Sequence[T
     ``picks`` are in the order of their importance. The first is not lost to a tie in speed.
     """
     noise, places = repeat_noise(trials) or 0.0, [pick.number for pick in picks]
-    calm = {t.number: [run for run in t.runs if not run.disturbance] for t in trials if t.eligible}
-    if picks and calm.get(places[0]) == []:  # under steady load, the answer is all that is known
-        calm[places[0]] = list(picks[0].runs)
+    runs = [run for trial in trials for run in trial.runs]
+    # A load that most runs met is the machine's normal state, as on a GPU that drives a desktop.
+    is_steady = 2 * sum(bool(run.disturbance) for run in runs) >= len(runs)
+    calm = {
+        trial.number: [run for run in trial.runs if is_steady or not run.disturbance]
+        or (list(trial.runs) if trial.number in places else [])
+        for trial in trials
+        if trial.eligible
+    }
     pool = [trial for trial in trials if calm.get(trial.number)]
     points = {
         t.number: scores(t.with_gpu_zeros(combined_metrics(calm[t.number], RATE)), axes)
@@ -58,7 +64,8 @@ def front_of(trials: Sequence[Trial], axes: Mapping[str, str], picks: Sequence[T
     return {trial.number for trial in kept}
 
 
-BASELINE, TO_TARGET = "baseline", "fastest_to_target"
+BASELINE, TO_TARGET, SAME_RETURN = "baseline", "fastest_to_target", "same_return"
+SAME_TRAINING, SAME_COMPUTATION = "same_training", "same_computation"
 
 EFFICIENT_SHARE = 0.95  # of the best score
 # An efficient pick "matches" the baseline only if the rounds rule out a loss beyond this.
@@ -94,7 +101,7 @@ def finalists(trials: Sequence[Trial], new_from: float = math.inf) -> list[Trial
     baseline = next(trial for trial in trials if trial.is_baseline)
     # A stored trial does not reopen a confirmation that has ended.
     is_open = not all(finalist.confirmed for finalist in by_number.values())
-    if (same := _same_training_rival(trials, pool)) and (
+    if (same := _rival_among(with_same_training(trials), pool)) and (
         same.rounds or is_open or same.number >= new_from
     ):
         by_number = {first.number: first, same.number: same} | by_number
@@ -109,34 +116,48 @@ def finalists(trials: Sequence[Trial], new_from: float = math.inf) -> list[Trial
     return list(by_number.values())
 
 
-def picks(trials: Sequence[Trial]) -> dict[str, Trial]:
-    """The picks by name. Once any rival has been confirmed, only confirmed trials can be picks."""
+def picks(experiment: Experiment, trials: Sequence[Trial], needs_rounds: bool) -> dict[str, Trial]:
+    """The picks by name.
+
+    With ``needs_rounds``, only confirmed trials can be picks once any rival has been confirmed.
+    Otherwise the learning check has had the time, and the fastest trial may never be.
+    """
     pool = ranked(trials)
-    chosen = _by_speed_and_hardware(trials, pool)
-    if same := _same_training_pick(trials, pool):
-        return {"fastest": chosen["fastest"], SAME_TRAINING: same} | chosen
-    return chosen
+    if pool and not (needs_rounds or pool[0].confirmed):
+        chosen = _picks(pool, pool[0], lambda trial: trial.explored_metrics)
+    else:
+        chosen = _by_speed_and_hardware(trials, pool)
+    kinds = {
+        SAME_TRAINING: with_same_training(trials),
+        SAME_COMPUTATION: with_same_computation(experiment, trials),
+    }
+    settled = {name: pick for name, alike in kinds.items() if (pick := _pick_among(alike, pool))}
+    return {name: chosen[name] for name in list(chosen)[:1]} | settled | chosen
 
 
-def _same_training_rival(trials: Sequence[Trial], pool: Sequence[Trial]) -> Trial | None:
-    """The leader among those that train as the baseline does, unless that is the baseline."""
-    same = {trial.number for trial in with_same_training(trials)}
-    leader = next((trial for trial in pool if trial.number in same), None)
+def same_computation_rival(experiment: Experiment, trials: Sequence[Trial]) -> Trial | None:
+    return _rival_among(with_same_computation(experiment, trials), ranked(trials))
+
+
+def _rival_among(alike: Sequence[Trial], pool: Sequence[Trial]) -> Trial | None:
+    """The leader among these, unless that is the baseline."""
+    numbers = {trial.number for trial in alike}
+    leader = next((trial for trial in pool if trial.number in numbers), None)
     return None if leader is None or leader.is_baseline else leader
 
 
-def _same_training_pick(trials: Sequence[Trial], pool: Sequence[Trial]) -> Trial | None:
+def _pick_among(alike: Sequence[Trial], pool: Sequence[Trial]) -> Trial | None:
     """The baseline, unless another is surely faster. None while that has not been settled."""
-    same = [trial for trial in with_same_training(trials) if trial.eligible]
-    baseline = next((trial for trial in same if trial.is_baseline), None)
+    eligible = [trial for trial in alike if trial.eligible]
+    baseline = next((trial for trial in eligible if trial.is_baseline), None)
     ratios = {
         trial.number: trial.speedup.ratio
-        for trial in same
+        for trial in eligible
         if trial.speedup and (trial.speedup.is_gain or baseline is None)
     }
     if ratios:
-        return max(same, key=lambda trial: ratios.get(trial.number, 0.0))
-    rival = _same_training_rival(trials, pool)
+        return max(eligible, key=lambda trial: ratios.get(trial.number, 0.0))
+    rival = _rival_among(alike, pool)
     return baseline if rival is None or rival.confirmed else None
 
 
@@ -151,23 +172,16 @@ def _by_speed_and_hardware(trials: Sequence[Trial], pool: Sequence[Trial]) -> di
     return _picks(confirmed, fastest, lambda t: t.objective.with_score(t.metrics, ratios[t.number]))
 
 
-def best_pick(
-    chosen: Mapping[str, Trial], baseline: Trial, barred: Container[int] = ()
-) -> str | None:
-    """``barred`` are the numbers of the trials that must not be recommended."""
-    if not chosen:
-        return None
-    if chosen.get(TO_TARGET, baseline) is not baseline:
-        return TO_TARGET
-    fastest, efficient = chosen["fastest"], chosen["efficient"]
+def best_by_speed(chosen: Mapping[str, Trial], baseline: Trial, fastest_name: str) -> str | None:
+    """Recommends the pick with that name, or the same speed on less hardware, or the baseline."""
+    fastest, efficient = chosen.get(fastest_name), chosen.get("efficient")
     if not baseline.feasible:
-        return None if fastest.number in barred else "fastest"
-    if fastest.speedup and fastest.speedup.is_gain and fastest.number not in barred:
-        return "fastest"
-    if efficient.number in barred:
+        return fastest_name if fastest else None
+    if fastest and fastest.speedup and fastest.speedup.is_gain:
+        return fastest_name
+    if efficient is None or (speedup := efficient.speedup) is None:
         return BASELINE
-    speedup = efficient.speedup
-    matches = speedup and speedup.ratio >= EFFICIENT_SHARE and speedup.low >= _MATCH_LOW
+    matches = speedup.ratio >= EFFICIENT_SHARE and speedup.low >= _MATCH_LOW
     return "efficient" if matches and _clearly_leaner(efficient, baseline) else BASELINE
 
 

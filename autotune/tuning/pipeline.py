@@ -4,10 +4,12 @@ Each stage decides from the stored runs alone, and has nothing to do once its wo
 same pipeline starts a search, resumes one, and returns at once from one that has finished.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from autotune.runner.executor import Planner, RunState
+from autotune.store.baseline_logs import LoggedRun
+from autotune.tuning.against import import_logs
 from autotune.tuning.check import LearningCheck
 from autotune.tuning.goals import Speed
 from autotune.tuning.stages import (
@@ -23,11 +25,15 @@ Stages = Iterator[Planner[Any, Any]]
 
 
 def plan_search(
-    state: RunState, sampler: Any = None, store_answer: Callable[[], None] = lambda: None
+    state: RunState,
+    sampler: Any = None,
+    logs: Sequence[LoggedRun] = (),
+    store_answer: Callable[[], None] = lambda: None,
 ) -> Stages:
     """``sampler`` is an Optuna sampler of the user's. ``store_answer`` shows the answer so far."""
     search = Search(state, sampler)
     yield Baseline(search)
+    import_logs(state, logs)
     yield Pilot(search)  # only a target needs one
     search.announce_budget()
 

@@ -4,11 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import chdtri
 
 from autotune.analysis.trials import Trial
-from autotune.stats.intervals import Floats, expected_excess, pooled_squares
+from autotune.stats.intervals import expected_excess, pooled_squares
 
 # The deviation of the log score between runs of one config, until repeats have shown it.
 _ASSUMED_NOISE, _LEAST_FREEDOM = 0.15, 3
@@ -23,7 +22,6 @@ _BEARABLE_LOSS = 0.005
 _RUNS_PER_TRIAL, _MOST_RUNS = 2, 30
 # One lucky run can make a trial look unbeatable, so the leader has this many before it is believed.
 _LEADER_RUNS = 3
-
 
 
 def ranked(trials: Sequence[Trial]) -> list[Trial]:

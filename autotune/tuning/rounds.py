@@ -7,8 +7,8 @@ from collections.abc import Collection, Sequence
 
 from autotune.analysis.trials import Trial
 from autotune.stats.intervals import CHECK_ROUNDS, MIN_ROUNDS
-from autotune.tuning.picks import EFFICIENT_SHARE
 from autotune.tuning.moves import with_same_training
+from autotune.tuning.picks import EFFICIENT_SHARE
 
 # A finalist is settled, and needs no more rounds, once its interval's upper bound over its estimate
 # is at most this: the first value for a proven gain, and the second otherwise.

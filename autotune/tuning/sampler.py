@@ -209,7 +209,9 @@ class _Model:
         elif aim is Aim.SAME_TRAINING:
             serves, chance = move.keeps_training, self._forecast.chance_of_same_training()
         elif aim is Aim.SAME_COMPUTATION:
-            serves = chance = np.array([keeps_computation(self._experiment, c) for c in self._configs])
+            serves = chance = np.array(
+                [keeps_computation(self._experiment, c) for c in self._configs]
+            )
         if aim is not Aim.SAME_TRAINING:
             chance = chance * self._forecast.chance_within(self._experiment.request.guard)
         rivals = np.array([each.is_feasible for each in self._measured]) & (serves[:count] > 0)

@@ -1,42 +1,34 @@
 """Findings about a search's progress, its lost trials, and the runs of the baseline and the pick."""
 
 from collections.abc import Iterator, Sequence
-from autotune.analysis.finding import Finding
-from autotune.analysis.trials import Trial
-from autotune.records.text import figure, plural
-from autotune.stats.intervals import MIN_ROUNDS, geometric_mean
-from autotune.tuning.baseline_change import change_point, is_check, stale_trials
-from autotune.records.measurements import Status, met_full_disk
-from autotune.records.text import sentences, trial_list
-from autotune.analysis.measuring_findings import limit_not_measured, training_not_measured
-from autotune.analysis.trials import Trial, baseline_of
-from autotune.records.text import plural
-from autotune.space.experiment import Experiment
-from autotune.tuning.baseline_change import stale_trials
-from autotune.tuning.picks import finalists
-from autotune.tuning.rounds import unsettled
-from autotune.tuning.search.trial_budget import SAME_FAILURES, common_failure, trials_to_go
-from collections.abc import Iterator
 from dataclasses import replace
+
 from autotune.analysis.finding import Finding, in_most
-from autotune.analysis.measuring_findings import noisy_runs, probe_failed
-from autotune.diagnose.findings.bottleneck import Change, bottleneck, has_replay_threads
+from autotune.analysis.measuring_findings import (
+    limit_not_measured,
+    noisy_runs,
+    probe_failed,
+    training_not_measured,
+)
+from autotune.analysis.trials import Trial, baseline_of
+from autotune.diagnose.findings.bottleneck import bottleneck, has_replay_threads
 from autotune.diagnose.findings.gpus import bursty_gpu, gpu_memory_reserved, gpu_unused
 from autotune.diagnose.findings.memory import memory_growth
 from autotune.diagnose.findings.scaling import gpu_scaling, too_many_threads
 from autotune.diagnose.findings.trend import may_count_episodes, trend
 from autotune.diagnose.windows import quarters
-from autotune.records.measurements import SpeedMeasurement
-from autotune.tuning.search.analysis import SearchResult
-from autotune.tuning.knob_findings import among_trials
-from autotune.tuning.knob_findings import at_edge_of_space, no_effect
-from autotune.tuning.search.findings.refuted import (
-    refuted_changes,
-    refutes_edge,
-    refutes_fewer,
-    tried_changes,
-)
+from autotune.records.measurements import SpeedMeasurement, Status, met_full_disk
+from autotune.records.text import figure, plural, sentences, trial_list
+from autotune.space.experiment import Experiment
+from autotune.stats.intervals import MIN_ROUNDS, geometric_mean
+from autotune.store.run import Run
+from autotune.tuning.baseline_change import change_point, is_check, stale_trials
+from autotune.tuning.budget import SAME_FAILURES, common_failure, trials_to_go
 from autotune.tuning.gpu_memory import gpu_memory_limit
+from autotune.tuning.knob_findings import among_trials, at_edge_of_space, no_effect
+from autotune.tuning.picks import finalists
+from autotune.tuning.result import SearchResult
+from autotune.tuning.rounds import unsettled
 
 _CAUSES = "A library, a data file or the machine's load may have changed."
 
@@ -100,13 +92,9 @@ def loss_counts(lost: Sequence[Trial]) -> str:
 
 def advice_on_retries(lost: Sequence[Trial]) -> str:
     """Says which failures the next search will try again. The text is empty if there are none."""
-    failures = [trial.failure for trial in lost if trial.failure and trial.deserves_retry]
-    advice = []
-    if any(map(met_full_disk, failures)):
-        advice.append("Free some space and search again: what met a full disk is tried again.")
-    if not all(map(met_full_disk, failures)):
-        advice.append("Search again: what finished its job in mid-measurement is tried once more.")
-    return sentences(*advice)
+    if any(trial.deserves_retry for trial in lost):
+        return "Free some space and search again: what met a full disk is tried again."
+    return ""
 
 
 def trials_lost(trials: Sequence[Trial]) -> Iterator[Finding]:
@@ -134,14 +122,19 @@ def _by_cause(lost: Sequence[Trial]) -> dict[str, list[Trial]]:
     return groups
 
 
-def progress_findings(experiment: Experiment, trials: Sequence[Trial]) -> Iterator[Finding]:
-    if (baseline := baseline_of(trials)) and baseline.runs:
-        yield from training_not_measured(experiment, baseline)
+def progress_findings(run: Run, result: SearchResult) -> Iterator[Finding]:
+    experiment, trials, baseline = result.experiment, result.trials, result.baseline
+    if baseline and baseline.runs:
+        if (
+            any(bounds.min or bounds.max for bounds in experiment.request.guard.values())
+            or not result.checks_learning
+        ):
+            yield from training_not_measured(experiment, baseline)
         yield from baseline_changed(trials, baseline)
     yield from limit_not_measured(experiment, trials)
     yield from list(_all_trials_failed(trials)) or trials_lost(trials)
-    if baseline and baseline.runs:
-        yield from unfinished(experiment, trials)
+    if baseline and baseline.runs and not (result.checks_learning and result.comparison.runs):
+        yield from _unfinished(run, trials)
     yield from _budget_spent_elsewhere(experiment.request.budget.most_trials, trials)
 
 
@@ -161,7 +154,8 @@ def _all_trials_failed(trials: Sequence[Trial]) -> Iterator[Finding]:
         )
 
 
-def unfinished(experiment: Experiment, trials: Sequence[Trial]) -> Iterator[Finding]:
+def _unfinished(run: Run, trials: Sequence[Trial]) -> Iterator[Finding]:
+    experiment = run.experiment
     if (baseline := baseline_of(trials)) is None:
         return
     gave_up = len(trials) > SAME_FAILURES and common_failure(trials)
@@ -180,7 +174,9 @@ def unfinished(experiment: Experiment, trials: Sequence[Trial]) -> Iterator[Find
     if unconfirmed:
         left.append(f"{plural(unconfirmed, 'finalist')} to confirm")
     if left:
-        message = f"The search has {' and '.join(left)}. Run it again to go on."
+        is_spent = budget.time and run.spent_sec + 2 * run.measurements[-1].wall_sec > budget.time
+        how = " with a larger --time" if is_spent else ""
+        message = f"The search has {' and '.join(left)}. Run it again{how} to go on."
         yield Finding("unfinished", message, {"trials_left": to_go, "finalists_left": unconfirmed})
 
 
@@ -200,54 +196,46 @@ def _budget_spent_elsewhere(budget: int | None, trials: Sequence[Trial]) -> Iter
 _TREND_CODES = ("slowing_down", "epsilon_falling")
 
 
-def search_findings(result: SearchResult) -> Iterator[Finding]:
+def search_findings(result: SearchResult, is_discovered: bool = False) -> Iterator[Finding]:
     experiment, trials = result.experiment, result.trials
     baseline, best = result.baseline, result.best
     yield from probe_failed([run for t in trials for run in ([t.failure] if t.failure else t.runs)])
-    if baseline is None or not baseline.runs:
+    if baseline is None or not baseline.runs or result.seeks_target:
         return
-    name = "recommended config"
-    if best and best.rate_factor:  # only the trial that it was copied from has speed measurements
-        best, name = trials[best.number], "unscaled config"
-    of_baseline = list(_of_trial(result, baseline, "baseline"))
+    of_baseline = list(_of_trial(experiment, baseline, "baseline"))
     yield from of_baseline
-    if best and best is not baseline:
+    if best and not best.is_baseline:
         told = {finding.code for finding in of_baseline} - {"memory_growth"}
-        own = _of_trial(result, best, name)
-        yield from (finding for finding in own if finding.code not in told)
+        of_best = _of_trial(experiment, best, "recommended config")
+        yield from (finding for finding in of_best if finding.code not in told)
     for knob, find in (("num_threads", too_many_threads), ("num_gpus", gpu_scaling)):
-        is_void = knob == "num_gpus" and any(run.chose_gpus for t in trials for run in t.runs)
-        if not is_void and not refutes_fewer(result, baseline, knob):
+        if knob != "num_gpus" or not any(run.chose_gpus for t in trials for run in t.runs):
             yield from among_trials(experiment.space, trials, baseline, knob, find)
-    yield from no_effect(experiment.space, trials)
-    if (fastest := result.picks.get("fastest")) and fastest.confirmed:
-        for finding in at_edge_of_space(experiment, trials, fastest):
-            if not refutes_edge(result, fastest, str(finding.evidence["knob"])):
-                yield finding
+    # Advice to go further for speed, or to drop a knob that changes none, is for speed alone.
+    if not (result.checks_learning or is_discovered):
+        yield from no_effect(experiment.space, trials)
+        if (fastest := result.picks.get("fastest")) and fastest.confirmed:
+            yield from at_edge_of_space(experiment, trials, fastest)
     yield from gpu_memory_limit(experiment, trials)
     yield from noisy_runs(trials)
     if best:
         yield from _growth_unseen(experiment, best)
 
 
-def _of_trial(result: SearchResult, trial: Trial, name: str) -> Iterator[Finding]:
+def _of_trial(experiment: Experiment, trial: Trial, name: str) -> Iterator[Finding]:
     """What more than half of the trial's runs show, with the figures of the latest."""
-    experiment, refuted = result.experiment, refuted_changes(result, trial)
-    tried, has_threads = tried_changes(result, trial), has_replay_threads(experiment)
-    yield from bottleneck(experiment.machine, trial, f"The {name}", refuted, tried, has_threads)
-    for found in in_most([_of_run(experiment, run, refuted) for run in trial.runs]):
+    yield from bottleneck(experiment.machine, trial, f"The {name}", has_replay_threads(experiment))
+    for found in in_most([_of_run(experiment, run) for run in trial.runs]):
         basis = f"In {len(found)} of the {name}'s {plural(len(trial.runs), 'run')}."
         yield replace(found[-1], message=f"{basis} {found[-1].message}")
 
 
-def _of_run(
-    experiment: Experiment, run: SpeedMeasurement, refuted: set[Change]
-) -> Iterator[Finding]:
+def _of_run(experiment: Experiment, run: SpeedMeasurement) -> Iterator[Finding]:
     trends = trend(run, by_bar=may_count_episodes(experiment))
     yield from (finding for finding in trends if finding.code in _TREND_CODES)
     yield from memory_growth(experiment, run)
     yield from gpu_unused(experiment, run)
-    yield from bursty_gpu(run, suggests_more_envs=Change.MORE_ENVS not in refuted)
+    yield from bursty_gpu(run)
     yield from gpu_memory_reserved(experiment.machine, run)
 
 

@@ -73,8 +73,11 @@ _WHOLE_PILOT_SHARE = 1 / 3
 _TURNS_FOR_SPEED = ("BEST", "SAME_TRAINING", "BEST", "FRONT")
 _TURNS_BEFORE_CHECK = ("NEAR", "NEAR", "SAME_TRAINING", "NEAR", "BEST", "FRONT")
 _LEAST_GAINS = {
-    **{"BEST": 0.003, "NEAR": 0.01},
-    **{"SAME_TRAINING": 0.04, "SAME_COMPUTATION": 0.04, "FRONT": 0.05},
+    "BEST": 0.003,
+    "NEAR": 0.01,
+    "SAME_TRAINING": 0.04,
+    "SAME_COMPUTATION": 0.04,
+    "FRONT": 0.05,
 }
 
 
@@ -144,7 +147,9 @@ class Search:
         is_only_choice = self.budget.expects_check or self.state.run.header.is_discovered
         chosen = self.safe_finalists() * is_only_choice + chosen
         # A stored trial does not reopen a confirmation that has ended.
-        chosen += [t for t in self.safe_finalists() if t.rounds or not all(f.confirmed for f in chosen)]
+        chosen += [
+            t for t in self.safe_finalists() if t.rounds or not all(f.confirmed for f in chosen)
+        ]
         return list({trial.number: trial for trial in chosen}.values())
 
     def safe_finalists(self) -> list[Trial]:
@@ -383,6 +388,8 @@ class Baseline(_Stage):
 class Pilot(_Stage):
     """Trains the baseline to a stated target, or to its end for an automatic one."""
 
+    shares_machine = True
+
     def choose(self, node: str) -> LearningTask | None:
         run, total_sec = self.state.run, self.search.budget.total_sec
         if not self.experiment.request.seeks_target or self.state.running:
@@ -414,7 +421,11 @@ class SameComputation(_Stage):
     def choose(self, node: str) -> SpeedTask | None:
         search, space = self.search, self.space
         is_safe = (keeps_computation(self.experiment, trial.config) for trial in search.trials)
-        if self.state.running or not all(is_safe) or not trials_to_go(self.experiment, search.trials):
+        if (
+            self.state.running
+            or not all(is_safe)
+            or not trials_to_go(self.experiment, search.trials)
+        ):
             return None
         names = [name for name in self.experiment.named(*KEEP_COMPUTATION) if name in space.knobs]
         leader = next(iter(ranked(search.trials)), search.trials[0]).config
@@ -439,11 +450,14 @@ class Exploration(_Stage):
         super().__init__(search)
         self._waiting: Config | None = None  # handed out, but the baseline's turn came first
         self._has_checked_cold = False
+        self.shares_machine = isinstance(search.goal, TimeToTarget)
         request, run = self.experiment.request, self.state.run
         self._stops_itself = request.budget.trials == "auto" and request.sampler == "auto"
         # The early confirmation of a safe answer does not end the exploration.
         latest = run.measurements[run.header.history[-1].first_measurement :]
-        moved = (n for n, m in enumerate(latest) if not keeps_computation(self.experiment, m.config))
+        moved = (
+            n for n, m in enumerate(latest) if not keeps_computation(self.experiment, m.config)
+        )
         since = next(moved, len(latest)) if search.budget.keeps_time_for_check else 0
         self._has_gone_on = any(m.stage in (Stage.CONFIRM, Stage.TEST) for m in latest[since:])
         self._is_over = self._has_gone_on and not isinstance(request.budget.trials, int)
@@ -454,7 +468,7 @@ class Exploration(_Stage):
         if isinstance(goal := search.goal, TimeToTarget):
             budget = TargetBudget(self.state.run, goal, search.trials, len(self.state.nodes))
             config = None if budget.is_hopeless else self._next_config(budget.exploration_end)
-            return config and self._training_task(node, config, goal, budget)
+            return self._training_task(node, config, goal, budget) if config else None
         end = search.budget.exploration_end(search.confirming_run_sec())
         if len(search.trials) == 1 and not search.budget.keeps_time_for_check:
             end = search.budget.end  # no time is kept back while there is nothing to confirm
@@ -483,9 +497,9 @@ class Exploration(_Stage):
             return None
         running = [task.config for task in self.state.running.values()]
         for task in self.state.lost:  # its first run was lost with its node
-            if task.config not in (self.space.baseline, *running):
-                if not self.search.trial_of(task.config):
-                    return task.config
+            is_known = task.config in (self.space.baseline, *running)
+            if not (is_known or self.search.trial_of(task.config)):
+                return task.config
         share = (self.state.spent_sec - self._began_sec) / ((end or math.inf) - self._began_sec)
         racer = self._next_racer() if share > _RACE_FROM_SHARE else None
         return racer or self._new_config() or self._next_racer()
@@ -549,7 +563,9 @@ class Exploration(_Stage):
         if self._has_gone_on and len(search.trials) == search.earlier_trials:
             return None
         under_way = Counter(
-            trial.number for task in self.state.running.values() if (trial := search.trial_of(task.config))
+            trial.number
+            for task in self.state.running.values()
+            if (trial := search.trial_of(task.config))
         )
         rivals = [trial for trial in search.trials if not trial.is_baseline]
         repeats = sum(len(trial.explored[1:]) for trial in rivals) + under_way.total()
@@ -600,7 +616,9 @@ class Exploration(_Stage):
 class Confirmation(_Stage):
     """Measures finalists again beside the baseline, as many of them as there is time for."""
 
-    def __init__(self, search: Search, choose: Callable[[], list[Trial]], end: float | None) -> None:
+    def __init__(
+        self, search: Search, choose: Callable[[], list[Trial]], end: float | None
+    ) -> None:
         super().__init__(search)
         self._finalists, self._end = choose, end
         self._is_optional = search.budget.expects_check
@@ -611,7 +629,9 @@ class Confirmation(_Stage):
         if self._end is None or not self.search.baseline:
             return None
         rounds_at_once = min(len(self.state.nodes), MIN_ROUNDS)
-        runs = rounds_at_once * (self._end - self.state.spent_sec) / self.search.confirming_run_sec()
+        runs = (
+            rounds_at_once * (self._end - self.state.spent_sec) / self.search.confirming_run_sec()
+        )
         needed = [runs_to_go(self.search.baseline, chosen[: n + 1]) for n in range(len(chosen))]
         count = sum(need <= runs for need in needed)
         return None if count == len(chosen) else max(count, not self._is_optional)
@@ -634,7 +654,9 @@ class Confirmation(_Stage):
             is_due = len(search.trials) > search.earlier_trials and search.watch.is_unchecked(node)
             return self.baseline_check(node) if is_due else None
         trial, round_ = planned
-        return self.speed_task(node, trial.config if node_works else baseline.config, self._end, round_)
+        return self.speed_task(
+            node, trial.config if node_works else baseline.config, self._end, round_
+        )
 
     def _open_round(self, node: str) -> int | None:
         """The node's last round, if a run made now could still be paired with those in it."""

@@ -28,7 +28,9 @@ _MAX_EXCESS = 5.0
 
 
 class Study:
-    def __init__(self, experiment: Experiment, seed: int, sampler: Any, earlier_trials: int) -> None:
+    def __init__(
+        self, experiment: Experiment, seed: int, sampler: Any, earlier_trials: int
+    ) -> None:
         """``sampler`` is the user's own, or None for the one that the request names."""
         self._experiment, self._space, self._seed = experiment, experiment.space, seed
         self._parameters = Parameters(experiment.space)
@@ -138,13 +140,18 @@ class Study:
 
     def _named_sampler(self, seed: int) -> optuna.samplers.BaseSampler:
         name, samplers = self._experiment.request.sampler, optuna.samplers
-        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+        with warnings.catch_warnings(
+            action="ignore", category=optuna.exceptions.ExperimentalWarning
+        ):
             if name == "random":
                 return samplers.RandomSampler(seed)
             if name == "gp":
                 return samplers.GPSampler(seed=seed, n_startup_trials=_STARTUP_TRIALS)
             if name == "tpe":
                 return samplers.TPESampler(
-                    seed=seed, n_startup_trials=_STARTUP_TRIALS, multivariate=True, constant_liar=True
+                    seed=seed,
+                    n_startup_trials=_STARTUP_TRIALS,
+                    multivariate=True,
+                    constant_liar=True,
                 )
         return ModelSampler(self._experiment, self._parameters)

@@ -59,8 +59,12 @@ class TargetBudget:
     @property
     def is_trivial(self) -> bool:
         """True if the baseline's very first return met the target."""
-        baselines = (m.learning for m in self._runs if self._run.experiment.space.is_baseline(m.config))
-        firsts = [run.curve[0][2] for run in baselines if run.curve and run.goal.returns == "training"]
+        baselines = (
+            m.learning for m in self._runs if self._run.experiment.space.is_baseline(m.config)
+        )
+        firsts = [
+            run.curve[0][2] for run in baselines if run.curve and run.goal.returns == "training"
+        ]
         return bool(firsts) and min(firsts) >= self._goal.target
 
     @property
@@ -95,9 +99,15 @@ class TargetBudget:
         if not runs:
             return most_sec
         whole_sec = _LUCK * steps * learning_step_sec(runs[-1]) if steps else math.inf
-        return whole_sec if whole_sec <= most_sec else min(_PAST_TARGET * self.likely_sec(trial), most_sec)
+        return (
+            whole_sec
+            if whole_sec <= most_sec
+            else min(_PAST_TARGET * self.likely_sec(trial), most_sec)
+        )
 
-    def test_size(self, trial: Trial, spent_sec: float, end_sec: float, looks: int) -> TestSize | None:
+    def test_size(
+        self, trial: Trial, spent_sec: float, end_sec: float, looks: int
+    ) -> TestSize | None:
         """The most telling test that fits. ``looks`` counts the tests so far, with this one."""
         most = max(self._run.experiment.request.verify.seeds, LEAST_SEEDS + (looks > 1))
         sizes = [(n, m) for m in range(LEAST_SEEDS, most + 1) for n in range(m, 2 * most)]

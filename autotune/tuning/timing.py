@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from functools import cached_property
-from statistics import fmean, median_low, stdev
+from statistics import fmean, median_low
 
 from autotune.diagnose.windows import Window, steady
 from autotune.records.measurements import SpeedMeasurement, Timing

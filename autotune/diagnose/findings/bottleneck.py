@@ -1,7 +1,6 @@
 """The findings about the phase that limits a trainer, and about a large network."""
 
-from collections.abc import Container, Iterator
-from enum import StrEnum
+from collections.abc import Iterator
 
 from autotune.agent.counters import EVALUATION
 from autotune.analysis.finding import Evidence, Finding, Severity
@@ -42,8 +41,6 @@ _CODES = {
     "replay": "replay_bound",
     "learn": "learner_bound",
 }
-
-
 
 
 _Remedies = tuple[str, ...]

@@ -67,7 +67,7 @@ def gpu_unused(
     yield Finding("gpu_unused", sentences(*parts, advice), evidence)
 
 
-def bursty_gpu(run: SpeedMeasurement, suggests_more_envs: bool = True) -> Iterator[Finding]:
+def bursty_gpu(run: SpeedMeasurement) -> Iterator[Finding]:
     mean, line = run.metrics.get("gpu_util_pct"), run.timeline
     if mean is None or line is None:
         return
@@ -85,11 +85,10 @@ def bursty_gpu(run: SpeedMeasurement, suggests_more_envs: bool = True) -> Iterat
         f"The GPU averages {mean:.0f}%, with spikes to {peak:.0f}% every {duration(period_sec)}."
     )
     if follows_updates := tied >= _TIED_SHARE * len(spikes):
-        example = ", as with more envs," if suggests_more_envs else ""
         cause = (
             f"{tied} of the {len(spikes)} spikes come with a burst of updates, and between them "
             "the GPU waits while steps are collected. This is normal for a trainer that takes "
-            f"turns. Only faster collecting{example} shortens the gaps."
+            f"turns. Only faster collecting, as with more envs, shortens the gaps."
         )
     elif trace[-1][2]:
         cause = "They do not follow the updates. Look for an evaluation, or another process."

@@ -9,7 +9,6 @@ from functools import cached_property
 from itertools import count
 from pathlib import Path
 
-from autotune.records.measurements import LearningMeasurement
 from autotune.errors import AutotuneError
 from autotune.launch.digest import files_digest
 from autotune.launch.loaded_files import (
@@ -22,11 +21,11 @@ from autotune.launch.loaded_files import (
 from autotune.records.invocation import VISIBLE_GPUS, with_gpu_indices
 from autotune.records.measurements import (
     FileUse,
+    LearningMeasurement,
     Machine,
     Measurement,
     Preflight,
     ProfileMeasurement,
-    Stage,
     Status,
     TrainerCode,
 )

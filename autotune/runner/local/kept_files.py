@@ -9,7 +9,7 @@ from pathlib import Path
 
 from autotune.launch.secrets import LEAST_TELLING_CHARS, Mask, ambient_secrets
 from autotune.runner.job import TrainerCopy
-from autotune.store.run import MAX_WRITTEN_BYTES, written_folder
+from autotune.store.run import written_folder
 
 _BLOCK_BYTES = 4096  # the least that a file takes on disk
 _MAX_SEARCHED_BYTES = 4 * 2**20  # a larger file is no record of the run's settings

@@ -10,8 +10,8 @@ from itertools import groupby, pairwise
 from re import _parser  # type: ignore[attr-defined]  # there is no public way to parse a pattern
 from typing import Any, NamedTuple
 
-from autotune.agent.episodes import ReturnChecks
 from autotune.agent.counters import BOUNDARY_INTERVAL_SEC
+from autotune.agent.episodes import ReturnChecks
 from autotune.agent.protocol import Reading
 from autotune.launch.output_formats import OutputFormat
 from autotune.records.text import without_escapes

@@ -91,7 +91,9 @@ class SmoothedReturn:
         if not self.points:
             return 0
         last = self.points[-1]
-        earlier = (p.steps for p in reversed(self.points) if p.episodes <= last.episodes - self._window)
+        earlier = (
+            p.steps for p in reversed(self.points) if p.episodes <= last.episodes - self._window
+        )
         return (last.steps - next(earlier, 0)) // 2
 
     def noise(self) -> float:

@@ -1,0 +1,62 @@
+"""Takes the baseline's learning curves from the user's own logs, where they fit the command."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from autotune.analysis.whole_run import run_steps
+from autotune.records.measurements import Ending, LearningMeasurement, LearningResult, Stage, Status
+from autotune.records.text import plural
+from autotune.runner.executor import RunState
+from autotune.store.baseline_logs import LoggedRun, noise_of
+from autotune.tuning.goals import stop_rule
+
+# The last episode of each env is not logged, and a script rounds its length to whole cycles.
+_LEAST_SHARE, _MOST_SHARE = 0.85, 1.1
+
+
+def import_logs(state: RunState, logs: Sequence[LoggedRun]) -> None:
+    """Stores each as a learning run of the baseline. The comparison checks their early returns."""
+    run = state.run
+    stored = {m.log for m in run.learning_runs if m.is_imported}
+    if not (new := [log for log in logs if str(Path(log.folder).resolve()) not in stored]):
+        return
+    steps = run_steps(run)
+    longest = steps or max(log.steps for log in logs)
+    fitting = [log for log in new if _LEAST_SHARE <= log.steps / max(longest, 1) <= _MOST_SHARE]
+    for log in fitting:
+        state.journal.append(_as_run(state, log))
+    if fitting:
+        unchecked = "" if steps else " The script's length is unknown, so theirs was not checked."
+        state.listener.notice(
+            f"The baseline's returns come from {plural(len(fitting), 'logged run')}.{unchecked}"
+        )
+    if others := [log for log in new if log not in fitting]:
+        state.listener.notice(
+            f"{plural(len(others), 'logged run')} of {len(new)} do not fit the command, which runs for "
+            f"{longest:,} env steps, and are left out. {others[0].folder} ends at {others[0].steps:,}."
+        )
+
+
+def _as_run(state: RunState, log: LoggedRun) -> LearningMeasurement:
+    experiment = state.run.experiment
+    rule = stop_rule(experiment, None, 0.0)
+    curve, evaluations = log.training, log.evaluations
+    if rule.returns == "evaluation":
+        curve, evaluations = evaluations, ()
+    seconds = max(point[0] for point in (*log.training, *log.evaluations))
+    learning = LearningResult(
+        rule,
+        Ending.FINISHED,
+        seconds=max(seconds, 0.001),
+        steps=log.steps,
+        episodes=len(curve),
+        curve=curve,
+        noise=noise_of(curve),
+        evaluations=evaluations,
+        evaluation_noise=noise_of(evaluations),
+        lag_steps=log.lag_steps if rule.returns == "training" else 0,
+        has_finished=True,
+    )
+    facts = experiment.space.baseline, Stage.TEST, 0, 0, Status.OK
+    path = str(Path(log.folder).resolve())
+    return LearningMeasurement(*facts, log=path, learning=learning, is_imported=True)
