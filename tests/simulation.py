@@ -9,7 +9,7 @@ from autotune.report.outcome import assess
 from autotune.runner.backend import NodeLost, OutOfTime
 from autotune.runner.executor import Executor, RunState
 from autotune.store.journal import open_journal
-from autotune.tuning.search.planner import plan_search
+from autotune.tuning.pipeline import plan_search
 
 
 class Recorder:

@@ -37,11 +37,17 @@ def need(program):
     return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
 
 
+def _unchecked(keys):
+    """Most toys have no returns, so a test that wants the learning check gives ``verify``."""
+    return {} if "target_return" in keys else {"verify": False}
+
+
 def write_space(folder, toy="paced", **keys):
     path = Path(folder, "space.yaml")
     if toy == "on_gpu":  # it tells the NVML stand-in of its load through files
         keys["isolate"] = False
-    path.write_text(json.dumps({"trainer": f"{TOYS}:{toy}", "measure": QUICK, **keys}, indent=1))
+    usual = {"trainer": f"{TOYS}:{toy}", "measure": QUICK} | _unchecked(keys)
+    path.write_text(json.dumps(usual | keys, indent=1))
     return path
 
 
@@ -91,7 +97,7 @@ def experiment_of(file=None, machine=CPU_MACHINE, needs_knobs=True, **keys):
 
 
 def toy_experiment(machine=CPU_MACHINE, **keys):
-    return experiment_of(None, machine, **{"trainer": f"{TOYS}:paced", **keys})
+    return experiment_of(None, machine, **{"trainer": f"{TOYS}:paced"} | _unchecked(keys) | keys)
 
 
 def patiently(attempt):

@@ -11,7 +11,7 @@ import pytest
 from backend_contract import measuring
 
 from autotune.launch.output_formats import FORMATS
-from autotune.records.measurements import Goal
+from autotune.records.measurements import StopRule
 from autotune.runner.local.backend import LocalBackend
 from autotune.runner.measuring.output_reader import OutputReader
 from autotune.runner.tasks import LearningTask
@@ -152,7 +152,7 @@ EVALUATED = """
 def test_a_learning_run_ends_at_the_first_evaluation_that_meets_the_target():
     command = [sys.executable, probed.script(EVALUATED), "{epochs}", "{seed}"]
     space = {"space": {"epochs": [10]}, "baseline": {"epochs": 10}}
-    goal = Goal(target_return=150, limit_sec=120, episodes=20, returns="evaluation")
+    goal = StopRule(target_return=150, limit_sec=120, episodes=20, returns="evaluation")
     keys = {"command": command, "environ": {"OMP_NUM_THREADS": "1"}, **space}
     with measuring(LocalBackend(), **keys) as measure:
         run = measure({}, kind=partial(LearningTask, goal=goal))

@@ -17,7 +17,7 @@ from support import QUICK, TOYS, cli, is_alive, start_cli, summary, wait_for, wr
 
 import autotune
 from autotune.operations import run_search
-from autotune.records.measurements import GIB, Goal, Gpu, Machine, Status
+from autotune.records.measurements import GIB, StopRule, Gpu, Machine, Status
 from autotune.runner.backend import NeedsMoreCores, OutOfTime
 from autotune.runner.job import make_job
 from autotune.runner.local import backend as local
@@ -105,7 +105,7 @@ def starting(backend, machine=None, **keys):
     with open_journal(FOLDER, experiment, loaded.code, 0) as journal, contextlib.closing(backend):
 
         def start(slot, kind=LearningTask, deadline=None, limit_sec=60, **config):
-            goal = {"goal": Goal(-50, limit_sec, 20)} if kind is LearningTask else {}
+            goal = {"goal": StopRule(-50, limit_sec, 20)} if kind is LearningTask else {}
             facts = {"seed": slot, "timing": experiment.timing, "log_name": "run", **goal}
             config = experiment.space.baseline | config
             task = kind(config=config, node=f"slot {slot}", deadline=deadline, **facts)

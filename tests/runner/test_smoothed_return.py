@@ -11,7 +11,7 @@ from autotune.agent.counters import Counters
 from autotune.agent.meter import EpisodeReporter, Meter
 from autotune.agent.protocol import decode, encode_reading
 from autotune.launch.target import Counting
-from autotune.records.measurements import Ending, Goal, Timing
+from autotune.records.measurements import Ending, StopRule, Timing
 from autotune.runner.measuring.learning_stop import LearningStop
 from autotune.runner.tasks import LearningTask
 
@@ -30,7 +30,7 @@ class Run:
     def __init__(self, seed, target=None, speed_only=False):
         self.rng, self.now = random.Random(seed), 0.0
         timing = Timing(0.5, 0, 2, 300, 120, True)
-        goal = Goal(target, limit_sec=10_000, episodes=20, speed_only=speed_only)
+        goal = StopRule(target, limit_sec=10_000, episodes=20, speed_only=speed_only)
         task = LearningTask(config={}, seed=0, timing=timing, log_name="", goal=goal)
         self.stop = LearningStop(task, Counting.METER, 0, 0.0)
 
