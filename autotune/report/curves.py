@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from autotune.report.outcome import Outcome
 from autotune.analysis.trials import Trial
 from autotune.diagnose.windows import Window
 from autotune.records.measurements import Curve, Ending, LearningMeasurement, Timeline
+from autotune.report.outcome import Outcome
 from autotune.report.plots import Figure, axis
 
 _COLORS = ("#b45309", "#2563eb", "#059669", "#9333ea", "#db2777", "#0891b2")  # the baseline's first

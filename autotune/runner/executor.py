@@ -58,6 +58,11 @@ class RunState:
         return self.journal.run
 
     @property
+    def whole_nodes(self) -> list[str]:
+        """Those on which speed is measured. The slots of --jobs are one node together."""
+        return [""] if any(map(is_slot, self.nodes)) else self.nodes
+
+    @property
     def spent_sec(self) -> float:
         """Of the budget, in this invocation and the earlier ones."""
         return self.clock() - self._origin
@@ -161,14 +166,14 @@ class Executor:
     def run(self, workflow: Workflow) -> None:
         for planner in workflow(self._state):
             self.run_stage(planner)
+        self._state.journal.finish()
 
     def run_stage(self, planner: Planner[Any, Any]) -> None:
-        state, slots = self._state, list(filter(is_slot, self._state.nodes))
-        if slots and not planner.shares_machine:
-            state.nodes = [""]
+        state, nodes = self._state, self._state.nodes
+        if not planner.shares_machine:
+            state.nodes = state.whole_nodes
         self._run_tasks(planner)
-        if slots and not planner.shares_machine:
-            state.nodes = slots
+        state.nodes = nodes
 
     def _run_tasks(self, planner: Planner[Any, Any]) -> None:
         state, out_of_time, freed = self._state, False, None

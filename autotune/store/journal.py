@@ -36,6 +36,7 @@ from autotune.store.run import (
     OUTPUT_FILES,
     RUN_FILE,
     TRIALS_FOLDER,
+    UNFINISHED_FILE,
     WRITTEN_FOLDER,
     Earlier,
     Header,
@@ -96,6 +97,7 @@ class Journal:
         line = codec.encode(measurement)
         self.check_intact()
         with writing(path), path.open("a+b") as file:
+            path.with_name(UNFINISHED_FILE).touch()
             size = file.seek(0, os.SEEK_END)
             if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
                 line = b"\n" + line
@@ -105,11 +107,16 @@ class Journal:
         self._stored_bytes = size + len(line)
         if not size:
             sync_folder(path.parent)
-        run = self.run
+        run = replace(self.run, is_unfinished=True)
         if isinstance(measurement, SpeedMeasurement) and measurement.stage is Stage.DISCOVER:
             self.run = replace(run, discovery_runs=(*run.discovery_runs, measurement))
         else:
             self.run = replace(run, measurements=(*run.measurements, measurement))
+
+    def finish(self) -> None:
+        """Notes that every stage has ended."""
+        (self.run.folder / UNFINISHED_FILE).unlink(missing_ok=True)
+        self.run = replace(self.run, is_unfinished=False)
 
 
 @contextlib.contextmanager

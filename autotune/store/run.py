@@ -32,6 +32,7 @@ from autotune.store import codec, migrate
 FORMAT = 3
 MEASUREMENTS_FILE = "measurements.jsonl"
 EARLIER_FILE = "against.json"
+UNFINISHED_FILE = ".unfinished"  # empty; it is there until the last stage has ended
 LOGS_FOLDER = "logs"
 TRIALS_FOLDER = "trials"
 WRITTEN_FOLDER = "written"  # what isolated runs wrote
@@ -91,6 +92,7 @@ class Run:
     unreadable_lines: int = 0
     earlier: Earlier | None = None
     discovery_runs: tuple[SpeedMeasurement, ...] = ()  # which are not among the measurements
+    is_unfinished: bool = False  # it was interrupted, or is still running
 
     @property
     def speed_runs(self) -> list[SpeedMeasurement]:
@@ -203,6 +205,7 @@ def read_run(folder: Path) -> Run:
         m for m in decoded if m.stage is Stage.DISCOVER if isinstance(m, SpeedMeasurement)
     )
     run = Run(folder, header, experiment, measurements, len(lines) - len(decoded), earlier, found)
+    run = replace(run, is_unfinished=(folder / UNFINISHED_FILE).exists())
     return _without_quoted_secrets(run) if any(map(migrate.may_quote_secrets, lines)) else run
 
 

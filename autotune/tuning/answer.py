@@ -188,7 +188,8 @@ def _unchecked(result: SearchResult, baseline: Trial) -> list[str]:
 def _no_change(result: SearchResult, baseline: Trial, is_unfinished: bool) -> Answer:
     rivals = [trial for trial in result.trials if trial.feasible and not trial.is_baseline]
     confirmed = [trial.speedup for trial in rivals if trial.speedup]
-    if is_unfinished and not (result.experiment.request.budget.time and confirmed):
+    has_time_limit = result.experiment.request.budget.time is not None
+    if is_unfinished and (result.checks_learning or not (has_time_limit and confirmed)):
         after = f"after {plural(len(result.trials), 'trial')}"
         return Answer("Not finished", f"Nothing better than the baseline is confirmed {after}.")
     if result.best is None:

@@ -23,6 +23,8 @@ CHECK_SHARE = 0.5
 # Confirmation gets what it needs, up to the first share, or the second beside a learning check.
 _CONFIRMATION_SHARE, _SHARE_BESIDE_CHECK = 0.6, 0.15
 _CONFIRMED_CONFIGS = 3  # usually the baseline and two finalists
+# Until there are this many trials to choose from, exploration may take half of the check's time.
+TRIALS_BEFORE_CHECK = 4
 
 # If this many trials fail in the same way and none succeeds, the cause is unlikely to be a knob.
 SAME_FAILURES = 5
@@ -56,14 +58,17 @@ class Budget:
         began = next((m.spent_sec for m in self._run.budgeted_runs), 0.0)
         return self.speed_end and (began + self.speed_end) / 2
 
-    def exploration_end(self, confirming_run_sec: float) -> float | None:
+    def exploration_end(self, confirming_run_sec: float, trials: int) -> float | None:
         if self.end is None or self.speed_end is None:
             return None
         # One round more than the fewest allows for the error of the estimate.
         needed_sec = _CONFIRMED_CONFIGS * (MIN_ROUNDS + 1) * confirming_run_sec
         if not self.keeps_time_for_check:
             return self.speed_end - min(needed_sec, _CONFIRMATION_SHARE * self.end)
-        return self.speed_end - (needed_sec if needed_sec < _SHARE_BESIDE_CHECK * self.end else 0)
+        if trials < TRIALS_BEFORE_CHECK:
+            return self.end * (1 - CHECK_SHARE / 2)
+        has_time = trials >= _LEAST_TRIALS and needed_sec < _SHARE_BESIDE_CHECK * self.end
+        return self.speed_end - needed_sec * has_time
 
     @property
     def check_end(self) -> float:

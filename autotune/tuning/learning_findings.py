@@ -12,7 +12,7 @@ from autotune.space.experiment import target_of
 from autotune.space.request import Request
 from autotune.store.run import Run
 from autotune.tuning.answer import WHOLE_CHECK_RUNS, reached_count
-from autotune.tuning.budget import Budget, time_flag
+from autotune.tuning.budget import TRIALS_BEFORE_CHECK, Budget, time_flag, trials_to_go
 from autotune.tuning.comparison import Verdict
 from autotune.tuning.curves import best_return, trained_sec
 from autotune.tuning.goals import TimeToTarget
@@ -78,6 +78,7 @@ def no_returns_error(counting: Counting, learning: LearningResult) -> TrainerErr
 
 def learning_findings(run: Run, result: SearchResult) -> Iterator[Finding]:
     comparison, winner = result.comparison, result.comparison.winner
+    has_ended = any(m.ok for m in run.speed_runs) and not run.is_unfinished
     yield from _lost_runs(run, result)
     if any(m.is_biased for m in comparison.runs):
         yield Finding(
@@ -117,7 +118,7 @@ def learning_findings(run: Run, result: SearchResult) -> Iterator[Finding]:
                 "far, start it again on another seed.",
                 {"missed": missed, "seeds": len(winner.runs)},
             )
-    elif not winner and result.checks_learning and any(m.ok for m in run.speed_runs):
+    elif not winner and result.checks_learning and has_ended:
         why = (
             _without_return(run, result)
             if comparison.target is None
@@ -157,14 +158,23 @@ def _lost_runs(run: Run, result: SearchResult) -> Iterator[Finding]:
 def _without_return(run: Run, result: SearchResult) -> Finding | None:
     """Says what would let a faster config be checked."""
     fastest, best, arms = result.picks.get("fastest"), result.best, result.comparison.arms
-    if not (fastest and best) or fastest.rate < _UNSEEN_GAIN * best.rate:
+    if not (fastest and best):
+        return None
+    total_sec, whole_sec = Budget(run).total_sec, result.whole_run.baseline_sec
+    if len(result.trials) < TRIALS_BEFORE_CHECK and trials_to_go(run.experiment, result.trials):
+        return Finding(
+            "budget_too_small",
+            f"There was time for only {plural(len(result.trials), 'trial')}. Run again with "
+            f"--time {time_flag(3 * total_sec)} to go on.",
+            {"budget_sec": total_sec, "needed_sec": 3 * total_sec},
+        )
+    if fastest.rate < _UNSEEN_GAIN * best.rate:
         return None
     seen = [arm.levels for arm in arms if arm.levels]
     if any(arm.failure for arm in arms[-1:]) or any(levels.is_whole for levels in seen):
         return None
     if any(not m.ok and result.experiment.space.is_baseline(m.config) for m in run.learning_runs):
         return None
-    total_sec, whole_sec = Budget(run).total_sec, result.whole_run.baseline_sec
     needed_sec = max(WHOLE_CHECK_RUNS * (whole_sec or 0), 3 * total_sec)
     advice = f"Run again with --time {time_flag(needed_sec)}, or with --against the logs of a run."
     advice += "" if whole_sec else " To compare whole runs, give their length as verify.steps."
@@ -209,7 +219,7 @@ def _without_target(run: Run, result: SearchResult) -> Finding | None:
             )
     needed_sec = _TARGET_RUNS * (times.baseline_sec + times.start_sec)
     is_open = any(arm.verdict is not Verdict.WORSE for arm in result.comparison.arms)
-    if needed_sec < total_sec and not is_open:
+    if result.comparison.ignores_seed or (needed_sec < total_sec and not is_open):
         return None
     needed_sec = max(needed_sec, 2 * total_sec)
     return Finding(

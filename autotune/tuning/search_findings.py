@@ -133,8 +133,10 @@ def progress_findings(run: Run, result: SearchResult) -> Iterator[Finding]:
         yield from baseline_changed(trials, baseline)
     yield from limit_not_measured(experiment, trials)
     yield from list(_all_trials_failed(trials)) or trials_lost(trials)
-    if baseline and baseline.runs and not (result.checks_learning and result.comparison.runs):
+    if baseline and baseline.runs and not result.checks_learning:
         yield from _unfinished(run, trials)
+    elif baseline and baseline.runs and run.is_unfinished:
+        yield Finding("unfinished", "The search has not ended. Run it again to go on.")
     yield from _budget_spent_elsewhere(experiment.request.budget.most_trials, trials)
 
 

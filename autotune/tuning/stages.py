@@ -42,7 +42,8 @@ from autotune.tuning.budget import (
     least_trials,
     trials_to_go,
 )
-from autotune.tuning.check import learning_task, raise_if_unusable
+from autotune.tuning.check import raise_if_unusable
+from autotune.tuning.check_plan import learning_task
 from autotune.tuning.comparison import compare
 from autotune.tuning.early_stops import cutoffs_for, worth_a_full_run
 from autotune.tuning.goals import Goal, TimeToTarget, goal_of, stop_rule, target_of, usable_runs
@@ -310,6 +311,8 @@ class _Stage(Planner[Task, Measurement]):
             timing = timings.confirming
         elif is_baseline and not repeat:  # it shows whether short runs will do
             timing = self.experiment.timing
+            if self.state.run.header.is_discovered:  # which has already seen whole cycles
+                timing = replace(timing, least_cycles=1)
         elif repeat and not is_baseline:
             timing = timings.racing
         elif (trial is None or trial.is_stale) and search.baseline and not is_baseline:
@@ -366,7 +369,7 @@ class Baseline(_Stage):
         super().__init__(search)
         runs = [m for m in self.state.run.speed_runs if self.space.is_baseline(m.config)]
         has_worked = any({run.node: run.ok for run in runs}.values())
-        self._due = set() if has_worked else set(self.state.nodes)
+        self._due = set() if has_worked else set(self.state.whole_nodes)
 
     def choose(self, node: str) -> SpeedTask | None:
         if node not in self._due:
@@ -427,6 +430,8 @@ class SameComputation(_Stage):
             or not trials_to_go(self.experiment, search.trials)
         ):
             return None
+        if end := search.budget.safe_answer_end:  # it is of no use unless it can be confirmed
+            end -= 2 * MIN_ROUNDS * search.confirming_run_sec()
         names = [name for name in self.experiment.named(*KEEP_COMPUTATION) if name in space.knobs]
         leader = next(iter(ranked(search.trials)), search.trials[0]).config
         point = {name: leader[name] for name in space.knobs}
@@ -437,7 +442,7 @@ class SameComputation(_Stage):
         for change in ({}, *(each for each in least if not any(each.keys() <= t for t in tried))):
             wanted = point | change
             if not space.why_invalid(wanted) and not search.trial_of(space.config(wanted)):
-                task = self.speed_task(node, space.config(wanted), search.budget.safe_answer_end)
+                task = self.speed_task(node, space.config(wanted), end)
                 search.study.enqueue(wanted)
                 return task
         return None
@@ -469,7 +474,7 @@ class Exploration(_Stage):
             budget = TargetBudget(self.state.run, goal, search.trials, len(self.state.nodes))
             config = None if budget.is_hopeless else self._next_config(budget.exploration_end)
             return self._training_task(node, config, goal, budget) if config else None
-        end = search.budget.exploration_end(search.confirming_run_sec())
+        end = search.budget.exploration_end(search.confirming_run_sec(), len(search.trials))
         if len(search.trials) == 1 and not search.budget.keeps_time_for_check:
             end = search.budget.end  # no time is kept back while there is nothing to confirm
         if task := self.repeat_if_disturbed(node, end) or self._baseline_rerun(node):
@@ -628,7 +633,7 @@ class Confirmation(_Stage):
         """How many finalists there is time to confirm, or None for all of them."""
         if self._end is None or not self.search.baseline:
             return None
-        rounds_at_once = min(len(self.state.nodes), MIN_ROUNDS)
+        rounds_at_once = min(len(self.state.whole_nodes), MIN_ROUNDS)
         runs = (
             rounds_at_once * (self._end - self.state.spent_sec) / self.search.confirming_run_sec()
         )

@@ -86,7 +86,7 @@ class TargetBudget:
 
     def tuning_run_sec(self, trial: Trial | None, spent_sec: float) -> float | None:
         """None if too little time is left for the run to show anything."""
-        best_sec = min(map(self.likely_sec, self._trials))
+        best_sec = min(self.likely_sec(t) for t in self._trials if t.feasible or t.is_baseline)
         wanted_sec = _KNOWN_CAP * self.likely_sec(trial) if trial else _NEW_CAP * best_sec
         wanted_sec = min(wanted_sec, self.longest_run_sec(self._total_sec) * min(self._nodes, 2))
         left_sec = self.exploration_end - spent_sec - self.start_sec

@@ -17,7 +17,7 @@ from support import QUICK, TOYS, cli, is_alive, start_cli, summary, wait_for, wr
 
 import autotune
 from autotune.operations import run_search
-from autotune.records.measurements import GIB, StopRule, Gpu, Machine, Status
+from autotune.records.measurements import GIB, Gpu, Machine, Status, StopRule
 from autotune.runner.backend import NeedsMoreCores, OutOfTime
 from autotune.runner.job import make_job
 from autotune.runner.local import backend as local

@@ -4,13 +4,13 @@ import math
 from dataclasses import replace
 
 import pytest
+from autotune.tuning.verify.planner import plan_verification
 from simulation import Recorder, Simulator, simulate
 from support import GPU_MACHINE, toy_experiment
 
 import autotune
 from autotune.records.measurements import RATE, Status
 from autotune.tuning.baseline_change import BaselineCheck
-from autotune.tuning.verify.planner import plan_verification
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
 

@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import replace
 
 import pytest
-from simulated_learning import FOLDER, Learner, by_batch, verify
+from simulated_learning import FOLDER, Behaviour, Learner, search, written
 from support import experiment_of, summary
 
 import autotune
@@ -12,20 +12,19 @@ from autotune.agent.counters import Counters
 from autotune.agent.protocol import decode, encode_reading
 from autotune.errors import SpaceError, TrainerError
 from autotune.launch.target import Counting
-from autotune.records.measurements import Ending, Goal, Timing
+from autotune.records.measurements import Ending, StopRule, Timing
 from autotune.runner.measuring.learning_stop import LearningStop
 from autotune.runner.tasks import LearningTask
-from autotune.tuning.verify.unreadable import refuse_unreadable_returns
-from autotune.tuning.verify.wording import target_words
+from autotune.tuning.learning_findings import refuse_unreadable_returns
 
 
 class Run:
     """A meter on a simulated clock. Its training episodes all have a return of 1,000."""
 
     def __init__(self, **goal):
-        goal = Goal(**{"target_return": 50, "limit_sec": 100, "episodes": 20, **goal})
+        rule = StopRule(**{"target_return": 50, "limit_sec": 100, "episodes": 20, **goal})
         timing = Timing(0.5, 0, 2, 300, 120, True)
-        task = LearningTask(config={}, seed=0, timing=timing, log_name="", goal=goal)
+        task = LearningTask(config={}, seed=0, timing=timing, log_name="", rule=rule)
         self.now, self.stop = 0.0, LearningStop(task, Counting.METER, 0, 0.0)
         self.meter = autotune.Meter()
         self.meter._counters = Counters(self, lambda: self.now)
@@ -58,10 +57,14 @@ def test_the_target_is_reached_by_the_mean_of_a_whole_evaluation():
     run.evaluate(80, 0)
     assert run.stop.check(run.now) is None
     run.train()
-    run.evaluate(20, float("nan"), 100)
+    run.evaluate(20, 60, 100)
     assert run.stop.check(run.now)
     result = run.stop.result()
-    assert (result.ending, result.episodes, result.noise) == (Ending.REACHED, 4, 40)
+    assert (result.ending, result.episodes, result.noise) == (
+        Ending.REACHED,
+        5,
+        pytest.approx(31.5, 0.01),
+    )
     assert result.curve == ((31, 30, 40), (64, 60, 60))
 
 
@@ -89,30 +92,34 @@ def test_training_episodes_do_not_hide_that_no_evaluation_came():
     assert run.stop.result().ending is Ending.NO_RETURNS
 
 
-@pytest.mark.parametrize("target", [-200, None])
-def test_runs_by_the_other_kind_of_return_are_not_reused(target):
-    model = by_batch(b32=10, b64=10, b128=10)
-    _, first = verify(model, seeds=3, target_return=target)
-    outcome, second = verify(model, seeds=3, target_return=target, returns="evaluation")
-    assert [task.goal.returns for task in second.tasks] == ["evaluation"] * len(first.tasks)
+def check(learner, **verify):
+    search(learner, space={"x": [1, 3]}, baseline={"x": 1}, verify=verify)
+    return [task.rule.returns for task in learner.trainings]
+
+
+def faster(config):
+    return Behaviour(1000 * config["x"])
+
+
+def test_runs_by_the_other_kind_of_return_are_not_reused():
+    assert set(check(Learner(faster))) == {"training"}
+    assert set(check(Learner(faster), returns="evaluation")) == {"evaluation"}
+    assert written().best_pick == "same_return"
     assert summary(FOLDER)["verify"]["returns"] == "evaluation"
-    assert "the mean of an evaluation" in target_words(outcome.verification)
-    outcome, third = verify(model, seeds=3, target_return=target)
-    assert not third.tasks
-    assert "evaluation" not in target_words(outcome.verification)
 
 
 def test_a_baseline_that_never_evaluates_is_an_error_even_after_runs_with_training_returns():
     class NeverEvaluates(Learner):
         def measure(self, task):
             run = super().measure(task)
-            assert task.goal.returns_within_sec == task.goal.limit_sec
+            if not isinstance(task, LearningTask):
+                return run
+            assert task.rule.returns_within_sec == task.rule.limit_sec
             return replace(run, learning=replace(run.learning, ending=Ending.NO_RETURNS))
 
-    model = by_batch(b32=10, b64=10, b128=10)
-    verify(model, seeds=3)
-    with pytest.raises(TrainerError, match=r"finished no evaluation in 10.* s of training"):
-        verify(NeverEvaluates(model), seeds=3, returns="evaluation")
+    check(Learner(faster))
+    with pytest.raises(TrainerError, match="finished no evaluation in"):
+        check(NeverEvaluates(faster), returns="evaluation")
 
 
 @pytest.mark.parametrize(
@@ -130,5 +137,5 @@ def test_evaluation_returns_that_cannot_be_read_are_refused(keys, words):
 
 
 def test_an_unknown_kind_of_return_is_refused():
-    with pytest.raises(SpaceError, match=r"verify\.returns must be training or evaluation"):
+    with pytest.raises(SpaceError, match=r"verify\.returns must be training, evaluation or auto"):
         experiment_of(trainer="ppo", space={"num_envs": [4, 8]}, verify={"returns": "test"})

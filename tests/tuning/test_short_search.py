@@ -5,13 +5,13 @@ from itertools import accumulate
 
 import optuna
 import pytest
+from autotune.tuning.search.optuna_samplers import SamplerStudy
 from simulation import Recorder, SimulatedCluster, Simulator, simulate
 from support import QUICK, toy_experiment
 from toys import paced
 
 import autotune
 from autotune.records.measurements import RATE, Timeline
-from autotune.tuning.search.optuna_samplers import SamplerStudy
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
 

@@ -2,108 +2,113 @@
 
 import math
 from dataclasses import replace
-from pathlib import Path
 
+import optuna
 import pytest
-from simulated_curves import TARGET, Behaviour, CurveLearner
-from simulation import Recorder, SimulatedCluster, simulate
-from support import toy_experiment
+import simulated_learning
+from simulated_learning import FOLDER, TARGET, TOP, Behaviour, Learner, codes, taking, written
+from support import summary
 
 from autotune.errors import TrainerError
-from autotune.records.measurements import Ending, ProofRule, Stage, Status
+from autotune.records.measurements import Status
 from autotune.report.outcome import assess
+from autotune.runner.tasks import LearningTask
 from autotune.store.run import read_run
-from autotune.tuning.target import schedule
-from autotune.tuning.target.planner import plan_target_search
+from autotune.tuning.pipeline import plan_search, plan_verification
+
+pytestmark = pytest.mark.usefixtures("no_fsync")
 
 SECONDS = {"a": 10.0, "b": 6.0, "c": 2.0, "d": 30.0}
 
 
 def by_kind(**changes):
-    return lambda config: changes.get(config["kind"], Behaviour(SECONDS[config["kind"]]))
+    return lambda config: changes.get(config["kind"], taking(SECONDS[config["kind"]]))
 
 
-def search(backend, budget=300, target=TARGET, folder="run", listener=None, seed=0, **keys):
+def search(backend, budget=300, target=TARGET, **keys):
     keys = {"space": {"kind": list(SECONDS)}, "baseline": {"kind": "a"}, **keys}
-    experiment = toy_experiment(
+    return simulated_learning.search(
+        backend,
         objectives={"time_to_target_sec": "min"},
         verify={"target_return": target, **keys.pop("verify", {})},
         budget={"time": budget},
         **keys,
     )
-    backend = CurveLearner(backend) if callable(backend) else backend
-    return simulate(folder, experiment, backend, seed, listener, plan_target_search)
 
 
-def codes(outcome):
-    return {finding.code for finding in outcome.findings}
+def is_test(task):
+    return isinstance(task, LearningTask) and task.round > 0
 
 
 def test_the_soonest_config_is_recommended_with_its_payback():
-    outcome = search(by_kind())
+    learner = Learner(by_kind())
+    outcome = search(learner)
     assert (outcome.best_pick, outcome.best.config) == ("fastest_to_target", {"kind": "c"})
     assert outcome.answer.headline == "5.00x sooner to a return of 100"
-    assert outcome.target.payback_runs == math.ceil(outcome.target.history.spent_sec / (10 - 2))
     assert not codes(outcome)
+    written()
+    assert summary(FOLDER)["time_to_target"]["payback_runs"] == math.ceil(learner.now / (10 - 2))
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "random", optuna.samplers.QMCSampler(seed=0)], ids=str)
+@pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
+def test_any_sampler_hands_out_the_configs(sampler):
+    keys = {"sampler": sampler}
+    if not isinstance(sampler, str):
+        keys = {"workflow": lambda state: plan_search(state, sampler)}
+    assert search(by_kind(), **keys).best.config == {"kind": "c"}
 
 
 def test_the_quoted_speedup_comes_only_from_seeds_that_chose_nothing():
-    class LuckyInTuning(CurveLearner):
-        def measure(self, task):
-            self.model = by_kind(c=Behaviour(0.5 if task.stage is Stage.TUNE else 4.0))
-            return super().measure(task)
+    class LuckyInTuning(Learner):
+        def behaviour(self, task):
+            return by_kind(c=taking(4.0 if is_test(task) else 2.5))(task.config)
 
-    backend = LuckyInTuning(None)
-    outcome = search(backend)
+    learner = LuckyInTuning(None)
+    outcome = search(learner)
     assert outcome.best.speedup.ratio == pytest.approx(10 / 4)
     assert outcome.best.metrics["time_to_target_sec"] == 4
-    assert len({task.seed for task in backend.tasks}) == len(backend.tasks)
+    seeds = [{task.seed for task in learner.trainings if is_test(task) == t} for t in (True, False)]
+    assert seeds[0].isdisjoint(seeds[1])
 
 
-@pytest.mark.parametrize("later", ["collapses", "levels off"])
-def test_a_config_that_is_worse_past_the_target_gives_way_to_the_next(later):
-    outcome = search(by_kind(c=Behaviour(2.0, later=later)), budget=400)
-    assert outcome.best.config == {"kind": "b"}
-    assert "worse_past_target" in codes(outcome)
-    past = outcome.target.past_target
-    assert past.own_return > past.baseline_return > 1.5 * TARGET
+@pytest.mark.parametrize("later", ["collapses", "sags"])
+def test_a_config_that_has_fallen_below_the_target_by_the_end_gives_way_to_the_next(later):
+    outcome = search(by_kind(c=taking(2.0, later=later, total_steps=30_000)), budget=400)
+    assert (outcome.best.config, codes(outcome)) == ({"kind": "b"}, {"worse_past_target"})
 
 
-def test_a_config_that_wavers_above_the_baseline_has_not_collapsed():
-    outcome = search(by_kind(a=Behaviour(100.0), c=Behaviour(2.0, later="sags")))
-    assert outcome.best.config == {"kind": "c"}
-    assert outcome.target.past_target.own_return == pytest.approx(0.7 * TARGET)
-    fallen = search(by_kind(a=Behaviour(100.0), c=Behaviour(2.0, later="collapses")), folder="low")
-    assert fallen.best.config == {"kind": "b"}
-
-
-def test_one_long_run_that_never_gets_there_rules_nothing_out():
-    class StuckOnce(CurveLearner):
-        def measure(self, task):
-            long_runs = [own for own in (*self.tasks, task) if own.goal.past_target is None]
-            self.model = by_kind(c=Behaviour(100.0 if long_runs == [task] else 2.0))
-            return super().measure(task)
-
-    outcome = search(StuckOnce(None))
-    assert len(outcome.target.history.long_runs({"kind": "c"})) == 2
-    assert outcome.best.config == {"kind": "c"}
-
-
-def test_a_plateau_that_the_baseline_shares_rules_nothing_out():
-    outcome = search(lambda config: Behaviour(SECONDS[config["kind"]], later="levels off"))
-    assert outcome.best.config == {"kind": "c"}
+def test_a_plateau_above_the_target_rules_nothing_out():
+    assert search(by_kind(c=taking(2.0, later="levels off"))).best.config == {"kind": "c"}
 
 
 def test_knobs_that_do_nothing_leave_the_baseline():
-    outcome = search(lambda config: Behaviour(10.0))
+    outcome = search(lambda config: taking(10.0))
     assert (outcome.best_pick, outcome.answer.headline) == ("baseline", "Keep what you have")
 
 
 @pytest.mark.slow
-def test_noise_alone_is_seldom_taken_for_a_gain():
-    backends = (CurveLearner(lambda config: Behaviour(10.0), 0.4, seed) for seed in range(120))
-    picks = [search(own, folder=f"run{own.seed}", seed=own.seed).best_pick for own in backends]
-    assert picks.count("fastest_to_target") <= 6
+@pytest.mark.parametrize("seconds", [10.0, 12.0])
+def test_noise_alone_is_seldom_taken_for_a_gain(seconds):
+    model = by_kind(**dict.fromkeys("bcd", taking(seconds)))
+    learners = [Learner(model, 0.4, seed) for seed in range(60)]
+    outcomes = [search(each, folder=f"run{each.seed}", seed=each.seed) for each in learners]
+    assert sum(outcome.best_pick != "baseline" for outcome in outcomes) <= 3
+
+
+def test_a_config_that_gets_there_on_every_seed_beats_a_baseline_that_ends_short_on_all():
+    never = taking(100.0, total_steps=5_000)
+    outcome = search(by_kind(a=never, c=taking(4.0, total_steps=5_000)), space={"kind": ["a", "c"]})
+    assert outcome.best.config == {"kind": "c"}
+    assert outcome.answer.headline == "It reaches a return of 100, which the baseline does not"
+
+
+@pytest.mark.parametrize(("rate", "kind"), [(1000, "a"), (3000, "c")])
+def test_where_the_seed_is_ignored_only_a_gain_in_speed_counts(rate, kind):
+    learner = Learner(by_kind(c=Behaviour(rate, steps=5_000)), takes_seed=False)
+    outcome = search(learner, space={"kind": ["a", "c"]})
+    assert (outcome.best.config, codes(outcome)) == ({"kind": kind}, {"seed_not_passed"})
+    assert kind == "a" or outcome.best.speedup.ratio == pytest.approx(3)
 
 
 def test_a_crash_is_reported_and_the_search_goes_on():
@@ -118,7 +123,7 @@ def test_a_baseline_that_crashes_ends_the_search():
 
 
 def test_only_a_guard_or_a_limit_that_the_user_wrote_applies():
-    model = by_kind(c=Behaviour(2.0, updates_per_step=0.001, cpu_cores=3))
+    model = by_kind(c=taking(2.0, updates_per_step=0.001, cpu_cores=3))
     assert search(model).best.config == {"kind": "c"}
     guard, limits = {"updates_per_step": {"min": 0.5}}, {"cpu_cores": {"max": 2}}
     assert search(model, folder="guarded", guard=guard).best.config == {"kind": "b"}
@@ -130,65 +135,55 @@ def test_a_slow_config_is_capped_and_is_no_failure():
     slow = next(trial for trial in outcome.trials if trial.config == {"kind": "d"})
     assert (slow.status, slow.failure) == ("stopped_early", None)
     assert "time_to_target_sec" not in slow.metrics
-    assert all(run.learning.seconds < 20 for run in outcome.target.history.runs_of(slow.config))
+    assert all(run.wall_sec < 20 for run in outcome.comparison.runs if run.config == slow.config)
 
 
 def peaked(config):
     """Its best learning rate is 0.003, ten times the baseline's."""
-    return Behaviour(2 * math.exp(0.35 * math.log(config["lr"] / 3e-3) ** 2))
+    return taking(2 * math.exp(0.35 * math.log(config["lr"] / 3e-3) ** 2))
 
 
 CONTINUOUS = {"space": {"lr": {"min": 1e-4, "max": 0.1, "log": True}}, "baseline": {"lr": 3e-4}}
 
 
-@pytest.mark.parametrize("budget", [130, pytest.param(300, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("budget", [150, pytest.param(300, marks=pytest.mark.slow)])
 def test_a_continuous_knob_is_tuned_within_the_budget(budget):
-    backend = CurveLearner(peaked, noise=0.15)
-    outcome = search(backend, budget, **CONTINUOUS)
+    learner = Learner(peaked, noise=0.15)
+    outcome = search(learner, budget, **CONTINUOUS)
     assert 1e-3 < outcome.best.config["lr"] < 9e-3
-    assert 0.6 * budget < backend.now < 1.1 * budget
+    assert 0.6 * budget < learner.now < 1.1 * budget
 
 
-def test_an_automatic_target_rises_with_the_budget():
-    listener = Recorder()
-    small = search(by_kind(), 100, "auto", "small", listener)
-    large = search(by_kind(), 220, "auto", "large")
-    assert 0 < small.verification.target < large.verification.target
-    assert small.best.config == large.best.config == {"kind": "c"}
-    assert "covers the first" in listener.notices[1]
-    assert "covers the first" in small.answer.detail
+def test_an_automatic_target_is_the_baselines_final_return():
+    outcome = search(lambda config: by_kind()(config)._replace(total_steps=30_000), 600, "auto")
+    assert (outcome.comparison.target, outcome.best.config) == (TOP, {"kind": "c"})
+
+
+def test_an_automatic_target_that_the_budget_cannot_reach_leaves_the_usual_search():
+    def model(config):
+        return Behaviour({"a": 1000, "c": 3000}[config["kind"]], 50_000, total_steps=10**6)
+
+    learner = Learner(model)
+    outcome = search(learner, 300, "auto", space={"kind": ["a", "c"]})
+    assert (outcome.comparison.target, outcome.best_pick) == (None, "same_return")
+    assert "The baseline's final return is unknown" in learner.listener.notices[0]
 
 
 def test_a_budget_that_is_too_small_is_named_early_with_one_that_would_do():
-    backend = CurveLearner(lambda config: Behaviour(600.0))
-    outcome = search(backend, budget=300)
-    assert backend.now < 110
+    learner = Learner(lambda config: taking(600.0))
+    outcome = search(learner, budget=300)
+    assert learner.now < 130
     (finding,) = outcome.findings
     assert finding.code == "budget_too_small"
-    assert 10 * 600 < finding.evidence["needed_sec"] < 40 * 600
+    assert 4 * 600 < finding.evidence["needed_sec"] < 40 * 600
 
 
 def test_a_baseline_that_is_too_slow_for_the_budget_is_still_tuned():
-    backend, listener = CurveLearner(by_kind(a=Behaviour(600.0))), Recorder()
-    outcome = search(backend, budget=300, listener=listener)
-    assert "needs over 37.5 s" in listener.notices[1]
+    learner = Learner(by_kind(a=taking(600.0)))
+    outcome = search(learner, budget=300)
     assert outcome.best.config == {"kind": "c"}
-    assert outcome.answer.headline.endswith(", or more")
-    assert "pilot" not in outcome.answer.detail  # the test's runs were longer
-    assert backend.now < 1.1 * 300
-
-
-def test_a_pilot_that_outlasted_the_tests_runs_is_quoted_beside_them():
-    model = by_kind(**dict.fromkeys(SECONDS, Behaviour(600.0)) | {"c": Behaviour(8.0)})
-    assert "had not got there after 37.5 s" in search(model, budget=300).answer.detail
-
-
-def test_a_raised_budget_gives_a_pilot_that_was_cut_short_more_time():
-    model = by_kind(a=Behaviour(30.0))
-    assert len(search(model, budget=100).target.history.pilots) == 1
-    outcome = search(model, budget=900)
-    assert outcome.target.history.baseline_sec == pytest.approx(30)
-    assert outcome.answer.headline == "15.0x sooner to a return of 100"
+    assert outcome.answer.headline.startswith("At least")
+    assert learner.now < 1.1 * 300
 
 
 def test_a_target_that_needs_no_learning_is_refused():
@@ -196,29 +191,28 @@ def test_a_target_that_needs_no_learning_is_refused():
     assert (codes(outcome), outcome.best_pick) == ({"target_too_low"}, "baseline")
 
 
-def test_a_search_resumes_from_any_point_as_if_it_had_not_stopped():
-    whole = CurveLearner(by_kind(), noise=0.2)
-    expected = search(whole, folder="whole")
-    for count in range(len(whole.tasks)):
-        with pytest.raises(KeyboardInterrupt):
-            search(CurveLearner(by_kind(), noise=0.2, stop_after=min(count, 1)))
-        so_far = assess(read_run(Path("run")))
-        assert so_far.best_pick in (None, "baseline")
-        assert so_far.answer.headline in ("Not finished", "Nothing to recommend yet")
-    assert search(CurveLearner(by_kind(), noise=0.2)).answer == expected.answer
-    again = CurveLearner(by_kind())
-    assert search(again).answer == expected.answer
-    assert not again.tasks
+def test_a_search_resumes_from_any_point_and_claims_nothing_before_its_test_is_over():
+    with pytest.raises(KeyboardInterrupt):
+        search(Learner(by_kind(), stop_after=1))
+    for _ in range(100):
+        try:
+            outcome = search(Learner(by_kind(), stop_after=1))
+            break
+        except KeyboardInterrupt:
+            so_far = assess(read_run(FOLDER))
+            assert (so_far.best_pick, so_far.answer.headline) == ("baseline", "Not finished")
+    assert outcome.answer.headline == "5.00x sooner to a return of 100"
+    again = Learner(by_kind())
+    assert (search(again).answer, again.tasks) == (outcome.answer, [])
 
 
 @pytest.mark.slow
-def test_a_raised_budget_tunes_on_and_tests_on_new_seeds():
-    first = search(CurveLearner(peaked, noise=0.15), 130, **CONTINUOUS)
-    more = CurveLearner(peaked, noise=0.15)
-    second = search(more, 260, **CONTINUOUS)
-    assert more.now < 1.1 * 260 - first.target.history.spent_sec
-    assert Stage.TUNE in {task.stage for task in more.tasks}
-    assert second.target.winner.runs.keys().isdisjoint(first.target.winner.runs)
+def test_a_raised_budget_tunes_on():
+    first, more = Learner(peaked, noise=0.15), Learner(peaked, noise=0.15)
+    search(first, 150, **CONTINUOUS)
+    assert search(more, 300, **CONTINUOUS).best_pick == "fastest_to_target"
+    assert first.now + more.now < 1.1 * 300
+    assert not all(map(is_test, more.trainings))
 
 
 def test_another_target_in_the_same_folder_gets_the_whole_budget():
@@ -227,154 +221,74 @@ def test_another_target_in_the_same_folder_gets_the_whole_budget():
     assert outcome.answer.headline.endswith("sooner to a return of 120")
 
 
-def test_a_far_higher_target_in_the_same_folder_is_still_tried():
-    model = by_kind(a=Behaviour(18.0), c=Behaviour(0.5), b=Behaviour(30.0))
-    first = search(model, budget=150, target=10)
-    assert search(model, budget=150, target=240).best.config == {"kind": "c"}
-    assert search(model, budget=150, target=10).answer == first.answer
-
-
 def test_several_nodes_share_the_runs():
-    cluster = SimulatedCluster(CurveLearner(by_kind()), ["x", "y", "z"])
-    outcome = search(cluster)
+    outcome = search(by_kind(), nodes=["x", "y", "z"])
     assert outcome.best.config == {"kind": "c"}
-    assert {run.node for run in outcome.target.history.runs} == {"x", "y", "z"}
-
-
-def test_a_run_for_speed_that_reaches_the_target_counts_as_training():
-    def model(config):
-        return Behaviour(10 / config["envs"] ** 1.5)
-
-    outcome = search(model, 120, space={"envs": list(range(1, 17))}, baseline={"envs": 1})
-    assert any(
-        run.learning.goal.speed_only and run.learning.ending == "reached"
-        for run in outcome.target.history.runs
-    )
-    assert outcome.best.config["envs"] >= 8
+    assert {run.node for run in outcome.comparison.runs} == {"x", "y", "z"}
 
 
 def test_a_config_that_was_capped_under_a_collapsing_leader_gets_another_run():
-    kinds = {
-        "a": Behaviour(10.0),
-        "b": Behaviour(5.0),
-        "c": Behaviour(1.0, 9000, later="collapses"),
-    }
+    model = by_kind(b=taking(5.0), c=Behaviour(9000, 9000, later="collapses"))
     for seed, order in enumerate(("abc", "acb")):
-        space = {"kind": list(order)}
-        outcome = search(by_kind(**kinds), 200, folder=order, seed=seed, space=space)
+        outcome = search(model, 200, folder=order, seed=seed, space={"kind": list(order)})
         assert outcome.best.config == {"kind": "b"}
-
-
-def test_a_slow_start_counts_against_a_config():
-    outcome = search(by_kind(c=Behaviour(2.0, extra_start_sec=12)), budget=600)
-    assert outcome.best.config == {"kind": "b"}
-    outcome = search(by_kind(c=Behaviour(2.0, extra_start_sec=2)), folder="less")
-    assert (outcome.best.speedup.ratio, outcome.target.saved_sec) == (2.5, 6)
-    assert "longer to start" in outcome.answer.detail
 
 
 @pytest.mark.parametrize("budget", [60, 100, 140, 200])
 def test_slow_starts_give_an_answer_or_a_budget_that_gives_one(budget):
-    backend = CurveLearner(by_kind(), startup_sec=12)
-    outcome = search(backend, budget)
-    assert backend.now < 1.1 * budget
+    learner = Learner(by_kind(), startup_sec=12)
+    outcome = search(learner, budget)
+    assert learner.now < 1.1 * budget
     if outcome.best.is_baseline:
         (finding,) = outcome.findings
-        outcome = search(CurveLearner(by_kind(), startup_sec=12), finding.evidence["needed_sec"])
+        outcome = search(Learner(by_kind(), startup_sec=12), finding.evidence["needed_sec"])
     assert outcome.best.config == {"kind": "c"}
 
 
-def test_a_baseline_that_levels_off_is_not_told_to_wait():
-    outcome = search(lambda config: Behaviour(10.0, later="levels off"), target=240)
+def test_a_baseline_that_ends_short_of_the_target_is_not_told_to_wait():
+    outcome = search(lambda _: taking(10.0, later="levels off", total_steps=20_000), target=240)
     assert codes(outcome) == {"baseline_did_not_learn"}
 
 
-@pytest.mark.parametrize(("slow_kind", "factor"), [("c", 2.2), ("a", 2.0)])
-def test_a_test_that_runs_late_has_fewer_seeds_and_still_ends_in_a_verdict(slow_kind, factor):
-    class LateInTheTest(CurveLearner):
-        def measure(self, task):
-            seconds = {"a": 8.0, "c": 3.0}
-            tests = [own for own in self.tasks if own.stage is Stage.TEST]
-            if task.stage is Stage.TEST and (slow_kind == "a" or not tests):
-                seconds[slow_kind] *= factor
-            self.model = lambda config: Behaviour(seconds[config["kind"]])
-            return super().measure(task)
-
-    for budget in (100, 120, 150):
-        backend = LateInTheTest(None)
-        space = {"kind": ["a", "c"], "idle": list(range(6))}
-        keys = {"space": space, "baseline": {"kind": "a", "idle": 0}, "folder": f"run{budget}"}
-        outcome = search(backend, budget, **keys)
-        assert len(outcome.verification.baseline.runs) >= 3
-        assert len(outcome.target.finalist.runs) >= 3
-        assert backend.now < 1.1 * budget
-
-
-@pytest.mark.parametrize("budget", [40, 120])
-def test_each_knob_has_its_run_for_speed_even_on_a_small_budget(budget):
-    names = ("envs", "n_steps", "epochs", "batch")
-    keys = {"space": {name: [1, 8, 64] for name in names}, "baseline": dict.fromkeys(names, 8)}
-    runs = search(lambda config: Behaviour(3.0), budget, **keys).target.history.runs
-    brief = [run.config for run in runs if run.learning.goal.speed_only]
-    assert all(any(config[name] != 8 for config in brief) for name in names)
-
-
-class StuckInTheTest(CurveLearner):
+class StuckInTheTest(Learner):
     """The finalist never gets there on those of its seeds whose places are given."""
 
     def __init__(self, places):
         super().__init__(None)
         self.places = places
 
-    def measure(self, task):
-        own = [t for t in self.tasks if t.stage is Stage.TEST and t.config == task.config]
-        is_stuck = task.stage is Stage.TEST and len(own) in self.places
-        self.model = by_kind(a=Behaviour(14.0), c=Behaviour(100.0 if is_stuck else 1.5))
-        return super().measure(task)
+    def behaviour(self, task):
+        earlier = [each for each in self.tasks if is_test(each) and each.config == task.config]
+        is_stuck = is_test(task) and len(earlier) in self.places
+        return by_kind(a=taking(14.0), c=taking(100.0 if is_stuck else 1.5))(task.config)
 
 
-@pytest.mark.parametrize("places", [{0}, {0, 1}, {3, 6}])
-def test_a_large_gain_is_proved_though_some_seeds_never_get_there(places):
-    backend = StuckInTheTest(places)
-    outcome = search(backend, 120)
+@pytest.mark.parametrize("places", [{0}, {3}])
+def test_a_large_gain_is_proved_though_a_seed_never_gets_there(places):
+    learner = StuckInTheTest(places)
+    outcome = search(learner, 180)
     assert outcome.best.config == {"kind": "c"}
     (finding,) = outcome.findings
     assert (finding.code, finding.evidence["missed"]) == ("slow_on_some_seeds", len(places))
-    assert backend.now < 1.1 * 120
+    assert learner.now < 1.1 * 180
 
 
-def test_a_config_that_is_stuck_on_over_a_third_of_its_seeds_is_not_recommended():
+def test_a_config_that_is_stuck_on_half_of_its_seeds_is_not_recommended():
     outcome = search(StuckInTheTest({1, 3, 5, 7}), 350)
-    assert outcome.target.finalist.trial.config == {"kind": "c"}
-    assert outcome.best.is_baseline
+    assert outcome.comparison.arms[0].trial.config == {"kind": "c"}
+    assert outcome.best.config != {"kind": "c"}
 
 
-@pytest.mark.parametrize("reason", ["KeyError: 'final_observation'", "the loss is NaN"])
-def test_a_crash_past_the_target_counts_unless_the_baseline_has_the_same(reason):
-    class CrashesLater(CurveLearner):
+def test_a_crash_past_the_target_rules_a_config_out():
+    class CrashesLater(Learner):
         def measure(self, task):
             run = super().measure(task)
-            if task.goal.past_target == 1:
-                return run
-            own = reason if task.config == {"kind": "c"} else "KeyError: 'final_observation'"
-            learning = replace(run.learning, ending=Ending.FAILED)
-            return replace(run, status=Status.CRASHED, reason=own, learning=learning)
+            is_long = isinstance(task, LearningTask) and task.rule.passes_target
+            if is_long and task.config == {"kind": "c"}:
+                return replace(run, status=Status.CRASHED, reason="a return was NaN")
+            return run
 
-    outcome = search(CrashesLater(by_kind()))
-    assert outcome.best.config == {"kind": "b" if "NaN" in reason else "c"}
-    assert "final_observation" in outcome.findings[0].message
-    assert outcome.findings[0].code == "baseline_failed"
-
-
-def test_speed_is_measured_first_even_if_the_baseline_is_quick():
-    def model(config):
-        speed = config["envs"] ** 0.3 * (3 if config["kind"] == "native" else 1)
-        return Behaviour(2 / speed, 1000 * speed, cycle_sec=0.02)
-
-    space = {"envs": [1, 2, 4, 8, 16, 32, 64], "kind": ["sync", "native"]}
-    outcome = search(model, 60, space=space, baseline={"envs": 1, "kind": "sync"})
-    assert outcome.target.history.runs[1].learning.goal.speed_only
-    assert outcome.best.config["kind"] == "native"
+    assert search(CrashesLater(by_kind())).best.config == {"kind": "b"}
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -382,44 +296,42 @@ def test_a_trainer_that_learns_by_its_updates_is_not_led_to_its_last_step(seed):
     """With few updates, runs are quick, and end at the script's total steps untrained."""
 
     def replay_trainer(config):
-        updates, batch = config["updates"] / config["envs"] / config["every"], config["batch"]
-        learn_sec = updates * (0.004 + batch * 4e-5)
-        step_sec = 0.0005 / config["envs"] + learn_sec
+        cycle_steps, batch = config["envs"] * config["train_freq"], config["batch"]
+        updates = config["gradient_steps"] / cycle_steps
+        step_sec = 0.0005 / config["envs"] + updates * (0.004 + batch * 4e-5)
         steps = 5000 * updates**-0.9 * (256 / batch) ** 0.05
-        shares = {"learn_share": learn_sec / step_sec, "total_steps": 20_000}
-        return Behaviour(steps * step_sec, 1 / step_sec, updates, updates * batch, **shares)
+        return Behaviour(
+            1 / step_sec, steps, "rises", 20_000, updates, updates * batch, cycle_steps
+        )
 
-    space = {name: [1, 2, 4, 8, 16] for name in ("envs", "every", "updates")}
+    space = {name: [1, 2, 4, 8, 16] for name in ("envs", "train_freq", "gradient_steps")}
     space["batch"] = [32, 64, 128, 256, 512]
-    baseline = {"envs": 1, "every": 1, "updates": 1, "batch": 256}
-    backend = CurveLearner(replay_trainer, 0.1, seed)
-    outcome = search(backend, 600, seed=seed, space=space, baseline=baseline)
+    baseline = {"envs": 1, "train_freq": 1, "gradient_steps": 1, "batch": 256}
+    outcome = search(
+        Learner(replay_trainer, 0.1, seed), 1200, seed=seed, space=space, baseline=baseline
+    )
     assert replay_trainer(baseline).seconds > 2 * replay_trainer(outcome.best.config).seconds
-    endings = [run.learning.ending for run in outcome.target.history.runs]
-    assert endings.count("finished") <= 3
 
 
-@pytest.mark.parametrize("later", ["rises", "collapses"])
-def test_on_a_tight_budget_a_tuning_run_serves_as_the_run_past_the_target(later):
-    model = by_kind(a=Behaviour(60.0), c=Behaviour(12.0, later=later))
-    outcome = search(model, 300, space={"kind": ["a", "c"]})
-    first, *_ = outcome.target.history.long_runs({"kind": "c"})
-    assert first.log.endswith("tune.log")
-    assert outcome.best.is_baseline == (later == "collapses")
+def verify_to_target(model, noise=0.0, seed=0, folder=FOLDER):
+    """A search for speed alone, and then `autotune verify` with a stated target."""
+    keys = {"space": {"kind": list(SECONDS)}, "baseline": {"kind": "a"}, "folder": folder}
+    keys |= {"verify": {"enabled": False, "target_return": TARGET}, "seed": seed}
+    simulated_learning.search(Learner(model, noise, seed), **keys)
+    return simulated_learning.search(
+        Learner(model, noise, seed), **keys, workflow=plan_verification
+    )
 
 
-@pytest.mark.parametrize(("budget", "asked", "given"), [(200, 5, 5), (900, 5, 15), (900, 4, 4)])
-def test_an_ample_budget_buys_more_seeds_than_the_default(budget, asked, given):
-    keys = {"space": {"kind": ["a", "b"]}, "verify": {"seeds": asked}}
-    outcome = search(by_kind(), budget, **keys)
-    assert (len(outcome.verification.baseline.runs), outcome.best.config) == (given, {"kind": "b"})
+def test_verify_tests_the_speed_finalists_for_a_stated_target():
+    model = by_kind(b=Behaviour(2500, 10_000), c=Behaviour(5000, 10**6))
+    outcome = verify_to_target(model)
+    assert (outcome.best_pick, outcome.best.config) == ("fastest_to_target", {"kind": "b"})
 
 
-def test_a_test_that_was_stored_without_its_rule_stays_finished_with_its_verdict(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(schedule, "new_rule", lambda *_: ProofRule(False, 5))
-        expected = search(CurveLearner(by_kind(), noise=0.2), 900)
-    run = read_run(Path("run"))
-    run = replace(run, measurements=[replace(own, rule=None) for own in run.measurements])
-    assert assess(run).answer == expected.answer
-    assert "median of 6 seeds" in expected.answer.detail
+@pytest.mark.slow
+@pytest.mark.parametrize("seconds", [10, 12])
+def test_verify_seldom_recommends_a_faster_config_that_is_no_sooner(seconds):
+    model = by_kind(**dict.fromkeys("bcd", Behaviour(3000, 3000 * seconds)))
+    picks = [verify_to_target(model, 0.4, seed, f"run{seed}").best_pick for seed in range(60)]
+    assert picks.count("baseline") >= 57

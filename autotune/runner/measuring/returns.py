@@ -87,14 +87,18 @@ class SmoothedReturn:
         return self.points[-1]
 
     def lag_steps(self) -> int:
-        """How far back the middle of the episodes in the latest smoothed return lies."""
+        """How many env steps ago the episodes in the latest smoothed return were half played.
+
+        They ended over a stretch of the run, and each took as long as one episode of every env.
+        """
         if not self.points:
             return 0
         last = self.points[-1]
         earlier = (
             p.steps for p in reversed(self.points) if p.episodes <= last.episodes - self._window
         )
-        return (last.steps - next(earlier, 0)) // 2
+        envs = sum(process.window for process in self._processes.values())
+        return round((last.steps - next(earlier, 0)) * (1 + min(envs / self._window, 1)) / 2)
 
     def noise(self) -> float:
         """The standard error of a smoothed return."""

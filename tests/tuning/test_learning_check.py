@@ -1,0 +1,240 @@
+"""The learning check of a plain search, on simulated curves."""
+
+from dataclasses import replace
+
+import pytest
+from simulated_learning import FOLDER, Behaviour, Learner, codes, search, written
+from support import rows, summary
+
+import autotune
+from autotune.records.measurements import Ending, Status
+from autotune.report.outcome import assess
+from autotune.runner.tasks import LearningTask
+from autotune.store.run import read_run
+from autotune.tuning.pipeline import plan_search, plan_verification
+
+pytestmark = pytest.mark.usefixtures("no_fsync")
+
+STEPS = 400_000  # the baseline's whole run takes 400 s
+BATCHES = {"space": {"batch": [32, 64, 128, 1024]}, "baseline": {"batch": 32}, "guard": False}
+RATES = {32: 1000, 64: 1800, 128: 3000, 1024: 8000}
+
+
+def by_batch(**changes):
+    """A larger batch is faster, and learns as much from each env step unless ``b128`` says not."""
+
+    def model(config):
+        batch = config["batch"]
+        usual = Behaviour(RATES[batch], STEPS / 8, total_steps=STEPS, updates_per_step=8 / batch)
+        return usual._replace(**changes.get(f"b{batch}", {}))
+
+    return model
+
+
+def trained(learner):
+    return [task.config["batch"] for task in learner.trainings]
+
+
+def test_the_answer_is_about_the_whole_run_and_says_what_was_compared():
+    learner = Learner(by_batch())
+    outcome = search(learner, **BATCHES)
+    assert (outcome.best_pick, outcome.best.config) == ("same_return", {"batch": 128})
+    assert outcome.answer.headline.startswith("Your run: 6.7 min -> 2.2 min, with the same return")
+    assert "The search took" in outcome.answer.detail
+    assert "on 1 seed, and the baseline" in outcome.answer.detail
+    assert learner.now <= 201  # half of a run
+
+    written()
+    facts = summary(FOLDER)
+    whole = facts["whole_run"]
+    assert (whole["env_steps"], facts["picks"]["fastest"]["config"]) == (STEPS, {"batch": 1024})
+    assert whole["baseline_sec"] == pytest.approx(400, rel=0.01)
+    assert whole["recommended_sec"] == pytest.approx(400 / 3, rel=0.01)
+    assert whole["search_sec"] == pytest.approx(learner.now, rel=0.01)
+    assert whole["checked_share"] == pytest.approx(learner.trainings[0].rule.limit_sec / 400, 0.01)
+    assert len(rows(FOLDER / "verify.csv")) == len(learner.trainings)
+    assert autotune.load(FOLDER).speedup == pytest.approx(3, rel=0.01)
+
+
+def test_it_says_at_once_what_a_larger_budget_would_buy():
+    learner = Learner(by_batch())
+    search(learner, **BATCHES)
+    opening = learner.listener.notices[0]
+    assert "takes about 6.7 min. The search takes at most 3.3 min." in opening
+    assert "give --time 27m, or --against" in opening
+
+
+@pytest.mark.parametrize(("steps", "budget_sec"), [(50_000, 120), (400_000, 200), (10**8, 3600)])
+def test_the_default_budget_is_half_a_run_within_bounds(steps, budget_sec):
+    model, learner = by_batch(), Learner(None)
+    learner.model = lambda config: model(config)._replace(total_steps=steps, steps=steps / 8)
+    assert search(learner, **BATCHES).best_pick == "same_return"
+    assert 0.4 * budget_sec < learner.now < 1.02 * budget_sec
+
+
+def test_a_bold_config_is_never_passed_on_the_start_of_a_run_however_it_leads():
+    learner = Learner(by_batch(b1024={"steps": STEPS / 40, "later": "levels off"}))
+    assert search(learner, **BATCHES).best.config == {"batch": 128}
+    assert 1024 not in trained(learner)
+
+
+@pytest.mark.parametrize(("later", "batch"), [("rises", 1024), ("levels off", 128)])
+def test_a_larger_budget_trains_a_bold_config_to_the_end(later, batch):
+    outcome = search(by_batch(b1024={"later": later}), budget={"time": 2400}, **BATCHES)
+    assert outcome.best.config == {"batch": batch}
+    assert outcome.answer.headline.endswith("with the same final return")
+    assert outcome.whole_run.checked_share == 1
+
+
+@pytest.mark.parametrize(
+    "fault", [{"steps": STEPS / 2}, {"fails": (Status.CRASHED, "a return was NaN")}], ids=str
+)
+def test_after_a_finalist_that_is_worse_it_steps_back_towards_the_baseline(fault):
+    outcome = search(by_batch(b128=fault), **BATCHES)
+    assert [arm.verdict for arm in outcome.comparison.arms] == ["worse", "as_good"]
+    assert outcome.best.config == {"batch": 64}
+
+
+def test_where_every_change_of_the_learning_is_worse_only_the_same_computation_is_recommended():
+    def model(config):
+        slow = by_batch(b64={"steps": STEPS}, b128={"steps": STEPS})(config)
+        return slow._replace(rate=slow.rate * (1.3 if config["num_threads"] == 1 else 1))
+
+    space = {"space": BATCHES["space"] | {"num_threads": [1, 4]}}
+    outcome = search(model, **space, baseline={"batch": 32, "num_threads": 4})
+    assert outcome.best_pick == "same_computation"
+    assert outcome.best.config == {"batch": 32, "num_threads": 1}
+    assert outcome.answer.headline == "Your run: 6.7 min -> 5.1 min, with the same computation"
+    assert "was worse" in outcome.answer.detail
+
+
+def test_a_safe_answer_is_stored_within_a_minute_and_outlasts_an_interruption():
+    def model(config):
+        return by_batch()(config)._replace(rate=RATES[config["batch"]] / config["num_threads"])
+
+    def workflow(state):
+        def store_answer():
+            assert learner.now < 60
+            raise KeyboardInterrupt
+
+        return plan_search(state, store_answer=store_answer)
+
+    learner, space = Learner(model), BATCHES["space"] | {"num_threads": [1, 2]}
+    with pytest.raises(KeyboardInterrupt):
+        search(learner, space=space, baseline={"batch": 32, "num_threads": 2}, workflow=workflow)
+    assert written().best.config == {"batch": 32, "num_threads": 1}
+
+
+def test_a_baseline_that_has_not_learned_yet_passes_nothing():
+    outcome = search(lambda config: by_batch()(config)._replace(steps=20 * STEPS), **BATCHES)
+    assert (outcome.best_pick, codes(outcome)) == ("baseline", {"baseline_did_not_learn"})
+
+
+def test_speed_alone_is_measured_on_request_and_the_headline_says_so():
+    learner = Learner(by_batch())
+    outcome = search(learner, **BATCHES, verify=False)
+    assert (outcome.best.config, learner.trainings) == ({"batch": 1024}, [])
+    assert outcome.answer.headline.endswith("only speed was measured")
+
+
+def test_a_trainer_with_no_returns_gets_an_answer_for_speed_and_is_told_what_to_add():
+    class Silent(Learner):
+        def measure(self, task):
+            run = super().measure(task)
+            if isinstance(task, LearningTask):
+                silent = replace(run.learning, ending=Ending.NO_RETURNS, episodes=0, curve=())
+                return replace(run, learning=silent)
+            return replace(run, counts=replace(run.counts, episodes=0))
+
+    learner = Silent(by_batch())
+    outcome = search(learner, **BATCHES)
+    assert outcome.answer.headline.endswith("only speed was measured")
+    assert (codes(outcome), trained(learner)) == ({"no_returns"}, [32])
+
+
+def test_the_scripts_evaluations_show_a_loss_that_its_training_returns_hide():
+    class Evaluating(Learner):
+        def measure(self, task):
+            run = super().measure(task)
+            if not isinstance(task, LearningTask):
+                return run
+            share = 0.3 if task.config["batch"] == 128 else 1
+            points = tuple((sec, at, share * mean) for sec, at, mean in run.learning.curve[3::4])
+            return replace(run, learning=replace(run.learning, evaluations=points))
+
+    outcome = search(Evaluating(by_batch()), **BATCHES)
+    assert outcome.best.config == {"batch": 64}
+    assert "(by evaluation)" in outcome.answer.detail
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("speed", [1.0, 0.8])
+def test_noise_alone_is_seldom_taken_for_a_gain(speed):
+    def model(config):
+        return by_batch()(config)._replace(rate=1000 * (speed if config["batch"] > 32 else 1))
+
+    learners = [Learner(model, noise=0.4, seed=seed) for seed in range(60)]
+    picks = [search(each, f"run{each.seed}", seed=each.seed, **BATCHES) for each in learners]
+    assert sum(outcome.best_pick != "baseline" for outcome in picks) <= 3
+
+
+def test_a_search_resumes_from_any_point_and_a_finished_one_runs_nothing():
+    whole = Learner(by_batch())
+    expected = search(whole, "whole", **BATCHES)
+    for _ in whole.tasks[1:]:
+        with pytest.raises(KeyboardInterrupt):
+            search(Learner(by_batch(), stop_after=1), **BATCHES)
+        assert assess(read_run(FOLDER)).best_pick in ("baseline", "same_return")
+    assert search(by_batch(), **BATCHES).answer == expected.answer
+    again = Learner(by_batch())
+    assert (search(again, **BATCHES).answer, again.tasks) == (expected.answer, [])
+
+
+def test_the_time_is_the_whole_budget_over_all_invocations():
+    first, second = Learner(by_batch()), Learner(by_batch())
+    before = search(first, **BATCHES, budget={"time": 200}).whole_run.checked_share
+    after = search(second, **BATCHES, budget={"time": 600}).whole_run.checked_share
+    assert first.now + second.now < 1.02 * 600
+    assert after > 2 * before
+
+
+def test_verify_checks_a_search_that_measured_only_speed():
+    keys = BATCHES | {"verify": False}
+    assert search(by_batch(), **keys).best.config == {"batch": 1024}
+    outcome = search(by_batch(b1024={"steps": STEPS}), **keys, workflow=plan_verification)
+    assert (outcome.best_pick, outcome.best.config) == ("same_return", {"batch": 128})
+    assert search(by_batch(), **keys).best.config == {"batch": 128}
+
+
+@pytest.mark.parametrize("nodes", [["a", "b"], [f"slot {n}" for n in range(1, 7)]])
+def test_runs_go_side_by_side_and_none_is_made_twice(nodes):
+    learner = Learner(by_batch())
+    assert search(learner, nodes=nodes, **BATCHES).best.config == {"batch": 128}
+    runs = [(str(task.config), task.round) for task in learner.trainings]
+    assert len(set(runs)) == len(runs)
+    assert len({task.node for task in learner.trainings}) > 1
+
+
+def test_a_learning_run_that_is_lost_with_its_node_is_made_again():
+    def dies(task):
+        return task.node == "b" and isinstance(task, LearningTask)
+
+    outcome = search(by_batch(), nodes=["a", "b"], dies=dies, **BATCHES)
+    assert (outcome.best_pick, outcome.best.config) == ("same_return", {"batch": 128})
+
+
+@pytest.mark.parametrize(
+    ("failure", "code"),
+    [
+        ((Status.CRASHED, "OSError: Disk quota exceeded"), None),
+        ((Status.PROBE_FAILED, "autotune could not count the trainer's work"), "probe_failed"),
+    ],
+)
+def test_a_failure_that_is_not_the_configs_gives_no_verdict_and_is_run_again(failure, code):
+    keys = BATCHES | {"budget": {"time": 300}}
+    if code:
+        assert code in codes(search(by_batch(b128={"fails": failure}), **keys))
+    else:
+        with pytest.raises(autotune.AutotuneError, match="met a full disk"):
+            search(by_batch(b128={"fails": failure}), **keys)
+    assert search(by_batch(), **keys).best.config == {"batch": 128}
