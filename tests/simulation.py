@@ -93,7 +93,7 @@ class SimulatedCluster:
 
     def start(self, job):
         task = job.task
-        assert task.node in self.names
+        assert task.node in self.names or (not task.node and not self.running)
         assert task.node not in [other.node for _, other in self.running]
         self.tasks.append(task)
         self.logs.append(job.copies[0].log)

@@ -39,7 +39,7 @@ class ReturnCheck(CheckPlan):
         if self._baseline_is_useless():
             return
         for finalist, arm in self._finalists():
-            self._keep_payback(finalist)
+            self._keep_payback(next((arm.trial for arm in self.comparison.arms), finalist))
             if runs := list(self._runs(node, finalist, arm)):
                 yield from runs
                 return

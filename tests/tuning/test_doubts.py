@@ -4,12 +4,13 @@ import math
 from dataclasses import replace
 
 import pytest
-from autotune.tuning.verify.planner import plan_verification
 from simulation import Recorder, Simulator, simulate
 from support import GPU_MACHINE, toy_experiment
 
 import autotune
 from autotune.records.measurements import RATE, Status
+from autotune.report.outcome import assess
+from autotune.store.run import read_run
 from autotune.tuning.baseline_change import BaselineCheck
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
@@ -244,7 +245,6 @@ def test_a_search_interrupted_in_confirmation_is_called_unfinished(tmp_path, rou
 
     with pytest.raises(KeyboardInterrupt):
         simulate(tmp_path, line([1, 2]), model)
-    listener = Recorder()
-    outcome = simulate(tmp_path, line([1, 2]), model, listener=listener, workflow=plan_verification)
+    outcome = assess(read_run(tmp_path))
     assert outcome.answer.headline == "Not finished"
-    assert "not finished. The search has 1 finalist to confirm" in listener.notices[0]
+    assert "The search has 1 finalist to confirm" in told(outcome)["unfinished"]

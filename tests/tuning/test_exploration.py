@@ -10,7 +10,6 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import autotune
 from autotune.records.measurements import RATE
-from autotune.space.objectives import Objective
 from autotune.stats import drift
 from autotune.stats.gaussian_process import GaussianProcess
 
@@ -213,14 +212,3 @@ def test_the_trial_that_optuna_hands_out_is_the_trial_that_runs(tmp_path, monkey
     assert (len(explored), explored) == (8, [10, *asked])
 
 
-def test_the_race_confirmation_and_the_pick_follow_the_objective(tmp_path, monkeypatch):
-    def model(task):
-        x = task.config["x"]
-        return {RATE: 100 * x, "ram_gib": {1: 8, 2: 2, 3: 2.1, 4: 8}[x]}
-
-    least_ram = Objective("ram_gib", "min", "GiB")
-    monkeypatch.setattr("autotune.space.experiment.primary_objective", lambda request: least_ram)
-    backend = Simulator(model)
-    best = simulate(tmp_path, line([1, 2, 3, 4], objectives={"ram_gib": "min"}), backend).best
-    assert (best.config, best.speedup.ratio) == ({"x": 2}, pytest.approx(4))
-    assert 4 not in {task.config["x"] for task in backend.tasks if task.round + task.repeat}

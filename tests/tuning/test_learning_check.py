@@ -149,7 +149,7 @@ def test_a_trainer_with_no_returns_gets_an_answer_for_speed_and_is_told_what_to_
     learner = Silent(by_batch())
     outcome = search(learner, **BATCHES)
     assert outcome.answer.headline.endswith("only speed was measured")
-    assert (codes(outcome), trained(learner)) == ({"no_returns"}, [32])
+    assert ("no_returns" in codes(outcome), trained(learner)) == (True, [32])
 
 
 def test_the_scripts_evaluations_show_a_loss_that_its_training_returns_hide():

@@ -153,7 +153,8 @@ def test_the_busiest_gpu_is_a_pick_but_not_the_recommendation(tmp_path):
 
     outcome = simulate(tmp_path, toy_experiment(GPU_MACHINE, space={"num_gpus": [0, 1, 2]}), model)
     chosen = {name: trial.config["num_gpus"] for name, trial in outcome.picks.items()}
-    assert chosen == {"fastest": 2, "same_training": 2, "efficient": 0, "busiest_gpu": 1}
+    fastest = dict.fromkeys(["fastest", "same_training", "same_computation"], 2)
+    assert chosen == fastest | {"efficient": 0, "busiest_gpu": 1}
     assert outcome.best_pick == "fastest"
     assert {outcome.trials[number].config["num_gpus"] for number in outcome.front} == {1, 2}
 
@@ -235,9 +236,9 @@ def test_a_search_that_ran_out_of_time_gives_no_verdict(tmp_path):
 
 
 def test_a_config_that_hangs_cannot_take_the_time_of_every_invocation(tmp_path):
-    for _ in range(4):
+    for seconds in (25, 50, 75, 100):
         backend = Simulator(lambda task: None if task.config["x"] == 2 else by_x(task))
-        outcome = simulate(tmp_path, line(budget={"time": 25}), backend)
+        outcome = simulate(tmp_path, line(budget={"time": seconds}), backend)
     assert (backend.tasks, outcome.best.config) == ([], {"x": 4})
     assert [trial.config["x"] for trial in outcome.trials if trial.status == "timed_out"] == [2]
 
@@ -275,12 +276,11 @@ def test_a_declared_ratio_stands_in_under_limits(tmp_path):
     assert simulate(tmp_path, space, model).best.config["x"] == 2
 
 
-@pytest.mark.parametrize("seconds", [1, 10])
-def test_short_invocations_add_up_to_a_finished_search(tmp_path, seconds):
-    space = line(budget={"time": seconds})
-    for _ in range(14):
+@pytest.mark.parametrize("seconds", [4, 10])
+def test_a_budget_that_is_raised_step_by_step_adds_up_to_a_finished_search(tmp_path, seconds):
+    for budget in range(seconds, 120, seconds):
         backend = Simulator(by_x)
-        outcome = simulate(tmp_path, space, backend)
+        outcome = simulate(tmp_path, line(budget={"time": budget}), backend)
     assert (backend.tasks, outcome.best.config) == ([], {"x": 4})
 
 

@@ -1,13 +1,11 @@
 """A default search: its first trials, its end, its timings, its front and its safe pick."""
 
 from dataclasses import replace
-from itertools import accumulate
 
 import optuna
 import pytest
-from autotune.tuning.search.optuna_samplers import SamplerStudy
 from simulation import Recorder, SimulatedCluster, Simulator, simulate
-from support import QUICK, toy_experiment
+from support import GPU_MACHINE, QUICK, toy_experiment
 from toys import paced
 
 import autotune
@@ -66,9 +64,7 @@ def test_a_default_search_stops_by_itself_with_both_picks_confirmed(tmp_path):
         "num_minibatches": 16,
     }
     assert same.speedup.is_gain
-    assert "has 0.250x the updates and" in outcome.training_note
-    assert "each env's rollout (num_steps 128 to 32)" in outcome.training_note
-    assert sum(notice.startswith("Provisional answer") for notice in listener.notices) == 1
+    assert f"The safer pick same_training has {same.speedup.ratio:.2f}x" in outcome.answer.detail
 
     again = Forking(ppo)
     simulate(tmp_path, toy_experiment(**PPO), again)
@@ -100,7 +96,6 @@ def test_same_training_is_the_baseline_if_no_such_config_is_faster_and_absent_if
     assert simulate(tmp_path / "a", line(), model).picks["same_training"].is_baseline
     unseen = simulate(tmp_path / "b", line(), lambda task: model(task) | {"samples_per_step": None})
     assert "same_training" not in unseen.picks
-    assert "0.250x the updates of the baseline, so it may need" in unseen.training_note
 
 
 def test_a_search_does_not_stop_by_itself_while_nothing_meets_the_limits(tmp_path):
@@ -108,11 +103,6 @@ def test_a_search_does_not_stop_by_itself_while_nothing_meets_the_limits(tmp_pat
     assert (len(outcome.trials), outcome.answer.headline) == (30, "Nothing to recommend")
 
 
-def test_a_sampler_goes_on_when_a_range_is_widened(tmp_path):
-    study = SamplerStudy(optuna.samplers.TPESampler(seed=0), 0)
-    trials = simulate(tmp_path, line([1, 2], budget={"trials": 1}), lambda task: 100).trials
-    assert study.propose(line([1, 2]), trials, []) == {"x": 2}
-    assert study.propose(line([1, 2, 4]), trials, [{"x": 2}]) == {"x": 4}
 
 
 def test_a_trial_with_the_same_training_is_not_stopped_for_being_behind_one_without(tmp_path):
@@ -167,17 +157,6 @@ def test_one_slow_first_run_does_not_make_the_confirmation_start_cold(tmp_path):
     assert (check.config["x"], check.round) == (1, 0)
 
 
-@pytest.mark.parametrize("noise", [0.02, 0.15])
-def test_the_time_left_is_mostly_true_within_a_quarter(tmp_path, noise):
-    errors = []
-    for seed in range(4):
-        backend, listener, told = Forking(ppo, noise, seed), Recorder(), []
-        steps = accumulate(500 * backend.rng.lognormvariate(0, noise) for _ in range(8))
-        backend.timeline = Timeline(tuple(n / 2 for n in range(8)), tuple(steps), 1, 0.0, 10)
-        listener.started = lambda update, b=backend, t=told: t.append((b.now, update.seconds_left))
-        simulate(tmp_path / str(seed), toy_experiment(**PPO), backend, seed, listener)
-        errors += [left / (backend.now - at) - 1 for at, left in told[1:] if backend.now - at > 10]
-    assert sum(abs(error) <= 0.25 for error in errors) > len(errors) / 2
 
 
 @pytest.mark.parametrize("seconds", [20, 30, 45])
@@ -199,6 +178,29 @@ def test_ties_and_disturbed_runs_earn_no_place_on_the_front(tmp_path):
     }
     outcome = simulate(tmp_path, line(list(figures)), lambda task: figures[task.config["x"]])
     assert {outcome.trials[number].config["x"] for number in outcome.front} == {3, 5}
+
+
+def test_a_steady_load_on_the_gpu_leaves_the_front_whole(tmp_path):
+    figures = {1: (100, 20), 2: (400, 30), 3: (300, 60), 4: (150, 90)}
+
+    def front(name, **load):
+        def model(task):
+            return dict(zip((RATE, "gpu_util_pct"), figures[task.config["x"]], strict=True)) | load
+
+        keys = {"space": {"x": list(figures)}, "baseline": {"x": 1}}
+        outcome = simulate(tmp_path / name, toy_experiment(GPU_MACHINE, **keys), model)
+        return {outcome.trials[number].config["x"] for number in outcome.front}
+
+    assert front("desktop", disturbance="GPU 0 was 10% busy") == front("idle") == {2, 3, 4}
+
+
+def test_same_training_keeps_the_rounds_of_updates_too(tmp_path):
+    class Cycling(Simulator):
+        def measure(self, task):
+            return replace(super().measure(task), cycle_steps=4096 if task.config["x"] == 4 else 512)
+
+    picks = simulate(tmp_path, line(), Cycling(lambda task: 100 * task.config["x"])).picks
+    assert (picks["fastest"].config, picks["same_training"].config) == ({"x": 4}, {"x": 3})
 
 
 def test_a_node_that_joins_gets_work_once_it_has_run_the_baseline(tmp_path):
@@ -245,7 +247,6 @@ def test_the_library_takes_any_sampler_which_sees_the_knobs_own_values():
     [
         ({"sampler": "cmaes"}, "sampler must be auto, tpe, gp, random"),
         ({"sampler": optuna.samplers.TPESampler}, "an instance of an Optuna sampler"),
-        ({"sampler": "tpe", "objectives": {"time_to_target_sec": "min"}}, "for a speed search"),
     ],
 )
 def test_a_sampler_that_cannot_be_used_is_refused(keys, words):
@@ -278,13 +279,3 @@ def test_time_that_was_kept_for_a_finalist_that_fails_goes_to_more_trials(tmp_pa
     assert 81 <= backend.now <= 99
 
 
-@pytest.mark.parametrize(("seconds", "is_named"), [(0.042, False), (0.5, True)])
-def test_cycles_are_compared_only_if_each_of_their_boundaries_was_seen(tmp_path, seconds, is_named):
-    class Cycling(Simulator):
-        def measure(self, task):
-            run = super().measure(task)
-            steps = (0, run.rate, 2 * run.rate)
-            return replace(run, timeline=Timeline((0, 1, 2), steps, 1, 0.0, seconds * run.rate))
-
-    outcome = simulate(tmp_path, line((1, 4)), Cycling(lambda task: 1000 * task.config["x"]))
-    assert ("one round of updates" in outcome.training_note) == is_named

@@ -83,7 +83,7 @@ def test_an_output_with_no_pattern_for_returns_is_refused_before_any_run():
     ],
 )
 def test_the_flag_keeps_only_objectives_that_were_written_for_a_target(written, kept):
-    space = write_space(".", "learns", **KNOBS, objectives=written)
+    space = write_space(".", "learns", **KNOBS, objectives=written, verify={})
     assert list(load_space(space, {"objectives": TO_TARGET}).request.objectives) == kept
 
 
