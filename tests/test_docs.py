@@ -43,9 +43,9 @@ autotune.Meter = lambda steps, seed=0, made=autotune.Meter: made(min(steps, 300)
 # By page: what must hold once its examples have run, in order.
 OUTCOMES = {
     "README.md": "assert len(trials) == 3 and result.best['num_envs'] > 1 and result.speedup > 1",
-    "usage.md": "assert result.speedup > 1; train({'num_envs': 2}, autotune.Meter(steps=99))",
+    "usage.md": "assert result.speedup > 1 and study.best_trials; "
+    "train({'num_envs': 2}, autotune.Meter(steps=99))",
     "built-ins.md": "assert list(network.parameters())",
-    "ecosystem.md": "assert study.best_trials",
 }
 
 
@@ -92,7 +92,7 @@ def test_the_example_run_opens():
 
 
 def test_every_finding_is_documented():
-    text = (ROOT / "docs" / "findings.md").read_text()
+    text = "".join((ROOT / "docs" / page).read_text() for page in ("diagnose.md", "outputs.md"))
     assert [code for code in SEVERITY_OF_CODE if f"`{code}`" not in text] == []
 
 
@@ -113,4 +113,4 @@ def test_each_symptoms_space_file_loads_and_has_its_section(file, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent))
     for machine in (CPU_MACHINE, GPU_MACHINE):
         assert experiment_of(file, machine, needs_knobs=False).target.name
-    assert file.name in (ROOT / "docs" / "symptoms.md").read_text()
+    assert file.name in (ROOT / "docs" / "diagnose.md").read_text()

@@ -13,7 +13,7 @@ class Severity(StrEnum):
     INFO = "info"
 
 
-# Every finding's code. They are public, and docs/findings.md explains each.
+# Every finding's code. They are public, and docs/diagnose.md or outputs.md explains each.
 SEVERITY_OF_CODE = {
     "all_trials_failed": Severity.PROBLEM,
     "at_edge_of_space": Severity.PROBLEM,

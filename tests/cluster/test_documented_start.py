@@ -1,8 +1,7 @@
-"""The commands with which docs/cluster.md starts a cluster, on a head alone."""
+"""The commands with which docs/running.md starts a cluster, on a head alone."""
 
 import contextlib
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -11,13 +10,13 @@ from pathlib import Path
 
 from elsewhere import offline_ray
 from ray.scripts.scripts import cli as ray_cli
-from support import ROOT, summary, write_space
+from support import ROOT, blocks, summary, write_space
 
 
 def documented_lines():
-    block = re.search(r"```sh\n(.*?)```", (ROOT / "docs" / "cluster.md").read_text(), re.DOTALL)[1]
+    block = next(text for text in blocks(ROOT / "docs" / "running.md", "sh") if "ray start" in text)
     # The settings that keep Ray offline also make it refuse `--address`.
-    left_out = ["ray start --address", "autotune verify"]
+    left_out = ["ray start --address"]
     if "get-auth-token" not in ray_cli.commands:
         left_out.append("ray get-auth-token")
     lines = block.replace("10.0.0.1", "127.0.0.1").splitlines()
