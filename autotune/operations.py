@@ -106,10 +106,10 @@ def _search(
         def store_answer() -> None:
             outcome = rebuild_outputs(state.run)
             is_gain = outcome.best and not outcome.best.is_baseline
-            answer = outcome.answer.headline if is_gain else "Keep what you have"
+            answer = outcome.answer.headline if is_gain else "keep what you have"
             listener.notice(f"The safe answer so far, which Ctrl-C keeps: {answer}.")
 
-        return plan_search(state, loaded.sampler, logs, store_answer)
+        return plan_search(state, loaded.sampler, logs, store_answer, options.needs_returns)
 
     return _Operation(
         workflow, loaded, folder, listener, options.seed, options.began, shows_space_notices=True

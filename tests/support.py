@@ -39,7 +39,7 @@ def need(program):
 
 def _unchecked(keys):
     """Most toys have no returns, so a test that wants the learning check gives ``verify``."""
-    return {} if "target_return" in keys else {"verify": False}
+    return {} if "time_to_target_sec" in (keys.get("objectives") or ()) else {"verify": False}
 
 
 def write_space(folder, toy="paced", **keys):

@@ -108,7 +108,7 @@ def unguarded_ratios(experiment: Experiment, baseline: Trial) -> list[str]:
 def training_not_measured(experiment: Experiment, baseline: Trial) -> Iterator[Finding]:
     evidence = {"measured_sec": sum(run.measured_sec for run in baseline.runs)}
     if not _known_ratios(experiment, baseline):
-        remedy = "Give progress a pattern for updates (auto sees only torch's optimisers)"
+        remedy = "Give progress a pattern for updates (the probe does not know this optimiser)"
         if experiment.target.counting is Counting.METER:
             remedy = "Call meter.update(batch_size) after each update"
         yield Finding(

@@ -60,7 +60,7 @@ def space_for(
             )
         listener.notice(f"Going on with the knobs in {file}.")
         given = {k: v for k, v in keys.items() if folded_key(k) in _ABOUT_THE_SEARCH}
-        return _load(bare, file, {"verify": True} | given)  # --no-verify was for that invocation
+        return _load(bare, file, given)
     if file.exists() and not _was_written_here(file):
         raise ResumeError(f"{folder} holds a {SPACE_FILE} of your own. Choose another with --out.")
     found = _discover(bare, folder, listener, backend)
@@ -77,7 +77,8 @@ def space_for(
     listener.notice(
         f"To change the plan, edit it and run: autotune search {shlex.quote(str(file))}"
     )
-    return _load(bare, file, {"sampler": bare.sampler} if bare.sampler else {})
+    given = {"verify": bare.request.verify.enabled}
+    return _load(bare, file, given | ({"sampler": bare.sampler} if bare.sampler else {}))
 
 
 def starter_text(bare: LoadedSpace, listener: Listener) -> str:

@@ -154,7 +154,7 @@ def _given(plan: Plan, request: Request) -> dict[str, Any]:
     """The keys, and the settings within them, that differ from their defaults."""
     plain = Request.model_validate({"command": ["any"], "objectives": request.objectives})
     own, usual = request.model_dump(), plain.model_dump()
-    usual["objectives"] = None
+    usual["objectives"], own["verify"]["enabled"] = None, True  # --no-verify is for one invocation
     given = {key: own[key] for key in _GIVEN_KEYS if own[key] != usual[key]}
     for key in given.keys() & {"progress", "measure", "verify"}:
         given[key] = {name: value for name, value in own[key].items() if value != usual[key][name]}

@@ -298,7 +298,7 @@ class Progress(Section):
     updates: _Pattern = None
     """A regular expression whose group is the running total of gradient updates."""
     returns: _Pattern = None
-    """A regular expression whose group is an episode's return. Only verify needs it."""
+    """A regular expression whose group is an episode's return. The learning check needs it."""
     scale: _Expression = "1"
     """Env steps per printed step: a number, or an expression such as num_envs."""
     evaluation: _Functions = []

@@ -286,6 +286,13 @@ def _refuse_edits(stored: Run, new: Header) -> None:
     changed = _changed_values(stored.header, new)
     values = [f"the value of {name}" for name in changed if name != EVERYTHING]
     edits += values
+    is_sent = new.captured and not new.import_name
+    if is_sent and not edits and EVERYTHING not in (stored.header.captured or {}):
+        raise ResumeError(
+            f"{stored.folder} cannot be resumed: the release that wrote it did not record all the "
+            f"constants and values of {new.trainer.name}, so its measurements may be of another "
+            "function. autotune.load still reads it. Start a new folder with out=."
+        )
     if not edits and EVERYTHING in changed and stored.header.trainer == new.trainer:
         edits = ["a constant, an inner function or a part of a value"]
     if edits:

@@ -50,12 +50,17 @@ def search_answer(result: SearchResult, baseline: Trial, is_unfinished: bool) ->
 def _same_return(result: SearchResult, arm: Arm) -> Answer:
     whole, levels = result.whole_run, arm.levels
     assert levels and arm.trial.speedup
-    kept = "the same final return"
-    if not levels.is_whole:
-        kept = f"the same return over its first {_part(levels.steps, whole.env_steps)}"
     gain = _your_run(result) or f"Your run: {times(arm.trial.speedup.ratio)} as quick"
+    detail = sentences(_search_time(result), levels_words(arm, whole.env_steps))
+    if levels.is_whole:
+        return Answer(f"{gain}, with the same final return", detail)
+    if levels.keeps_pace:
+        part = _part(levels.steps, whole.env_steps)
+        return Answer(f"{gain}, with the same return over its first {part}", detail)
     return Answer(
-        f"{gain}, with {kept}", sentences(_search_time(result), levels_words(arm, whole.env_steps))
+        f"{gain}, after a slower start",
+        f"{detail} A move this small usually catches up, but that was not seen. A larger --time, or "
+        "--against the logs of a run, compares the final returns.",
     )
 
 

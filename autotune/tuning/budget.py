@@ -13,9 +13,9 @@ from autotune.analysis.whole_run import budget_sec, read_steps
 from autotune.launch.target import Counting
 from autotune.records.measurements import Ending, Stage
 from autotune.space.experiment import Experiment
-from autotune.space.roles import KEEP_COMPUTATION
 from autotune.stats.intervals import MIN_ROUNDS
 from autotune.store.run import Run
+from autotune.tuning.moves import can_change_learning
 
 # All shares are of the whole budget. The learning check gets the first, since early returns say
 # little, and speed is quick to measure.
@@ -87,7 +87,7 @@ def can_check_learning(run: Run) -> bool:
         return True
     if not request.verify.enabled or (patterns and not patterns.returns):
         return False
-    if set(experiment.space.knobs) <= set(experiment.named(*KEEP_COMPUTATION)):
+    if not can_change_learning(experiment):
         return False
     rules = (m.learning.goal for m in run.learning_runs if m.learning.ending is Ending.NO_RETURNS)
     is_silent = any(rule.pattern == (patterns and patterns.returns) for rule in rules)

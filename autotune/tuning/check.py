@@ -37,7 +37,8 @@ def raise_if_unusable(run: Run, measurement: LearningMeasurement, is_asked: bool
 class LearningCheck(Planner[Task, LearningMeasurement]):
     shares_machine = True
 
-    def __init__(self, state: RunState, has_budget: bool = True) -> None:
+    def __init__(self, state: RunState, needs_returns: bool, has_budget: bool = True) -> None:
+        self._needs_returns = needs_returns
         self._state, self._has_budget = state, has_budget
         self._started: list[LearningTask] = []  # a run that proves useless is not made twice
         self._checked_nodes = {node for node in state.nodes if baseline_works_on(state.run, node)}
@@ -86,7 +87,7 @@ class LearningCheck(Planner[Task, LearningMeasurement]):
     def review(self, task: Task, measurement: LearningMeasurement) -> None:
         request = self._state.run.experiment.request
         is_stated = request.verify.target_return is not None or request.verify.returns is not None
-        raise_if_unusable(self._state.run, measurement, is_stated or not self._has_budget)
+        raise_if_unusable(self._state.run, measurement, is_stated or self._needs_returns)
 
     def _label(self, task: Task) -> str:
         is_baseline = self._state.run.experiment.space.is_baseline(task.config)

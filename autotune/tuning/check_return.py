@@ -19,9 +19,9 @@ from autotune.tuning.comparison import Arm, Verdict
 from autotune.tuning.goals import is_whole
 
 _USUAL_SEEDS = 3  # a finalist that passes gets no more
-# A finalist trains for this many times the baseline's env steps: with more envs its returns show
-# later, and it may lag a little.
-_FINALIST_STEPS = 1.4
+# A finalist trains for this many times the baseline's env steps: with more envs, its returns
+# show later.
+_FINALIST_STEPS = 1.2
 # After a finalist has failed, the next must be compared over this share of as many env steps.
 _LEAST_EVIDENCE = 0.7
 _LONGER = 1.8  # a run is made again if it can now be this many times as long

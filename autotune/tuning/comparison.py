@@ -35,9 +35,11 @@ _SURELY_SOONER = 0.97  # a time ratio that is surely below this is a gain
 _MARGIN, _MOST_DOUBT = 0.05, 0.15
 _SEED_DEVIATION = 0.07  # the least that one run is taken to be off by, until repeats show more
 _FALLEN_SHARE = 0.1  # of the way to a target
-# Fewer, larger updates start a little later, and usually catch up. So in a part of the run, a
-# finalist may take this many times the env steps.
-LAG = 1.15
+# Fewer, larger updates start more slowly, and usually catch up: on Hopper, such a config lagged by a
+# third after a fifth of the run, and ended as high. Those that ended low lagged by two thirds. So a
+# near finalist may lag by this further share at the very start, and by none at the end.
+_SLOW_START = 0.35
+_UNKNOWN_SHARE = 0.5  # of a run of unknown length, which a comparison is taken to cover
 _LEARNED_ERRORS = 3  # the baseline's return must have risen by this many standard errors
 _LEAST_EVALUATIONS = 3  # in a part of the run
 _LONGEST_SHARE = 0.7  # a run counts if it has this share of the env steps of its config's longest
@@ -71,6 +73,14 @@ class Levels:
     @property
     def shortfall(self) -> float:
         return (self.baseline - self.finalist) / self.scale
+
+    @property
+    def doubt(self) -> float:
+        return self.error / self.scale
+
+    @property
+    def keeps_pace(self) -> bool:
+        return self.shortfall <= _MARGIN + min(self.doubt, _MOST_DOUBT)
 
     @property
     def scale(self) -> float:
@@ -296,15 +306,16 @@ class _ByReturn:
         levels = arm.levels
         if levels is None or not (levels.has_learned or levels.is_whole):
             return replace(arm, verdict=Verdict.INCONCLUSIVE)
-        shortfall, doubt = levels.shortfall, levels.error / levels.scale
-        if shortfall - 2 * doubt > _MARGIN:
+        shortfall, doubt = levels.shortfall, levels.doubt
+        share = min(levels.steps / self._steps, 1) if self._steps else _UNKNOWN_SHARE
+        slow_start = _SLOW_START * (1 - share) if is_near and not levels.is_whole else 0.0
+        if shortfall - 2 * doubt > _MARGIN + slow_start:
             return replace(arm, verdict=Verdict.WORSE)
         if is_near or not self._baseline.feasible:
             # A config that shortens the script's run must show that it still ends as high.
             is_shorter = (read_steps(usable[0]) or math.inf) < _SAME_LENGTH * (self._steps or 0)
-            keeps = shortfall <= _MARGIN + min(doubt, _MOST_DOUBT) and (
-                levels.is_whole or not is_shorter
-            )
+            keeps = levels.keeps_pace or shortfall <= _MARGIN + slow_start + min(doubt, _MARGIN)
+            keeps = keeps and (levels.is_whole or not is_shorter)
         else:
             is_sure = levels.is_whole and arm.seeds > 1
             keeps = is_sure and shortfall <= min(_MARGIN, _MOST_DOUBT - doubt)
@@ -382,7 +393,7 @@ def _levels(
     else:
         references = [returns.level(steps) for returns in theirs]
         # A run that has trained further must not have collapsed since.
-        later = ([r.level(min(LAG * steps, r.end)) for r in ours], [r.level(r.end) for r in ours])
+        later = ([r.level(steps) for r in ours], [r.level(r.end) for r in ours])
         finals = min(later, key=_mean)
     # An evaluation may first come late, and an untrained policy may be far worse when it is greedy.
     start = fmean(starts or [returns.start for returns in theirs])

@@ -34,6 +34,9 @@ _EPISODES_FOR_TARGET, _EPISODES_FOR_LEVEL = 20, 5
 # A run that was stopped short of the target is scored by how far it got, within these bounds on its
 # time to the target, as multiples of the time that it had.
 _SHORT_FACTORS = 1.2, 4.0
+# A config that needs more of the script's run than this would end short of the target on some seeds.
+_SAFE_SHARE = 0.7
+_SCRIPT_SLACK = 1.1  # a script that ends at verify.steps must get to save its model
 _WHOLE_SHARE = 0.97  # a script rounds its length to whole cycles
 
 
@@ -53,7 +56,8 @@ class TimeToTarget:
         key = run.experiment.space.key
         reached = {key(m.config) for m in runs if arrival(self.target, m.learning)}
         reached.add(run.experiment.space.baseline_key)
-        scored = [self._scored(m, n, key(m.config) in reached) for n, m in enumerate(runs)]
+        steps = run_steps(run) or math.inf
+        scored = [self._scored(m, n, key(m.config) in reached, steps) for n, m in enumerate(runs)]
         return build_trials(run.experiment, scored, objective=TIME_TO_TARGET)
 
     def likely_sec(self, run: LearningMeasurement) -> float:
@@ -77,7 +81,7 @@ class TimeToTarget:
             metrics |= {TIME: seconds, STEPS_TO_TARGET: steps}
         return replace(trial, metrics=metrics)
 
-    def _scored(self, run: LearningMeasurement, index: int, has_reached: bool) -> SpeedMeasurement:
+    def _scored(self, run: LearningMeasurement, index: int, has_reached: bool, whole_steps: float) -> SpeedMeasurement:
         learning, status, reason = run.learning, run.status, run.reason
         overall = {RATE: max(learning.steps, 1) / max(learning.seconds, 0.001)}
         speed = run.speed or SpeedMeasurement({}, Stage.EXPLORE, 0, 0, status, metrics=overall)
@@ -85,13 +89,15 @@ class TimeToTarget:
             status, best = Status.STOPPED_EARLY, best_return(learning)
             reason = f"short of the target after {duration(trained_sec(learning))}"
             reason += "" if best is None else f", at {figure(best)} at best"
+        _, steps = arrival(self.target, learning) or (0.0, 0)
+        risk = max(steps / whole_steps / _SAFE_SHARE, 1) ** 2
         return replace(
             speed,
             config=run.config,
             seed=run.seed,
             status=status,
             reason=reason,
-            metrics=speed.metrics | {TIME: self.likely_sec(run)},
+            metrics=speed.metrics | {TIME: risk * self.likely_sec(run)},
             repeat=index,
             wall_sec=run.wall_sec,
             started_at=run.started_at,
@@ -147,11 +153,12 @@ def stop_rule(experiment: Experiment, target: float | None, limit_sec: float) ->
     request, patterns = experiment.request, experiment.target.output_format
     is_for_target = target is not None or request.seeks_target
     episodes = _EPISODES_FOR_TARGET if is_for_target else _EPISODES_FOR_LEVEL
+    steps = request.verify.steps
     return StopRule(
         target_return=target,
         limit_sec=round(min(limit_sec, request.verify.time or math.inf), 3),
         episodes=1 if patterns and patterns.returns_are_means else episodes,
         pattern=patterns.returns if patterns else None,
         returns=request.verify.returns or "training",
-        limit_steps=request.verify.steps,
+        limit_steps=round(steps * _SCRIPT_SLACK) if steps and request.command else steps,
     )

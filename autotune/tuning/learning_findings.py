@@ -16,6 +16,7 @@ from autotune.tuning.budget import TRIALS_BEFORE_CHECK, Budget, time_flag, trial
 from autotune.tuning.comparison import Verdict
 from autotune.tuning.curves import best_return, trained_sec
 from autotune.tuning.goals import TimeToTarget
+from autotune.tuning.moves import can_change_learning
 from autotune.tuning.result import SearchResult
 from autotune.tuning.target_budget import TargetBudget
 
@@ -147,7 +148,8 @@ def _lost_runs(run: Run, result: SearchResult) -> Iterator[Finding]:
             f"{lost[-1].log}.",
             {"runs": len(lost), "log": lost[-1].log},
         )
-    if result.is_by_speed_alone and run.experiment.request.verify.enabled:
+    is_wanted = run.experiment.request.verify.enabled and can_change_learning(run.experiment)
+    if is_wanted and result.best and len(result.trials) > 1 and not result.checks_learning:
         yield Finding(
             "no_returns",
             "No episode return was seen, so the learning could not be checked. "

@@ -175,20 +175,28 @@ def with_same_training(trials: Sequence[Trial]) -> list[Trial]:
 
 
 def keeps_computation(experiment: Experiment, config: Config) -> bool:
-    """True if it changes only such knobs as threads and switches."""
-    changed = experiment.space.changes(config).keys() & experiment.space.knobs.keys()
-    return changed <= set(experiment.named(*KEEP_COMPUTATION))
+    """True if it changes only such knobs as threads and switches.
+
+    A change to or from several GPUs does not count, since each may bring a batch of its own.
+    """
+    space = experiment.space
+    changed = space.changes(config).keys() & space.knobs.keys()
+    gpus = (c[n] for n in changed & {*experiment.named(Role.GPUS)} for c in (config, space.baseline))
+    return changed <= {*experiment.named(*KEEP_COMPUTATION)} and max(gpus, default=0) <= 1
+
+
+def can_change_learning(experiment: Experiment) -> bool:
+    """False if every config of the space keeps the computation."""
+    space, safe = experiment.space, experiment.named(*KEEP_COMPUTATION)
+    if not space.knobs.keys() <= {*safe}:
+        return True
+    configs = (space.baseline | {name: v} for name, values in space.knobs.items() for v in values)
+    return not all(keeps_computation(experiment, config) for config in configs)
 
 
 def with_same_computation(experiment: Experiment, trials: Sequence[Trial]) -> list[Trial]:
-    """The baseline is among them. More GPUs may mean a larger batch, so the figures must agree."""
-    baseline = baseline_of(trials)
-    return [
-        trial
-        for trial in trials
-        if baseline and keeps_computation(experiment, trial.config)
-        if _within(Move(*multiples(trial, baseline), 1).batch, 1, 1)
-    ]
+    """The baseline is among them."""
+    return [trial for trial in trials if keeps_computation(experiment, trial.config)]
 
 
 def _within(multiple: Any, least: float, most: float) -> Any:

@@ -29,8 +29,12 @@ def plan_search(
     sampler: Any = None,
     logs: Sequence[LoggedRun] = (),
     store_answer: Callable[[], None] = lambda: None,
+    needs_returns: bool = False,
 ) -> Stages:
-    """``sampler`` is an Optuna sampler of the user's. ``store_answer`` shows the answer so far."""
+    """``sampler`` is an Optuna sampler of the user's. ``store_answer`` shows the answer so far.
+
+    With ``needs_returns``, a trainer that shows none is an error, and gets no answer for speed.
+    """
     search = Search(state, sampler)
     yield Baseline(search)
     import_logs(state, logs)
@@ -46,10 +50,10 @@ def plan_search(
     yield Exploration(search)  # new configs, and then repeats of the leaders
     yield Confirmation(search, search.finalists, search.budget.speed_end)
     if search.budget.expects_check:
-        yield LearningCheck(state)
+        yield LearningCheck(state, needs_returns)
     yield Confirmation(search, search.last_finalists, search.budget.end)
 
 
 def plan_verification(state: RunState) -> Stages:
     """The comparison alone, with as much time as its seeds take."""
-    yield LearningCheck(state, has_budget=False)
+    yield LearningCheck(state, needs_returns=True, has_budget=False)

@@ -3,11 +3,11 @@
 import math
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
@@ -91,7 +91,7 @@ class Search:
         self._sampler, self._stored_runs = sampler, len(run.measurements)
         self._cache: tuple[Run, dict[str, Any]] = run, {}
         self.earlier_trials = len(self.trials)
-        self.was_edited = run.header.history[-1].first_measurement == len(run.measurements)
+        self.was_edited = not run.budgeted_runs
         # Configs that failed through no fault of their own. Each gets one try in this invocation.
         self.retries = [t.config for t in self.trials if t.deserves_retry and not t.is_baseline]
         self.watch = BaselineWatch(run)
@@ -441,7 +441,9 @@ class SameComputation(_Stage):
         tried = [search.space.changes(trial.config).keys() for trial in search.trials]
         for change in ({}, *(each for each in least if not any(each.keys() <= t for t in tried))):
             wanted = point | change
-            if not space.why_invalid(wanted) and not search.trial_of(space.config(wanted)):
+            if space.why_invalid(wanted) or search.trial_of(space.config(wanted)):
+                continue
+            if keeps_computation(self.experiment, space.config(wanted)):
                 task = self.speed_task(node, space.config(wanted), end)
                 search.study.enqueue(wanted)
                 return task
@@ -458,15 +460,17 @@ class Exploration(_Stage):
         self.shares_machine = isinstance(search.goal, TimeToTarget)
         request, run = self.experiment.request, self.state.run
         self._stops_itself = request.budget.trials == "auto" and request.sampler == "auto"
-        # The early confirmation of a safe answer does not end the exploration.
+        self._has_gone_on = self._follows_exploration(run.budgeted_runs)
         latest = run.measurements[run.header.history[-1].first_measurement :]
-        moved = (
-            n for n, m in enumerate(latest) if not keeps_computation(self.experiment, m.config)
-        )
-        since = next(moved, len(latest)) if search.budget.keeps_time_for_check else 0
-        self._has_gone_on = any(m.stage in (Stage.CONFIRM, Stage.TEST) for m in latest[since:])
-        self._is_over = self._has_gone_on and not isinstance(request.budget.trials, int)
+        is_owed = isinstance(request.budget.trials, int) or bool(search.retries)
+        self._is_over = self._follows_exploration(latest) and not is_owed
         self._began_sec = max((m.spent_sec for m in run.budgeted_runs[:1]), default=0.0)
+
+    def _follows_exploration(self, runs: Sequence[Measurement]) -> bool:
+        """True if a later stage has begun. The early confirmation of a safe answer is none."""
+        if self.search.budget.keeps_time_for_check:
+            runs = list(dropwhile(lambda m: keeps_computation(self.experiment, m.config), runs))
+        return any(m.stage in (Stage.CONFIRM, Stage.TEST) for m in runs)
 
     def choose(self, node: str) -> Task | None:
         search = self.search

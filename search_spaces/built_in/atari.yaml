@@ -29,13 +29,13 @@ objectives: {env_steps_per_sec: max, ram_gib: min, gpu_util_pct: max}
 rules:
   - num_gpus > 0 or not compile
 
-budget: {trials: auto}      # or a number; add time: 10m to bound one invocation
+budget: {trials: auto}      # or a number; time: 10m bounds the whole search
 
 # More keys. Where one stands above already, add to it there.
 # rules: [batch_size >= num_envs]           # a config that breaks one is never run
 # derived: {rollout: 2048 // num_envs}      # computed knobs, for a trainer of your own
 # limits: {cpu_cores: {max: 8}, ram_gib: {max: 16}}
-# verify: {target_return: 150, time: 2m}    # for `autotune verify`; time is for each run
+# verify: {steps: 500000}                   # the length of your run, for the learning check
 
 # A config may not win by training less. These are the defaults, as multiples of the baseline's:
 # guard:

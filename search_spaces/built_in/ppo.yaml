@@ -6,7 +6,7 @@ fixed: {env: CartPole-v1}   # any gymnasium env with discrete or continuous acti
 
 space:                      # each knob takes a list, or an inclusive range
   num_envs: {min: 4, max: 256, factor: 2}
-  rollout_length: [8, 32, 128]   # steps in each env between two rounds of updates
+  rollout_length: [32, 64, 128]  # steps in each env between two rounds of updates
   batch_size: [128, 256, 512]
   epochs: [4, 6]            # the guard allows no fewer than the baseline's
   vectorization: [sync, async]   # add native if the env has a vector env of its own
@@ -24,13 +24,13 @@ rules:
   - 512 <= num_envs * rollout_length <= 2048   # the guard cannot see the size of a rollout
   - num_gpus > 0 or not compile
 
-budget: {trials: auto}      # or a number; add time: 10m to bound one invocation
+budget: {trials: auto}      # or a number; time: 10m bounds the whole search
 
 # More keys. Where one stands above already, add to it there.
 # rules: [batch_size >= num_envs]           # a config that breaks one is never run
 # derived: {rollout: 2048 // num_envs}      # computed knobs, for a trainer of your own
 # limits: {cpu_cores: {max: 8}, ram_gib: {max: 16}}
-# verify: {target_return: 150, time: 2m}    # for `autotune verify`; time is for each run
+# verify: {steps: 500000}                   # the length of your run, for the learning check
 
 # A config may not win by training less. These are the defaults, as multiples of the baseline's:
 # guard:

@@ -16,5 +16,3 @@ derived:
   gradient_steps: 256 * 32 // batch_size
 
 baseline: {n_envs: 1, batch_size: 64}
-budget: {trials: 12}
-verify: {target_return: 150, time: 2m}

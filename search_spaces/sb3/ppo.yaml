@@ -5,5 +5,3 @@ space:
   num_threads: [1, 2]                # applied by the tuner
 derived: {n_steps: 2048 // n_envs}   # the rollout keeps its size as envs grow
 baseline: {n_envs: 1, batch_size: 64}
-budget: {trials: 10}
-verify: {target_return: 200, time: 1m}

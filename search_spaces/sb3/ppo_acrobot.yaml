@@ -8,5 +8,3 @@ space:
   num_threads: [1, 2]
 derived: {n_steps: 2048 // n_envs}
 baseline: {n_envs: 1, batch_size: 64}
-budget: {trials: 10}
-verify: {target_return: -200, time: 1m}

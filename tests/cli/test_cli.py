@@ -23,11 +23,11 @@ def test_a_search_recommends_writes_every_output_and_then_has_nothing_left_to_do
         baseline={"rate": 1000, "update_every": 4},
         fixed={"batch": 32},
     )
-    done = cli("search", space)
+    done = cli("search", space, "-v")
     assert done.returncode == 0, done.stderr
     assert "rate: 1000 -> 4000" in done.stdout
     assert "Learning was not checked" in done.stdout
-    assert re.search(r"^trial 3: .* steps/s .*about \d:\d\d left", done.stderr, re.MULTILINE)
+    assert re.search(r"^trial 3: .* steps/s ", done.stderr, re.MULTILINE)
     assert "\x1b" not in done.stdout + done.stderr
 
     folder = Path("results/space")
@@ -43,6 +43,7 @@ def test_a_search_recommends_writes_every_output_and_then_has_nothing_left_to_do
 
     before = {path: path.read_bytes() for path in folder.iterdir() if path.is_file()}
     assert cli("search", space).stdout == done.stdout
+    assert len(done.stdout.splitlines()) <= 24
     (folder / "trials.csv").unlink()
     assert cli("report", folder).stdout == done.stdout
     assert {path: path.read_bytes() for path in before} == before
@@ -61,7 +62,7 @@ def test_on_a_terminal_progress_is_live(tmp_path):
                 shown += chunk
         os.close(ours)
         process.communicate()
-    assert re.search(rb"measuring .* left \| best so far [\d,]+ steps/s", shown)
+    assert re.search(rb"measuring .* \| best so far [\d,]+ steps/s", shown)
 
 
 def test_a_wrong_file_gives_status_2_before_anything_is_written(tmp_path):

@@ -240,4 +240,4 @@ def test_a_search_for_the_time_to_a_target_uses_every_node(cluster):
     keys |= {"objectives": {"time_to_target_sec": "min"}, "verify": {"target_return": -40}}
     result = autotune.search(train, **keys, budget={"time": 120}, out="mine", ray=cluster.address)
     assert result.best == {"rate": 2000}
-    assert {run.node for run in read_run(Path("mine")).target_runs} == {"a", "b"}
+    assert {run.node for run in read_run(Path("mine")).learning_runs} == {"a", "b"}

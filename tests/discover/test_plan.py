@@ -5,11 +5,10 @@ from dataclasses import replace
 from itertools import product
 
 import pytest
-from support import CPU_MACHINE, GPU_MACHINE, toy_experiment
+from support import CPU_MACHINE, GPU_MACHINE
 
 from autotune.agent.inspection.replay import PARTS
 from autotune.discover.plan import make_plan
-from autotune.discover.ranges import wider_ranges
 from autotune.records.measurements import RATE, SpeedMeasurement, Stage, Status
 from autotune.records.script_facts import (
     Chore,
@@ -242,19 +241,6 @@ def test_ranges_follow_the_machine():
     assert (on_cpu["num_envs"][-1], on_gpu["num_envs"][-1], on_gpu["num_gpus"]) == (64, 256, [0, 1])
 
 
-def test_a_range_is_widened_only_at_the_end_that_the_best_config_has_reached():
-    space = toy_experiment(
-        space={"a": [1, 2, 4], "b": [4, 8, 16], "c": [1, 2, 4], "d": [2, 4], "num_threads": [1, 2]}
-        | {"lr": {"min": 1e-4, "max": 1e-2, "log": True}},
-        baseline={"a": 1, "b": 16, "c": 1, "d": 2, "num_threads": 1, "lr": 1e-3},
-        rules=["d <= 4"],
-    ).space
-    best = {"a": 4, "b": 4, "c": 2, "d": 4, "num_threads": 2, "lr": 0.0089}
-    assert wider_ranges(space, best) == {
-        "a": [1, 2, 4, 8],
-        "b": [2, 4, 8, 16],
-        "lr": {"min": 1e-4, "max": 0.02, "log": True},
-    }
 
 
 def cycle_of(values):

@@ -155,7 +155,7 @@ def test_a_learning_run_ends_at_the_first_evaluation_that_meets_the_target():
     goal = StopRule(target_return=150, limit_sec=120, episodes=20, returns="evaluation")
     keys = {"command": command, "environ": {"OMP_NUM_THREADS": "1"}, **space}
     with measuring(LocalBackend(), **keys) as measure:
-        run = measure({}, kind=partial(LearningTask, goal=goal))
+        run = measure({}, kind=partial(LearningTask, rule=goal))
     log = Path("out", run.log).read_text()
     printed = re.findall(r"Eval num_timesteps=(\d+), episode_reward=(\S+)", log)
     steps, mean = next(found for found in printed if float(found[1]) >= 150)

@@ -12,7 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 from profiles import run
 from rich.console import Console
 from ruamel.yaml import YAML
-from simulated_learning import FOLDER, NEVER, by_batch, verify
+from simulated_learning import FOLDER, Behaviour, search, written
 from simulation import Simulator, simulate
 from support import FORMAT_1, need, rows, summary, toy_experiment
 
@@ -83,6 +83,8 @@ def test_the_summary_has_the_documented_shape(outcome):
         "counts",
         "verify",
         "time_to_target",
+        "whole_run",
+        "trained",
     ]
     pick = facts["picks"][facts["best_pick"]]
     low, high = pick["speedup_interval"]
@@ -156,8 +158,6 @@ def test_the_page_answers_first_then_plots_sorts_and_lists_failures(page):
     for words in ("95% interval", "envs 1 \u2192 16", "Learning was not checked"):
         expect(page.locator("#answer")).to_contain_text(words)
 
-    expect(page.locator("#answer code", has_text="autotune verify")).to_have_count(1)
-
     pareto = drawn(page, "pareto")
     assert pareto["labels"] == ["baseline", "fastest, same_training, efficient"]
     page.mouse.move(*pareto["at"])
@@ -180,14 +180,21 @@ def test_the_page_answers_first_then_plots_sorts_and_lists_failures(page):
 
 
 @pytest.mark.slow
-def test_the_page_shows_each_seed_against_both_time_and_steps(tmp_path):
-    verify(by_batch(b32=40, b64=10, b128=NEVER))
+def test_the_page_leads_with_the_learning_curves_and_then_has_the_front(tmp_path):
+    def model(config):
+        steps = 200_000 if config["batch"] == 128 else 50_000
+        return Behaviour(30 * config["batch"], steps, total_steps=400_000)
+
+    search(model, space={"batch": [32, 64, 128]}, baseline={"batch": 32})
+    curves = len(written().comparison.runs)
     with opened(tmp_path / FOLDER) as page:
-        expect(page.locator("h1")).to_have_text("4.00x sooner to a return of -200")
+        expect(page.locator("h1")).to_contain_text("Your run: 7.0 min -> 3.5 min")
+        figures = page.locator("#learning-time, #pareto").evaluate_all("all => all.map(f => f.id)")
+        assert figures == ["learning-time", "pareto"]
         for plot, title in (("time", "seconds of training"), ("steps", "env steps")):
-            assert drawn(page, f"learning-{plot}")["glyphs"] == ["Line", "Scatter"] * 18
+            assert drawn(page, f"learning-{plot}")["glyphs"] == ["Line", "Scatter"] * curves
             assert page.get_attribute(f"#learning-{plot}", "aria-label").endswith(title)
-        expect(page.locator("#verdicts tr", has_text="worse")).to_contain_text("0 of 3")
+        expect(page.locator("#verdicts tr", has_text="worse")).to_contain_text("batch=128")
         expect(page.locator("body")).not_to_contain_text("Learning was not checked")
 
 
@@ -214,8 +221,8 @@ def test_a_terminal_breaks_prose_between_words_and_no_command(outcome, tmp_path,
     say(console, result_view(read_run(tmp_path), outcome))
     lines = console.file.getvalue().splitlines()
     assert f"To train: autotune run {tmp_path} --pick fastest" in lines
-    assert lines[-1] == f"  autotune verify {tmp_path}"
-    assert (len(next(line for line in lines if line.startswith("Learning"))) <= 40) == is_terminal
+    assert lines[-1] == f"Report: {tmp_path}/report.html"
+    assert (len(next(line for line in lines if "env steps/s, against" in line)) <= 40) == is_terminal
 
 
 def test_a_finding_has_its_severity_and_its_evidence_in_the_summary():

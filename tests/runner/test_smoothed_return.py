@@ -31,7 +31,7 @@ class Run:
         self.rng, self.now = random.Random(seed), 0.0
         timing = Timing(0.5, 0, 2, 300, 120, True)
         goal = StopRule(target, limit_sec=10_000, episodes=20, speed_only=speed_only)
-        task = LearningTask(config={}, seed=0, timing=timing, log_name="", goal=goal)
+        task = LearningTask(config={}, seed=0, timing=timing, log_name="", rule=goal)
         self.stop = LearningStop(task, Counting.METER, 0, 0.0)
 
     def meter(self, name):

@@ -1,11 +1,11 @@
 """Finding the valid configs of a large space."""
 
 import pytest
-from autotune.tuning.search.trial_budget import trials_to_go
 from support import toy_experiment
 
 from autotune import SpaceError
 from autotune.space import grid
+from autotune.tuning.budget import trials_to_go
 
 WIDE = {"min": 1, "max": 1000}
 POWERS = {"min": 1, "max": 512, "factor": 2}

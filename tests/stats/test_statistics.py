@@ -14,7 +14,7 @@ from autotune.stats.drift import log_drift
 from autotune.stats.gaussian_process import GaussianProcess
 from autotune.stats.intervals import CHECK_ROUNDS, speedups
 from autotune.stats.pareto import front
-from autotune.stats.time_ratio import quantile_power, quantile_ratio, time_ratio, tolerance
+from autotune.stats.time_ratio import time_ratio, tolerance
 
 
 def test_the_interval_matches_one_worked_by_hand():
@@ -82,10 +82,10 @@ def test_a_seed_that_only_makes_a_proof_harder_lowers_the_tolerance():
 
 
 @pytest.mark.parametrize(("m", "n"), [(3, 3), (5, 4), (6, 3), (7, 4), (9, 5), (6, 9)])
-def test_each_bound_by_quantile_is_wrong_in_at_most_5_percent_of_all_orders(m, n):
+def test_each_bound_is_wrong_in_at_most_5_percent_of_all_orders(m, n):
     times = [(t, t) for t in range(1, m + n + 1)]
     intervals = [
-        quantile_ratio(own, [t for t in times if t not in own]).interval
+        time_ratio(own, [t for t in times if t not in own]).interval
         for own in itertools.combinations(times, m)
     ]
     sooner, later = sum(high < 1 for _, high in intervals), sum(low > 1 for low, _ in intervals)
@@ -93,16 +93,8 @@ def test_each_bound_by_quantile_is_wrong_in_at_most_5_percent_of_all_orders(m, n
     assert later == sooner
 
 
-def test_a_ratio_by_quantile_bears_two_stuck_seeds_of_seven_and_not_three():
-    stuck, baseline = (3, math.inf), [(8, math.inf)] * 4
-    assert quantile_ratio([(2, 2)] * 5 + [stuck] * 2, baseline).interval == (0, 0.25)
-    assert quantile_ratio([(2, 2)] * 4 + [stuck] * 3, baseline).interval == (0, math.inf)
-    assert quantile_ratio([(2, 2)] * 2, baseline[:2]).interval == (0, math.inf)
 
 
-def test_a_seed_that_only_makes_a_proof_by_quantile_harder_lowers_its_power():
-    sizes = [(2, 2), (5, 3), (3, 3), (6, 3), (7, 5), (7, 4), (9, 4)]
-    assert all(quantile_power(*a) < quantile_power(*b) for a, b in itertools.pairwise(sizes))
 
 
 def test_a_jump_in_one_nodes_speed_is_found_where_it_happened():

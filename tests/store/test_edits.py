@@ -294,16 +294,15 @@ def test_an_option_that_the_function_cannot_read_may_change(source):
     ("source", "version"),
     [("train = lambda c, m: time.sleep(%d)", 1), ("A = np.ones(%d)\ntrain = lambda c, m: A", 2)],
 )
-def test_an_older_folder_is_compared_by_the_digests_that_it_has(source, version):
+def test_an_older_folder_that_could_miss_an_edit_of_a_sent_function_is_not_resumed(source, version):
     stored_with(defined(source, 1))
     header = json.loads(Path("results/s/run.json").read_text())
     del header["captured"][EVERYTHING]
     header |= {"format": version, "captured": header["captured"] if version == 2 else None}
     Path("results/s/run.json").write_text(json.dumps(header))
-    with pytest.raises(ResumeError, match="has changed"):
-        resume(trainer=defined(source, 2))
-    resume(trainer=defined(source, 1))
-    assert EVERYTHING in read_run(Path("results/s")).header.captured
+    with pytest.raises(ResumeError, match="did not record all the constants"):
+        resume(trainer=defined(source, 1))
+    assert read_run(Path("results/s")).measurements
 
 
 def test_a_run_folder_finds_its_own_project_wherever_either_is_moved(tmp_path, monkeypatch):

@@ -17,7 +17,9 @@ from support import CPU_MACHINE, FORMAT_1, FORMAT_2, GPU_MACHINE, cli, rows, sum
 import autotune
 from autotune import AutotuneError, ResumeError, TrainerError
 from autotune.records.measurements import SpeedMeasurement, Stage, Status, TrainerCode, TrainerId
+from autotune.space.experiment import Experiment
 from autotune.space.load import load_space
+from autotune.space.request import Verify
 from autotune.store import codec
 from autotune.store.journal import open_journal
 from autotune.store.run import read_run
@@ -171,21 +173,39 @@ def test_a_format_1_folder_opens_whole_without_its_trainer_or_its_gpus(tmp_path,
         assert pick.items() <= new["picks"][name].items()
 
 
-@pytest.mark.parametrize("kind", ["no-file", "target", "diagnosis"])
+@pytest.mark.parametrize("kind", ["no-file", "diagnosis"])
 def test_a_format_2_folder_opens_whole(tmp_path, kind):
     fixture = FORMAT_2 / kind
     for name in ("run.json", "measurements.jsonl"):
         shutil.copy(fixture / name, tmp_path)
     assert cli("report", tmp_path).returncode == 0
     assert read_run(tmp_path).unreadable_lines == 0
+    old, new = json.loads((fixture / "summary.json").read_text()), summary(tmp_path)
+    for key in ("best_pick", "phases", "lines", "counts"):
+        assert old[key] == new[key]
     if kind != "diagnosis":
         assert rows(fixture / "trials.csv") == rows("trials.csv")
-    old, new = json.loads((fixture / "summary.json").read_text()), summary(tmp_path)
-    for key in ("best_pick", "phases", "lines", "counts", "verify", "time_to_target"):
-        assert old[key] == new[key]
     for name, pick in old["picks"].items():
         kept = ("config", "metrics", "speedup", "speedup_interval", "overrides")
         assert [pick.get(key) for key in kept] == [new["picks"][name].get(key) for key in kept]
+
+
+def test_a_format_2_search_for_a_target_keeps_its_runs_and_its_answer(tmp_path):
+    """Its interval is now by another test, and its speeds leave out the runs of that test."""
+    fixture = FORMAT_2 / "target"
+    shutil.copytree(fixture, "copy")
+    assert cli("report", "copy").returncode == 0
+    columns = ("trial", "seed", "reached", "time_to_target_sec", "steps_to_target", "log")
+    trial_columns = ("trial", "status", "pareto", "params_learning_rate", "time_to_target_sec")
+    for name, kept in (("verify.csv", columns), ("trials.csv", trial_columns)):
+        old, new = ([[r[c] for c in kept] for r in rows(f / name)] for f in (fixture, Path("copy")))
+        assert old == new
+    old, new = summary(fixture), summary("copy")
+    assert old["best_pick"] == new["best_pick"] == "fastest_to_target"
+    assert old["verify"]["baseline"] == new["verify"]["baseline"]
+    assert old["time_to_target"]["payback_runs"] == new["time_to_target"]["payback_runs"]
+    for key in ("config", "speedup", "overrides"):
+        assert old["picks"]["fastest_to_target"][key] == new["picks"]["fastest_to_target"][key]
 
 
 def test_a_format_1_learning_check_opens_whole(tmp_path):
@@ -210,6 +230,8 @@ def test_a_format_1_line_is_written_back_with_every_value(kind):
     for line in (FORMAT_1 / kind / "measurements.jsonl").read_bytes().splitlines():
         old, new = json.loads(line), json.loads(codec.encode(codec.decode(line)))
         old["gpus"] = old.pop("cards")
+        if old["stage"] == "verify":
+            old["stage"] = "test" if old["round"] else "tune"
         for record in ("timeline", "learning"):
             assert (old.pop(record, None) or {}).keys() <= (new.pop(record, None) or {}).keys()
         assert {key: value for key, value in old.items() if value}.items() <= new.items()
@@ -234,7 +256,7 @@ def rewritten(version, change):
 
 
 def search(**keys):
-    loaded, backend = load_space(None, KEYS | keys), Simulator(lambda task: 1)
+    loaded, backend = load_space(None, KEYS | keys | {"verify": False}), Simulator(lambda task: 1)
     simulate("old", loaded.fit(CPU_MACHINE), backend, code=loaded.code)
     return backend.tasks
 
@@ -269,7 +291,9 @@ def test_a_format_1_search_that_was_interrupted_resumes(kind):
     metrics = {str(run.config): run.metrics for run in whole.speed_runs}
     backend = Simulator(lambda task: metrics[str(task.config)])
     code = TrainerCode(whole.header.trainer, str(whole.workdir))
-    outcome = simulate("copy", whole.experiment, backend, seed=None, code=code)
+    request = whole.experiment.asked.model_copy(update={"verify": Verify(enabled=False)})
+    experiment = Experiment(request, whole.experiment.machine)
+    outcome = simulate("copy", experiment, backend, seed=None, code=code)
     done = {(str(run.config), run.slot) for run in whole.speed_runs[:-2]}
     new = {(str(task.config), (task.round, task.repeat)) for task in backend.tasks}
     assert new

@@ -202,7 +202,7 @@ def test_the_trial_that_optuna_hands_out_is_the_trial_that_runs(tmp_path, monkey
 
     def watched(study, *arguments):
         trial = ask(study, *arguments)
-        asked.append(10 * (trial.params["x"] + 1))
+        asked.append(trial.params["x"])
         return trial
 
     monkeypatch.setattr(optuna.Study, "ask", watched)

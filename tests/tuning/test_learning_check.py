@@ -72,6 +72,15 @@ def test_the_default_budget_is_half_a_run_within_bounds(steps, budget_sec):
     assert 0.4 * budget_sec < learner.now < 1.02 * budget_sec
 
 
+@pytest.mark.parametrize(("seconds", "batch"), [(200, 128), (2400, 64)])
+def test_a_slower_start_passes_only_while_the_end_is_unseen_and_the_headline_says_so(seconds, batch):
+    model = by_batch(b128={"steps": STEPS / 6.5, "later": "levels off" if batch == 64 else "rises"})
+    keys = BATCHES | {"space": {"batch": [32, 64, 128]}}
+    outcome = search(model, **keys, budget={"time": seconds})
+    assert outcome.best.config == {"batch": batch}
+    assert outcome.answer.headline.endswith("after a slower start") == (batch == 128)
+
+
 def test_a_bold_config_is_never_passed_on_the_start_of_a_run_however_it_leads():
     learner = Learner(by_batch(b1024={"steps": STEPS / 40, "later": "levels off"}))
     assert search(learner, **BATCHES).best.config == {"batch": 128}

@@ -153,8 +153,8 @@ def test_the_busiest_gpu_is_a_pick_but_not_the_recommendation(tmp_path):
 
     outcome = simulate(tmp_path, toy_experiment(GPU_MACHINE, space={"num_gpus": [0, 1, 2]}), model)
     chosen = {name: trial.config["num_gpus"] for name, trial in outcome.picks.items()}
-    fastest = dict.fromkeys(["fastest", "same_training", "same_computation"], 2)
-    assert chosen == fastest | {"efficient": 0, "busiest_gpu": 1}
+    assert chosen.pop("same_computation") < 2  # each further GPU may bring a batch of its own
+    assert chosen == {"fastest": 2, "same_training": 2, "efficient": 0, "busiest_gpu": 1}
     assert outcome.best_pick == "fastest"
     assert {outcome.trials[number].config["num_gpus"] for number in outcome.front} == {1, 2}
 
@@ -236,7 +236,7 @@ def test_a_search_that_ran_out_of_time_gives_no_verdict(tmp_path):
 
 
 def test_a_config_that_hangs_cannot_take_the_time_of_every_invocation(tmp_path):
-    for seconds in (25, 50, 75, 100):
+    for seconds in (25, 50, 100, 150, 200):
         backend = Simulator(lambda task: None if task.config["x"] == 2 else by_x(task))
         outcome = simulate(tmp_path, line(budget={"time": seconds}), backend)
     assert (backend.tasks, outcome.best.config) == ([], {"x": 4})

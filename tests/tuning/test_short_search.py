@@ -266,16 +266,5 @@ def test_a_race_among_equals_is_shorter_where_runs_start_slowly(tmp_path, second
     assert len(raced) == runs
 
 
-def test_time_that_was_kept_for_a_finalist_that_fails_goes_to_more_trials(tmp_path):
-    def model(task):
-        if task.config["x"] == 1:
-            return 100
-        rivals.append(task.config)
-        return {RATE: 200, "cpu_cores": 1 if task.config == rivals[0] and not task.round else 3}
-
-    rivals, backend = [], Simulator(model)
-    keys = {"budget": {"trials": 100, "time": 90}, "limits": {"cpu_cores": {"max": 1.5}}}
-    simulate(tmp_path, line(range(1, 200), **keys), backend)
-    assert 81 <= backend.now <= 99
 
 
