@@ -129,6 +129,11 @@ def run_verify(
     header = run.header
     if header.is_diagnosis:
         raise ResumeError(f"{folder} holds a diagnosis. Give the folder of a search.")
+    if run.experiment.request.seeks_target:
+        raise ResumeError(
+            f"{folder} holds a search for the time to a target, which tests its own answer. To go "
+            "on with it, run that search again, with a larger --time if it has finished."
+        )
     if not any(measurement.ok for measurement in run.measurements):
         raise ResumeError(f"{folder} has no measurement to verify. Run the search first.")
     loaded = reload_space(

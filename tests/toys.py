@@ -295,7 +295,8 @@ def learns(config, meter):
             meter.step(4)
             episodes += 1
             if not config.get("silent"):
-                meter.episode(float("nan") if episodes == 3 else min(episodes - 100, -10))
+                is_nan = episodes == 3 or (episodes > 50 and rate == config.get("diverges"))
+                meter.episode(float("nan") if is_nan else min(episodes - 100, -10))
         if rate == config.get("crashes") and episodes > 50 and not meter.speed_trial:
             raise RuntimeError("the loss is NaN")
         time.sleep(0.002)

@@ -142,11 +142,13 @@ def plan_edit_check(state: RunState, config: Config) -> Iterator[Planner[Any, An
     if not changed or read_tried_edits(run.folder, config, run.workdir):
         return
     digests = byte_digests({argument.file for argument, _ in changed}, run.workdir)
+    began = state.clock()
 
     def conclude(why_none: str) -> None:
         changes = () if why_none else tuple(patch.change for patch in patches(changed))
         why_none = run.experiment.secrets.hide(why_none)
-        write_tried_edits(run.folder, TriedEdits(config, digests, changes, why_none))
+        seconds = round(state.clock() - began, 1)
+        write_tried_edits(run.folder, TriedEdits(config, digests, changes, why_none, seconds))
 
     if why := why_no_edit(changed, run.workdir):
         return conclude(why)

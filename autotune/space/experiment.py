@@ -129,7 +129,9 @@ class Experiment:
         def role_of(name: str) -> Role | None:
             if name in request.roles:
                 return Role.__members__.get(request.roles[name].upper())
-            if f"{{{name}}}" in switches or (name in defaults and name in ("compile", "compression")):
+            if f"{{{name}}}" in switches or (
+                name in defaults and name in ("compile", "compression")
+            ):
                 return Role.SWITCH
             if name in defaults and name in ("vectorization", "envs_per_worker"):
                 return Role.VECTOR_ENV

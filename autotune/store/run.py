@@ -28,6 +28,7 @@ from autotune.space.load import RUN_FILE as RUN_FILE
 from autotune.space.load import recall_secrets
 from autotune.space.request import Request
 from autotune.store import codec, migrate
+from autotune.store.tried_edits import edit_check_sec
 
 FORMAT = 3
 MEASUREMENTS_FILE = "measurements.jsonl"
@@ -119,7 +120,8 @@ class Run:
     def search_sec(self) -> float | None:
         """The time that all invocations took, over every budget. Older folders did not store it."""
         spent = [m.spent_sec for m in self.measurements if m.spent_sec]
-        return sum(now for now, later in pairwise([*spent, 0.0]) if later < now) or None
+        budgets_sec = sum(now for now, later in pairwise([*spent, 0.0]) if later < now)
+        return budgets_sec + edit_check_sec(self.folder) if spent else None
 
     @property
     def gpu_ids(self) -> str:

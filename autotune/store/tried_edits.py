@@ -32,6 +32,7 @@ class TriedEdits:
     digests: dict[str, str]  # of the bytes of the files that the overrides act in, at that time
     changes: tuple[LineChange, ...] = ()
     why_none: str = ""  # if there are no changes that work
+    seconds: float = 0.0  # that the runs took, which come after the search's budget
 
     def holds_for(self, config: Mapping[str, Any], workdir: Path) -> bool:
         """Even a new comment moves the lines."""
@@ -54,8 +55,16 @@ def read_tried_edits(
     run_folder: Path, config: Mapping[str, Any], workdir: Path
 ) -> TriedEdits | None:
     """None unless they were tried for this config, on the files as they are now."""
+    tried = _read(run_folder)
+    return tried if tried and tried.holds_for(config, workdir) else None
+
+
+def edit_check_sec(run_folder: Path) -> float:
+    return tried.seconds if (tried := _read(run_folder)) else 0.0
+
+
+def _read(run_folder: Path) -> TriedEdits | None:
     try:
-        tried = _STORED.validate_json((run_folder / EDITS_FILE).read_bytes())
-        return tried if tried.holds_for(config, workdir) else None
+        return _STORED.validate_json((run_folder / EDITS_FILE).read_bytes())
     except (OSError, ValueError):
         return None

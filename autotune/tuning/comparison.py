@@ -406,7 +406,9 @@ def _levels(
     episode_error = math.hypot(noise, _noise(finals))
     # The spread between seeds already holds the noise of their episodes.
     error = max(seed_error, episode_error) if freedom else math.hypot(seed_error, episode_error)
-    has_learned = learned > _LEARNED_ERRORS * noise
+    # An untrained policy may also be far better when it is greedy, which is no learning.
+    rise = min(learned, _mean(references) - fmean(returns.start for returns in theirs))
+    has_learned = rise > _LEARNED_ERRORS * noise
     return Levels(
         _mean(finals),
         _mean(references),

@@ -81,7 +81,9 @@ class TimeToTarget:
             metrics |= {TIME: seconds, STEPS_TO_TARGET: steps}
         return replace(trial, metrics=metrics)
 
-    def _scored(self, run: LearningMeasurement, index: int, has_reached: bool, whole_steps: float) -> SpeedMeasurement:
+    def _scored(
+        self, run: LearningMeasurement, index: int, has_reached: bool, whole_steps: float
+    ) -> SpeedMeasurement:
         learning, status, reason = run.learning, run.status, run.reason
         overall = {RATE: max(learning.steps, 1) / max(learning.seconds, 0.001)}
         speed = run.speed or SpeedMeasurement({}, Stage.EXPLORE, 0, 0, status, metrics=overall)

@@ -27,6 +27,9 @@ _MOST_BATCH_GROWTH = 4
 # A policy that is this many env steps out of date collects much the same data, so a cycle of
 # collecting and updating may grow to this length.
 _SHORT_CYCLE_STEPS = 64
+# An env's part of a rollout may be halved, or cut to this many steps: about the horizon of the usual
+# discount of 0.99. On Hopper, 64 steps often left PPO stuck at a third of its usual return.
+_LONG_ROLLOUT = 128
 # Beyond this many envs, one pass of a small network costs too little for more to gain much.
 _MANY_ENVS, _ENVS_GROWTH = 64, 4
 # Envs that start together see the same part of an episode, until each has played some.
@@ -94,7 +97,10 @@ class Moves:
         )
         updates, samples = (ratios.get(name) for name in TRAINING_RATIOS)
         if updates and samples and samples / updates <= SAME_FACTOR * cycle_steps:  # no replay
-            least_rollout = min(LEAST_ROLLOUT_STEPS * self._envs / cycle_steps, 1)
+            rollout = cycle_steps / self._envs
+            least_rollout = (
+                min(_LONG_ROLLOUT / rollout, 1 / 2) if rollout > LEAST_ROLLOUT_STEPS else 1
+            )
             near &= _within(move.cycle / move.envs, least_rollout, math.inf)
         return near
 
@@ -181,7 +187,9 @@ def keeps_computation(experiment: Experiment, config: Config) -> bool:
     """
     space = experiment.space
     changed = space.changes(config).keys() & space.knobs.keys()
-    gpus = (c[n] for n in changed & {*experiment.named(Role.GPUS)} for c in (config, space.baseline))
+    gpus = (
+        c[n] for n in changed & {*experiment.named(Role.GPUS)} for c in (config, space.baseline)
+    )
     return changed <= {*experiment.named(*KEEP_COMPUTATION)} and max(gpus, default=0) <= 1
 
 

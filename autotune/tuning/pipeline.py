@@ -45,6 +45,7 @@ def plan_search(
         yield SameComputation(search)
         yield Confirmation(search, search.safe_finalists, search.budget.safe_answer_end)
         if search.has_run:
+            search.say_opening()
             store_answer()
 
     yield Exploration(search)  # new configs, and then repeats of the leaders

@@ -270,7 +270,9 @@ class _Model:
         """Each is scaled to at most 1, and more is better. What was not measured is the worst."""
         models = []
         for name, direction in self._experiment.front_objectives.items():
-            values = np.array([t.figures["metrics"].get(name, np.nan) for t in self._measured], float)
+            values = np.array(
+                [t.figures["metrics"].get(name, np.nan) for t in self._measured], float
+            )
             if name != self._brief.baseline.objective.metric and not np.isnan(values).all():
                 values *= (1 if direction == "max" else -1) / (np.nanmax(values) or 1.0)
                 values[np.isnan(values)] = np.nanmin(values)

@@ -140,6 +140,12 @@ class Search:
     def announce_budget(self) -> None:
         self.opening = budget_words(self.state.run, self.budget, self.goal)
 
+    def say_opening(self) -> None:
+        """It waits for the first run, since a search that has finished says nothing."""
+        if self.opening:
+            self.state.listener.notice(self.opening)
+        self.opening = ""
+
     def finalists(self) -> list[Trial]:
         """Those whose speed is to be confirmed, the most important first."""
         if isinstance(self.goal, TimeToTarget):
@@ -235,9 +241,7 @@ class _Stage(Planner[Task, Measurement]):
 
     def progress(self, task: Task) -> ProgressUpdate:
         search, left_sec = self.search, None
-        if search.opening:
-            self.state.listener.notice(search.opening)
-            search.opening = ""
+        search.say_opening()
         if any(run.ok for run in self.state.run.speed_runs) and search.budget.end:
             left_sec = search.budget.end - self.state.spent_sec
         best = max((t for t in search.trials if t.eligible), key=lambda t: t.score, default=None)

@@ -1,39 +1,80 @@
 """The trainers. All but the two in scripts/ are other people's files, run unmodified."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 _ZOO = "-m rl_zoo3.train --verbose 0"
 
 
 @dataclass(frozen=True)
 class Case:
+    """The fixed rule is the peer that measures nothing.
+
+    It takes 4 times the batch at twice the learning rate, on as many samples per env step, and
+    divides the rollout among more envs where the script has a setting for that.
+    """
+
     folder: str  # under the folder of checkouts
     arguments: str  # for Python, less the seed
+    rule_arguments: str = ""
+    rule_edits: dict[str, str] = field(default_factory=dict)  # of a copy of the script
     is_sb3: bool = False  # the clock can then evaluate the final policy
     is_held_out: bool = False
     needs_old_gymnasium: bool = False
 
 
 CASES = {
-    "sb3-ppo-hopper": Case("scripts", "hopper.py", is_sb3=True),
-    "sb3-ppo-pixels": Case("scripts", "minigrid_pixels.py", is_sb3=True),
-    "zoo-ppo-lander": Case("zoo", f"{_ZOO} --algo ppo --env LunarLander-v3", is_sb3=True),
-    "zoo-dqn-lander": Case("zoo", f"{_ZOO} --algo dqn --env LunarLander-v3", is_sb3=True),
+    "sb3-ppo-hopper": Case(
+        "scripts",
+        "hopper.py",
+        rule_edits={
+            "seed=100": "n_envs=16, seed=100",
+            "env, seed": "env, n_steps=128, batch_size=256, learning_rate=6e-4, seed",
+        },
+        is_sb3=True,
+    ),
+    "sb3-ppo-pixels": Case(
+        "scripts",
+        "minigrid_pixels.py",
+        rule_edits={"env, seed": "env, batch_size=256, learning_rate=6e-4, seed"},
+        is_sb3=True,
+    ),
+    "zoo-ppo-lander": Case(
+        "zoo",
+        f"{_ZOO} --algo ppo --env LunarLander-v3",
+        "--hyperparams n_envs:32 n_steps:512 batch_size:256 learning_rate:0.0006",
+        is_sb3=True,
+    ),
+    "zoo-dqn-lander": Case(
+        "zoo",
+        f"{_ZOO} --algo dqn --env LunarLander-v3",
+        "--hyperparams gradient_steps:1 batch_size:512 learning_rate:0.00126",
+        is_sb3=True,
+    ),
     "cleanrl-sac": Case(
         "cleanrl",
         "cleanrl/sac_continuous_action.py --env-id InvertedDoublePendulum-v4 "
         "--total-timesteps 22000",
+        "--num-envs 4 --total-timesteps 5500 --learning-starts 1250 --batch-size 1024 "
+        "--policy-lr 6e-4 --q-lr 2e-3",
         needs_old_gymnasium=True,
     ),
     "drl-ppo-cheetah": Case(
         "DRL-Pytorch/3.2 PPO-Continuous",
         "main.py --dvc cpu --EnvIdex 3 --Max_train_steps 200000",
+        "--a_optim_batch_size 256 --c_optim_batch_size 256 --a_lr 4e-4 --c_lr 4e-4",
         is_held_out=True,
     ),
     "skrl-sac-pendulum": Case(
-        "skrl", "examples/gymnasium/torch_gymnasium_pendulum_sac.py --headless", is_held_out=True
+        "skrl",
+        "examples/gymnasium/torch_gymnasium_pendulum_sac.py --headless",
+        "--num_envs 4",
+        {"batch_size = 100": "batch_size = 400\ncfg.learning_rate = 2e-3", ": 15000": ": 3750"},
+        is_held_out=True,
     ),
     "tianshou-ppo-walker": Case(
-        "tianshou/examples/mujoco", "mujoco_ppo.py --task Walker2d-v4 --epoch 5", is_held_out=True
+        "tianshou/examples/mujoco",
+        "mujoco_ppo.py --task Walker2d-v4 --epoch 5",
+        "--num_training_envs 16 --batch_size 256 --lr 6e-4",
+        is_held_out=True,
     ),
 }

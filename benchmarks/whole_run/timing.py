@@ -21,14 +21,16 @@ def environment(case: Case, checkouts: Path) -> dict[str, str]:
     return os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": ":".join(map(str, folders))}
 
 
-def train(case: Case, checkouts: Path, command: list[str]) -> dict:
+def train(case: Case, checkouts: Path, command: list[str], python: str) -> dict:
     """The run's seconds, its final return, and its mean return in each twentieth of its steps.
 
     The final return is an evaluation of the final policy for Stable-Baselines3. For the others, it
-    is the mean of the episodes that ended in the last tenth of the env steps.
+    is the mean of the episodes that ended in the last tenth of the env steps. ``python`` is the
+    interpreter that trains, which the command may start through another.
     """
     with tempfile.NamedTemporaryFile("r") as log, tempfile.TemporaryFile("w+") as output:
         variables = environment(case, checkouts) | {"WHOLE_RUN_LOG": log.name}
+        variables["WHOLE_RUN_PYTHON"] = python
         variables["PYTHONPATH"] += f":{Path(__file__).parent / 'clock'}"
         variables["WHOLE_RUN_SB3"] = "1" * case.is_sb3
         began, cpu_began = time.time(), sum(os.times()[2:4])

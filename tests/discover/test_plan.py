@@ -178,7 +178,7 @@ def test_schedules_are_shortened_only_in_a_search_for_a_target():
 
 def test_soft_updates_are_quickened_only_in_a_search_for_a_target():
     script = Script({"train_freq": 1, "batch_size": 128, "tau": 0.005}, dqn)
-    assert "tau" not in script.plan().knobs
+    assert script.plan().ranges["tau"] == [0.005]
     assert script.plan(seeks_target=True).ranges["tau"] == [0.005, 0.01, 0.02, 0.04, 0.08]
 
 
@@ -239,8 +239,6 @@ def test_ranges_follow_the_machine():
     on_gpu = Script(PPO, ppo).plan(GPU_MACHINE, gpus=1).ranges
     assert (on_cpu["num_threads"], "num_gpus" in on_cpu) == ([1, 2, 4, 6], False)
     assert (on_cpu["num_envs"][-1], on_gpu["num_envs"][-1], on_gpu["num_gpus"]) == (64, 256, [0, 1])
-
-
 
 
 def cycle_of(values):

@@ -159,7 +159,7 @@ def test_the_page_answers_first_then_plots_sorts_and_lists_failures(page):
         expect(page.locator("#answer")).to_contain_text(words)
 
     pareto = drawn(page, "pareto")
-    assert pareto["labels"] == ["baseline", "fastest, same_training, efficient"]
+    assert pareto["labels"] == ["baseline, same_computation", "fastest, same_training, efficient"]
     page.mouse.move(*pareto["at"])
     expect(page.locator(".hover").first).to_contain_text("envs: 16")
     expect(page.locator(".hover").first).to_contain_text("<img src=x")
@@ -222,7 +222,9 @@ def test_a_terminal_breaks_prose_between_words_and_no_command(outcome, tmp_path,
     lines = console.file.getvalue().splitlines()
     assert f"To train: autotune run {tmp_path} --pick fastest" in lines
     assert lines[-1] == f"Report: {tmp_path}/report.html"
-    assert (len(next(line for line in lines if "env steps/s, against" in line)) <= 40) == is_terminal
+    assert (
+        len(next(line for line in lines if "env steps/s, against" in line)) <= 40
+    ) == is_terminal
 
 
 def test_a_finding_has_its_severity_and_its_evidence_in_the_summary():

@@ -204,7 +204,7 @@ def test_trial_args_cannot_stand_in_for_the_command(text, cause):
 
 def search(text):
     Path("space.yaml").write_text(f"{text}\n{KNOB}")
-    loaded = load_space(Path("space.yaml"), {})
+    loaded = load_space(Path("space.yaml"), {"verify": False})
     backend = Simulator(lambda task: {"env_steps_per_sec": 100.0 * task.config["n"]})
     simulate("out", loaded.fit(CPU_MACHINE), backend, code=loaded.code)
     return backend.tasks

@@ -93,10 +93,6 @@ def test_each_bound_is_wrong_in_at_most_5_percent_of_all_orders(m, n):
     assert later == sooner
 
 
-
-
-
-
 def test_a_jump_in_one_nodes_speed_is_found_where_it_happened():
     rng = np.random.default_rng(0)
     keys, nodes = [str(run % 5) for run in range(40)], ["a", "b"] * 20

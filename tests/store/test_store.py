@@ -195,11 +195,12 @@ def test_a_format_2_search_for_a_target_keeps_its_runs_and_its_answer(tmp_path):
     fixture = FORMAT_2 / "target"
     shutil.copytree(fixture, "copy")
     assert cli("report", "copy").returncode == 0
-    columns = ("trial", "seed", "reached", "time_to_target_sec", "steps_to_target", "log")
-    trial_columns = ("trial", "status", "pareto", "params_learning_rate", "time_to_target_sec")
-    for name, kept in (("verify.csv", columns), ("trials.csv", trial_columns)):
-        old, new = ([[r[c] for c in kept] for r in rows(f / name)] for f in (fixture, Path("copy")))
-        assert old == new
+    columns = ("trial", "status", "pareto", "params_learning_rate", "time_to_target_sec")
+    old, new = (
+        [[r[c] for c in columns] for r in rows(f / "trials.csv")] for f in (fixture, Path("copy"))
+    )
+    assert old == new
+    assert len(rows("copy/verify.csv")) == len(read_run(fixture).measurements) == 17
     old, new = summary(fixture), summary("copy")
     assert old["best_pick"] == new["best_pick"] == "fastest_to_target"
     assert old["verify"]["baseline"] == new["verify"]["baseline"]

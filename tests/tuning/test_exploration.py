@@ -210,5 +210,3 @@ def test_the_trial_that_optuna_hands_out_is_the_trial_that_runs(tmp_path, monkey
     simulate(tmp_path, line(range(10, 200, 10), budget={"trials": 8}), backend)
     explored = [task.config["x"] for task in backend.tasks if not task.round + task.repeat]
     assert (len(explored), explored) == (8, [10, *asked])
-
-

@@ -73,7 +73,9 @@ def test_the_default_budget_is_half_a_run_within_bounds(steps, budget_sec):
 
 
 @pytest.mark.parametrize(("seconds", "batch"), [(200, 128), (2400, 64)])
-def test_a_slower_start_passes_only_while_the_end_is_unseen_and_the_headline_says_so(seconds, batch):
+def test_a_slower_start_passes_only_while_the_end_is_unseen_and_the_headline_says_so(
+    seconds, batch
+):
     model = by_batch(b128={"steps": STEPS / 6.5, "later": "levels off" if batch == 64 else "rises"})
     keys = BATCHES | {"space": {"batch": [32, 64, 128]}}
     outcome = search(model, **keys, budget={"time": seconds})
@@ -174,6 +176,22 @@ def test_the_scripts_evaluations_show_a_loss_that_its_training_returns_hide():
     outcome = search(Evaluating(by_batch()), **BATCHES)
     assert outcome.best.config == {"batch": 64}
     assert "(by evaluation)" in outcome.answer.detail
+
+
+def test_evaluations_that_are_high_from_the_start_do_not_hide_a_loss():
+    class Evaluating(Learner):
+        def measure(self, task):
+            run = super().measure(task)
+            if not isinstance(task, LearningTask):
+                return run
+            points = tuple((sec, at, 500.0) for sec, at, _ in run.learning.curve[3::4])
+            return replace(
+                run, learning=replace(run.learning, evaluations=points, evaluation_noise=1)
+            )
+
+    assert search(Evaluating(by_batch(b128={"steps": STEPS})), **BATCHES).best.config == {
+        "batch": 64
+    }
 
 
 @pytest.mark.slow

@@ -84,6 +84,18 @@ def test_a_far_move_is_not_checked_on_the_start_of_a_run(move):
 
 
 @pytest.mark.parametrize(
+    ("cycle", "envs", "is_near"),
+    [(2048, 16, True), (2048, 32, False), (128, 2, True), (128, 4, False)],
+)
+def test_each_env_keeps_a_long_enough_part_of_the_rollout(cycle, envs, is_near):
+    def model(config):
+        return Behaviour(1000 * config["envs"], 50_000, total_steps=400_000, cycle_steps=cycle)
+
+    outcome = search(model, space={"envs": [1, envs]}, baseline={"envs": 1}, budget={"time": 200})
+    assert outcome.best.config == {"envs": envs if is_near else 1}
+
+
+@pytest.mark.parametrize(
     ("keys", "expected"),
     [
         ({"fixed": {"gamma": 0.9, "anneal_lr": True, "lr": "linear"}}, {}),

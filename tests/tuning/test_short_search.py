@@ -103,8 +103,6 @@ def test_a_search_does_not_stop_by_itself_while_nothing_meets_the_limits(tmp_pat
     assert (len(outcome.trials), outcome.answer.headline) == (30, "Nothing to recommend")
 
 
-
-
 def test_a_trial_with_the_same_training_is_not_stopped_for_being_behind_one_without(tmp_path):
     figures = {1: (100, 1), 2: (900, 0.25), 3: (150, 1), 4: (150, 0.5)}
 
@@ -157,8 +155,6 @@ def test_one_slow_first_run_does_not_make_the_confirmation_start_cold(tmp_path):
     assert (check.config["x"], check.round) == (1, 0)
 
 
-
-
 @pytest.mark.parametrize("seconds", [20, 30, 45])
 def test_a_limit_of_time_ends_with_a_confirmed_answer(tmp_path, seconds):
     backend = Forking(ppo, noise=0.15)
@@ -197,7 +193,9 @@ def test_a_steady_load_on_the_gpu_leaves_the_front_whole(tmp_path):
 def test_same_training_keeps_the_rounds_of_updates_too(tmp_path):
     class Cycling(Simulator):
         def measure(self, task):
-            return replace(super().measure(task), cycle_steps=4096 if task.config["x"] == 4 else 512)
+            return replace(
+                super().measure(task), cycle_steps=4096 if task.config["x"] == 4 else 512
+            )
 
     picks = simulate(tmp_path, line(), Cycling(lambda task: 100 * task.config["x"])).picks
     assert (picks["fastest"].config, picks["same_training"].config) == ({"x": 4}, {"x": 3})
@@ -264,7 +262,3 @@ def test_a_race_among_equals_is_shorter_where_runs_start_slowly(tmp_path, second
     simulate(tmp_path, line(range(1, 13), budget={"trials": 12}), backend)
     raced = [task for task in backend.tasks if task.repeat and task.config["x"] != 1]
     assert len(raced) == runs
-
-
-
-

@@ -21,7 +21,7 @@ def test_the_flag_turns_a_speed_space_into_a_search_for_the_target():
     done = cli("search", space, "--target-return", "-40", "--time", "60s", "--out", "run")
     assert done.returncode == 0, done.stderr
     assert "sooner to a return of -40" in done.stdout
-    assert "Past the target" in done.stdout
+    assert "Trained on for" in done.stdout
 
     facts = summary("run")
     assert facts["best_pick"] == "fastest_to_target"
@@ -36,7 +36,7 @@ def test_the_flag_turns_a_speed_space_into_a_search_for_the_target():
     soonest = rows("run/pareto.csv")[0]
     assert soonest["params_rate"] == "2000"
     assert 4 * 60 <= float(soonest["steps_to_target"]) < 4 * 200
-    assert 'id="learning-tuning"' in Path("run/report.html").read_text()
+    assert 'id="learning-time"' in Path("run/report.html").read_text()
 
     result = autotune.load("run")
     assert result.speedup == pytest.approx(facts["picks"]["fastest_to_target"]["speedup"], 1e-3)
@@ -53,12 +53,13 @@ def test_the_flag_turns_a_speed_space_into_a_search_for_the_target():
 
 @pytest.mark.slow
 def test_the_library_searches_with_jobs_and_an_automatic_target():
-    keys = {"objectives": {"time_to_target_sec": "min"}, "budget": {"time": 30}, **KNOBS}
+    keys = {"objectives": {"time_to_target_sec": "min"}, "budget": {"time": 40}, **KNOBS}
+    keys["verify"] = {"steps": 600}
     result = autotune.search(f"{TOYS}:learns", **keys, jobs=2, out="run")
     assert result.best == {"rate": 2000}
-    runs = read_run(Path("run")).target_runs
+    runs = read_run(Path("run")).learning_runs
+    assert summary("run")["verify"]["target_return"] == -10
     assert len({run.node for run in runs}) == 2
-    assert all(run.learning.cycle_sec for run in runs)
 
 
 @pytest.mark.slow

@@ -50,7 +50,11 @@ def test_the_soonest_config_is_recommended_with_its_payback():
     assert summary(FOLDER)["time_to_target"]["payback_runs"] == math.ceil(learner.now / (10 - 2))
 
 
-@pytest.mark.parametrize("sampler", ["tpe", "random", optuna.samplers.RandomSampler(seed=0)], ids=["tpe", "random", "own"])
+@pytest.mark.parametrize(
+    "sampler",
+    ["tpe", "random", optuna.samplers.RandomSampler(seed=0)],
+    ids=["tpe", "random", "own"],
+)
 def test_any_sampler_hands_out_the_configs(sampler):
     keys = {"sampler": sampler}
     if not isinstance(sampler, str):

@@ -1,6 +1,7 @@
 """Learning checks in real processes."""
 
 import json
+import re
 import signal
 import sys
 from pathlib import Path
@@ -26,58 +27,67 @@ for episode in range(1, 50 if gives_up else 10**6):
 """
 
 
-def test_search_and_verify_with_an_interruption(tmp_path):
-    journal = tmp_path / "trained"
-    space = write_space(
-        tmp_path,
-        "learns",
-        **TWO,
-        fixed={"journal": str(journal)},
-        isolate=False,
-        verify=THREE_SEEDS,
-    )
-    with start_cli("search", space, "--verify") as process:
-        wait_for(lambda: journal.exists() and len(journal.read_text().splitlines()) >= 2)
-        process.send_signal(signal.SIGINT)
-        stdout, stderr = process.communicate()
-    assert process.returncode == 130
-    assert stderr.index("This takes at most") < stderr.index("seed 1 of 3, baseline: reached")
-    assert "Learning was not checked" in stdout
-    assert summary(FOLDER)["picks"]["fastest"]["learning"] == "not_checked"
-    first = rows(FOLDER / "verify.csv")[0]
+SAVES = """
+import random, sys, time
+import autotune
 
-    done = cli("verify", FOLDER)
-    assert (done.returncode, "sooner to a return of -40" in done.stdout) == (0, True)
-    assert "not checked" not in done.stdout + (FOLDER / "recommended.yaml").read_text()
-    assert summary(FOLDER)["best_pick"] == "fastest_to_target"
-    table = rows(FOLDER / "verify.csv")
-    assert table[0]["log"] == first["log"]
-    # The last 20 of 70 episodes average -39.5. A reading comes every 0.05 s, at most 100 steps.
-    assert all(280 <= int(row["steps_to_target"]) <= 380 for row in table)
-    trained = {tuple(json.loads(line)) for line in journal.read_text().splitlines()}
-    assert trained == {(rate, seed) for rate in (500, 2000) for seed in (2000, 3000, 4000)}
+rate, seed = int(sys.argv[1]), int(sys.argv[2])
+random.seed(seed)
+meter, start = autotune.Meter(), time.monotonic()
+for episode in range(1, 251):
+    time.sleep(max(start + 4 * episode / rate - time.monotonic(), 0))
+    meter.step(4)
+    meter.update(32)
+    meter.episode(min(episode, 100) + random.random())
+with open("model.txt", "w") as file:
+    print(rate, seed, file=file)
+"""
+
+
+def test_a_search_checks_the_learning_resumes_and_hands_over_a_trained_model():
+    Path("train.py").write_text(SAVES)
+    keys = {"command": [sys.executable, "train.py", "{rate}", "{seed}"], "measure": QUICK, **TWO}
+    Path("space.yaml").write_text(json.dumps(keys | {"verify": {"steps": 1000, "seeds": 1}}))
+    with start_cli("search", "space.yaml") as process:
+        wait_for(lambda: list(FOLDER.glob("logs/*test-baseline*")))
+        process.send_signal(signal.SIGINT)
+        stdout, _ = process.communicate()
+    assert (process.returncode, stdout.splitlines()[0]) == (130, "Not finished")
+    assert summary(FOLDER)["best_pick"] == "baseline"
+
+    done = cli("search", "space.yaml")
+    assert done.returncode == 0, done.stderr
+    assert re.match(r"Your run: .* s -> .* s, with the same final return\n", done.stdout)
+    facts = summary(FOLDER)
+    assert (facts["best_pick"], facts["whole_run"]["checked_share"]) == ("same_return", 1)
+    trained = facts["trained"]
+    assert str(FOLDER / trained["files"]) in done.stdout
+    assert (FOLDER / trained["files"] / "model.txt").read_text() == f"2000 {trained['seed']}\n"
+    assert not Path("model.txt").exists()
 
 
 @pytest.mark.slow
-def test_a_closure_is_verified_and_a_late_crash_is_worse():
+@pytest.mark.parametrize(
+    ("fault", "words"), [("crashes", "the loss is NaN"), ("diverges", "returns turned to NaN")]
+)
+def test_a_closure_is_verified_and_a_late_failure_is_worse(fault, words):
     def train(config, meter):
-        learns({**config, "crashes": 2000}, meter)
+        learns({**config, fault: 2000}, meter)
 
-    settings = {"seeds": 3, "time": 2}
+    settings = {"enabled": False, "seeds": 2, "time": 2}
     assert autotune.search(train, **TWO, measure=QUICK, verify=settings, out="mine").speedup > 2
     assert "cannot be imported" in cli("verify", "mine").stderr
     assert autotune.verify("mine").best == autotune.load("mine").best == {"rate": 500}
-    facts = summary("mine")["verify"]
-    assert -30 < facts["target_return"] < -20  # 80% of the way from about -88 to -10
-    assert facts["finalists"][0]["learning"] == "worse"
-    assert facts["finalists"][0]["reason"] == "RuntimeError: the loss is NaN"
+    (finalist,) = summary("mine")["verify"]["finalists"]
+    assert (finalist["learning"], words in finalist["reason"]) == ("worse", True)
 
 
 @pytest.mark.slow
-def test_a_trainer_with_no_returns_is_told_what_to_add_after_one_short_run(tmp_path):
+@pytest.mark.parametrize(("flags", "status"), [([], 0), (["--verify"], 1)])
+def test_a_trainer_with_no_returns_is_told_what_to_add_after_one_short_run(tmp_path, flags, status):
     space = write_space(tmp_path, "learns", **TWO, fixed={"silent": True}, verify={"time": 5})
-    done = cli("search", space, "--verify")
-    assert (done.returncode, "meter.episode(" in done.stderr) == (1, True)
+    done = cli("search", space, *flags)
+    assert (done.returncode, "meter.episode(" in done.stdout + done.stderr) == (status, True)
     (run,) = rows(FOLDER / "verify.csv")
     assert run["ending"] == "no_returns"
     assert summary(FOLDER)["picks"]["fastest"]["learning"] == "not_checked"
@@ -94,7 +104,7 @@ def test_a_command_is_verified_once_its_file_has_a_pattern_for_returns():
     progress = {"steps": r"step=(\d+)"}
     Path("space.yaml").write_text(json.dumps({**keys, "progress": progress}))
     refused = cli("search", "space.yaml", "--verify")
-    assert (refused.returncode, "returns:" in refused.stderr, FOLDER.exists()) == (2, True, False)
+    assert (refused.returncode, "progress.returns" in refused.stderr, FOLDER.exists()) == (2, True, False)
     autotune.search("space.yaml")
     with pytest.raises(autotune.SpaceError, match="reads no episode returns"):
         autotune.verify(FOLDER)

@@ -5,9 +5,8 @@ Each line of the file `$WHOLE_RUN_LOG` is `episode TIME LENGTH RETURN` or `final
 """
 
 import os
+import sys
 import time
-
-import gymnasium
 
 EVALUATION_EPISODES = 20
 _is_evaluating = False
@@ -55,10 +54,13 @@ def _evaluate_after_learning(algorithm):
     algorithm.learn = learn_and_evaluate
 
 
-_watch_episodes(gymnasium.wrappers.OrderEnforcing)
-if os.environ.get("WHOLE_RUN_SB3"):
-    from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-    from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+if sys.executable == os.environ["WHOLE_RUN_PYTHON"]:
+    import gymnasium
 
-    _evaluate_after_learning(OnPolicyAlgorithm)
-    _evaluate_after_learning(OffPolicyAlgorithm)
+    _watch_episodes(gymnasium.wrappers.OrderEnforcing)
+    if os.environ.get("WHOLE_RUN_SB3"):
+        from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+        from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+
+        _evaluate_after_learning(OnPolicyAlgorithm)
+        _evaluate_after_learning(OffPolicyAlgorithm)

@@ -1,0 +1,83 @@
+"""Does the recommended config end as high as the user's own, and how much sooner?
+
+    python benchmarks/whole_run search CHECKOUTS [CASE ...]
+    python benchmarks/whole_run baseline|autotune|rule CHECKOUTS [CASE ...] [--seeds 1 2]
+    python benchmarks/whole_run table
+
+`search` runs the plain command on each case, and the next three train to the end. Each adds lines
+to results.jsonl. docs/benchmarks.md says what the folder CHECKOUTS holds. Give it one core.
+"""
+
+import argparse
+import json
+import shlex
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from cases import CASES, Case
+from table import print_table
+from timing import environment, train
+
+HERE = Path(__file__).resolve().parent
+RESULTS = HERE / "results.jsonl"
+PYTHON = str(HERE.parents[1] / ".venv-trainers" / "bin" / "python")
+AUTOTUNE = [sys.executable, "-m", "autotune"]
+
+
+def search(case: Case, checkouts: Path, folder: Path) -> dict:
+    command = [*AUTOTUNE, "search", "--out", folder, "--", PYTHON, *shlex.split(case.arguments)]
+    place = {"cwd": checkouts / case.folder, "env": environment(case, checkouts)}
+    began = time.monotonic()
+    shown = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, **place).stdout
+    seconds, summary = time.monotonic() - began, json.loads((folder / "summary.json").read_text())
+    usual = summary["baseline"]["config"]
+    config = summary["picks"].get(summary["best_pick"], summary["baseline"])["config"]
+    changes = {name: value for name, value in config.items() if value != usual[name]}
+    return {"seconds": round(seconds, 1), "headline": shown.splitlines()[0], "changes": changes}
+
+
+def command_of(tuner: str, case: Case, checkouts: Path, folder: Path) -> list[str]:
+    if tuner == "autotune":
+        return [*AUTOTUNE, "run", str(folder), "--"]
+    words = shlex.split(case.arguments)
+    if tuner == "rule" and case.rule_edits:
+        script = checkouts / case.folder / words[0]
+        text = script.read_text()
+        for old, new in case.rule_edits.items():
+            assert text.count(old) == 1, old
+            text = text.replace(old, new)
+        words[0] = str(script.with_stem(f"{script.stem}_by_rule"))
+        Path(words[0]).write_text(text)
+    return [PYTHON, *words, *shlex.split(case.rule_arguments if tuner == "rule" else "")]
+
+
+def record(**result: object) -> None:
+    with RESULTS.open("a") as file:
+        print(json.dumps(result), file=file)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("step", choices=["search", "baseline", "autotune", "rule", "table"])
+    parser.add_argument("checkouts", nargs="?", type=lambda path: Path(path).resolve())
+    parser.add_argument("cases", nargs="*", default=list(CASES))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3, 4, 5])
+    args = parser.parse_args()
+    if args.step == "table":
+        print_table(list(map(json.loads, RESULTS.read_text().splitlines())))
+        return
+    for name in args.cases:
+        case, folder = CASES[name], args.checkouts / "searches" / name
+        if args.step == "search":
+            record(case=name, tuner="search", **search(case, args.checkouts, folder))
+            continue
+        command = command_of(args.step, case, args.checkouts, folder)
+        for seed in args.seeds:
+            result = train(case, args.checkouts, [*command, "--seed", str(seed)], PYTHON)
+            record(case=name, tuner=args.step, seed=seed, **result)
+
+
+if __name__ == "__main__":
+    main()
