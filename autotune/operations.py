@@ -31,8 +31,7 @@ from autotune.runner.executor import (
 )
 from autotune.runner.local.backend import LocalBackend
 from autotune.runner.ray.connection import connected
-from autotune.runner.slots.backend import SlotBackend
-from autotune.runner.slots.layout import check_jobs
+from autotune.runner.slots import SlotBackend, check_jobs
 from autotune.space.experiment import Experiment
 from autotune.space.load import LoadedSpace
 from autotune.space.reload import reload_space

@@ -73,7 +73,7 @@ def train() -> None:
 def main() -> None:
     import autotune.agent
     from autotune.agent.protocol import READINGS_FIFO, TRIAL_VARIABLE, TrialContext
-    from autotune.runner.local.fifo import Fifo
+    from autotune.runner.local.launcher import Fifo
 
     paths = [str(Path(autotune.agent.__file__).parent / "startup"), os.environ.get("PYTHONPATH")]
     with (

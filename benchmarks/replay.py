@@ -15,7 +15,7 @@ from pathlib import Path
 from landscape import Landscape
 
 from autotune.records.measurements import RATE, Measurement, Status
-from autotune.runner.measuring.speed_stop import EARLY_CHECKS
+from autotune.runner.measuring.stop_condition import EARLY_CHECKS
 from autotune.runner.tasks import SpeedTask
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

@@ -8,7 +8,7 @@ from pathlib import Path
 from autotune.records.measurements import Measurement
 from autotune.runner.job import make_job
 from autotune.runner.local.backend import LocalBackend
-from autotune.runner.sensors.machine import describe_machine
+from autotune.runner.sensors.host import describe_machine
 from autotune.runner.tasks import Task
 from autotune.space.experiment import Experiment
 from autotune.space.load import LoadedSpace

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import autotune.agent
 from autotune.agent.protocol import READINGS_FIFO, TRIAL_VARIABLE, Reading, TrialContext, decode
-from autotune.runner.local.fifo import Fifo
+from autotune.runner.local.launcher import Fifo
 
 STARTUP = Path(autotune.agent.__file__).parent / "startup"
 _TIMEOUT_SEC = 240

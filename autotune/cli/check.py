@@ -5,8 +5,8 @@ from pathlib import Path
 from autotune.analysis.whole_run import TARGET_BUDGET_SEC
 from autotune.records.invocation import Invocation, with_gpu_indices
 from autotune.records.text import literal, plural, settings
-from autotune.runner.local.preflight import run_preflight_check
-from autotune.runner.sensors.machine import describe_machine
+from autotune.runner.local.backend import run_preflight_check
+from autotune.runner.sensors.host import describe_machine
 from autotune.space.load import load_space
 from autotune.space.request import Bounds
 from autotune.store.run import TRIALS_FOLDER

@@ -9,7 +9,7 @@ from autotune.cli.subject import command_keys, is_command, target_keys
 from autotune.errors import ConfigError, SpaceError
 from autotune.launch import find_trainer
 from autotune.launch.starter_files import SCHEMA_FILE, STARTERS, starter_file
-from autotune.runner.sensors.machine import describe_machine
+from autotune.runner.sensors.host import describe_machine
 from autotune.space.schema import schema_text
 
 

@@ -18,7 +18,7 @@ from autotune.records.measurements import Config
 from autotune.records.text import plural, settings
 from autotune.report.outcome import assess
 from autotune.runner.local.launcher import agent_environ, launch_spec
-from autotune.runner.sensors.machine import describe_machine
+from autotune.runner.sensors.host import describe_machine
 from autotune.space.experiment import Experiment, with_library_pools
 from autotune.space.load import recall_secrets
 from autotune.store.disk import unused_path, write_files

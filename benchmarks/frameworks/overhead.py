@@ -18,7 +18,7 @@ from pathlib import Path
 import autotune.agent
 from autotune.agent.profiler import PROFILE_VARIABLE
 from autotune.agent.protocol import READINGS_FIFO, TRIAL_VARIABLE, Reading, TrialContext, decode
-from autotune.runner.local.fifo import Fifo
+from autotune.runner.local.launcher import Fifo
 
 HERE = Path(__file__).resolve().parent
 SYMPTOMS = HERE.parents[1] / "search_spaces" / "symptoms"

@@ -5,7 +5,7 @@ from pathlib import Path
 from clock import Run, Training, time_to_target
 
 from autotune.records.measurements import Config
-from autotune.runner.sensors.machine import describe_machine
+from autotune.runner.sensors.host import describe_machine
 from autotune.space.load import load_space
 
 _SPACES = Path(__file__).resolve().parents[2] / "search_spaces"

@@ -23,7 +23,7 @@ from support import (
 import autotune
 from autotune.launch.starter_files import STARTERS, starter_file
 from autotune.report.labels import frames_note
-from autotune.runner.local.preflight import run_preflight_check
+from autotune.runner.local.backend import run_preflight_check
 from autotune.space.load import load_space
 
 SHIPPED_FOR = replace(GPU_MACHINE, cores=8, ram_gib=32, gpus=GPU_MACHINE.gpus[:1])

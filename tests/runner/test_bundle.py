@@ -11,7 +11,7 @@ from support import CPU_MACHINE, GPU_MACHINE, write_space
 import autotune
 from autotune.launch import find_trainer
 from autotune.runner.ray import bundle
-from autotune.runner.ray.node_pool import choose_machine, how_unlike
+from autotune.runner.ray.backend import choose_machine, how_unlike
 from autotune.space.load import load_space
 
 TRAINER = "def train(config, meter): pass"

@@ -7,7 +7,7 @@ import pytest
 
 from autotune.records.measurements import GIB
 from autotune.runner.sensors import host
-from autotune.runner.sensors.host_sensor import HostSensor
+from autotune.runner.sensors.usage import HostSensor
 
 V2 = {
     "self": "0::/jobs/mine",

@@ -19,7 +19,7 @@ import pytest
 from support import cli, is_alive, rows, start_cli, summary, wait_for, write_space
 
 from autotune.records.measurements import Status
-from autotune.runner.local.cleanup import end_processes
+from autotune.runner.local.reaper import end_processes
 from autotune.store.run import read_run
 
 FOLDER = Path("results/space")

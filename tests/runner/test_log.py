@@ -9,8 +9,8 @@ from urllib.parse import quote
 import pytest
 
 from autotune.launch.secrets import Mask, ambient_secrets
-from autotune.runner.local import log as log_module
-from autotune.runner.local.log import HEAD_BYTES, TAIL_BYTES, Log
+from autotune.runner.local import trial_process as log_module
+from autotune.runner.local.trial_process import HEAD_BYTES, TAIL_BYTES, Log
 
 SECRET = 'LEAK "it\'s" \\é\nLEAK_second_line'
 

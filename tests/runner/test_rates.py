@@ -10,9 +10,8 @@ from autotune.agent.counters import Counters
 from autotune.agent.protocol import Reading, decode, encode_reading
 from autotune.launch.target import Counting
 from autotune.records.measurements import RATE, Failure, Span, Timing
-from autotune.runner.measuring.rates import rates_over
-from autotune.runner.measuring.speed_stop import SpeedStop
-from autotune.runner.measuring.stream import Stream
+from autotune.runner.measuring.stop_condition import SpeedStop
+from autotune.runner.measuring.stream import Stream, rates_over
 from autotune.runner.tasks import Cutoff, SpeedTask
 
 

@@ -17,15 +17,14 @@ from support import QUICK, TOYS, cli, is_alive, start_cli, summary, wait_for, wr
 
 import autotune
 from autotune.operations import run_search
-from autotune.records.measurements import GIB, StopRule, Gpu, Machine, Status
+from autotune.records.measurements import GIB, Gpu, Machine, Status, StopRule
+from autotune.runner import slots
 from autotune.runner.backend import NeedsMoreCores, OutOfTime
 from autotune.runner.job import make_job
 from autotune.runner.local import backend as local
 from autotune.runner.sensors import host
-from autotune.runner.sensors.host_sensor import HostSensor
-from autotune.runner.slots import backend as slots
-from autotune.runner.slots.backend import SlotBackend
-from autotune.runner.slots.layout import divide
+from autotune.runner.sensors.usage import HostSensor
+from autotune.runner.slots import SlotBackend, divide
 from autotune.runner.tasks import LearningTask, SpeedTask
 from autotune.space.load import load_space
 from autotune.store.journal import open_journal

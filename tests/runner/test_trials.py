@@ -16,8 +16,8 @@ from support import TOYS, is_alive, patiently, wait_for
 from autotune import AutotuneError
 from autotune.records.measurements import GIB
 from autotune.runner.local.backend import LocalBackend
-from autotune.runner.local.log import HEAD_BYTES, TAIL_BYTES
 from autotune.runner.local.reaper import Reaper
+from autotune.runner.local.trial_process import HEAD_BYTES, TAIL_BYTES
 from autotune.runner.sensors import host
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs a subreaper, PSS or fork")

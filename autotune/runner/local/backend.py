@@ -1,6 +1,7 @@
 """Runs jobs on this machine, one at a time."""
 
 import contextlib
+import json
 import os
 import time
 from collections.abc import Sequence
@@ -9,7 +10,10 @@ from functools import cached_property
 from itertools import count
 from pathlib import Path
 
-from autotune.errors import AutotuneError
+from autotune.agent.files.rule import GuardLog
+from autotune.agent.files.view import VIEW_FILE, VIEW_VARIABLE, FileView
+from autotune.agent.protocol import OUTPUT_FIFO, RESULT_FILE
+from autotune.errors import AutotuneError, SpaceError
 from autotune.launch.digest import files_digest
 from autotune.launch.loaded_files import (
     CODE_SUFFIXES,
@@ -18,7 +22,7 @@ from autotune.launch.loaded_files import (
     digest_of,
     is_command,
 )
-from autotune.records.invocation import VISIBLE_GPUS, with_gpu_indices
+from autotune.records.invocation import VISIBLE_GPUS, Invocation, with_gpu_indices
 from autotune.records.measurements import (
     FileUse,
     LearningMeasurement,
@@ -32,16 +36,23 @@ from autotune.records.measurements import (
 from autotune.records.text import plain_lines
 from autotune.runner.backend import Backend, JobEnd, OutOfTime
 from autotune.runner.job import Job
-from autotune.runner.local.cleanup import remove_tree
-from autotune.runner.local.launcher import Launcher, recorded_imports
-from autotune.runner.local.preflight import run_preflight_check
-from autotune.runner.local.reaper import Reaper
+from autotune.runner.local.file_log import remove_created
+from autotune.runner.local.guard import Guard
+from autotune.runner.local.launcher import (
+    Fifo,
+    Launcher,
+    agent_environ,
+    launch_spec,
+    recorded_imports,
+    worker_argv,
+)
+from autotune.runner.local.reaper import Reaper, remove_tree
 from autotune.runner.local.run_files import RunFiles, ViewChanged
 from autotune.runner.local.script_notes import read_script_facts
 from autotune.runner.local.supervisor import Supervisor, Suspended
 from autotune.runner.profiling.builder import Sampled, build_profile
 from autotune.runner.profiling.source import Sources
-from autotune.runner.sensors.machine import describe_machine, with_cpu_load
+from autotune.runner.sensors.host import describe_machine, with_cpu_load
 from autotune.runner.sensors.nvml import find_gpus
 from autotune.runner.tasks import ProfileTask, SpeedTask
 from autotune.store.disk import write_files
@@ -250,3 +261,33 @@ def _chose_gpus(job: Job, folder: Path) -> bool:
 
 def _is_modified_since(code: TrainerCode, name: str, start_ns: int) -> bool:
     return start_ns < os.stat(os.path.join(code.workdir, name)).st_mtime_ns <= time.time_ns()
+
+
+def run_preflight_check(check: Preflight, code: TrainerCode) -> None:
+    """Runs a target's check in a process of its own, since it may run any env's code.
+
+    Raises SpaceError. If the check crashes or hangs, the first trial will show why.
+    """
+    with contextlib.ExitStack() as stack:
+        reaper = stack.enter_context(contextlib.closing(Reaper()))
+        folder, view = reaper.scratch, FileView(code.workdir)
+        output = stack.enter_context(contextlib.closing(Fifo(folder / OUTPUT_FIFO)))
+        guard = stack.enter_context(contextlib.closing(Guard(str(folder), code.is_library)))
+        view = guard.protect(view, str(folder / "guard.log"), [os.path.realpath(folder)])
+        stack.callback(remove_created, view.guard_log)
+        stack.callback(reaper.end_trial)
+        view.write(str(folder / VIEW_FILE))
+        spec = launch_spec(code)
+        replace(spec, module=check.module, function="check", config=check.arguments).write(folder)
+        environ = {**os.environ, "TMPDIR": str(folder), VIEW_VARIABLE: str(folder / VIEW_FILE)}
+        environ |= agent_environ(Invocation(), environ)
+        pid = reaper.start(worker_argv("run_preflight", folder), environ, view, output.path)
+        deadline = time.monotonic() + check.timeout_sec
+        while reaper.take_exit_code(pid) is None and time.monotonic() < deadline:
+            output.read()
+            time.sleep(0.01)
+        result = folder / RESULT_FILE
+        # An env that was kept from writing may work in a trial, which has a private view.
+        is_fair = result.exists() and not GuardLog(view.guard_log).refresh().refused
+        if is_fair and (refusal := json.loads(result.read_text())):
+            raise SpaceError(refusal)

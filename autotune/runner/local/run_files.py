@@ -25,18 +25,16 @@ from autotune.launch.loaded_files import (
 from autotune.records.invocation import Invocation, has_secret
 from autotune.records.measurements import FileUse, TrainerCode
 from autotune.runner.job import Job, TrainerCopy
-from autotune.runner.local.file_log import FileLog
-from autotune.runner.local.isolation.choice import Isolation
-from autotune.runner.local.isolation.guard import Guard
-from autotune.runner.local.isolation.new_files import (
+from autotune.runner.local.file_log import (
+    FileLog,
     PrivateCacheEntries,
     created_files,
     remove_created,
 )
-from autotune.runner.local.isolation.overlay import Overlay
-from autotune.runner.local.isolation.private_copy import PrivateCopy
-from autotune.runner.local.isolation.project import home_folders
+from autotune.runner.local.guard import Guard
 from autotune.runner.local.kept_files import KeptFiles
+from autotune.runner.local.private_view import Isolation, Overlay, PrivateCopy
+from autotune.runner.local.project import home_folders
 from autotune.runner.tasks import EditCheck, ProfileTask
 from autotune.store.run import MAX_WRITTEN_BYTES
 

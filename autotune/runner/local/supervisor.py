@@ -4,11 +4,15 @@ import contextlib
 import os
 import selectors
 import time
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from autotune.agent.profiler import EXAMINE_FILE, SWITCH_OFF_FILE, gpu_waits
+from autotune.agent.profiler.examination import MOST_SEC
+from autotune.agent.profiler.switches import CAN_BE_TURNED_OFF
 from autotune.agent.worker import STACK_DUMP_SIGNAL
 from autotune.launch.target import Counting
 from autotune.records.measurements import (
@@ -21,22 +25,21 @@ from autotune.records.measurements import (
     Stage,
     Status,
 )
-from autotune.records.text import plural
+from autotune.records.text import plural, significant
 from autotune.runner.backend import NeedsMoreCores, OutOfTime
 from autotune.runner.job import Job
-from autotune.runner.local.examination import examine
 from autotune.runner.local.launcher import Launcher
 from autotune.runner.local.run_files import ViewChanged
 from autotune.runner.local.trial_process import TrialProcess
 from autotune.runner.measuring.learning_stop import LearningStop
 from autotune.runner.measuring.metrics import speed_metrics, with_speed_figures
-from autotune.runner.measuring.rates import finished_span, first_warm_boundary, rates_over
-from autotune.runner.measuring.stream import Stream
+from autotune.runner.measuring.stream import Stream, finished_span, first_warm_boundary, rates_over
 from autotune.runner.profiling.builder import Sampled
+from autotune.runner.profiling.samples import ProcessFiles
 from autotune.runner.sensors import host
-from autotune.runner.sensors.gpu_sensor import GpuSensor
-from autotune.runner.sensors.host_sensor import CoreDemand, HostSensor, ThreadSensor
+from autotune.runner.sensors.host import allowed_cpus
 from autotune.runner.sensors.nvml import NvmlGpu
+from autotune.runner.sensors.usage import CoreDemand, GpuSensor, HostSensor, ThreadSensor, ThreadUse
 from autotune.runner.tasks import ProfileTask
 
 _POLL_SEC = 0.05
@@ -268,3 +271,54 @@ class Supervisor:
                 with contextlib.suppress(OSError):
                     os.kill(copy.started.pid, STACK_DUMP_SIGNAL)
         self._poll(2 * _POLL_SEC)
+
+
+# Has a profiled trainer examined once its rate is known, while it goes on training.
+
+_CENSUS_SEC = 2.5
+# After its switches are turned off, a trainer settles, and is then measured over whole cycles.
+_SETTLE_SEC, _LEAST_SWITCHED_SEC, _MOST_SWITCHED_SEC = 0.6, 2.0, 10.0
+
+
+def examine(
+    trainer: TrialProcess,
+    folder: Path,
+    interval_sec: float,
+    threads: dict[int, ThreadUse],
+    goes_on: Callable[[], bool],
+) -> Sampled:
+    """``goes_on`` waits for a moment, and returns False if the trainer has ended or must end."""
+    files, stream = ProcessFiles(folder), trainer.stop.stream
+
+    def wait(is_done: Callable[[], object], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not is_done() and time.monotonic() < deadline and goes_on():
+            pass
+
+    def is_examined() -> bool:
+        processes = files.read()
+        awaited = [p for p in processes if p.is_working or p.latest.get("is_env_worker")]
+        if not awaited:
+            return not processes or any(process.examination for process in processes)
+        return all(process.examination or "error" in process.latest for process in awaited)
+
+    (folder / EXAMINE_FILE).touch()
+    uses_gpu = any(process.latest.get("uses_gpu") for process in files.read())
+    wait(is_examined, uses_gpu * gpu_waits.MOST_SEC + MOST_SEC + _CENSUS_SEC)
+    rate = None
+    if any(CAN_BE_TURNED_OFF.intersection(p.latest.get("switches", ())) for p in files.read()):
+        (folder / SWITCH_OFF_FILE).touch()
+        start = time.monotonic() + _SETTLE_SEC
+        wait(lambda: _span_from(stream, start), _MOST_SWITCHED_SEC)
+        if span := _span_from(stream, start):
+            rate = significant(rates_over(stream, span).steps)
+    processes = [process for process in files.read() if process.latest]
+    cores, began = len(allowed_cpus()), stream.stepping.times[0]
+    return Sampled(processes, interval_sec, cores, began, rate, trainer.log.kept_lines(), threads)
+
+
+def _span_from(stream: Stream, start: float) -> Span | None:
+    times = stream.cycle_boundaries[bisect_left(stream.cycle_boundaries, start) :]
+    return (
+        Span(times[0], times[-1]) if times and times[-1] - times[0] >= _LEAST_SWITCHED_SEC else None
+    )

@@ -18,10 +18,8 @@ from autotune.records.measurements import (
     Timeline,
 )
 from autotune.records.text import significant
-from autotune.runner.measuring.rates import rates_over
-from autotune.runner.measuring.stream import Stream
-from autotune.runner.sensors.gpu_sensor import GpuSensor, gpu_metrics
-from autotune.runner.sensors.host_sensor import HostSensor
+from autotune.runner.measuring.stream import Stream, rates_over
+from autotune.runner.sensors.usage import GpuSensor, HostSensor, gpu_metrics
 
 _MAX_SLICES = 120
 _MIN_SLICE_SEC = 0.2  # a few readings of each process

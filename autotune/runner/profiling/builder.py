@@ -32,12 +32,11 @@ from autotune.records.stack_profile import (
     ThreadRole,
 )
 from autotune.records.text import significant
-from autotune.runner.profiling import corrections
-from autotune.runner.profiling.corrections import Seconds
+from autotune.runner.profiling import samples
 from autotune.runner.profiling.log_warnings import warnings_in
-from autotune.runner.profiling.process_files import ProcessProfile, RawFrame, RawStack
+from autotune.runner.profiling.samples import ProcessProfile, RawFrame, RawStack, Seconds
 from autotune.runner.profiling.source import Lines, Sources
-from autotune.runner.sensors.host_sensor import ThreadUse
+from autotune.runner.sensors.usage import ThreadUse
 
 # By the start of the name that a library gives its threads. The system keeps 15 characters of it.
 _OWNERS = {
@@ -174,7 +173,7 @@ class Sampled:
 
 
 def build_profile(
-    sampled: Sampled, line: Timeline, sources: Sources, own_files: Iterable[str]
+    sampled: Sampled, line: Timeline, sources: Sources, user_files: Iterable[str]
 ) -> Profile | None:
     """None if no thread was sampled, as when the trainer is no Python program."""
     rows = np.linspace(line.steady_from, len(line.sec) - 1, _PARTS + 1).round().astype(int)
@@ -200,7 +199,7 @@ def build_profile(
         for (numbers, role, region, beneath), part_sec in largest
     )
     running = (f.file for process in sampled.processes for f in process.frames if f.is_own)
-    files = list(dict.fromkeys([*running, *own_files]))[:_MOST_FILES]
+    files = list(dict.fromkeys([*running, *user_files]))[:_MOST_FILES]
     examined = [process.examination for process in sampled.processes if process.examination]
     switches = {
         name for process in sampled.processes for name in process.latest.get("switches", ())
@@ -218,7 +217,7 @@ def build_profile(
         run_length=_run_length(examined, line.steps[-1]),
         switches=tuple(sorted(switches)),
         rate_with_switches_off=sampled.rate_with_switches_off,
-        gpu_syncs=corrections.gpu_syncs(sampled.processes, sources),
+        gpu_syncs=samples.gpu_syncs(sampled.processes, sources),
         warnings=tuple(
             LibraryWarning(text, sources[file].line(number) if file in files else None)
             for text, file, number in warnings_in(sampled.log_lines)
@@ -244,7 +243,7 @@ def _threads(
         for thread, role in roles.items():
             if seconds := _seconds(process, thread, times, sampled.interval_sec):
                 seconds = _moved(process, seconds) if thread == main else seconds
-                yield process, role, corrections.with_waits_for_updates(process, seconds)
+                yield process, role, samples.with_waits_for_updates(process, seconds)
         for native, thread in process.latest["threads"] if process.is_working else ():
             if thread not in roles and (use := sampled.threads.get(native)) and use.cores > 0.02:
                 seconds = _seconds(process, thread, times, sampled.interval_sec)
@@ -255,8 +254,12 @@ def _seconds(
     process: ProcessProfile, thread: int, times: Sequence[float], interval_sec: float
 ) -> Seconds:
     seconds: Seconds = defaultdict(lambda: np.zeros(len(times) - 1))
-    for at, own_thread, ticks, number in process.samples:
-        if own_thread == thread and times[0] < at <= times[-1] and process.stacks[number].frames:
+    for at, sampled_thread, ticks, number in process.samples:
+        if (
+            sampled_thread == thread
+            and times[0] < at <= times[-1]
+            and process.stacks[number].frames
+        ):
             weight = min(ticks * interval_sec, at - times[0] + interval_sec)
             seconds[process.stacks[number]][bisect_left(times, at) - 1] += weight
     return seconds
@@ -265,9 +268,9 @@ def _seconds(
 def _moved(process: ProcessProfile, seconds: Seconds) -> Seconds:
     late = {stack: float(sec[len(sec) // 2 :].sum()) for stack, sec in seconds.items()}
     total = sum(late.values()) or 1.0
-    moves = corrections.moves(process, {stack: sec / total for stack, sec in late.items()})
+    moves = samples.moves(process, {stack: sec / total for stack, sec in late.items()})
     for stack, stack_sec in list(seconds.items()):
-        if (place := corrections.innermost_place(stack)) in moves:
+        if (place := samples.innermost_place(stack)) in moves:
             move = moves[place]
             seconds[move.to] = seconds[move.to] + move.share * stack_sec
             seconds[stack] = (1 - move.share) * stack_sec

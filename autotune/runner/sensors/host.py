@@ -1,14 +1,20 @@
-"""The host's cores and memory, as far as this process may use them."""
+"""What this machine is, and how much of its cores and memory this process may use."""
 
 import contextlib
 import math
 import os
 import platform
+import time
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 
 import psutil
+
+from autotune.records.measurements import GIB, Gpu, Machine
+from autotune.runner.sensors.nvml import NvmlGpu, find_gpus, settled_util_pct
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
@@ -113,3 +119,49 @@ def _read(path: Path) -> str:
         return path.read_text()
     except OSError:
         return ""
+
+
+_PACKAGES = ("rl-autotune", "torch", "gymnasium", "numpy", "optuna", "nvidia-ml-py")
+
+# The kernel counts CPU time in hundredths of a second, so this resolves 4% of a core.
+_LOAD_SAMPLE_SEC = 0.25
+
+
+def describe_machine() -> Machine:
+    gpus = find_gpus()
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return Machine(
+        cpu=cpu_name(),
+        cores=usable_cores(),
+        ram_gib=round(total_ram_bytes() / GIB, 1),
+        gpus=tuple(map(_describe_gpu, gpus.allowed, settled_util_pct(gpus.allowed))),
+        gpu_driver=gpus.driver,
+        no_gpu_reason=gpus.why_none,
+        platform=f"{platform.system()} {platform.machine()}",
+        versions=versions,
+    )
+
+
+def with_cpu_load(machine: Machine) -> Machine:
+    """Watch the machine for a moment, and note what other processes take of it."""
+    start, foreign_sec = time.monotonic(), busy_cpu_sec() - time.process_time()
+    time.sleep(_LOAD_SAMPLE_SEC)
+    cores = (busy_cpu_sec() - time.process_time() - foreign_sec) / (time.monotonic() - start)
+    share = min(max(cores / len(allowed_cpus()), 0.0), 1.0)
+    free_gib = round(available_ram_bytes() / GIB, 1)
+    return replace(machine, cpu_load_before_pct=round(100 * share, 1), ram_free_before_gib=free_gib)
+
+
+def _describe_gpu(gpu: NvmlGpu, util_pct: float | None) -> Gpu:
+    total, used = gpu.total_bytes(), gpu.used_bytes()
+    return Gpu(
+        uuid=gpu.uuid,
+        name=gpu.name,
+        memory_gib=None if total is None else round(total / GIB, 1),
+        util_before_pct=util_pct,
+        memory_before_gib=None if used is None else round(used / GIB, 2),
+        index=gpu.index,
+    )

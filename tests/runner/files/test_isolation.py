@@ -18,9 +18,9 @@ from systems import FORBIDDEN, has_landlock, on
 from autotune.errors import SpaceError
 from autotune.records.measurements import TrainerCode, TrainerId
 from autotune.runner.local import kept_files
+from autotune.runner.local import project as project_module
 from autotune.runner.local.backend import LocalBackend
-from autotune.runner.local.isolation import project as project_module
-from autotune.runner.local.isolation.project import home_folders
+from autotune.runner.local.project import home_folders
 from autotune.space.reload import reload_space
 from autotune.store.run import written_folder
 

@@ -115,7 +115,7 @@ def try_view(view: FileView, folder: str, must_keep: str = "") -> str | None:
     words = [f"{folder}/view", f"{folder}/file", *filter(None, [must_keep])]
     tried = subprocess.run(
         [sys.executable, "-SBP", "-c", _TRY, *words],
-        env={**os.environ, "PYTHONPATH": str(Path(__file__).parents[4])},
+        env={**os.environ, "PYTHONPATH": str(Path(__file__).parents[3])},
         stdin=subprocess.DEVNULL,
         capture_output=True,
     )

@@ -1,22 +1,87 @@
-"""Gives samples back to the lines that took the time, after a native call or a wait for the GPU.
+"""Reads the samples that the profiler of each process writes, and corrects them."""
 
-Python handles a signal only at a call or at the end of a loop's turn. So the time of a line such as
-``buffer[1:] = buffer[:-1]`` is sampled at a later line. The line counter times such lines directly,
-and knows which lines follow them.
-"""
-
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from autotune.agent.profiler import GPU_UPDATE, GPU_WAIT, PROBE
+from autotune.agent.profiler import FILE_PREFIX, GPU_UPDATE, GPU_WAIT, PROBE
 from autotune.records.stack_profile import GpuSync
 from autotune.records.text import significant
-from autotune.runner.profiling.process_files import ProcessProfile, RawStack
 from autotune.runner.profiling.source import Sources
+
+
+class RawFrame(NamedTuple):
+    file: str
+    line: int
+    function: str
+    module: str
+    is_own: bool
+    mark: str
+    call_end: tuple[int, int] | None  # the line and column at which the running call ends
+
+
+class RawStack(NamedTuple):
+    beneath: str
+    frames: tuple[RawFrame, ...]  # from the outside in
+    evaluates: bool  # as a meter was told
+
+
+@dataclass
+class ProcessProfile:
+    frames: list[RawFrame] = field(default_factory=list)
+    stacks: list[RawStack] = field(default_factory=list)
+    # The time, the thread, the ticks that it stands for, and the index of the stack.
+    samples: list[tuple[float, int, int, int]] = field(default_factory=list)
+    latest: dict[str, Any] = field(default_factory=dict)  # of everything else that was written
+    read_bytes: int = 0
+
+    @property
+    def is_working(self) -> bool:
+        return bool(self.latest.get("stepping") or self.latest.get("updating"))
+
+    @property
+    def examination(self) -> dict[str, Any]:
+        return self.latest.get("examination", {})  # type: ignore[no-any-return]
+
+    def add(self, record: dict[str, Any]) -> None:
+        for *facts, end in record.pop("frames"):
+            self.frames.append(RawFrame._make([*facts, end and tuple(end)]))
+        for beneath, evaluates, *numbers in record.pop("stacks"):
+            self.stacks.append(RawStack(beneath, tuple(self.frames[n] for n in numbers), evaluates))
+        self.samples += map(tuple, record.pop("samples"))
+        self.latest |= record
+
+
+class ProcessFiles:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._processes: dict[Path, ProcessProfile] = {}
+
+    def read(self) -> list[ProcessProfile]:
+        for path in self._folder.glob(f"{FILE_PREFIX}*"):
+            process = self._processes.setdefault(path, ProcessProfile())
+            with path.open("rb") as file:
+                file.seek(process.read_bytes)
+                for line in file:
+                    try:
+                        record = json.loads(line)
+                    except ValueError:  # it is being written, or the disk is full
+                        break
+                    process.add(record)
+                    process.read_bytes += len(line)
+        return list(self._processes.values())
+
+
+# Gives samples back to the lines that took the time, after a native call or a wait for the GPU.
+# Python handles a signal only at a call or at the end of a loop's turn. So the time of a line such
+# as buffer[1:] = buffer[:-1] is sampled at a later line. The line counter times such lines
+# directly, and knows which lines follow them.
 
 _LEAST_SHARE = 0.02
 # A line whose samples are short of its timed share by this factor has lost them. The line that got

@@ -1,31 +1,118 @@
-"""Runs learning runs side by side, each on cores and GPUs that no other run has."""
+"""The backend for ``--jobs``: learning runs go side by side, on cores and GPUs of their own."""
 
+import contextlib
+import ctypes
 import math
+import os
+import signal
+import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from multiprocessing.connection import wait
 from pathlib import Path
 
-from autotune.records.measurements import LearningMeasurement, Status, TrainerCode
+import psutil
+
+from autotune.errors import AutotuneError, SpaceError, shown
+from autotune.records.invocation import VISIBLE_GPUS
+from autotune.records.measurements import LearningMeasurement, Measurement, Status, TrainerCode
 from autotune.records.text import plural
 from autotune.runner.backend import JobEnd, NeedsMoreCores, OutOfTime, slot_name
 from autotune.runner.job import Job
 from autotune.runner.local.backend import LocalBackend
-from autotune.runner.local.cleanup import remove_tree
+from autotune.runner.local.backend_process import BackendProcess, parent, serve
+from autotune.runner.local.reaper import import_path, remove_tree
 from autotune.runner.sensors import host
-from autotune.runner.slots.layout import (
-    Layout,
-    divide,
-    gpus_asked,
-    names_its_gpus,
-    on_gpus,
-    threads_asked,
-)
-from autotune.runner.slots.slot_process import SlotEnd, SlotProcess
 from autotune.runner.tasks import LearningTask
+from autotune.space.experiment import THREAD_VARIABLES
 from autotune.store.disk import write_files
 from autotune.store.run import MAX_WRITTEN_BYTES, written_folder
+
+_PR_SET_PDEATHSIG = 1
+
+SlotEnd = Measurement | OutOfTime | NeedsMoreCores
+
+
+@dataclass(frozen=True)
+class Layout:
+    slots: tuple[frozenset[int], ...]  # the logical CPUs of each
+    all_cpus: frozenset[int]  # with those that are left over
+    cores_each: int  # the threads that a slot can run at full speed
+    splits_cores: bool = False  # the hyperthreads of one core are in different slots
+
+    def cpus(self, slots: Sequence[int]) -> frozenset[int]:
+        """A run that takes every slot has the whole machine."""
+        if len(slots) == len(self.slots):
+            return self.all_cpus
+        return frozenset(cpu for slot in slots for cpu in self.slots[slot])
+
+
+def check_jobs(jobs: object, on_cluster: bool) -> None:
+    """Raises SpaceError unless this many runs can go side by side."""
+    if isinstance(jobs, bool) or not isinstance(jobs, int) or jobs < 1:
+        raise SpaceError(f"jobs must be a whole number from 1, not {shown(jobs)}.")
+    if jobs == 1:
+        return
+    if on_cluster:
+        raise SpaceError(
+            "--jobs divides this machine, and --ray gives each run a whole node of a cluster. "
+            "Use one of them."
+        )
+    if not hasattr(os, "sched_setaffinity"):
+        raise SpaceError("--jobs needs Linux, where a run can be kept to cores of its own.")
+    if jobs > (usable := host.usable_cores()):
+        raise SpaceError(
+            f"--jobs is {jobs}, but each run needs a core of its own, and this machine has "
+            f"{plural(usable, 'usable core')}. Use --jobs {usable} or less."
+        )
+
+
+def divide(cores: Sequence[Sequence[int]], usable: int, jobs: int) -> Layout:
+    """``cores`` has the logical CPUs of each physical core, of which a quota allows ``usable``."""
+    all_cpus = frozenset(cpu for core in cores for cpu in core)
+    splits_cores = jobs > len(cores)
+    if splits_cores:
+        cores = [[cpu] for core in cores for cpu in core]
+    stride = len(cores) // jobs
+    # Under a quota, a run that used more than its part would have all the others throttled.
+    most = usable // jobs
+    each = min(stride, most)
+    slots = []
+    for first in range(0, jobs * stride, stride):
+        share = cores[first : first + each]
+        cpus = [core[0] for core in share] + [cpu for core in share for cpu in core[1:]]
+        slots.append(frozenset(cpus[:most]))
+    return Layout(tuple(slots), all_cpus, each, splits_cores)
+
+
+def threads_asked(job: Job) -> int:
+    """By ``num_threads``, or by a variable. Otherwise, libraries size their pools to the slot."""
+    environ = {**os.environ, **job.copies[0].invocation.environ}
+    # OpenMP takes a list, with a count for each level of nesting.
+    counts = (environ.get(name, "").partition(",")[0].strip() for name in THREAD_VARIABLES)
+    return max((int(count) for count in counts if count.isdecimal()), default=1)
+
+
+def names_its_gpus(job: Job) -> bool:
+    """True if the user's ``environ`` chooses the GPUs, so that the job cannot be given others."""
+    return job.gpus is None and VISIBLE_GPUS in job.copies[0].invocation.environ
+
+
+def gpus_asked(job: Job, gpus: int, jobs: int) -> int:
+    """How many of the machine's ``gpus`` no other job may use while this one runs."""
+    if job.gpus is not None:
+        return len(job.gpus)
+    if names_its_gpus(job):
+        return 0 if job.copies[0].invocation.environ[VISIBLE_GPUS] in ("", "-1") else gpus
+    return min(max(gpus // jobs, job.gpus_seen, 1), gpus)
+
+
+def on_gpus(job: Job, uuids: Sequence[str]) -> Job:
+    (copy,) = job.copies
+    environ = copy.invocation.environ | {VISIBLE_GPUS: ",".join(uuids)}
+    copy = replace(copy, invocation=replace(copy.invocation, environ=environ))
+    return replace(job, copies=(copy,), gpus=tuple(uuids))
 
 
 @dataclass(eq=False)
@@ -237,3 +324,66 @@ def _lacked_ram(end: SlotEnd) -> bool:
     if not isinstance(end, LearningMeasurement):
         return False
     return end.status is Status.OUT_OF_MEMORY and "cuda" not in end.reason.lower()
+
+
+class SlotProcess(BackendProcess):
+    """Keeps itself to the job's cores.
+
+    So the trainer inherits them, and the sensors see the load on those cores only. It has a reaper
+    of its own, so that no job can end the processes of another.
+    """
+
+    def __init__(self, code: TrainerCode, run_folder: Path, cpus: Iterable[int]) -> None:
+        program = (
+            "import os, sys; os.sched_setaffinity(0, map(int, sys.argv[3].split())); "
+            "sys.path[:] = sys.argv[4:]; "
+            "from autotune.runner.slots import main; main()"
+        )
+        words = [" ".join(map(str, cpus)), *import_path()]
+        super().__init__(program, words, stdout=subprocess.DEVNULL, start_new_session=True)
+        self.send((code, run_folder))
+
+    def start(self, job: Job, cpus: frozenset[int]) -> None:
+        self.send(("measure_on", (job, cpus)))
+
+    def receive(self) -> SlotEnd | str:
+        """How the job ended, or a notice. Raises the error that the job's backend raised."""
+        message: SlotEnd | str | AutotuneError = self.reply(
+            "The process that watches over a learning run ended with status {status}. "
+            "Finished measurements are kept: run again to resume."
+        )
+        if isinstance(message, AutotuneError):
+            raise message
+        return message
+
+    def close(self) -> None:
+        self.await_end()
+        self.kill()
+
+
+class _Slot(LocalBackend):
+    """The backend inside a ``SlotProcess``."""
+
+    def measure_on(self, job: Job, cpus: frozenset[int]) -> SlotEnd:
+        # The reaper moves too, since it starts the trainer.
+        for process in (psutil.Process(), *psutil.Process().children()):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.cpu_affinity(list(cpus))
+        try:
+            return self.measure(job)
+        except (OutOfTime, NeedsMoreCores) as end:
+            return end
+
+
+def main() -> None:
+    tuner, tuner_pid = parent()
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    if os.getppid() != tuner_pid:
+        return
+    with (
+        contextlib.suppress(EOFError, ConnectionError, KeyboardInterrupt),
+        contextlib.closing(_Slot(tuner_pid=tuner_pid)) as slot,
+    ):
+        slot.notify = tuner.send
+        slot.load_trainer(*tuner.recv())
+        serve(tuner, slot)

@@ -1,21 +1,21 @@
-"""The process that runs a local backend on a node.
+"""What runs on a node: the Ray actor that holds it, and a process with a local backend.
 
-It stands between Ray's worker and the reaper, because Ray kills a worker's children along with
-it, and the reaper must live to end the trial.
+That process stands between Ray's worker and the reaper, because Ray kills a worker's children along
+with it, and the reaper must live to end the trial.
 """
 
 import contextlib
 import os
 import shutil
-import signal
 import sys
 import threading
 import time
 from dataclasses import dataclass, replace
-from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
-from autotune.errors import AutotuneError, SpaceError
+import psutil
+
 from autotune.records.measurements import (
     GIB,
     Machine,
@@ -28,13 +28,49 @@ from autotune.records.text import plural
 from autotune.runner.backend import OutOfTime
 from autotune.runner.job import Job
 from autotune.runner.local.backend import LocalBackend
+from autotune.runner.local.backend_process import BackendProcess, parent, serve
 from autotune.runner.local.reaper import Reaper
 from autotune.runner.ray.bundle import Bundle, gather
 from autotune.runner.sensors import host
-from autotune.runner.sensors.machine import describe_machine
+from autotune.runner.sensors.host import describe_machine
 from autotune.runner.sensors.nvml import find_gpus
 from autotune.store.disk import write_files
 from autotune.store.run import written_folder
+
+
+class NodeActor:
+    def __init__(self, has_gpus: bool) -> None:
+        with contextlib.suppress(OSError):  # Ray lowers a worker's priority; only root may undo it
+            os.setpriority(os.PRIO_PROCESS, 0, psutil.Process(os.getppid()).nice())
+        program = "from autotune.runner.ray.node import main; main()"
+        self._process = BackendProcess(program, env=_plain_environ(has_gpus))
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        """An error is returned, and not raised, so that Ray leaves its message alone."""
+        self._process.send((method, arguments))
+        return self._process.reply("autotune's process there ended with status {status}")
+
+    def close(self) -> None:
+        """May be called while a call is under way."""
+        self._process.ask_to_end()
+        self._process.await_end()
+
+
+def _plain_environ(has_gpus: bool) -> dict[str, str]:
+    """The node's environment, without the thread count and ids that Ray adds for its workers."""
+    try:
+        of_node = psutil.Process(int(os.environ["RAY_RAYLET_PID"])).environ()
+    except (KeyError, psutil.Error):
+        of_node = {}
+    environ = {
+        name: value
+        for name, value in os.environ.items()
+        if name in of_node or not name.startswith(("RAY_", "OMP_NUM_THREADS"))
+    }
+    if not has_gpus:
+        environ["CUDA_VISIBLE_DEVICES"] = ""
+    return environ | {"RAY_ADDRESS": "local"}  # a trainer's own ray.init() starts a cluster
+
 
 _PARENT_POLL_SEC = 0.25
 # Ray kills its workers when 5% of the RAM is left, so a trial is stopped before that.
@@ -137,19 +173,10 @@ class Node:
 
 
 def main() -> None:
-    worker, worker_pid = Connection(int(sys.argv[1])), int(sys.argv[2])
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    worker, worker_pid = parent()
     threading.Thread(target=_exit_with, args=(worker_pid,), daemon=True).start()
-    with contextlib.suppress(EOFError, KeyboardInterrupt), contextlib.ExitStack() as stack:
-        node = Node(stack)
-        while True:
-            method, arguments = worker.recv()
-            try:
-                worker.send(getattr(node, method)(*arguments))
-            except SpaceError as error:
-                worker.send(error)
-            except Exception as error:
-                worker.send(AutotuneError(str(error) or repr(error)))
+    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
+        serve(worker, Node(stack))
 
 
 def _exit_with(worker_pid: int) -> None:

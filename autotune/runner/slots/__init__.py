@@ -1,1 +1,0 @@
-"""The backend for ``--jobs``, which runs learning runs side by side on slots of this machine."""
