@@ -8,7 +8,7 @@ import os
 import sys
 
 from .counters import Counters
-from .imports import record_imports
+from .notes import loaded_probe, record_imports
 from .protocol import READINGS_FIFO, STOP_FILE, encode_reading
 
 _STOP_POLL_SEC = 0.025
@@ -72,9 +72,9 @@ def trial_counters(folder: str) -> Counters:
     """The counters that all the meters of this process share during a trial."""
     counters = Counters(Channel(folder))
     counters.flush()  # from now on the tuner ignores the probe's readings
-    probe = sys.modules.get("_autotune_agent.probe.state")
+    probe = loaded_probe()
     if probe is not None:
-        probe.working = False  # type: ignore[attr-defined]
+        probe.working = False
     return counters
 
 

@@ -12,8 +12,7 @@ from threading import get_ident
 from typing import Protocol
 
 from .clock import shared_time
-from .episodes import ReturnChecks, StartOrder, UnknownEnvs
-from .evaluations import Evaluations
+from .episodes import Evaluations, ReturnChecks, StartOrder, UnknownEnvs
 
 EVALUATION = "evaluation"
 TRAINING_PHASES = ("env", "inference", "replay", "learn")

@@ -18,10 +18,9 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
-from . import imports
+from . import notes
 from .files.enter import enter
 from .files.view import VIEW_VARIABLE, FileView
-from .notes import is_examining
 from .protocol import OUTPUT_FIFO, READY, REPLIES_FIFO, REQUESTS_FIFO, LaunchSpec
 
 
@@ -36,7 +35,7 @@ def serve(folder: Path) -> Path:
     replies = folder / REPLIES_FIFO
     # If the libraries pulled in a package that the trainer did not import from site-packages, the
     # trainer may have its own copy of it, which a fork would hide.
-    if _can_fork() and _packages(imports.installed_libraries()) <= _packages(libraries):
+    if _can_fork() and _packages(notes.installed_libraries()) <= _packages(libraries):
         gc.freeze()  # or each fork's first full collection would copy all the libraries' pages
         replies.write_text(f"{READY}\n")
         with (folder / REQUESTS_FIFO).open("rb") as requests:
@@ -61,7 +60,7 @@ def serve_script() -> None:
         sys.path[0] = os.getcwd() if script == "-m" else os.path.dirname(os.path.realpath(script))
     sys.argv = [script]
     sys.argv = LaunchSpec.read(serve(folder)).argv
-    probe = sys.modules.get(f"{__package__}.probe.state")
+    probe = notes.loaded_probe()
     if probe is not None:
         probe.join_trial()
     main = sys.modules["__main__"] = ModuleType("__main__")
@@ -99,8 +98,8 @@ def _become_trial(folder: Path) -> Path:
     os.dup2(output, sys.stderr.fileno())
     os.close(output)
     os.environ.update(LaunchSpec.read(folder).environ)
-    imports.environ_at_fork = dict(os.environb)
-    imports.frozen_at_fork = gc.get_freeze_count() if is_examining() else 0
+    notes.environ_at_fork = dict(os.environb)
+    notes.frozen_at_fork = gc.get_freeze_count() if notes.is_examining() else 0
     tempfile.tempdir = None  # the fork server's folder is cached there
     _reseed()
     enter(replace(FileView.read(os.environ[VIEW_VARIABLE]), guard=""))  # it has the server's guard

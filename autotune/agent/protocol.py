@@ -172,4 +172,4 @@ def decode(line: bytes) -> Reading | AgentFailure:
 
 
 def _known_fields(record: type, message: dict[str, Any]) -> dict[str, Any]:
-    return {own.name: message[own.name] for own in fields(record) if own.name in message}
+    return {known.name: message[known.name] for known in fields(record) if known.name in message}

@@ -19,8 +19,8 @@ from typing import Any, NoReturn
 
 from .channel import trial_counters
 from .fork_server import serve
-from .imports import record_imports
 from .meter import Meter
+from .notes import record_imports
 from .protocol import PICKLE_FILE, RESULT_FILE, LaunchSpec
 
 STACK_DUMP_SIGNAL = signal.SIGUSR2

@@ -6,8 +6,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from autotune.agent.overrides.known import CLASS, N_ENVS, SB3_AGENTS, SWITCHES, VECTOR_ENVS
-from autotune.agent.overrides.values import parts
+from autotune.agent.overrides.known import CLASS, N_ENVS, SB3_AGENTS, SWITCHES, VECTOR_ENVS, parts
 from autotune.discover.quantities import SHOWN_BY, quantities, roles_with_value
 from autotune.errors import ConfigError
 from autotune.launch.config_tree import Node, documents

@@ -18,8 +18,8 @@ from autotune.agent.overrides.known import (
     SB3_AGENTS,
     SWITCHES,
     VECTOR_ENVS,
+    parts,
 )
-from autotune.agent.overrides.values import parts
 from autotune.discover.quantities import (
     BATCH,
     CYCLE,

@@ -7,7 +7,7 @@ PREAMBLE = """
     import dataclasses, sys
     import gymnasium as gym
     import torch
-    from _autotune_agent.probe import device_results, state
+    from _autotune_agent.probe import returns as device_results, state
 
     state.trial = dataclasses.replace(state.trial, speed_trial=False)
     device_results._READ_EVERY_SEC, device_results._MOST_STEPS = 1000, 10

@@ -67,7 +67,7 @@ def test_an_env_is_copied_only_with_all_that_the_script_changed():
     source = """
 import json, gymnasium, numpy
 from gymnasium.envs.classic_control import PendulumEnv
-from _autotune_agent.overrides.sb3_envs import can_be_copied, copies
+from _autotune_agent.overrides.envs import can_be_copied, copies
 
 class Rebuilt(PendulumEnv, gymnasium.utils.EzPickle):
     def __init__(self):

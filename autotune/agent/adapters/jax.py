@@ -1,7 +1,7 @@
 """Counts the work of jitted functions, and the time that JAX takes to compile them.
 
 A function's jaxpr is read once, and each call then counts once its result is ready. One that steps
-envs, or that updates only in a branch, reports for itself instead (see ``tracing.reporting``).
+envs, or that updates only in a branch, reports for itself instead (see ``jax_reports``).
 """
 
 from __future__ import annotations
@@ -17,17 +17,17 @@ from typing import Any
 
 import jax
 
-from ..probe import forwards, state
+from ..probe import forwards, roles, state, updates
 from ..probe.updates import call_network, call_update
-from ..tracing import marks, pending, reporting, results
-from ..tracing.marks import Work
+from . import jax_reports, jax_work
+from .jax_work import EVALUATION, TRAINING, Done, Work
 
 _ENV_LIBRARIES = ("gymnax",)
 _MOST_SIGNATURES = 256
 _real_jit, _leaves = jax.jit, jax.tree_util.tree_leaves
 
 
-_thread = marks.thread
+_thread = jax_work.thread
 
 
 class _Jitted:
@@ -39,7 +39,7 @@ class _Jitted:
         # compiled ahead of time, or whatever else the script does with it.
         self._plain = self._called = self._shown = self._jit(function)
         self._may_return_more = not options and "out_shardings" not in named
-        self._returns_more, self._site, self._rows = False, next(results.sites), 0
+        self._returns_more, self._site, self._rows = False, next(jax_work.sites), 0
         self._compiled = 0
         self._work: Work | None = None  # None if it differs between signatures
         self._by_signature: dict[Hashable, Work] = {}
@@ -73,14 +73,14 @@ class _Jitted:
                 if self._called._cache_size() != self._compiled or work is None:
                     work = self._read(arguments, keywords)
                 if work.updates:
-                    pending.settle()
-                    pending.add_updates(result, work)
+                    jax_work.settle()
+                    jax_work.add_updates(result, work)
                 elif work.is_uncertain and self._called is self._plain:
                     self._let_it_report()
                 elif work.layers:
                     _thread.last_rows = work.rows
                 if done:
-                    pending.add_returned(self._site, self._rows, done)
+                    jax_work.add_returned(self._site, self._rows, done)
             except Exception as error:
                 state.give_up(error)
         finally:
@@ -88,10 +88,10 @@ class _Jitted:
         return result
 
     def _let_it_report(self) -> None:
-        self._called = self._shown = self._jit(reporting.with_reports(self.__wrapped__))
+        self._called = self._shown = self._jit(jax_reports.with_reports(self.__wrapped__))
         if self._may_return_more:
             note_rows = functools.partial(setattr, self, "_rows")
-            self._called = self._jit(reporting.with_reports(self.__wrapped__, note_rows))
+            self._called = self._jit(jax_reports.with_reports(self.__wrapped__, note_rows))
         self._returns_more, self._work = self._may_return_more, None
         self._by_signature.clear()
         self._seen.clear()
@@ -108,7 +108,7 @@ class _Jitted:
                 jaxpr = self._called.trace(*arguments, **keywords).jaxpr
             else:
                 jaxpr = jax.make_jaxpr(lambda: self._called(*arguments, **keywords))()
-            self._by_signature[signature] = marks.work_of(jaxpr.eqns)
+            self._by_signature[signature] = jax_work.work_of(jaxpr.eqns)
         work = self._by_signature[signature]
         self._seen.add((work.rounds, work.rows if work.updates else 0))
         self._work = work if len(self._seen) == 1 else None
@@ -129,8 +129,8 @@ def attach(module: ModuleType) -> None:
         return _Jitted(*arguments, **keywords)
 
     module.jit, module.lax.scan = jit, _watched_scan(scan)  # type: ignore[attr-defined]
-    state.before_step = pending.settle
-    atexit.register(pending.settle, is_last=True)
+    state.before_step = jax_work.settle
+    atexit.register(jax_work.settle, is_last=True)
     forwards.start()
 
 
@@ -148,7 +148,7 @@ def _watched_scan(scan: Callable[..., Any]) -> Callable[..., Any]:
         if key not in known:
             if len(known) > _MOST_SIGNATURES:
                 known.clear()
-            work = marks.work_of(jax.make_jaxpr(call)(init, xs).eqns)
+            work = jax_work.work_of(jax.make_jaxpr(call)(init, xs).eqns)
             # A jit would make it quicker than it is, so it gets one only in order to report.
             known[key] = work, _Jitted(call) if work.steps or work.is_uncertain else None
         work, jitted = known[key]
@@ -157,7 +157,7 @@ def _watched_scan(scan: Callable[..., Any]) -> Callable[..., Any]:
             return jitted(init, xs)
         result = (call_update if work.updates else call_network)(call, init, xs)
         if work.updates:
-            pending.add_updates(result, work)
+            jax_work.add_updates(result, work)
         return result
 
     @functools.wraps(scan)
@@ -191,3 +191,46 @@ def _on_duration(event: str, seconds: float, **_: Any) -> None:
             counted_sec += _compiles.pop()[1]
         _compiles.append((start, seconds))
         state.counters.compile_sec += max(seconds - counted_sec, 0.0)
+
+
+# Marks the steps of gymnax's envs, which run inside compiled functions.
+
+
+def attach_gymnax(module: ModuleType) -> None:
+    step = module.Environment.step
+
+    @functools.wraps(step)
+    def marked_step(*arguments: Any, **keywords: Any) -> Any:
+        observation, env_state, reward, *flags, info = step(*arguments, **keywords)
+        done = flags[0] | flags[1] if len(flags) > 1 else flags[0]
+        role = EVALUATION if roles.is_named_for_evaluation(sys._getframe()) else TRAINING
+        if jax_work.thread.is_tracing:
+            reward = jax_work.with_step(reward, done, role)
+        else:  # it is called from Python, perhaps under vmap
+            jax_work.add_returned(0, 0, Done({}, {role: (reward[None], done[None])}))
+        return observation, env_state, reward, *flags, info
+
+    module.Environment.step = marked_step
+
+
+# Marks each optax.apply_updates, through which Flax's train states update too.
+
+
+def attach_optax(optax: ModuleType) -> None:
+    apply = optax.apply_updates
+
+    @functools.wraps(apply)
+    def apply_updates(*arguments: Any, **keywords: Any) -> Any:
+        result = updates.call_update(apply, *arguments, **keywords)
+        return jax_work.with_update(result)
+
+    optax.apply_updates = apply_updates  # type: ignore[attr-defined]
+    transform = sys.modules.get("optax._src.transform")
+    if scale := getattr(transform, "scale_by_learning_rate", None):
+
+        @functools.wraps(scale)
+        def scale_by_learning_rate(learning_rate: Any = None, *others: Any, **keys: Any) -> Any:
+            updates.note_optimiser(learning_rate)
+            return scale(learning_rate, *others, **keys)
+
+        transform.scale_by_learning_rate = scale_by_learning_rate  # type: ignore[union-attr]

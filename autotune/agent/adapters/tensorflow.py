@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import inspect
 import math
 import re
 import threading
@@ -17,9 +18,10 @@ from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
 
+from ..notes import call_site
 from ..probe import forwards, state, updates
-from ..probe.updates import call_network, call_update
-from ..profiler.thread_owners import DATASET, TENSORFLOW, starts_threads
+from ..probe.updates import call_counted, call_network, call_update
+from ..profiler.work import DATASET, REVERB, TENSORFLOW, starts_threads
 
 _LAYERS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Conv2D")
 _APPLIES = re.compile("(Resource)?(Sparse)?Apply")
@@ -93,7 +95,7 @@ def watch_optimiser(kind: type, method: str) -> None:
             result = call_update(apply, self, *arguments, **keywords)
         finally:
             _thread.is_applying = False
-        _guarded(_note_application, self)
+        state.guarded(_note_application, self)
         return result
 
     @functools.wraps(construct)
@@ -111,14 +113,6 @@ def watch_optimiser(kind: type, method: str) -> None:
     applied.autograph_info__ = constructed.autograph_info__ = None  # type: ignore[attr-defined]
     setattr(kind, method, applied)
     kind.__init__ = constructed  # type: ignore[misc]
-
-
-def _guarded(function: Callable[..., None], *arguments: Any) -> None:
-    if state.working:
-        try:
-            function(*arguments)
-        except Exception as error:
-            state.give_up(error)
 
 
 def _sized(gradient: Callable[..., Any]) -> Callable[..., Any]:
@@ -165,12 +159,14 @@ def _watched_call(call: Callable[..., Any]) -> Callable[..., Any]:
             return call(self, inputs, *arguments, **keywords)
         if is_traced := _ops.inside_function():
             for steps in marks.values():
-                _guarded(_mark, steps)
+                state.guarded(_mark, steps)
         if is_traced or updates.this_round.is_counted_above:
             return call_update(call, self, inputs, *arguments, **keywords)
-        before = [0 if marked.count else _own_count(marked.optimiser) for marked in marks.values()]
+        before = [
+            0 if marked.count else _steps_taken(marked.optimiser) for marked in marks.values()
+        ]
         result = call_update(call, self, inputs, *arguments, **keywords)
-        _guarded(_book_call, marks, before, inputs)
+        state.guarded(_book_call, marks, before, inputs)
         return result
 
     return watched
@@ -178,7 +174,7 @@ def _watched_call(call: Callable[..., Any]) -> Callable[..., Any]:
 
 def _book_call(marks: dict[int, _Steps], before: list[int], inputs: Any) -> None:
     for (key, steps), earlier in zip(marks.items(), before):
-        count = steps.count or _own_count(steps.optimiser) - earlier
+        count = steps.count or _steps_taken(steps.optimiser) - earlier
         updates.book_steps(key, steps.rows or _rows_of(inputs), count)
 
 
@@ -187,7 +183,7 @@ def _rows_of(inputs: Any) -> int:
     return max((shape[0] for shape in shapes if shape.rank), default=0)
 
 
-def _own_count(optimiser: Any) -> int:
+def _steps_taken(optimiser: Any) -> int:
     """Keras's optimisers, and Sonnet's Adam, count their steps in a variable."""
     for name in ("iterations", "step"):
         if hasattr(counter := getattr(optimiser, name, None), "numpy"):
@@ -218,7 +214,7 @@ def _watched_run(run: Callable[..., Any]) -> Callable[..., Any]:
         if not trained:
             return call(run, self, fetches, feed_dict, *others, **keys)
         result = call_update(run, self, fetches, feed_dict, *others, **keys)
-        _guarded(_book_run, trained, feed_dict or {})
+        state.guarded(_book_run, trained, feed_dict or {})
         return result
 
     return watched
@@ -265,3 +261,115 @@ def _book_run(trained: tuple[str, int], feeds: dict[Any, Any]) -> None:
         if isinstance(feed, (list, tuple)) or getattr(feed, "ndim", None):
             rows = max(rows, len(feed))
     updates.book_steps(name, rows)
+
+
+# Counts the updates of Keras's fit and train_on_batch, and watches its optimisers.
+# Keras 2, tf_keras and Keras 3 each keep these classes in other modules.
+
+# Each base class of the optimisers, with the method through which all of their steps go.
+_OPTIMISERS = {
+    "BaseOptimizer": "apply",
+    "_BaseOptimizer": "apply_gradients",
+    "OptimizerV2": "apply_gradients",
+}
+_DEFAULT_BATCH = 32
+
+
+def attach_keras(module: ModuleType) -> None:
+    classes = {
+        name: value
+        for name, value in vars(module).items()
+        if isinstance(value, type) and value.__module__ in (module.__name__, "keras")
+    }
+    for name in classes.keys() & _OPTIMISERS.keys():
+        watch_optimiser(classes[name], _OPTIMISERS[name])
+    if model := classes.get("Model"):
+        model.fit = _counted(model.fit, _work_of_fit)  # type: ignore[attr-defined]
+        model.train_on_batch = _counted(model.train_on_batch, _work_of_a_batch)  # type: ignore[attr-defined]
+        model.predict = _watched_predict(model.predict)  # type: ignore[attr-defined]
+        forwards.start()
+
+
+def _watched_predict(predict: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(predict)
+    def watched(*arguments: Any, **keywords: Any) -> Any:
+        return call_network(predict, *arguments, **keywords)
+
+    return watched
+
+
+def _counted(
+    train: Callable[..., Any], work_of: Callable[[dict[str, Any], Any], tuple[int, int]]
+) -> Callable[..., Any]:
+    names = list(inspect.signature(train).parameters)
+
+    @functools.wraps(train)
+    def counted(*arguments: Any, **keywords: Any) -> Any:
+        given = {**dict(zip(names, arguments)), **keywords}
+        if not _rows_of_data(
+            given.get("x")
+        ):  # a dataset or a generator: its graph's calls are counted
+            return train(*arguments, **keywords)
+        result = call_counted(call_update, train, *arguments, **keywords)
+        count, samples = work_of(given, result)
+        updates.book_steps(id(arguments[0]), round(samples / max(count, 1)), count)
+        return result
+
+    return counted
+
+
+def _work_of_a_batch(given: dict[str, Any], _: Any) -> tuple[int, int]:
+    return 1, _rows_of_data(given["x"])
+
+
+def _work_of_fit(given: dict[str, Any], history: Any) -> tuple[int, int]:
+    """The updates, and the samples of them all."""
+    rows = int(_rows_of_data(given["x"]) * (1 - (given.get("validation_split") or 0)))
+    batch, epochs = given.get("batch_size") or _DEFAULT_BATCH, len(getattr(history, "epoch", [0]))
+    steps = min(math.ceil(rows / batch), given.get("steps_per_epoch") or rows)
+    return epochs * steps, epochs * min(rows, steps * batch)
+
+
+def _rows_of_data(data: Any) -> int:
+    """A model may take several inputs, in a list or a dict."""
+    if isinstance(data, (dict, list, tuple)) and data:
+        first = next(iter(data.values() if isinstance(data, dict) else data))
+        return _rows_of_data(first) if hasattr(first, "shape") else len(data)
+    shape = getattr(data, "shape", None)
+    return int(shape[0] or 0) if shape is not None and len(shape) else 0
+
+
+# Watches Sonnet's optimisers, whose steps the adapter for TensorFlow then counts.
+
+
+def attach_sonnet(optimizers: ModuleType) -> None:
+    for kind in vars(optimizers).values():
+        if isinstance(kind, type) and "apply" in vars(kind):
+            watch_optimiser(kind, "apply")
+
+
+# Shows a diagnosis the Reverb tables, whose memory lies outside Python, and its threads.
+
+
+def attach_reverb(server: ModuleType) -> None:
+    if not state.trial.profile:
+        return
+    from ..profiler import memory
+
+    construct = server.Table.__init__
+
+    @functools.wraps(construct)
+    def constructed(table: Any, *arguments: Any, **keywords: Any) -> None:
+        construct(table, *arguments, **keywords)
+        site = call_site()
+
+        def holder() -> memory.Holder:
+            info = table.info
+            made_at = (site["file"], site["line"]) if site else None
+            facts = info.name, memory.REVERB_TABLE, 0, info.current_size, info.max_size
+            return memory.Holder(*facts, made_at=made_at)
+
+        memory.outside_python.append(holder)
+
+    server.Table.__init__ = starts_threads(constructed, REVERB)
+    server.Server.__init__ = starts_threads(server.Server.__init__, REVERB)

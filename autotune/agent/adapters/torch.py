@@ -14,7 +14,7 @@ from collections import Counter, deque
 from types import FrameType, ModuleType
 from typing import Any, Tuple
 
-from ..probe import compiled, cuda_graphs, forwards, state, updates
+from ..probe import compiled, forwards, state, updates
 
 # For each kind of layer, the axis of its output that counts samples.
 _SAMPLE_AXIS = {
@@ -109,7 +109,7 @@ def attach(torch: ModuleType) -> None:
     forwards.attach(torch)
     compiled.attach(torch)
     if graph_class := getattr(getattr(torch, "cuda", None), "CUDAGraph", None):
-        cuda_graphs.attach(graph_class)
+        compiled.watch_cuda_graphs(graph_class)
 
 
 def _is_nested() -> bool:

@@ -5,19 +5,33 @@ Where the tuner cannot watch system calls, the hook also applies the rule for wr
 
 from __future__ import annotations
 
+import builtins
 import contextlib
+import errno
 import functools
+import io
 import json
 import os
 import site
+import stat
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
-from . import redirect
-from .rule import CHANGE, CREATE, REMOVE, WriteRule
-from .view import LANDLOCK, PYTHON, VIEW_VARIABLE, FileView
+from .view import (
+    CHANGE,
+    CREATE,
+    LANDLOCK,
+    PYTHON,
+    REMOVE,
+    SECCOMP,
+    VIEW_VARIABLE,
+    FileView,
+    WriteRule,
+    is_within,
+)
 
 READ, CHANGED, CREATED = "read", "changed", "created"
 # A trainer that reads a data set of a million files must not be slowed by logging them all.
@@ -125,7 +139,7 @@ _is_hooked = False
 def start() -> None:
     """Takes up the view that the environment names. A fork server's child calls it again."""
     view = FileView.read(os.environ[VIEW_VARIABLE])
-    redirect.start(view)
+    _start_redirecting(view)
     _watch(view)
 
 
@@ -152,29 +166,148 @@ def _watch(view: FileView) -> None:
 
 
 def _on_event(name: str, arguments: tuple[Any, ...]) -> None:
-    if name in _EVENTS and _log and not redirect.thread.sees_real_files:
+    if name in _EVENTS and _log and not _thread.sees_real_files:
         # An error here would abort the script's own call. The log is gone once the run has ended.
         with contextlib.suppress(Exception):
             _log.event(name, arguments)
-    if _rule and name in _GUARDED and not redirect.thread.sees_real_files:
+    if _rule and name in _GUARDED and not _thread.sees_real_files:
         if name == "shutil.rmtree":  # it is raised before any path is led to the copy
-            arguments = (redirect.redirected(arguments[0]),)
-        redirect.thread.sees_real_files = True
+            arguments = (_redirected(arguments[0]),)
+        _thread.sees_real_files = True
         try:
             _apply_rule(_rule, name, arguments)
         finally:
-            redirect.thread.sees_real_files = False
+            _thread.sees_real_files = False
 
 
-def attach(serialization: ModuleType) -> None:
+def attach_torch(serialization: ModuleType) -> None:
     """``torch.save`` writes from C++, which raises no audit event and is not redirected."""
-    own_save = serialization.save
+    real_save = serialization.save
 
-    @functools.wraps(own_save)
+    @functools.wraps(real_save)
     def save(obj: Any, f: Any, *arguments: Any, **keywords: Any) -> Any:
-        f = redirect.redirected(f)
+        f = _redirected(f)
         if isinstance(f, (str, bytes, os.PathLike)):
             _on_event("open", (f, "wb", os.O_WRONLY | os.O_CREAT | os.O_TRUNC))
-        return own_save(obj, f, *arguments, **keywords)
+        return real_save(obj, f, *arguments, **keywords)
 
     serialization.save = save  # type: ignore[attr-defined]
+
+
+# Makes Python's file functions work in an isolated run as they do in the project itself.
+# A private copy lies at another path, so absolute paths into the project are led to the copy. An
+# ordinary user's overlay cannot rename a folder of the project, so such a folder is copied instead.
+# And a signal may interrupt a call while it waits for the guard, so such a call is made again.
+
+_ONE_PATH = (
+    *("access", "chdir", "chmod", "chown", "listdir", "listxattr", "mkdir", "open", "readlink"),
+    *("remove", "rmdir", "scandir", "setxattr", "stat", "truncate", "unlink", "utime"),
+)
+_TWO_PATHS = ("link", "rename", "replace", "symlink")
+_CHANGING = ("chmod", "chown", "mkdir", "remove", "rmdir", "truncate", "unlink", "utime")
+_PATH_KEYWORDS = ("file", "path", "src", "dst")
+
+_view: FileView | None = None
+
+
+class _Thread(threading.local):
+    sees_real_files = False  # while autotune's own code handles a file
+
+
+_thread = _Thread()
+
+
+class _Replacement:
+    """Stands in for a built-in function: it binds no ``self``, and is pickled by its name."""
+
+    def __init__(self, module: Any, name: str, call: Callable[..., Any]) -> None:
+        self._real, self._call, self._name = getattr(module, name), call, name
+        functools.update_wrapper(self, self._real)
+        self.__module__ = module.__name__
+        for name in ("supports_dir_fd", "supports_fd", "supports_follow_symlinks"):
+            if self._real in getattr(os, name):
+                getattr(os, name).add(self)
+        setattr(module, self._name, self)
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        while True:
+            with contextlib.suppress(InterruptedError):
+                return self._call(self._real, *arguments, **keywords)
+
+    def __reduce__(self) -> str:
+        return self._name
+
+
+def _start_redirecting(view: FileView) -> None:
+    global _view
+    if view.copies and not isinstance(os.lstat, _Replacement):
+        for name in filter(functools.partial(hasattr, os), (*_ONE_PATH, *_TWO_PATHS)):
+            _Replacement(os, name, functools.partial(_call_in_copy, 1 + (name in _TWO_PATHS)))
+        _Replacement(os, "lstat", _lstat)
+        builtins.open = _Replacement(io, "open", functools.partial(_call_in_copy, 1))
+    for name in (*_CHANGING, *_TWO_PATHS) if view.guard == SECCOMP or view.overlays else ():
+        if not isinstance(getattr(os, name), _Replacement):
+            call = _rename if name in ("rename", "replace") else functools.partial(_call_in_copy, 0)
+            _Replacement(os, name, call)
+    _view = view
+    sys.path[:] = map(_redirected, sys.path)  # an editable install names the project itself
+
+
+def _redirected(path: Any) -> Any:
+    """Anything that is not an absolute path into the project is returned as it is."""
+    is_path = isinstance(path, (str, bytes, os.PathLike))
+    if _view is None or not _view.copies or not is_path or _thread.sees_real_files:
+        return path
+    text = os.fsdecode(path)
+    _thread.sees_real_files = True
+    try:
+        moved = _view.in_copy_by_links(text)
+    finally:
+        _thread.sees_real_files = False
+    if moved == text:
+        return path
+    return os.fsencode(moved) if isinstance(path, bytes) else moved
+
+
+def attach_sqlite(sqlite: ModuleType) -> None:
+    """SQLite opens its file from C, and first resolves any link to it by itself."""
+    connect = sqlite.connect
+
+    @functools.wraps(connect)
+    def connect_in_copy(database: Any, *arguments: Any, **keywords: Any) -> Any:
+        if isinstance(database, str) and database.startswith("file:/"):
+            database = "file:" + _redirected(os.sep + database[len("file:") :].lstrip(os.sep))
+        return connect(_redirected(database), *arguments, **keywords)
+
+    sqlite.connect = connect_in_copy  # type: ignore[attr-defined]
+
+
+def _call_in_copy(paths: int, call: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    named = {name: _redirected(keywords[name]) for name in _PATH_KEYWORDS if name in keywords}
+    return call(*map(_redirected, arguments[:paths]), *arguments[paths:], **{**keywords, **named})
+
+
+def _lstat(lstat: Callable[..., os.stat_result], /, path: Any, **keywords: Any) -> os.stat_result:
+    """The copy of a large file or folder is a link to it, which must not show to the script."""
+    result = lstat(_redirected(path), **keywords)
+    if stat.S_ISLNK(result.st_mode) and _view is not None and not _thread.sees_real_files:
+        target = os.fsdecode(os.readlink(path, **keywords))
+        in_copy = os.path.abspath(os.fsdecode(_redirected(path)))
+        # The user's own links lead into the copy, or else to a path of another name.
+        is_ours = is_within(target, _view.copies) or in_copy.endswith(target)
+        if is_ours and os.path.isabs(target) and not is_within(target, [_view.copies_folder]):
+            return lstat(target) if is_within(in_copy, [_view.copies_folder]) else result
+    return result
+
+
+def _rename(rename: Callable[..., None], /, src: Any, dst: Any, **keywords: Any) -> None:
+    try:
+        rename(src, dst, **keywords)
+    except OSError as error:
+        is_overlaid = _view and is_within(os.path.realpath(src), (at[0] for at in _view.overlays))
+        if error.errno != errno.EXDEV or keywords or not (is_overlaid and os.path.isdir(src)):
+            raise
+        import shutil
+
+        shutil.copytree(src, dst, symlinks=True, dirs_exist_ok=True)
+        shutil.rmtree(src)

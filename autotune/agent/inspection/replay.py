@@ -24,7 +24,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..notes import number
+from ..notes import loaded_probe, number
 
 PARTS = ("states", "observations", "rewards", "episode ends")  # a state is an unwrapped observation
 # This passes the usual time limit of 1,000 steps. A slow env is played for fewer.
@@ -104,7 +104,7 @@ def _in_fork(env: Any) -> dict[str, Any] | None:
     if child == 0:
         try:
             gc.disable()
-            if probe := sys.modules.get(f"{__package__.rpartition('.')[0]}.probe.state"):
+            if probe := loaded_probe():
                 vars(probe).update(working=False, task_watcher=None)
             _disconnect(keep=writing)
             with open(writing, "w") as pipe:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import gc
-import sys
 import zlib
 from collections.abc import Callable
 from importlib import import_module
@@ -12,8 +11,7 @@ from time import thread_time
 from types import ModuleType
 from typing import Any
 
-from .. import imports
-from ..notes import is_examining, note
+from .. import notes
 from ..overrides.switches import switch_values
 from .parsers import note_final_values
 
@@ -32,7 +30,7 @@ class _Training:
         self.cpu_sec = {"checks": 0.0, "adam": 0.0, "gc": 0.0}
 
     def before_step(self, optimiser: Any) -> None:
-        probe = sys.modules.get(f"{__package__.rpartition('.')[0]}.probe.state")
+        probe = notes.loaded_probe()
         steps = probe.counters.steps if probe else 0
         if id(optimiser) not in self.optimisers:
             self.optimisers.add(id(optimiser))
@@ -70,12 +68,12 @@ class _Training:
         note_final_values()
         groups = optimiser.param_groups
         weights = [weight for group in groups for weight in group["params"]]
-        note(
+        notes.note(
             "optimiser",
             rates=[float(group["lr"]) for group in groups if "lr" in group],
             weights=sum(weight.numel() for weight in weights),
             shapes=zlib.crc32(repr([tuple(weight.shape) for weight in weights]).encode()),
-            switches=switch_values(self.torch, optimiser, imports.frozen_at_fork),
+            switches=switch_values(self.torch, optimiser, notes.frozen_at_fork),
             steps=steps,
             seed=self.torch.initial_seed(),
             threads=self.torch.get_num_threads(),
@@ -88,7 +86,7 @@ class _Training:
             self.noted = now
             shares = {name: sec / max(now - self.began, 1e-6) for name, sec in self.cpu_sec.items()}
             each_sec = self.cpu_sec["adam"] / self.adam_steps if self.adam_steps else None
-            note("cycle", steps=steps, shares=shares, adam_sec=each_sec)
+            notes.note("cycle", steps=steps, shares=shares, adam_sec=each_sec)
 
 
 def attach(torch: ModuleType) -> None:
@@ -101,7 +99,7 @@ def attach(torch: ModuleType) -> None:
     torch.set_num_threads = set_num_threads  # type: ignore[attr-defined]
     optimizer = import_module("torch.optim.optimizer")
     optimizer.register_optimizer_step_pre_hook(_hook(torch, training.before_step))
-    if is_examining():
+    if notes.is_examining():
         optimizer.register_optimizer_step_post_hook(_hook(torch, training.after_step))
         gc.callbacks.append(training.on_collection)
         base = torch.distributions.Distribution

@@ -5,8 +5,7 @@ from __future__ import annotations
 from types import ModuleType
 
 from ..notes import is_inspecting
-from .known import KNOWN_ARGUMENTS, RLLIB_CONFIG, SWITCHES, VECTOR_ENVS
-from .values import given, parts
+from .known import KNOWN_ARGUMENTS, RLLIB_CONFIG, SWITCHES, VECTOR_ENVS, given, parts
 
 _RLLIB_MODULES = ("ray.rllib.algorithms.algorithm_config", "ray.tune.tuner")
 _watched: set[str] = set()
@@ -22,12 +21,12 @@ def modules() -> set[str]:
 
 
 def attach(module: ModuleType) -> None:
-    from . import calls, rllib, switches, vector_envs
+    from . import calls, envs, switches
 
     if module.__name__ == "torch":
         switches.attach(module)
     if module.__name__ in _RLLIB_MODULES:
-        rllib.attach(module)
+        calls.attach_rllib(module)
     for call in sorted(_calls() - _watched):
         if not call.startswith(f"{module.__name__}."):
             continue
@@ -38,7 +37,7 @@ def attach(module: ModuleType) -> None:
         if callable(getattr(owner, "__dict__", {}).get(name)):
             _watched.add(call)
             if call in VECTOR_ENVS:
-                vector_envs.watch(call, owner, name)
+                envs.watch_vector_env(call, owner, name)
             calls.watch(call, owner, name)
 
 

@@ -7,12 +7,23 @@ import inspect
 import itertools
 import sys
 from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
 from ..notes import call_site, is_inspecting, note, number
-from . import sb3_envs
-from .known import CLASS, ENV_MAKERS, KNOWN_ARGUMENTS, MAKE_VEC_ENV, N_ENVS, SB3_AGENTS, SKRL_AGENTS
-from .values import given, parts
+from . import envs
+from .known import (
+    CLASS,
+    ENV_MAKERS,
+    KNOWN_ARGUMENTS,
+    MAKE_VEC_ENV,
+    N_ENVS,
+    RLLIB_CONFIG,
+    SB3_AGENTS,
+    SKRL_AGENTS,
+    given,
+    parts,
+)
 
 _MOST_NOTED_CALLS = 8
 _under_construction: set[int] = set()  # the ids of objects
@@ -41,7 +52,7 @@ def watch(call: str, owner: Any, name: str) -> None:
         finally:
             _under_construction.discard(built)
         if call == MAKE_VEC_ENV and asked != passed.get(N_ENVS):
-            sb3_envs.keep_callback_rate(result, asked)
+            envs.keep_callback_rate(result, asked)
         return result
 
     setattr(*((target, "__init__") if is_class else (owner, name)), overridden)
@@ -93,9 +104,9 @@ def _arguments(call: str, count: int | None) -> Iterator[tuple[str, str, Any]]:
     """The key, the argument and the new value of all that this call notes. None is any call."""
     keys = {**dict.fromkeys(_inspected(call, count or 1) if is_inspecting() else ()), **given()}
     for key, value in keys.items():
-        own_call, argument, meant = parts(key)
+        named_call, argument, meant = parts(key)
         meant = meant or (1 if call in ENV_MAKERS else count)
-        if own_call == call and argument != CLASS and count in (None, meant):
+        if named_call == call and argument != CLASS and count in (None, meant):
             yield key, argument, value
 
 
@@ -111,7 +122,7 @@ def _override(call: str, count: int, passed: _Passed) -> None:
             env = passed.get("env")
             if value is None and not is_inspecting():
                 continue
-            if not sb3_envs.can_be_copied(env):
+            if not envs.can_be_copied(env):
                 if value in (None, 1):
                     continue
                 raise ValueError(
@@ -119,7 +130,7 @@ def _override(call: str, count: int, passed: _Passed) -> None:
                 )
             facts = {**passed.place("env"), "value": 1, "env_is_id": isinstance(env, str)}
             if value not in (None, 1):
-                passed.set("env", sb3_envs.copies(env, value))
+                passed.set("env", envs.copies(env, value))
         elif call in SKRL_AGENTS and argument not in passed.parameters:
             config = passed.get("cfg")
             settings = config if isinstance(config, dict) else vars(config)
@@ -145,3 +156,42 @@ def _plain(value: Any) -> Any:
         value = value[0]
     is_word = isinstance(value, bool) or (isinstance(value, str) and value.isidentifier())
     return value if is_word else number(value)
+
+
+# Overrides RLlib's config as the algorithm is built from it, or as it is handed to Tune.
+
+
+def attach_rllib(module: ModuleType) -> None:
+    if module.__name__ == "ray.tune.tuner":
+        _wrap_rllib(module.Tuner, "__init__")
+    else:
+        config = module.AlgorithmConfig
+        _wrap_rllib(config, "build_algo" if hasattr(config, "build_algo") else "build")
+
+
+def _wrap_rllib(owner: type, name: str) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def overridden(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        config = keywords.get("param_space", self)
+        if hasattr(config, "update_from_dict"):
+            _override_rllib(config)
+        return original(self, *arguments, **keywords)
+
+    setattr(owner, name, overridden)
+
+
+def _override_rllib(config: Any) -> None:
+    names = KNOWN_ARGUMENTS[RLLIB_CONFIG] if is_inspecting() else ()
+    for key, value in {
+        **dict.fromkeys(f"{RLLIB_CONFIG}.{name}" for name in names),
+        **given(),
+    }.items():
+        call, name, _ = parts(key)
+        if call != RLLIB_CONFIG or (value is None and not hasattr(config, name)):
+            continue
+        old = getattr(config, name)  # RLlib itself would accept a misspelt name
+        note("argument", key=key, value=number(old), **call_site())
+        if value is not None:
+            config.update_from_dict({name: value})

@@ -10,8 +10,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from ..notes import is_inspecting, note
-from .known import CUDNN_BENCHMARK, FREEZE_GC, FUSED_ADAM, SWITCHES, TF32, VALIDATE_ARGS
-from .values import given
+from .known import CUDNN_BENCHMARK, FREEZE_GC, FUSED_ADAM, SWITCHES, TF32, VALIDATE_ARGS, given
 
 
 def attach(torch: ModuleType) -> None:

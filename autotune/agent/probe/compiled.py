@@ -1,17 +1,18 @@
-"""Keeps the probe counting under ``torch.compile``, without changing the graphs that it builds.
-
-Traced code is replayed without Python, and the probe's own code must never be traced. So a traced
-step only calls a function that torch takes for a logger: it runs those after each graph.
-"""
+"""Keeps the probe counting where no Python runs: under ``torch.compile``, and in CUDA graphs."""
 
 from __future__ import annotations
 
 import functools
 import importlib
+import weakref
 from types import ModuleType
 from typing import Any, Callable
 
 from . import forwards, state, steps
+
+# Keeps the probe counting under torch.compile, without changing the graphs that it builds.
+# Traced code is replayed without Python, and the probe's own code must never be traced. So a traced
+# step only calls a function that torch takes for a logger: it runs those after each graph.
 
 Account = Callable[[Any, "dict[str, Any]", Any, float], None]
 
@@ -37,16 +38,16 @@ untraced: Any = None  # calls its first argument with the others
 def attach(torch: ModuleType) -> None:
     if not hasattr(getattr(torch, "compiler", None), "is_compiling"):
         return
-    own_compile = torch.compile
+    real_compile = torch.compile
 
-    @functools.wraps(own_compile)
+    @functools.wraps(real_compile)
     def watched_compile(*arguments: Any, **keywords: Any) -> Any:
         if not state.compiles:
             try:
                 _prepare(torch)
             except Exception as error:
                 state.give_up(error)
-        return own_compile(*arguments, **keywords)
+        return real_compile(*arguments, **keywords)
 
     torch.compile = watched_compile  # type: ignore[attr-defined]
 
@@ -79,7 +80,7 @@ def call_env(
     finally:
         flags.inside_env = False
     if not traced:
-        untraced(_book, account, arguments[0], keywords, result, start)
+        untraced(state.guarded, account, arguments[0], keywords, result, start)
         return result
     _while_tracing(_keep_logger_calls)
     if account is steps.book_reset:
@@ -109,16 +110,45 @@ def _book_traced(env: int, *outputs: Any) -> None:
     if not state.thread.inside_env:
         account = steps.book_step if outputs else steps.book_reset
         stand_in = _traced_envs.setdefault(env, _TracedEnv())
-        _book(account, stand_in, {}, (None, *outputs, {}), state.perf_counter())
-
-
-def _book(account: Account, env: Any, keywords: dict[str, Any], result: Any, start: float) -> None:
-    if state.working:
-        try:
-            account(env, keywords, result, start)
-        except Exception as error:
-            state.give_up(error)
+        state.guarded(account, stand_in, {}, (None, *outputs, {}), state.perf_counter())
 
 
 def _call(function: Callable[..., None], *arguments: Any) -> None:
     function(*arguments)
+
+
+# Counts the work in a CUDA graph: not as it is captured, when nothing runs, but at each replay.
+# A replay runs no Python, so the probe's bookings are kept from the capture, and repeated.
+
+_graph_bookings: weakref.WeakKeyDictionary[Any, list[Callable[[], None]]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def watch_cuda_graphs(graph_class: Any) -> None:
+    begin, end, replay = graph_class.capture_begin, graph_class.capture_end, graph_class.replay
+
+    @functools.wraps(begin)
+    def capture_begin(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        result = begin(self, *arguments, **keywords)
+        state.thread.captured = _graph_bookings[self] = []
+        return result
+
+    @functools.wraps(end)
+    def capture_end(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        state.thread.captured = None
+        return end(self, *arguments, **keywords)
+
+    @functools.wraps(replay)
+    def watched_replay(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        result = replay(self, *arguments, **keywords)
+        if state.working and not state.thread.inside_env:
+            try:
+                for book in _graph_bookings.get(self, ()):
+                    book()
+            except Exception as error:
+                state.give_up(error)
+        return result
+
+    graph_class.capture_begin, graph_class.capture_end = capture_begin, capture_end
+    graph_class.replay = watched_replay

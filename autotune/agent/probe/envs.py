@@ -13,7 +13,7 @@ from types import FunctionType
 from typing import Any
 
 from ..notes import is_examining
-from . import actors, compiled, state
+from . import compiled, roles, state
 from .steps import WORKER_FLAG, book_call, book_reset, book_step
 
 # How a call of each of gymnasium's methods is booked, and of those that others have added.
@@ -47,11 +47,11 @@ def watch_subclasses(
         if without not in cls.__mro__ and cls.__name__ not in left_out:
             watch_class(cls, accounts)
 
-    own_hook = vars(base).get("__init_subclass__")
+    base_hook = vars(base).get("__init_subclass__")
 
     def __init_subclass__(cls: type, **keywords: Any) -> None:
         inherited = super(base, cls).__init_subclass__  # type: ignore[arg-type]
-        (own_hook.__get__(None, cls) if own_hook else inherited)(**keywords)
+        (base_hook.__get__(None, cls) if base_hook else inherited)(**keywords)
         try:
             watch(cls)
         except Exception as error:
@@ -157,7 +157,7 @@ def _flag_env_workers() -> None:
         if _thread.building_vector:
             setattr(self, WORKER_FLAG, True)
         else:
-            actors.has_children = True
+            roles.has_children = True
         start(self)
 
     multiprocessing.process.BaseProcess.start = flagging_start  # type: ignore[method-assign]

@@ -9,6 +9,7 @@ had begun without it. If a guess proves wrong, all that the rollout did is booke
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import multiprocessing
@@ -18,9 +19,10 @@ import sys
 import threading
 import weakref
 from collections.abc import Iterator
+from threading import get_ident
 from types import CodeType, FrameType
 
-from . import actors, state
+from . import state
 
 _EVALUATION_WORDS = ("eval", "evaluate", "evaluation", "evaluator")
 # A whole script may also run inside a function with such a name.
@@ -145,7 +147,7 @@ def _new_rollout(frames: list[FrameType], env: int, before: Rollout | None) -> R
     rollout = Rollout([frame.f_code for frame in frames], env)
     if before and (before.stated, before.is_named) == (rollout.stated, rollout.is_named):
         return before  # such as random actions on one line, and the policy's on another
-    is_extra = rollout.began_late and (_has_training_rollout() or actors.are_elsewhere())
+    is_extra = rollout.began_late and (_has_training_rollout() or actors_are_elsewhere())
     rollout.set_role(not rollout.is_named and not is_extra)
     return rollout
 
@@ -166,7 +168,7 @@ def note_step(rollout: Rollout, continues_across_update: bool) -> None:
         history.stepped.remove(rollout)
     history.stepped.append(rollout)
     if rollout.trains:
-        actors.note_training_step()
+        _note_training_step()
         if is_change:
             state.counters.finish_evaluation()
 
@@ -200,7 +202,7 @@ def is_named_for_evaluation(caller: FrameType) -> bool:
 
 def evaluates_apart() -> bool:
     """True if the training is in other threads or processes, so that it ends no evaluation here."""
-    return not thread.history.intervals and not _has_training_rollout() and actors.are_elsewhere()
+    return not thread.history.intervals and not _has_training_rollout() and actors_are_elsewhere()
 
 
 def _assign_roles(history: History, is_first: bool) -> None:
@@ -230,10 +232,10 @@ def _evidence(rollout: Rollout) -> tuple[bool, ...]:
 def _may_train(rollout: Rollout) -> bool:
     """False if the updates may be fed from elsewhere, as are those of a learner that evaluates."""
     if rollout.spans_update and (rollout.ran_alone or not rollout.is_named):
-        return not (rollout.is_named and rollout.began_late and actors.are_elsewhere())
+        return not (rollout.is_named and rollout.began_late and actors_are_elsewhere())
     if _has_training_rollout():
         return not rollout.is_named or (rollout.ran_alone and _replaces_training_env(rollout))
-    return not actors.are_elsewhere()
+    return not actors_are_elsewhere()
 
 
 def _replaces_training_env(rollout: Rollout) -> bool:
@@ -287,3 +289,48 @@ def _reset_after_fork() -> None:
 
 
 os.register_at_fork(after_in_child=_reset_after_fork)
+
+
+# Tells whether other threads or processes take steps, which may feed this one's updates.
+
+_MARKER = "actor-"  # with a pid, the name of a file in the run's scratch folder
+
+has_children = False  # this process has started some, besides a vector env's workers
+_stepping_thread: int | None = None  # the last that was seen to take training steps
+
+
+def _note_training_step() -> None:
+    global _stepping_thread
+    if _stepping_thread is None:
+        with contextlib.suppress(OSError):
+            open(os.path.join(state.trial.folder, f"{_MARKER}{os.getpid()}"), "w").close()
+    _stepping_thread = get_ident()
+
+
+def actors_are_in_other_threads() -> bool:
+    return _stepping_thread not in (None, get_ident())
+
+
+def actors_are_elsewhere() -> bool:
+    if actors_are_in_other_threads() or has_children or "ray" in sys.modules:
+        return True
+    with contextlib.suppress(OSError):
+        markers = (name for name in os.listdir(state.trial.folder) if name.startswith(_MARKER))
+        return any(_is_another_live_process(int(name[len(_MARKER) :])) for name in markers)
+    return False
+
+
+def _is_another_live_process(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return pid != os.getpid()
+
+
+def _forget_actors() -> None:
+    global has_children, _stepping_thread
+    has_children, _stepping_thread = False, None
+
+
+os.register_at_fork(after_in_child=_forget_actors)

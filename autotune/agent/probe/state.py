@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from time import perf_counter as perf_counter
 from time import thread_time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..channel import Channel
 from ..counters import Counters
@@ -63,6 +63,15 @@ def close_update() -> None:
         batch_ready = thread.first_forward or last
         counters.phase_sec["replay"] += batch_ready - last
         counters.phase_sec["learn"] += now - batch_ready
+
+
+def guarded(book: Callable[..., None], *arguments: Any) -> None:
+    """An error in the probe's booking must never reach the script."""
+    if working:
+        try:
+            book(*arguments)
+        except Exception as error:
+            give_up(error)
 
 
 def give_up(error: Exception) -> None:

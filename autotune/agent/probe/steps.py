@@ -13,9 +13,8 @@ from typing import Any
 
 from ..episodes import FollowedEnvs, StartOrder
 from ..notes import is_inspecting, note
-from . import actors, forwards, roles, state
-from .device_results import wants_device_returns
-from .returns import Ends, Episodes
+from . import forwards, roles, state
+from .returns import Ends, Episodes, wants_device_returns
 
 WORKER_FLAG = "_autotune_env_worker"  # set on a process that a vector env starts
 # A thread or process that only evaluates shows no end of an evaluation, so this many make one.
@@ -123,7 +122,7 @@ def book_step(env: Any, keywords: dict[str, Any], result: Any, start: float) -> 
             counters.add_steps(steps)
         return
     # Evaluation is no pause in the training if another thread takes the training's steps.
-    if not actors.are_in_other_threads():
+    if not roles.actors_are_in_other_threads():
         rollout.env_sec += env_sec
         rollout.inference_sec += inference_sec
         counters.phase_sec["evaluation"] += env_sec + inference_sec
@@ -216,7 +215,7 @@ def _book_evaluation(known: _Env, rollout: roles.Rollout, ends: Ends) -> None:
     evaluations = state.counters.evaluations
     for row, episode_return in ends:
         # A pool stops the rows that have played their share, so all of its episodes count.
-        own_row = 0 if known.episodes.steps_some else row
-        evaluations.add(episode_return, rollout, known.number, own_row)
+        counted_row = 0 if known.episodes.steps_some else row
+        evaluations.add(episode_return, rollout, known.number, counted_row)
     if ends and evaluations.episodes_so_far >= _EPISODES_APART and roles.evaluates_apart():
         state.counters.finish_evaluation()

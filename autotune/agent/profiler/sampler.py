@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import _thread
 import contextlib
+import ctypes
 import functools
 import gc
 import json
 import os
 import signal
 import sys
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -20,11 +22,11 @@ from ..clock import shared_time
 from . import (
     EXAMINE_FILE,
     FILE_PREFIX,
+    NO_TIMER_VARIABLE,
     PROFILE_VARIABLE,
     SWITCH_OFF_FILE,
     stacks,
     switches,
-    timer,
     work,
 )
 
@@ -51,7 +53,7 @@ class Sampler:
         self._switches: list[str] = []
         self._next_switches = 0.0
         self._origin = shared_time()
-        self._has_timer = timer.start(interval_sec, self._on_signal)
+        self._has_timer = _start_timer(interval_sec, self._on_signal)
         self._origin = shared_time() - interval_sec / 2  # a signal comes in the middle of a tick
         _thread.start_new_thread(self._run, ())  # threading.enumerate must not show it
 
@@ -93,7 +95,7 @@ class Sampler:
         frames = sys._current_frames()
         del frames[_thread.get_ident()]
         last_sec = self._origin + self._ticks.get(self._main, 0) * self._interval_sec
-        is_signalled = self._has_timer and signal.getsignal(timer.SIGNAL) == self._on_signal
+        is_signalled = self._has_timer and signal.getsignal(_SIGNAL) == self._on_signal
         if is_signalled and shared_time() - last_sec < _LONG_CALL_SEC:
             frames.pop(self._main, None)
         for thread, frame in frames.items():
@@ -144,7 +146,7 @@ class Sampler:
 
     def _in_main_thread(self, action: Callable[[FrameType | None], None]) -> None:
         self._for_main.append(action)
-        signal.pthread_kill(self._main, timer.SIGNAL)
+        signal.pthread_kill(self._main, _SIGNAL)
 
 
 def on_collection(phase: str, facts: dict[str, int]) -> None:
@@ -157,3 +159,51 @@ def start() -> None:
     begin()
     gc.callbacks.append(on_collection)
     os.register_at_fork(after_in_child=begin)
+
+
+# A timer that signals the main thread, so that it samples its own stack.
+# A sampling thread would have to wait for the GIL, and so would see mostly the calls that release
+# it. signal.setitimer is not used, since scripts need SIGALRM for their own timeouts, and since
+# that timer would outlive an exec and kill the new program.
+
+_SIGNAL = signal.SIGURG  # ignored by default, so a late one does no harm
+_CLOCK_MONOTONIC, _SIGEV_THREAD_ID = 1, 4
+
+
+class _Event(ctypes.Structure):
+    """Linux's struct sigevent."""
+
+    _fields_ = (
+        ("value", ctypes.c_void_p),
+        ("signal", ctypes.c_int),
+        ("notify", ctypes.c_int),
+        ("thread", ctypes.c_int),
+        ("padding", ctypes.c_int * 11),
+    )
+
+
+def _pause(pause: Callable[[], None] = signal.pause) -> None:
+    """Any handled signal ends ``signal.pause``, and a launcher may exit when that returns."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [_SIGNAL])
+    try:
+        pause()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _start_timer(interval_sec: float, handler: Callable[[int, FrameType | None], None]) -> bool:
+    """Call it in the main thread. Returns False where there are no such timers, as on macOS."""
+    signal.signal(_SIGNAL, handler)
+    signal.siginterrupt(_SIGNAL, False)  # a library's read or write must not fail with EINTR
+    signal.pause = _pause
+    if sys.platform != "linux" or NO_TIMER_VARIABLE in os.environ:
+        return False
+    library = ctypes.CDLL(None)
+    if not hasattr(library, "timer_create"):  # before glibc 2.34
+        library = ctypes.CDLL("librt.so.1")
+    event = _Event(None, _SIGNAL, _SIGEV_THREAD_ID, threading.get_native_id())
+    timer = ctypes.c_void_p()
+    if library.timer_create(_CLOCK_MONOTONIC, ctypes.byref(event), ctypes.byref(timer)):
+        return False
+    period = divmod(round(interval_sec * 1e9), 10**9)
+    return not library.timer_settime(timer, 0, (ctypes.c_long * 4)(*period, *period), None)

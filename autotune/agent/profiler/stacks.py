@@ -9,13 +9,13 @@ from dis import findlinestarts
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
+from ..notes import AGENT_FOLDER
 from . import ENV, GARBAGE, NETWORK, NEW_GRAPH, PROBE, UPDATE
 
-_AGENT_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _NOT_THE_USERS = (
     "<",
     os.path.dirname(os.__file__) + os.sep,
-    os.path.dirname(_AGENT_FOLDER[:-1]) + os.sep,  # the built-in trainers, in an editable install
+    os.path.dirname(AGENT_FOLDER[:-1]) + os.sep,  # the built-in trainers, in an editable install
 )
 # By the name of the agent's function that makes the call.
 _MARKS = {
@@ -62,10 +62,10 @@ class Tables:
     ) -> int:
         numbers, mark, beneath = [], "", ""
         for code, instruction, names in reversed(frames[-_MOST_FRAMES:]):
-            if code.co_name == "on_collection" and code.co_filename.startswith(_AGENT_FOLDER):
+            if code.co_name == "on_collection" and code.co_filename.startswith(AGENT_FOLDER):
                 beneath = GARBAGE
                 break
-            if code.co_filename.startswith(_AGENT_FOLDER):
+            if code.co_filename.startswith(AGENT_FOLDER):
                 mark, beneath = _MARKS.get(code.co_name, mark), PROBE
                 continue
             key = id(code), instruction, mark

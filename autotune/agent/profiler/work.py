@@ -1,13 +1,15 @@
-"""What the probe, or a meter, knows of this process's work."""
+"""What is known of this process's work and threads, from the probe, a meter or an adapter."""
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
-from . import stacks, thread_owners
+from . import stacks
 
 _AGENT = __package__.rpartition(".")[0]
 
@@ -19,11 +21,6 @@ def counters() -> Any:
         if counting := [counts for counts in list(live) if counts.steps or counts.updates]:
             return counting[0]
     return None
-
-
-def probe() -> Any:
-    """The probe's state, or None where it is not loaded."""
-    return sys.modules.get(f"{_AGENT}.probe.state")
 
 
 def uses_gpu() -> bool:
@@ -40,7 +37,7 @@ def facts() -> dict[str, Any]:
     others = [thread for thread in threading.enumerate() if thread is not main]
     return {
         "threads": [[os.getpid(), main.ident], *([t.native_id, t.ident] for t in others)],
-        "owners": thread_owners.owners(),
+        "owners": owners(),
         "stepping": list(counts.stepping_threads) if counts else [],
         "updating": list(counts.updating_threads) if counts else [],
         "is_env_worker": hasattr(process, "_autotune_env_worker"),
@@ -57,3 +54,41 @@ def rollouts() -> list[Any]:
             if rollout.steps:
                 found.append([rollout.trains, stack])
     return found
+
+
+# Tells which library started a thread, by when it appeared. Old TensorFlow names none of them.
+
+REVERB, DATASET, TENSORFLOW = "Reverb's", "the dataset's", "TensorFlow's pools"
+
+_owners: dict[int, str] = {}  # by the system's id of the thread; empty if the owner is unknown
+_later_owner = ""
+
+
+def starts_threads(function: Callable[..., Any], owner: str, lazily: bool = False) -> Any:
+    """Wraps a function. With ``lazily``, it also owns the unclaimed threads that appear later."""
+
+    @functools.wraps(function)
+    def starting(*arguments: Any, **keywords: Any) -> Any:
+        global _later_owner
+        _claim(_later_owner)
+        try:
+            return function(*arguments, **keywords)
+        finally:
+            _claim(owner)
+            _later_owner = owner if lazily else _later_owner
+
+    return starting
+
+
+def owners() -> list[tuple[int, str]]:
+    if _owners:
+        _claim(_later_owner)
+    return [(thread, owner) for thread, owner in list(_owners.items()) if owner]
+
+
+def _claim(owner: str) -> None:
+    alive = set(map(int, os.listdir("/proc/self/task"))) if os.path.isdir("/proc/self") else set()
+    for thread in alive - _owners.keys():
+        _owners[thread] = owner
+    for thread in _owners.keys() - alive:
+        _owners.pop(thread, None)

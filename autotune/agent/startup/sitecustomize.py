@@ -67,8 +67,10 @@ class _Loader:
 
 
 def _attach(module: ModuleType, adapter: str) -> None:
+    """``adapter`` is a function of the agent, as in ``files.watch:attach_torch``."""
+    home, _, function = adapter.partition(":")
     try:
-        import_module(f"{_PACKAGE}.{adapter}").attach(module)
+        getattr(import_module(f"{_PACKAGE}.{home}"), function)(module)
     except Exception as error:
         message = f"the probe cannot watch {module.__name__}: {error!r}"
         try:
@@ -91,18 +93,18 @@ def _start_agent() -> None:
         for module, name in import_module(f"{_PACKAGE}.adapters").ADAPTER_OF_MODULE.items():
             finder.add(module, f"adapters.{name}")
     for library in ("tensorflow", "jax") if "AUTOTUNE_TRIAL" in os.environ else ():
-        finder.add(library, "thread_pools")
+        finder.add(library, "notes:note_thread_pools")
     if os.path.exists(os.environ.get("AUTOTUNE_FILES", "")):
         import_module(f"{_PACKAGE}.files.watch").start()
-        finder.add("torch.serialization", "files.watch")
-        finder.add("_sqlite3", "files.redirect")
+        finder.add("torch.serialization", "files.watch:attach_torch")
+        finder.add("_sqlite3", "files.watch:attach_sqlite")
     wanted = ["overrides"] if "AUTOTUNE_OVERRIDES" in os.environ else []
-    for adapter in ["overrides", "inspection"] if "AUTOTUNE_INSPECT" in os.environ else wanted:
-        for module in import_module(f"{_PACKAGE}.{adapter}").modules():
-            finder.add(module, adapter)
+    for package in ["overrides", "inspection"] if "AUTOTUNE_INSPECT" in os.environ else wanted:
+        for module in import_module(f"{_PACKAGE}.{package}").modules():
+            finder.add(module, f"{package}:attach")
     if "AUTOTUNE_TRACKERS" in os.environ:
         for module in import_module(f"{_PACKAGE}.trackers").start():
-            finder.add(module, "trackers")
+            finder.add(module, "trackers:attach")
     if "AUTOTUNE_PROFILE" in os.environ:
         try:
             import_module(f"{_PACKAGE}.profiler.sampler").start()

@@ -10,8 +10,7 @@ from functools import cached_property
 from itertools import count
 from pathlib import Path
 
-from autotune.agent.files.rule import GuardLog
-from autotune.agent.files.view import VIEW_FILE, VIEW_VARIABLE, FileView
+from autotune.agent.files.view import VIEW_FILE, VIEW_VARIABLE, FileView, GuardLog
 from autotune.agent.protocol import OUTPUT_FIFO, RESULT_FILE
 from autotune.errors import AutotuneError, SpaceError
 from autotune.launch.digest import files_digest

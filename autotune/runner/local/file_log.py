@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.util import source_from_cache
 from pathlib import Path
 
-from autotune.agent.files.rule import GuardLog, identity
-from autotune.agent.files.view import is_within
+from autotune.agent.files.view import GuardLog, identity, is_within
 from autotune.agent.files.watch import CREATED, READ
 from autotune.launch.loaded_files import (
     CODE_SUFFIXES,

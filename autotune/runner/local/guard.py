@@ -21,9 +21,17 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from autotune.agent.files.rule import CHANGE, CREATE, WRITE, WriteRule
-from autotune.agent.files.system_calls import CALLS, LINK, RENAME, number_of
-from autotune.agent.files.view import LANDLOCK, PYTHON, SECCOMP, FileView
+from autotune.agent.files.enter import CALLS, LINK, RENAME, number_of
+from autotune.agent.files.view import (
+    CHANGE,
+    CREATE,
+    LANDLOCK,
+    PYTHON,
+    SECCOMP,
+    WRITE,
+    FileView,
+    WriteRule,
+)
 from autotune.errors import SpaceError
 from autotune.records.text import plain_lines
 

@@ -16,16 +16,15 @@ from typing import Any
 import psutil
 
 from autotune.agent import protocol
-from autotune.agent.files.rule import GuardLog
 from autotune.agent.files.view import (
     LANDLOCK,
     NO_PROBE_VARIABLE,
     VIEW_FILE,
     VIEW_VARIABLE,
     FileView,
+    GuardLog,
 )
-from autotune.agent.imports import IMPORTS_FILE
-from autotune.agent.notes import EXAMINE, INSPECT_VARIABLE, OVERRIDES_VARIABLE
+from autotune.agent.notes import EXAMINE, IMPORTS_FILE, INSPECT_VARIABLE, OVERRIDES_VARIABLE
 from autotune.agent.profiler import PROFILE_VARIABLE
 from autotune.agent.protocol import OUTPUT_FIFO, TRIAL_VARIABLE, LaunchSpec, TrialContext
 from autotune.agent.trackers import MLFLOW_STORE_VARIABLE, PINNED_VARIABLE

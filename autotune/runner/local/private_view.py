@@ -17,8 +17,7 @@ from pathlib import Path
 
 import psutil
 
-from autotune.agent.files.rule import SHARED_MEMORY
-from autotune.agent.files.view import SECCOMP, FileView, is_within
+from autotune.agent.files.view import SECCOMP, SHARED_MEMORY, FileView, is_within
 from autotune.records.measurements import GIB, TrainerCode
 from autotune.runner.local.guard import Guard, try_view
 from autotune.runner.local.project import Project, home_folders, survey

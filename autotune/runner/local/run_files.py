@@ -12,8 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from autotune.agent.files.rule import GuardLog
-from autotune.agent.files.view import LANDLOCK, FileView, is_within
+from autotune.agent.files.view import LANDLOCK, FileView, GuardLog, is_within
 from autotune.launch.loaded_files import (
     CODE_SUFFIXES,
     WHOLE_FILE_BYTES,

@@ -13,8 +13,7 @@ from typing import Any
 
 from autotune.agent.files.view import is_within
 from autotune.agent.notes import NOTES_FILE
-from autotune.agent.overrides.known import CLASS, RLLIB_CONFIG
-from autotune.agent.overrides.values import parts
+from autotune.agent.overrides.known import CLASS, RLLIB_CONFIG, parts
 from autotune.records.script_facts import (
     CallArgument,
     Chore,

@@ -10,8 +10,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from autotune.agent.profiler import EXAMINE_FILE, SWITCH_OFF_FILE, gpu_waits
-from autotune.agent.profiler.examination import MOST_SEC
+from autotune.agent.profiler import EXAMINE_FILE, SWITCH_OFF_FILE
+from autotune.agent.profiler.examination import MOST_GPU_SEC, MOST_SEC
 from autotune.agent.profiler.switches import CAN_BE_TURNED_OFF
 from autotune.agent.worker import STACK_DUMP_SIGNAL
 from autotune.launch.target import Counting
@@ -304,7 +304,7 @@ def examine(
 
     (folder / EXAMINE_FILE).touch()
     uses_gpu = any(process.latest.get("uses_gpu") for process in files.read())
-    wait(is_examined, uses_gpu * gpu_waits.MOST_SEC + MOST_SEC + _CENSUS_SEC)
+    wait(is_examined, uses_gpu * MOST_GPU_SEC + MOST_SEC + _CENSUS_SEC)
     rate = None
     if any(CAN_BE_TURNED_OFF.intersection(p.latest.get("switches", ())) for p in files.read()):
         (folder / SWITCH_OFF_FILE).touch()

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autotune.agent.profiler import ENV, GPU_UPDATE, UPDATE
-from autotune.agent.profiler.thread_owners import DATASET, REVERB, TENSORFLOW
+from autotune.agent.profiler.work import DATASET, REVERB, TENSORFLOW
 from autotune.records.measurements import Timeline
 from autotune.records.stack_profile import (
     BACKGROUND_THREADS,

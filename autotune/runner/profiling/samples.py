@@ -110,8 +110,8 @@ def moves(process: ProcessProfile, shares: Mapping[RawStack, float]) -> dict[Pla
     timed: Counter[Place | None] = Counter()
     for stack, share in shares.items():
         sampled[innermost_place(stack)] += share  # type: ignore[assignment]
-    for place, (_, _, own_sec, _) in zip(places, lines, strict=True):
-        timed[place] += own_sec / seconds
+    for place, (_, _, self_sec, _) in zip(places, lines, strict=True):
+        timed[place] += self_sec / seconds
     found: dict[Place, Move] = {}
     for index in sorted(range(len(lines)), key=lambda index: -lines[index][2]):
         place = places[index]

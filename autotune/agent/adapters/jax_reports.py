@@ -16,9 +16,8 @@ import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 
 from ..probe import state
-from . import marks, results
-from .marks import DONE, EVALUATION, REWARD, UPDATE, Work
-from .results import Done
+from . import jax_work
+from .jax_work import DONE, EVALUATION, REWARD, UPDATE, Done, Work
 
 # A callback takes half a millisecond, so it waits for some 100 ms of work on a CPU. That is counted
 # in env steps, of which an update's fixed cost is worth 20, and 40,000 multiplications one.
@@ -37,13 +36,13 @@ def with_reports(
 
     @functools.wraps(function)
     def reporting(*arguments: Any, **keywords: Any) -> Any:
-        was_tracing, marks.thread.is_tracing = marks.thread.is_tracing, True
+        was_tracing, jax_work.thread.is_tracing = jax_work.thread.is_tracing, True
         try:
             result, rows, done = _evaluated(lambda: function(*arguments, **keywords))
         finally:
-            marks.thread.is_tracing = was_tracing
+            jax_work.thread.is_tracing = was_tracing
         if note_rows is None:
-            results.report(rows, done)
+            jax_work.report(rows, done)
             return result
         note_rows(rows)
         return result, done if done.rounds or done.played else None
@@ -55,9 +54,9 @@ def _evaluated(call: Callable[[], Any]) -> tuple[Any, int, Done]:
     """Where the count of updates is fixed and no env steps, the marks are left to be counted."""
     jaxpr, shapes = jax.make_jaxpr(call, return_shape=True)()
     try:
-        work = marks.work_of(jaxpr.eqns)
+        work = jax_work.work_of(jaxpr.eqns)
         if work.steps or work.is_uncertain:
-            checkpoint_name(jnp.zeros(()), marks.REPORTS)
+            checkpoint_name(jnp.zeros(()), jax_work.REPORTS)
             outputs, done = _Evaluator(work.rows).run(jaxpr, [])
         else:
             outputs, done = jax.core.eval_jaxpr(jaxpr.jaxpr, jaxpr.consts), Done({}, {})
@@ -79,7 +78,7 @@ class _Evaluator:
             return [var.val if hasattr(var, "val") else values[var] for var in variables]
 
         for equation in jaxpr.eqns:
-            given, mark = read(equation.invars), marks.mark_of(equation)
+            given, mark = read(equation.invars), jax_work.mark_of(equation)
             part = Done({}, {})
             if mark.startswith(UPDATE):
                 outputs, part = given, Done({mark: 1}, {})
@@ -90,7 +89,7 @@ class _Evaluator:
                     array.reshape(1, -1) for array in jnp.broadcast_arrays(given[0], ended)
                 )
                 outputs, part = given, Done({}, {mark: pair})
-            elif marks.inner_jaxprs(equation) and marks.work_of([equation]).has_marks:
+            elif jax_work.inner_jaxprs(equation) and jax_work.work_of([equation]).has_marks:
                 outputs, part = self._nested(equation, given)
             else:
                 outputs = _bind(equation, given)
@@ -104,12 +103,14 @@ class _Evaluator:
     def _nested(self, equation: Any, inputs: list[Any]) -> tuple[list[Any], Done]:
         name, parameters = equation.primitive.name, equation.params
         if name in _CALLS:
-            return self.run(marks.inner_jaxprs(equation)[0], inputs)
+            return self.run(jax_work.inner_jaxprs(equation)[0], inputs)
         # Under vmap, each row of a while loop ends at its own turn.
         is_ragged = name == "while" and parameters["cond_jaxpr"].out_avals[0].shape
         if name in ("scan", "cond", "while") and not is_ragged:
             return getattr(self, f"_{name}")(equation, inputs)  # type: ignore[no-any-return]
-        if not all(mark.endswith(EVALUATION) for mark in _marks_in(marks.inner_jaxprs(equation))):
+        if not all(
+            mark.endswith(EVALUATION) for mark in _marks_in(jax_work.inner_jaxprs(equation))
+        ):
             state.report_gap(f"the work inside JAX's {name} is not seen")
         return _bind(equation, inputs), Done({}, {})
 
@@ -124,16 +125,16 @@ class _Evaluator:
             outputs, done = self.run(body, [*inputs[:fixed], *carry, *x])
             return outputs[:carried], (outputs[carried:], done)
 
-        work = marks.work_of(body.eqns)
+        work = jax_work.work_of(body.eqns)
         trains = work.steps and (work.updates or work.is_uncertain)
         if not work.steps and not work.is_uncertain:  # its count is known, so it stays as it is
             rounds = {name: count * length for name, count in work.updates.items()}
             return _bind(equation, inputs), Done(rounds, {})
         if not trains and work.steps * length <= _MOST_KEPT_STEPS:
             end, (ys, done) = real_scan(turn, start, xs, **options)
-            return [*end, *ys], results.merged(done, length)
-        if work.updates and not any(_trains(marks.work_of([inner])) for inner in body.eqns):
-            results.note_cycle(work.steps)
+            return [*end, *ys], jax_work.merged(done, length)
+        if work.updates and not any(_trains(jax_work.work_of([inner])) for inner in body.eqns):
+            jax_work.note_cycle(work.steps)
         end, ys = self._reporting_scan(turn, start, xs, options, _turns_per_callback(work, length))
         return [*end, *ys], Done({}, {})
 
@@ -152,7 +153,7 @@ class _Evaluator:
             kept = each(lambda rows, row: rows.at[index % every].set(row), kept, done)
             filled = index % every + 1
             is_due = (filled == every) | (index + 1 == options["length"])
-            jax.lax.cond(is_due, lambda: results.report(self._rows, kept, filled), lambda: None)
+            jax.lax.cond(is_due, lambda: jax_work.report(self._rows, kept, filled), lambda: None)
             return (loop_carry, kept, index + 1), ys
 
         kept = each(lambda leaf: jnp.zeros((every, *leaf.shape), leaf.dtype), shapes[1][1])
@@ -165,7 +166,7 @@ class _Evaluator:
 
         def branch(jaxpr: Any, *operands: Any) -> Any:
             outputs, done = self.run(jaxpr, operands)
-            results.report(self._rows, Done({}, done.played))
+            jax_work.report(self._rows, Done({}, done.played))
             return outputs, {name: jnp.int32(done.rounds.get(name, 0)) for name in names}
 
         branches = [functools.partial(branch, jaxpr) for jaxpr in parameters["branches"]]
@@ -181,7 +182,7 @@ class _Evaluator:
         def turn(carry: Any) -> Any:
             outputs, done = self.run(body, [*inputs[middle:end], *carry[0]])
             if done.played:
-                results.report(self._rows, done)
+                jax_work.report(self._rows, done)
                 return outputs, carry[1]
             return outputs, {name: n + done.rounds.get(name, 0) for name, n in carry[1].items()}
 
@@ -208,8 +209,8 @@ def _optimisers(jaxprs: Sequence[Any]) -> set[str]:
 
 def _marks_in(jaxprs: Sequence[Any]) -> set[str]:
     equations = [equation for jaxpr in jaxprs for equation in jaxpr.eqns]
-    inner = (_marks_in(marks.inner_jaxprs(equation)) for equation in equations)
-    return set(filter(None, map(marks.mark_of, equations))).union(*inner)
+    inner = (_marks_in(jax_work.inner_jaxprs(equation)) for equation in equations)
+    return set(filter(None, map(jax_work.mark_of, equations))).union(*inner)
 
 
 def _bind(equation: Any, inputs: list[Any]) -> list[Any]:
