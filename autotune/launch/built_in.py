@@ -43,7 +43,7 @@ class BuiltInTarget(Target):
                 skipped[env] = f"{env} is checked when a search starts, which imports it."
         compiles = {"compile": True} in combinations("compile")
         arguments = {"trainer": self.name, "envs": envs, "compiles": compiles}
-        check = Preflight("autotune.trainers.preflight", arguments, timeout_sec)
+        check = Preflight("autotune.trainers.task", arguments, timeout_sec)
         return check, list(skipped.values())
 
     def replay_buffer(self, values: Config) -> ReplayBuffer | None:

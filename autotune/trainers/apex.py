@@ -19,15 +19,20 @@ from torch import nn
 
 from autotune.agent.meter import Meter
 from autotune.trainers.actors import Actors, Behaviour
-from autotune.trainers.batches import Batches
 from autotune.trainers.knobs import APEX
 from autotune.trainers.networks import epsilon_greedy, q_network
-from autotune.trainers.priorities import PrioritisedReplay
-from autotune.trainers.q_learner import SEED_STEPS, QLearner
-from autotune.trainers.ranks import Rank
-from autotune.trainers.replay import ACTION, AHEAD, DISCOUNT, REWARD, Rows, new_transitions
+from autotune.trainers.q_learner import SEED_STEPS, Batches, QLearner
+from autotune.trainers.ranks import Rank, start
+from autotune.trainers.replay import (
+    ACTION,
+    AHEAD,
+    DISCOUNT,
+    REWARD,
+    PrioritisedReplay,
+    Rows,
+    new_transitions,
+)
 from autotune.trainers.rollout import Array, Rollout
-from autotune.trainers.start import start
 from autotune.trainers.task import Task
 
 __all__ = ["train"]

@@ -14,15 +14,13 @@ from numpy.typing import NDArray
 from torch import nn
 
 from autotune.agent.meter import Meter
-from autotune.trainers.batches import Batches
 from autotune.trainers.device import Inference, inference
 from autotune.trainers.envs import Envs, Step
 from autotune.trainers.knobs import DQN
 from autotune.trainers.networks import epsilon_greedy, q_network
-from autotune.trainers.q_learner import SEED_STEPS, QLearner
-from autotune.trainers.ranks import Rank
+from autotune.trainers.q_learner import SEED_STEPS, Batches, QLearner
+from autotune.trainers.ranks import Rank, start
 from autotune.trainers.replay import ACTION, AHEAD, DISCOUNT, REWARD, Replay, new_transitions
-from autotune.trainers.start import start
 from autotune.trainers.task import Task
 
 __all__ = ["train"]

@@ -21,7 +21,7 @@ from autotune.trainers.actors import MOST_SLOTS, Actors, Behaviour
 from autotune.trainers.knobs import IMPALA
 from autotune.trainers.networks import ActorCritic, policy_for
 from autotune.trainers.optimiser import Optimiser
-from autotune.trainers.ranks import Rank
+from autotune.trainers.ranks import Rank, start
 from autotune.trainers.rollout import (
     Array,
     Rollout,
@@ -30,7 +30,6 @@ from autotune.trainers.rollout import (
     on_device,
     td_errors,
 )
-from autotune.trainers.start import start
 from autotune.trainers.task import Task
 
 __all__ = ["train"]

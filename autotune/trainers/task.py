@@ -5,9 +5,13 @@ space, which takes longer than a step of a small env.
 """
 
 import math
+import os
+import shutil
+import sys
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import gymnasium as gym
@@ -16,8 +20,8 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.wrappers import FlattenObservation
 from numpy.typing import NDArray
 
-from autotune.trainers.atari import make_atari
-from autotune.trainers.knobs import BuiltIn, is_atari
+from autotune.records.text import literal
+from autotune.trainers.knobs import ATARI_STEP_FRAMES, BUILT_INS, BuiltIn, is_atari
 
 
 class EnvCopies(gym.vector.VectorEnv[Any, Any, Any]):
@@ -150,3 +154,50 @@ def _refuse_another_workload(task: Task) -> None:
             f"{task.env_id}'s native vector env does not reset on the step after an episode's "
             f"end. {advice}"
         )
+
+
+# Atari games, through ale-py's own vector env.
+
+# ale-py's seeds are signed 32-bit ints, and its envs take consecutive ones.
+SEED_LIMIT = 2**30
+
+
+def make_atari(env_id: str, count: int, threads: int) -> gym.vector.VectorEnv[Any, Any, Any]:
+    """Stacks of 4 grey 84x84 frames, and the game's own rewards."""
+    try:
+        import_module("ale_py")  # registers the games
+    except ModuleNotFoundError as error:
+        if error.name != "ale_py":
+            raise
+        raise ModuleNotFoundError(
+            f'{env_id} needs the atari extra. In autotune\'s folder, run: pip install ".[atari]"',
+            name="ale_py",
+        ) from None
+    from ale_py.vector_env import AtariVectorEnv
+
+    # Not through make_vec: the ids from before v5 have no vector entry point.
+    registered = gym.spec(env_id.removeprefix("ale_py:")).kwargs
+    return AtariVectorEnv(
+        **{**registered, "frameskip": ATARI_STEP_FRAMES},
+        num_envs=count,
+        num_threads=min(threads, count),
+        reward_clipping=False,
+    )
+
+
+# Finds, before any trial, what a built-in trainer could only find out by running.
+
+
+def check(arguments: dict[str, Any]) -> str | None:
+    """Returns why the trainer cannot run here, or None. Makes each env once."""
+    compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")  # as torch
+    if arguments["compiles"] and not shutil.which(compiler):
+        return f"compile needs a C++ compiler, and there is no {compiler} on the PATH."
+    trainer = BUILT_INS[arguments["trainer"]]
+    for spec in arguments["envs"]:
+        try:
+            task_for(trainer, spec["env"], spec["vectorization"])
+        except Exception as error:
+            reason = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
+            return f"{trainer.name} cannot train on env {literal(spec['env'])}. {reason}"
+    return None

@@ -8,9 +8,9 @@ from training import PONG, Counting, module, train, weights
 
 import autotune
 from autotune.runner.sensors.cuda_order import cuda_order
-from autotune.trainers.batches import Batches
 from autotune.trainers.knobs import BUILT_INS
 from autotune.trainers.optimiser import Optimiser
+from autotune.trainers.q_learner import Batches
 
 pytestmark = pytest.mark.gpu
 each = pytest.mark.parametrize("name", BUILT_INS)

@@ -6,7 +6,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from training import PONG, Counting, train, weights
 
-from autotune.trainers import ppo, start
+from autotune.trainers import ppo
+from autotune.trainers import ranks as start
 
 QUICK = {"learning_starts": 20, "batch_size": 8, "buffer_size": 300, "update_every": 8}
 ROLLOUTS = {"num_envs": 2, "rollout_length": 16, "batch_size": 32}

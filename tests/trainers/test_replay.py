@@ -8,8 +8,14 @@ import pytest
 from training import STACK, envs_of, noise
 
 from autotune.trainers.dqn import Recorder
-from autotune.trainers.priorities import PrioritisedReplay, SumTree
-from autotune.trainers.replay import AHEAD, WEIGHT, Replay, new_transitions
+from autotune.trainers.replay import (
+    AHEAD,
+    WEIGHT,
+    PrioritisedReplay,
+    Replay,
+    SumTree,
+    new_transitions,
+)
 from autotune.trainers.task import Task
 
 IMAGES, VECTORS = noise(1, 36, 36), noise(9, dtype=np.float32)

@@ -19,9 +19,8 @@ from autotune.trainers import dqn, impala, ppo
 from autotune.trainers.actors import Actors
 from autotune.trainers.knobs import BUILT_INS
 from autotune.trainers.optimiser import Optimiser
-from autotune.trainers.priorities import PrioritisedReplay
 from autotune.trainers.ranks import devices_for, run_ranks
-from autotune.trainers.replay import AHEAD, Compressed, Replay
+from autotune.trainers.replay import AHEAD, Compressed, PrioritisedReplay, Replay
 from autotune.trainers.task import task_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
