@@ -89,7 +89,7 @@ def compare(folder: str, before: SpeedMeasurement, now: SpeedMeasurement) -> Cha
         is_other = not any(key[1] for key in costs[0].keys() & costs[1].keys())
         lines = _moved(moves, step_sec)[:_MOST_LINES]
     by_phase = [_phase_costs(run) for run in (before, now)]
-    # An older diagnosis has coarser phases, which would seem to have moved.
+    # A run whose stacks could not be sampled has coarser phases, which would seem to have moved.
     are_alike = all(by_phase) and bool(ranked_lines(before)) == bool(ranked_lines(now))
     moves = (Move(name, by_phase[0][name], by_phase[1][name]) for name in by_phase[0] | by_phase[1])
     moved = _moved(moves, step_sec) if are_alike else []

@@ -8,13 +8,11 @@ from autotune.agent.profiler import PROBE
 from autotune.analysis.finding import Finding, Severity
 from autotune.analysis.measuring_findings import limit_not_measured, probe_failed
 from autotune.analysis.trials import Trial
-from autotune.diagnose import variants, windows
-from autotune.diagnose.activities import GRAPH_BUILDING
-from autotune.diagnose.findings import gpus, scaling
+from autotune.diagnose import phases, planner, windows
+from autotune.diagnose.activities import COSTLY_SHARE, GRAPH_BUILDING
+from autotune.diagnose.findings import hardware
 from autotune.diagnose.findings.bottleneck import bottleneck, has_replay_threads, heavy_network
-from autotune.diagnose.findings.gpus import gpu_waits
-from autotune.diagnose.findings.growth import growing_lines, with_growing_line
-from autotune.diagnose.findings.healthy import healthy
+from autotune.diagnose.findings.hardware import Comparison, HardwareUse, gpu_waits, room_for_copies
 from autotune.diagnose.findings.lines import (
     background_thread,
     slow_evaluation,
@@ -22,19 +20,24 @@ from autotune.diagnose.findings.lines import (
     thread_use,
 )
 from autotune.diagnose.findings.memory import memory_growth, ram_growth
-from autotune.diagnose.findings.scaling import Comparison, HardwareUse, room_for_copies
 from autotune.diagnose.findings.switches import (
     library_warnings,
     needless_subprocesses,
     slow_switches,
 )
-from autotune.diagnose.findings.trend import may_count_episodes, trend
+from autotune.diagnose.findings.trend import (
+    growing_lines,
+    may_count_episodes,
+    trend,
+    with_growing_line,
+)
 from autotune.diagnose.phases import OTHER, phase_split
+from autotune.diagnose.planner import COPIES, NO_GPU, ONE_GPU, ONE_THREAD
 from autotune.diagnose.ranking import attribution_of
-from autotune.diagnose.variants import COPIES, NO_GPU, ONE_GPU, ONE_THREAD
+from autotune.diagnose.windows import quarters
 from autotune.launch.target import Counting
 from autotune.records.measurements import Config, ProfileMeasurement, SpeedMeasurement, used_gpus
-from autotune.records.text import duration, percent
+from autotune.records.text import duration, percent, sentences, times
 from autotune.space.experiment import Experiment
 
 _NOTABLE_COUNTING_SHARE = 0.1
@@ -68,18 +71,18 @@ def diagnose(
         )
     has_growth = any(cause.code == "slowing_down" for cause in causes)
     builds_graph = any(cause.evidence.get("kind") == GRAPH_BUILDING.name for cause in causes)
-    for finding in trend(main, run_of(variants.LATE_REGIME), may_count_episodes(experiment)):
+    for finding in trend(main, run_of(planner.LATE_REGIME), may_count_episodes(experiment)):
         is_explained = (has_growth or builds_graph) and finding.code in ("slowing_down", "noisy")
         if not is_explained and not (builds_graph and finding.code == "epsilon_falling"):
             yield with_growing_line(main, finding)
     yield from (f for f in memory_growth(experiment, main) if f.is_problem or not builds_graph)
     threads = _compared(main, main.threads, {1: run_of(ONE_THREAD)})
-    yield from if_training(scaling.too_many_threads(threads))
-    yield from gpus.gpu_unused(experiment, main, of_all=True)
+    yield from if_training(hardware.too_many_threads(threads))
+    yield from hardware.gpu_unused(experiment, main, of_all=True)
     used, fewer_gpus = len(used_gpus(machine, main)), {0: run_of(NO_GPU), 1: run_of(ONE_GPU)}
-    yield from if_training(scaling.gpu_scaling(_compared(main, used, fewer_gpus)))
-    yield from gpus.bursty_gpu(main)
-    yield from gpus.gpu_memory_reserved(machine, main, run_of(variants.NO_PREALLOCATION))
+    yield from if_training(hardware.gpu_scaling(_compared(main, used, fewer_gpus)))
+    yield from hardware.bursty_gpu(main)
+    yield from hardware.gpu_memory_reserved(machine, main, run_of(planner.NO_PREALLOCATION))
     copies = {run.variant[COPIES]: run for run in follow_ups if COPIES in run.variant}
     yield from room_for_copies(copies, ram_growth(main) is not None)
     yield from limit_not_measured(experiment, [baseline])
@@ -144,11 +147,11 @@ def _compared(
 ) -> Comparison:
     """Each short run's rate is scaled to the main run's, by their ratio over the same steps."""
     fewer = []
-    for own_count, run in runs.items():
+    for fewer_count, run in runs.items():
         if run and run.timeline and main.timeline:
             short_rate, reference = windows.rates_over_the_same_steps(run.timeline, main.timeline)
             rate = main.rate * short_rate / reference
-            fewer.append(HardwareUse(own_count, rate, run.metrics, run.threads))
+            fewer.append(HardwareUse(fewer_count, rate, run.metrics, run.threads))
     more = HardwareUse(count, main.rate, main.metrics, main.threads)
     return Comparison(more, fewer, "one run each, scaled by their ratio over the same steps")
 
@@ -213,5 +216,43 @@ def _failed_follow_ups(follow_ups: Sequence[ProfileMeasurement]) -> Iterator[str
             advice = f"See {run.log}."
             if run.variant in (NO_GPU, ONE_GPU):
                 advice += " To compare, make that a knob in a space file."
-            name, reason = variants.variant_name(run.variant), run.reason.rstrip(".")
+            name, reason = planner.variant_name(run.variant), run.reason.rstrip(".")
             yield f"The run with {name} failed ({run.status}): {reason}. {advice}"
+
+
+# The finding that nothing is wrong, with what tuning could still gain.
+
+_LEAST_TUNABLE_SHARE = 0.15
+_TUNING = {
+    "inference": "more envs at once",
+    "learn": "fewer and larger updates",
+}
+
+
+def healthy(run: SpeedMeasurement, others: Sequence[Finding]) -> Iterator[Finding]:
+    """Reports that nothing is wrong, but only if the run was profiled and made updates."""
+    shares = phases.phase_split([run])
+    if not attribution_of(run) or "updates_per_step" not in run.metrics or run.probe_error:
+        return
+    costs = (other.evidence.get("share_of_time") for other in others if other.code == "slow_line")
+    is_costly = sum(share for share in costs if isinstance(share, float)) >= COSTLY_SHARE
+    if is_costly or any(other.is_problem for other in others):
+        return
+    has_trend = run.timeline and quarters(run.timeline)
+    causes = "line, switch or growth" if has_trend else "line or switch"
+    facts = f"Nothing is wrong: no {causes} wastes much of the time."
+    split = shares.limiting_side if shares else {}
+    tunable = {name: split[name] for name in _TUNING if split.get(name, 0) >= _LEAST_TUNABLE_SHARE}
+    parts = [
+        f"{phases.PHASE_NAMES[name]} ({percent(share)} of the time) by {_TUNING[name]}"
+        for name, share in tunable.items()
+    ]
+    gain = phases.max_gain(sum(tunable.values()) * (1 - run.evaluation_share)) if parts else None
+    outlook = ""
+    if parts:
+        most = f", for {times(gain)} the steps per second at most" if gain else ""
+        outlook = (
+            f"Tuning could still shorten {', and '.join(parts)}{most}. That changes how it learns, "
+            "so search for the time to a return."
+        )
+    yield Finding("healthy", sentences(facts, outlook), {"most_gain_by_tuning": gain})

@@ -1,5 +1,6 @@
 """Reads rates and costs off a window of a timeline."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean, median
@@ -68,6 +69,13 @@ def quarters(line: Timeline) -> list[Window]:
         return []
     starts = [slices[len(slices) * part // PARTS].first for part in range(PARTS)]
     return [Window(line, *pair) for pair in pairwise([*starts, whole.last])]
+
+
+def rises_steadily(levels: Sequence[float], least_share: float, most_share: float = 1.0) -> bool:
+    """True if each rise, from one level to the next, is within these shares of the whole rise."""
+    grown = levels[-1] - levels[0]
+    rises = (later - earlier for earlier, later in pairwise(levels))
+    return grown > 0 and all(least_share <= rise / grown <= most_share for rise in rises)
 
 
 def rates_over_the_same_steps(one: Timeline, other: Timeline) -> tuple[float, float]:

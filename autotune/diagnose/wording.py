@@ -9,8 +9,8 @@ from autotune.analysis.finding import Finding
 from autotune.analysis.trials import Trial
 from autotune.diagnose import phases
 from autotune.diagnose.phases import OTHER, PHASE_NAMES, WAITING
+from autotune.diagnose.planner import variant_name
 from autotune.diagnose.ranking import ranked_lines
-from autotune.diagnose.variants import variant_name
 from autotune.records.measurements import Machine, ProfileMeasurement, SpeedMeasurement, used_gpus
 from autotune.records.text import duration, figure, percent, plural, times
 

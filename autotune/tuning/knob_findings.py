@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 from autotune.analysis.finding import Finding, in_most
 from autotune.analysis.measuring_findings import run_noise
 from autotune.analysis.trials import Trial
-from autotune.diagnose.findings.scaling import Comparison, HardwareUse
+from autotune.diagnose.findings.hardware import Comparison, HardwareUse
 from autotune.records.measurements import TRAINING_RATIOS, Machine
 from autotune.records.text import figure, literal, percent, sentences, times
 from autotune.space.experiment import Experiment

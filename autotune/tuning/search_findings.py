@@ -12,9 +12,14 @@ from autotune.analysis.measuring_findings import (
 )
 from autotune.analysis.trials import Trial, baseline_of
 from autotune.diagnose.findings.bottleneck import bottleneck, has_replay_threads
-from autotune.diagnose.findings.gpus import bursty_gpu, gpu_memory_reserved, gpu_unused
+from autotune.diagnose.findings.hardware import (
+    bursty_gpu,
+    gpu_memory_reserved,
+    gpu_scaling,
+    gpu_unused,
+    too_many_threads,
+)
 from autotune.diagnose.findings.memory import memory_growth
-from autotune.diagnose.findings.scaling import gpu_scaling, too_many_threads
 from autotune.diagnose.findings.trend import may_count_episodes, trend
 from autotune.diagnose.windows import quarters
 from autotune.records.measurements import SpeedMeasurement, Status, met_full_disk

@@ -10,7 +10,7 @@ import pytest
 from profiles import PHASES, run
 from support import CPU_MACHINE, GPU_MACHINE, experiment_of
 
-from autotune.diagnose.variants import follow_up_variants
+from autotune.diagnose.planner import follow_up_variants
 from autotune.diagnose.wording import phase_rows
 from autotune.records.measurements import GIB, RATE, Gpu, GpuUse, Status
 from autotune.report.outcome import assess

@@ -235,11 +235,11 @@ _SLOW_UPDATE_SEC = 0.005
 
 def heavy_network(run: SpeedMeasurement, found: Attribution) -> Iterator[Finding]:
     """A large network may be meant, so it is no problem. But such a run is not called healthy."""
-    samples = [own for own in found.limiting if own.is_network and own.phase != EVALUATION]
-    lines = [own for own in samples if own.line and line_key(own.line) not in found.loop_lines]
+    samples = [s for s in found.limiting if s.is_network and s.phase != EVALUATION]
+    lines = [s for s in samples if s.line and line_key(s.line) not in found.loop_lines]
     weights = (run.script.training.weights if run.script else None) or 0
-    choosing = (own for own in lines if own.phase == "inference")
-    acting = grouped(choosing, lambda own: own.line and line_key(own.line))
+    choosing = (sample for sample in lines if sample.phase == "inference")
+    acting = grouped(choosing, lambda sample: sample.line and line_key(sample.line))
     share, updates = found.share(samples), run.metrics.get("updates_per_step")
     fills_cpu = share >= _NETWORK_SHARE and not run.gpus
     is_slow = fills_cpu and updates and share / run.rate / updates >= _SLOW_UPDATE_SEC

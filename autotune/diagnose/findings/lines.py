@@ -79,11 +79,11 @@ def _finding(run: SpeedMeasurement, found: Attribution, cost: _Cost) -> Finding:
     if found.learning:
         whose = "the learner's time" if found.learner_limits else "the actors' time"
     lines = {line_key(sample.line) for sample in cost.samples if sample.line}
-    own_share = found.share(
+    line_share = found.share(
         s for s in cost.samples if s.line and line_key(s.line)[1] == place.line.line
     )
-    is_spread = place.line is place.counted and own_share < 0.9 * share and len(lines) > 1
-    facts = f"{place.subject} takes {percent(own_share if is_spread else share)} of {whose}"
+    is_spread = place.line is place.counted and line_share < 0.9 * share and len(lines) > 1
+    facts = f"{place.subject} takes {percent(line_share if is_spread else share)} of {whose}"
     facts += "".join(f" and {words}" for words in [how_often(place.counted, envs_of(run))] if words)
     spread = f"With the lines that belong to it, that is {percent(share)}."
     advice = f"{cost.remedy} would make training {gain_words(gain)}."

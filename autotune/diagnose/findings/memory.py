@@ -4,13 +4,13 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from statistics import linear_regression, median
 
 from autotune.agent.profiler.memory import REVERB_TABLE
 from autotune.analysis.finding import Evidence, Finding, Severity
 from autotune.diagnose.ranking import attribution_of, location
-from autotune.diagnose.windows import quarters, steady
+from autotune.diagnose.windows import quarters, rises_steadily, steady
 from autotune.launch.target import ReplayBuffer
 from autotune.records.measurements import GIB, SpeedMeasurement, Stage, Timeline
 from autotune.records.stack_profile import Holder, Profile, SourceLine
@@ -143,10 +143,8 @@ def ram_growth(run: SpeedMeasurement) -> Growth | None:
         return None
     levels = [median(line.ram_gib[part.first : part.last + 1]) for part in parts]
     steps = [median(line.steps[part.first : part.last + 1]) for part in parts]
-    rises = [GIB * (later - earlier) for earlier, later in pairwise(levels)]
-    grown = sum(rises)
-    is_steady = _LEAST_SHARE * grown < min(rises) and max(rises) <= _MOST_SHARE * grown
-    if grown < LEAST_GROWTH_BYTES or not is_steady:
+    grown = GIB * (levels[-1] - levels[0])
+    if grown < LEAST_GROWTH_BYTES or not rises_steadily(levels, _LEAST_SHARE, _MOST_SHARE):
         return None
     return _growth(line, grown / (steps[-1] - steps[0]))
 
