@@ -64,7 +64,9 @@ def main() -> None:
     for shape in (*SHAPES, "two actor processes"):
         with tempfile.TemporaryDirectory() as out:
             keys = {"space": {"shape": [shape]}, "baseline": {"shape": shape}}
-            quoted = autotune.search(train, out=out, **keys).trials.env_steps_per_sec[0]
+            quoted = autotune.search(train, out=out, verify=False, **keys).trials.env_steps_per_sec[
+                0
+            ]
         print(f"{shape:<28} {quoted:8.1f} steps/s  {quoted / RATE - 1:+.2%}")
 
 

@@ -1,7 +1,10 @@
-"""How often a search claims a gain where there is none. Target: at most 5%.
+"""How often each kind of search claims a gain where there is none. At most 5% may.
 
-The search, its race, its confirmation and its picks are the real ones. The measurements are
-simulated, by the backend that the tests use.
+    python benchmarks/false_gains.py [SEARCHES]
+
+The pipeline is the real one, and the trainer is the simulated one of the tests. A run's speed
+varies by 10%, and a seed's env steps to the target by 40%. Three rivals are 20% slower than the
+baseline, as quick, or twice as quick. Under `verify`, they always take more env steps per second.
 """
 
 import multiprocessing
@@ -11,28 +14,45 @@ import tempfile
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from simulation import Simulator, simulate
-from support import toy_experiment
+from simulated_learning import TARGET, Behaviour, Learner, search
 
-SEARCHES = {1.0: 400, 1.2: 50, 1.5: 50}  # by the true gain
-NOISE = 0.1
+from autotune.tuning.pipeline import plan_verification
+
+GAINS, NOISE = (0.8, 1.0, 2.0), 0.4
+SPACE = {"space": {"kind": list("abcd")}, "baseline": {"kind": "a"}}
+TO_TARGET = {"objectives": {"time_to_target_sec": "min"}, "budget": {"time": 300}}
+KINDS = {
+    "plain": {},
+    "--no-verify": {"verify": False},
+    "--target-return": {"verify": {"target_return": TARGET}, **TO_TARGET},
+    "verify, with a target": {"verify": {"enabled": False, "target_return": TARGET}},
+}
 
 
-def claims(gain: float, seed: int) -> bool:
-    experiment = toy_experiment(space={"x": {"min": 1, "max": 30}}, baseline={"x": 1})
-    backend = Simulator(
-        lambda task: gain if task.config["x"] > 25 else 1, NOISE, seed, stops_early=True
-    )
-    with tempfile.TemporaryDirectory() as out:
-        return simulate(out, experiment, backend, seed).best_pick != "baseline"
+def claims(kind: str, gain: float, seed: int) -> bool:
+    os.fsync = lambda descriptor: None
+    usual = Behaviour(1000, steps=10_000, total_steps=400_000)
+    rival = usual._replace(rate=1000 * gain)
+    if is_verified := kind.startswith("verify"):
+        rival = usual._replace(rate=3000, steps=30_000 / gain)
+    learner = Learner(lambda config: usual if config["kind"] == "a" else rival, NOISE, seed)
+    with tempfile.TemporaryDirectory() as folder:
+        keys = {"folder": folder, "seed": seed, **SPACE, **KINDS[kind]}
+        outcome = search(learner, **keys)
+        if is_verified:
+            outcome = search(learner, **keys, workflow=plan_verification)
+    return outcome.best_pick != "baseline"
 
 
-def main() -> None:
+def main(searches: int = 200) -> None:
     with multiprocessing.get_context("spawn").Pool(len(os.sched_getaffinity(0))) as pool:
-        for gain, count in SEARCHES.items():
-            claimed = sum(pool.starmap(claims, [(gain, seed) for seed in range(count)]))
-            print(f"true gain {gain}x: claimed in {claimed} of {count} searches", flush=True)
+        for kind in KINDS:
+            counts = [
+                sum(pool.starmap(claims, [(kind, gain, seed) for seed in range(searches)]))
+                for gain in GAINS
+            ]
+            print(f"| {kind} | {' | '.join(f'{n / searches:.1%}' for n in counts)} |", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))

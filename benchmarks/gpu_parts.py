@@ -83,7 +83,7 @@ def nvidia_smi(uuid: str) -> Iterator[list[list[float]]]:
 
 def trials_of(trainer: Any = None, **keys: Any) -> Any:
     with tempfile.TemporaryDirectory() as out:
-        return autotune.search(trainer, out=out, **ONE_RUN_EACH, **keys).trials
+        return autotune.search(trainer, out=out, verify=False, **ONE_RUN_EACH, **keys).trials
 
 
 def known(value: float) -> float | None:

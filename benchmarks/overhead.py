@@ -100,7 +100,16 @@ def main() -> None:
                 "measure": {"duration": "1h"},  # the trainer ends the search before that
             }
             space.write_text(json.dumps(keys))
-            command = [sys.executable, "-c", TUNER, "search", space, "--out", f"{folder}/out"]
+            command = [
+                sys.executable,
+                "-c",
+                TUNER,
+                "search",
+                space,
+                "--no-verify",
+                "--out",
+                f"{folder}/out",
+            ]
             done = subprocess.run(command, capture_output=True, text=True, check=False)
             if not rates.exists():
                 sys.exit(done.stderr)

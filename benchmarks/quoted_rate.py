@@ -30,7 +30,7 @@ def error(name: str, threads: int) -> float:
     knobs = {knob: [value] for knob, value in (optimum | {"num_threads": threads}).items()}
     loaded = load_space(FOLDER / f"{name}.yaml", {"space": knobs})
     with tempfile.TemporaryDirectory() as out:
-        autotune.search(FOLDER / f"{name}.yaml", out=out, space=knobs)
+        autotune.search(FOLDER / f"{name}.yaml", out=out, space=knobs, verify=False)
         pick = assess(read_run(Path(out))).picks["fastest"]
     timing = replace(fitted(loaded).timing, duration_sec=LONG_SEC)
     with measuring(loaded) as measure:

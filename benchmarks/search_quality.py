@@ -3,13 +3,11 @@
     python benchmarks/search_quality.py [--seeds N] [--drift SHARE] [PART OF A ROW'S NAME]
 
 Each tuner starts at the baseline, and knows the guard only from what it measures. autotune runs
-with its defaults on `replay.py`'s clock, and its pick is what it recommends.
+with --no-verify on `replay.py`'s clock, and its pick is what it recommends.
 
 The samplers get 30 trials. They see ordered knobs, the log rate, and the guard as constraints, and
 their pick is the fastest feasible trial. Each trial is a warm fork that is measured for 2 s, and is
 granted half the recorded noise. Their own time is not counted, and they confirm nothing.
-
-"time left" is the share of autotune's estimates that were within 25%, with over 10 s to go.
 """
 
 import argparse
@@ -22,7 +20,7 @@ import tempfile
 import warnings
 from functools import cache
 from pathlib import Path
-from statistics import fmean, geometric_mean
+from statistics import geometric_mean
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +32,7 @@ from autotune.records.measurements import RATE
 from autotune.stats.pareto import front
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from simulation import Recorder, simulate
+from simulation import simulate
 from support import toy_experiment
 
 LANDSCAPES = ("dqn", "sb3", "impala")  # the last is held out: tune nothing on it
@@ -44,7 +42,6 @@ SAMPLERS = {
     "random": optuna.samplers.RandomSampler,
 }
 TRIALS, TRIAL_SEC, DRAWS = 30, 2.5, 4
-TRUE_WITHIN, LEAST_LEFT_SEC = 0.25, 10
 
 loaded = cache(Landscape)
 
@@ -55,21 +52,17 @@ class Search(NamedTuple):
     front: list[Point]
     runs: int
     seconds: float
-    true_estimates: float = math.nan
 
 
 def by_autotune(land: Landscape, seed: int, drift: float) -> Search:
     # As a trainer that declares no ratios.
     experiment = toy_experiment(MACHINE, space=land.space.knobs, baseline=land.space.baseline)
-    backend, listener, estimates = Replay(land, seed, drift), Recorder(), []
-    listener.started = lambda progress: estimates.append((backend.now, progress.seconds_left))
+    backend = Replay(land, seed, drift)
     with tempfile.TemporaryDirectory() as out:
-        outcome = simulate(out, experiment, backend, seed, listener)
+        outcome = simulate(out, experiment, backend, seed)
     on_front = [land.point(outcome.trials[number].config) for number in outcome.front]
-    pick, end = land.point(outcome.best.config), backend.now
-    errors = [left / (end - at) - 1 for at, left in estimates if left and end - at > LEAST_LEFT_SEC]
-    true = fmean(abs(error) <= TRUE_WITHIN for error in errors)
-    return Search(list(backend.first_seen), pick, on_front, backend.runs, end, true)
+    pick = land.point(outcome.best.config)
+    return Search(list(backend.first_seen), pick, on_front, backend.runs, backend.now)
 
 
 def by_optuna(land: Landscape, seed: int, sampler: str) -> Search:
@@ -107,7 +100,6 @@ def judge(name: str, tuner: str, seed: int, drift: float) -> list[float]:
         len(search.trials),
         search.runs,
         search.seconds,
-        search.true_estimates,
     ]
 
 
@@ -121,19 +113,19 @@ def main() -> None:
     seeds = range(given.first_seed, given.first_seed + given.seeds)
     print(
         "| landscape | tuner | pick | worst tenth | picks over 90% | hypervolume | infeasible "
-        "| trials | runs | whole search | time left |"
+        "| trials | runs | whole search |"
     )
     os.environ["OMP_NUM_THREADS"] = "1"
     rows = [(n, t) for n in LANDSCAPES for t in ("autotune", *SAMPLERS) if given.rows in f"{n} {t}"]
     with multiprocessing.get_context("spawn").Pool(len(os.sched_getaffinity(0))) as pool:
         for name, tuner in rows:
             each = np.array(pool.starmap(judge, [(name, tuner, s, given.drift) for s in seeds], 1))
-            pick, volume, wasted, trials, runs, seconds, true = np.median(each, axis=0)
+            pick, volume, wasted, trials, runs, seconds = np.median(each, axis=0)
             picks = each[:, 0]
             print(
                 f"| {name} | {tuner} | {pick:.0%} | {np.quantile(picks, 0.1):.0%} "
                 f"| {sum(picks >= 0.9)} of {len(picks)} | {volume:.0%} | {wasted:.0f} "
-                f"| {trials:.0f} | {runs:.0f} | {seconds:.0f} s | {true:.0%} |",
+                f"| {trials:.0f} | {runs:.0f} | {seconds:.0f} s |",
                 flush=True,
             )
 

@@ -20,8 +20,8 @@ from table import print_tables
 
 import autotune
 
-BUDGET_SHARES = {"autotune": 1, "autotune-half": 0.5}
-TUNERS = [*BUDGET_SHARES, *PEERS]
+SAMPLERS = {"autotune": "auto", "autotune-tpe": "tpe"}
+TUNERS = [*SAMPLERS, *PEERS]
 FIRST_FRESH_SEED, SEED_GAP = 7_000_001, 1000  # a script gives its envs consecutive seeds
 PICK_CAP_FACTOR = 3  # times the baseline's median
 
@@ -34,9 +34,9 @@ def tune(case: Case, tuner: str, repeat: int, budget_sec: float, results: Result
         # A new folder, since a resumed search would have had more time than is recorded here.
         results.file.parent.mkdir(parents=True, exist_ok=True)
         details = tempfile.mkdtemp(prefix=f"{case.name}-{tuner}-{repeat}-", dir=results.file.parent)
-        budget = {"time": budget_sec * BUDGET_SHARES[tuner]}
+        keys = {"budget": {"time": budget_sec}, "sampler": SAMPLERS[tuner]}
         search, began = autotune.search, time.monotonic()
-        best = search(case.file, out=details, seed=repeat, budget=budget).best
+        best = search(case.file, out=details, seed=repeat, **keys).best
         pick, spent_sec = case.point(best or case.baseline), time.monotonic() - began
     results.add(
         Tuning(

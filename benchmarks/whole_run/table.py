@@ -19,7 +19,12 @@ def print_table(results: list[dict]) -> None:
         baseline, search = runs["baseline"], runs["search"][-1]
         if not search["changes"]:
             runs["autotune"] = baseline
-        cells = [name, f"{seconds(baseline):.0f} s", returns(baseline), f"{search['seconds']:.0f} s"]
+        cells = [
+            name,
+            f"{seconds(baseline):.0f} s",
+            returns(baseline),
+            f"{search['seconds']:.0f} s",
+        ]
         for tuner in TUNERS:
             if not runs[tuner]:
                 cells += ["not run", ""]

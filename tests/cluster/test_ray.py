@@ -48,6 +48,7 @@ def project(tmp_path, tmp_path_factory):
         "baseline": {"rate": 1000},
         "measure": QUICK,
         "isolate": False,  # or its notes would be private
+        "verify": False,
     }
     Path("space.yaml").write_text(json.dumps(keys))
     return notes

@@ -27,10 +27,10 @@ LENGTHS = {
 class Run:
     """Plays episodes whose return is their length times ``reward``, on a simulated clock."""
 
-    def __init__(self, seed, target=None, speed_only=False):
+    def __init__(self, seed, target=None):
         self.rng, self.now = random.Random(seed), 0.0
         timing = Timing(0.5, 0, 2, 300, 120, True)
-        goal = StopRule(target, limit_sec=10_000, episodes=20, speed_only=speed_only)
+        goal = StopRule(target, limit_sec=10_000, episodes=20)
         task = LearningTask(config={}, seed=0, timing=timing, log_name="", rule=goal)
         self.stop = LearningStop(task, Counting.METER, 0, 0.0)
 
@@ -159,36 +159,15 @@ def test_an_evaluations_episodes_and_steps_are_not_the_trainings_but_its_time_is
     assert result.seconds == 19
 
 
-def train_in_cycles(run, cycle_sec, first_sec=0.0):
-    """Returns the result once the run is stopped."""
-    meter = run.meter("main")
-    meter.step(1)
-    run.now += first_sec
-    while not run.stop.check(run.now):
-        run.now += cycle_sec / 2
-        meter.step(10)
-        run.now += cycle_sec / 2
-        meter.update(10)
-    return run.stop.result()
-
-
-@pytest.mark.parametrize("cycle_sec", [0.002, 0.015, 0.03, 0.4])
-def test_a_cycle_is_timed_even_if_it_is_shorter_than_the_time_between_readings(cycle_sec):
-    result = train_in_cycles(Run(0, speed_only=True), cycle_sec)
-    assert result.cycle_sec == pytest.approx(cycle_sec, rel=0.02)
-
-
-def test_a_run_for_speed_outlasts_the_cycle_that_fills_a_replay_buffer():
-    result = train_in_cycles(Run(0, speed_only=True), cycle_sec=2, first_sec=5)
-    assert result.cycle_sec == pytest.approx(2)
-
-
-def test_the_length_of_episodes_is_that_of_the_last_before_the_target():
-    run = Run(0, target=100)
-    meter = run.meter("main")
-    for length in [20] * 50 + [100] * 30 + [500] * 5:
-        for _ in range(length):
-            run.now += STEP_SEC
-            meter.step(1)
-        meter.episode(length)
-    assert run.stop.result().episode_steps == pytest.approx(100, rel=0.1)
+@pytest.mark.parametrize("envs", [1, 32])
+def test_the_lag_puts_a_rising_return_at_the_env_steps_at_which_it_was_earned(envs):
+    run, length = Run(0), 50
+    reporter = EpisodeReporter(meter := run.meter("main"), envs)
+    for step in range(1, 60 * length + 1):
+        run.now += STEP_SEC
+        meter.step(envs)
+        for env in range(envs) if step % length == 0 else ():
+            reporter.end(env, (step - length / 2) * envs)  # the env steps at its middle
+    result = run.stop.result()
+    _, steps, mean = result.curve[-1]
+    assert steps - result.lag_steps == pytest.approx(mean, abs=envs * length / 2 + length)

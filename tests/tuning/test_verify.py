@@ -104,7 +104,11 @@ def test_a_command_is_verified_once_its_file_has_a_pattern_for_returns():
     progress = {"steps": r"step=(\d+)"}
     Path("space.yaml").write_text(json.dumps({**keys, "progress": progress}))
     refused = cli("search", "space.yaml", "--verify")
-    assert (refused.returncode, "progress.returns" in refused.stderr, FOLDER.exists()) == (2, True, False)
+    assert (refused.returncode, "progress.returns" in refused.stderr, FOLDER.exists()) == (
+        2,
+        True,
+        False,
+    )
     autotune.search("space.yaml")
     with pytest.raises(autotune.SpaceError, match="reads no episode returns"):
         autotune.verify(FOLDER)

@@ -17,10 +17,9 @@ from systems import FORBIDDEN, has_landlock, on
 
 from autotune.errors import SpaceError
 from autotune.records.measurements import TrainerCode, TrainerId
-from autotune.runner.local import kept_files
+from autotune.runner.local import project as project_module
 from autotune.runner.local.backend import LocalBackend
-from autotune.runner.local.isolation import project as project_module
-from autotune.runner.local.isolation.project import home_folders
+from autotune.runner.local.project import home_folders
 from autotune.space.reload import reload_space
 from autotune.store.run import written_folder
 
@@ -399,7 +398,7 @@ def test_what_the_users_own_training_writes_meanwhile_is_left_alone(project):
 
 
 def test_the_smallest_writes_are_kept_within_the_stated_size(project, monkeypatch):
-    monkeypatch.setattr(kept_files, "MAX_WRITTEN_BYTES", 400_000)
+    monkeypatch.setattr("autotune.runner.local.run_files.MAX_WRITTEN_BYTES", 400_000)
     _, measurement = runs(**script("for n in (9, 60, 70): open(f'{n}', 'w').write('x' * n * 1000)"))
     assert sorted(os.listdir(Path("out", written_folder(measurement.log)))) == ["60", "9"]
     assert (measurement.files.kept_bytes, measurement.files.created) == (69_000, ("60", "70", "9"))
