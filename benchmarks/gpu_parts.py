@@ -130,6 +130,7 @@ def pong(setup: Setup) -> Iterator[Check]:
         },
         objectives={"env_steps_per_sec": "max", **against},
         budget={"time": 180},
+        verify=False,
     )
     trials, front = result.trials, result.pareto[["env_steps_per_sec", *against]]
     ran = trials[trials.status == "ok"]

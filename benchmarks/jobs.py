@@ -2,8 +2,7 @@
 
 The built-in PPO trains on CartPole with one thread, through the real executor and backends. In each
 round, both settings train one seed to the target four times, so that they do the same work. They
-take turns to go first, since a shared machine's speed wanders. That is done for forked runs, as in
-a search for the time to a target, and for runs that start a fresh process, as in verify.
+take turns to go first, since a shared machine's speed wanders.
 """
 
 import argparse
@@ -18,7 +17,7 @@ from pathlib import Path
 from statistics import fmean
 
 from autotune.operations import open_backend
-from autotune.records.measurements import Ending, Goal, LearningMeasurement, Measurement, Stage
+from autotune.records.measurements import Ending, LearningMeasurement, Measurement, StopRule
 from autotune.records.text import plural
 from autotune.runner.backend import OutOfTime
 from autotune.runner.executor import Executor, Planner, ProgressUpdate, RunState, baseline_error
@@ -34,10 +33,8 @@ KEYS = {
     "space": {"num_envs": [4]},
     "baseline": {"num_envs": 4},
 }
-GOAL = Goal(target_return=100, limit_sec=60, episodes=20)
+RULE = StopRule(target_return=100, limit_sec=60, episodes=20)
 RUNS = 4  # of each setting in a round
-# Each kind of run, with its share of the time. A round of fresh processes takes longer.
-KINDS = [("forked", Stage.TUNE, 0.4), ("fresh processes", Stage.VERIFY, 0.6)]
 
 
 @dataclass(frozen=True)
@@ -53,6 +50,8 @@ class Turn:
 
 
 class Repeats(Planner[LearningTask, LearningMeasurement]):
+    shares_machine = True
+
     def __init__(self, task: LearningTask, times: int, folder: Path) -> None:
         self._task, self._left, self._folder = task, times, folder
         self.runs: list[LearningMeasurement] = []
@@ -74,9 +73,6 @@ class Repeats(Planner[LearningTask, LearningMeasurement]):
             raise SystemExit(f"Seed {task.seed} did not reach the target.")
         self.runs.append(measurement)
 
-    def ran_out_of_time(self) -> None:
-        raise OutOfTime
-
 
 class Notices:
     def notice(self, message: str) -> None:
@@ -88,7 +84,7 @@ class Notices:
 
 
 @contextmanager
-def training(jobs: int, stage: Stage, deadline: float) -> Iterator[Callable[[int, int], Turn]]:
+def training(jobs: int, deadline: float) -> Iterator[Callable[[int, int], Turn]]:
     """Gives a function that trains a seed a number of times, or raises OutOfTime."""
     loaded = load_space(None, KEYS)
     with tempfile.TemporaryDirectory() as out, open_backend(None, jobs) as backend:
@@ -105,23 +101,23 @@ def training(jobs: int, stage: Stage, deadline: float) -> Iterator[Callable[[int
                     timing=experiment.timing,
                     log_name="run",
                     deadline=deadline,
-                    goal=GOAL,
-                    stage=stage,
+                    rule=RULE,
                 )
                 planner, start = Repeats(task, times, folder), time.monotonic()
                 executor.run(lambda _: iter([planner]))
+                if len(planner.runs) < times:
+                    raise OutOfTime
                 return Turn(time.monotonic() - start, planner.runs)
 
             yield train
 
 
-def rounds(stage: Stage, deadline: float) -> Iterator[tuple[Turn, Turn]]:
+def rounds(deadline: float) -> Iterator[tuple[Turn, Turn]]:
     """The turns with one job and with two. A round that meets the deadline is left out."""
-    with training(1, stage, deadline) as alone, training(2, stage, deadline) as beside:
+    with training(1, deadline) as alone, training(2, deadline) as beside:
         try:
             # A fork server is warm once it has imported what its first run loaded.
-            each = 2 if stage is Stage.TUNE else 1
-            first = alone(0, each).seconds, beside(0, 2 * each).seconds
+            first = alone(0, 2).seconds, beside(0, 4).seconds
             print("  first runs, not counted: {:.1f} s and {:.1f} s".format(*first))
             for seed in count(1):
                 order = (alone, beside) if seed % 2 else (beside, alone)
@@ -155,7 +151,7 @@ def report(pairs: Sequence[tuple[Turn, Turn]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=225, help="the time for all the rounds")
+    parser.add_argument("--seconds", type=float, default=90, help="the time for all the rounds")
     seconds, cores = parser.parse_args().seconds, host.physical_cores()
     if host.usable_cores() < 2:
         raise SystemExit("This needs 2 cores.")
@@ -163,12 +159,10 @@ def main() -> None:
         print("The 2 CPUs are hyperthreads of one core, so the runs will slow each other.")
     else:
         os.sched_setaffinity(0, [core[0] for core in cores[:2]])
-    for name, stage, share in KINDS:
-        print(f"{name}:", flush=True)
-        if pairs := list(rounds(stage, time.monotonic() + share * seconds)):
-            report(pairs)
-        else:
-            print("  No round ended in time. Raise --seconds.")
+    if pairs := list(rounds(time.monotonic() + seconds)):
+        report(pairs)
+    else:
+        print("No round ended in time. Raise --seconds.")
 
 
 if __name__ == "__main__":

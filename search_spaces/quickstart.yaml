@@ -1,18 +1,15 @@
-# The built-in DQN on CartPole, over all five knobs. Runs with or without a GPU.
-trainer: dqn
+# The built-in PPO on CartPole. Runs with or without a GPU.
+trainer: ppo
 fixed: {env: CartPole-v1}
 
 space:
-  batch_size: [32, 64, 128, 256]
-  num_envs: {min: 1, max: 256, factor: 4}
-  update_every: [4, 8, 16]     # env steps, over all envs, per gradient update
-  replay_threads: [0, 1, 2]    # 0 samples inline
-  num_gpus: [0, 1, 2]          # counts that this machine lacks are left out
+  num_envs: [1, 4, 16]
+  batch_size: [64, 128, 256]
   vectorization: [sync, native]
+  num_gpus: [0, 1, 2]          # counts that this machine lacks are left out
   num_threads: [1, 2]
+derived: {rollout_length: 1024 // num_envs}   # as many env steps in each round of updates
 
-# What you run today. The guard is on by default: a config must train on at least 0.9 times as
-# many samples per env step as this one, so that it cannot win by training less.
-baseline: {batch_size: 32, num_envs: 1, update_every: 4}
-
-budget: {time: 170s}   # it usually stops by itself long before
+baseline: {num_envs: 1, batch_size: 64}   # what you run today
+verify: {steps: 60000}                    # and for how long
+budget: {time: 160s}                      # it usually stops by itself before

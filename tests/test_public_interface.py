@@ -21,7 +21,9 @@ from autotune.store.run import read_run
 
 NAMES = "AutotuneError Meter Result ResumeError SpaceError TrainerError load search verify"
 SIGNATURES = {
-    "autotune:search": lambda trainer=None, *, out=None, seed=None, ray=None, jobs=1, **keys: ...,
+    "autotune:search": lambda trainer=None, *, out=None, seed=None, ray=None, jobs=1, against=None, **keys: (
+        ...
+    ),
     "autotune:verify": lambda folder, *, ray=None, jobs=1: ...,
     "autotune:load": lambda folder: ...,
     "autotune:Meter": lambda steps=None, seed=0: ...,
@@ -38,7 +40,10 @@ SIGNATURES = {
 # The number of arguments that each needs, and its flags.
 COMMANDS = {
     "": (0, "--version --install-completion --show-completion"),
-    "search": (1, "--out --target-return --trials --time --seed --verify --ray --jobs"),
+    "search": (
+        1,
+        "--out --target-return --trials --time --seed --verify --against --ray --jobs --verbose",
+    ),
     "diagnose": (1, "--time --out --copies --against"),
     "verify": (1, "--ray --jobs"),
     "check": (1, ""),
@@ -52,7 +57,7 @@ METRICS = f"""env_steps_per_sec {RATIOS} gpu_util_pct gpu_util_peak_pct gpu_memo
 KEYS = {
     "": """trainer command environ config_file progress fixed space baseline derived rules
         objectives limits guard budget measure verify isolate trial_args workdir flags overrides
-        sampler gpu_ids""",
+        sampler gpu_ids checkpoints roles""",
     "config_file": "path set",
     "progress": "format steps updates returns scale evaluation training",
     "objectives": f"{METRICS} time_to_target_sec",
@@ -60,7 +65,7 @@ KEYS = {
     "guard": RATIOS,
     "budget": "trials time",
     "measure": "warmup warmup_steps duration startup_timeout stall_timeout",
-    "verify": "target_return returns seeds time",
+    "verify": "target_return returns seeds time steps",
     "bounds": "min max",
     "knob": "min max step factor log low high values choices grid_search value",
 }
@@ -79,9 +84,10 @@ RUN_KEYS = "trial seeds reached time_to_target_sec steps_to_target reason"
 FINALIST_KEYS = f"{RUN_KEYS} learning learning_rate_factor time_ratio time_ratio_interval"
 # By their place in summary.json. A number is an index into a list.
 SUMMARY_KEYS = {
-    (): "format baseline best_pick picks findings phases counts verify lines against",
+    (): "format baseline best_pick picks findings phases counts verify lines against trained",
+    ("whole_run",): "env_steps baseline_sec recommended_sec search_sec checked_share",
     ("baseline",): "config environ command metrics",
-    ("picks",): "fastest efficient fastest_to_target",
+    ("picks",): "fastest efficient same_computation fastest_to_target",
     ("picks", "fastest"): PICK_KEYS,
     ("verify",): "returns target_return baseline finalists",
     ("verify", "baseline"): RUN_KEYS,
@@ -97,7 +103,7 @@ FINDING_CODES = """env_bound inference_bound replay_bound learner_bound learning
     probe_failed reads_checkpoint returns_biased trials_lost
     slowed_by_jobs budget_too_small worse_past_target override_not_applied baseline_mismatch
     slow_line slow_switch healthy library_warning many_threads compared gpus_overridden
-    gpu_memory_limit baseline_failed slow_on_some_seeds"""
+    gpu_memory_limit baseline_failed slow_on_some_seeds gpu_waits no_returns logs_mismatch"""
 FORMAT_NAMES = "auto tqdm sb3 rllib acme sample_factory rsl_rl rl_games"
 
 

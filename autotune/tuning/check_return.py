@@ -39,7 +39,8 @@ class ReturnCheck(CheckPlan):
         if self._baseline_is_useless():
             return
         for finalist, arm in self._finalists():
-            self._keep_payback(next((arm.trial for arm in self.comparison.arms), finalist))
+            if self.comparison.arms or not self._timed:  # the baseline must not have run in vain
+                self._keep_payback(next((arm.trial for arm in self.comparison.arms), finalist))
             if runs := list(self._runs(node, finalist, arm)):
                 yield from runs
                 return

@@ -100,7 +100,6 @@ class Arm:
     failure: LearningMeasurement | None = None
     long_run: LearningMeasurement | None = None  # past a target
     has_fallen: bool = False  # below the target, at the end of that run
-    is_near: bool = True
     awaits_speed: bool = False  # it keeps the return, but its gain in time may be noise
     is_over: bool = False  # its test for a target has had all of its runs
     whole_sec: tuple[float, float] | None = None  # the finalist's whole run, and the baseline's
@@ -295,9 +294,8 @@ class _ByReturn:
 
     def _arm(self, trial: Trial, runs: list[LearningMeasurement]) -> Arm:
         source, reasons = self._trials[trial.number], {m.reason for m in self._timed if not m.ok}
-        is_near = bool(source.runs and self._moves.is_near(self._moves.of(source)))
         usable = _longest([m for m in runs if m.ok or m.reason in reasons])
-        arm = Arm(trial, usable, self._references, is_near=is_near)
+        arm = Arm(trial, usable, self._references)
         if failure := next((m for m in runs if not m.ok and m.reason not in reasons), None):
             return replace(arm, verdict=Verdict.WORSE, failure=failure)
         if not self._timed:
@@ -306,7 +304,8 @@ class _ByReturn:
         levels = arm.levels
         if levels is None or not (levels.has_learned or levels.is_whole):
             return replace(arm, verdict=Verdict.INCONCLUSIVE)
-        shortfall, doubt = levels.shortfall, levels.doubt
+        shortfall, doubt, moves = levels.shortfall, levels.doubt, self._moves
+        is_near = bool(source.runs and moves.is_near(moves.of(source), levels.is_whole))
         share = min(levels.steps / self._steps, 1) if self._steps else _UNKNOWN_SHARE
         slow_start = _SLOW_START * (1 - share) if is_near and not levels.is_whole else 0.0
         if shortfall - 2 * doubt > _MARGIN + slow_start:

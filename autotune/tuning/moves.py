@@ -22,8 +22,10 @@ from autotune.space.values import is_number
 SAME_FACTOR = 1.05
 _LEAST_SAMPLES = 0.9  # per env step, as a multiple of the baseline's
 # With the rate scaled, a larger batch learns alike up to the critical batch size, which for RL is
-# usually some hundreds of samples or more (McCandlish et al., 2018). Defaults are 32 to 256.
-_MOST_BATCH_GROWTH = 4
+# usually some hundreds of samples or more (McCandlish et al., 2018). But RL Zoo's tuned PPO on
+# LunarLander kept pace for a third of its run at 4 times its batch, and then ended lower. So the
+# batch may grow by the first factor, or by the second where whole runs are compared.
+_BATCH_GROWTH, _BATCH_GROWTH_IF_WHOLE = 2, 4
 # A policy that is this many env steps out of date collects much the same data, so a cycle of
 # collecting and updating may grow to this length.
 _SHORT_CYCLE_STEPS = 64
@@ -85,13 +87,14 @@ class Moves:
         envs = self.env_count(trial.config) / self._envs
         return Move(*multiples(trial, self._baseline), envs)
 
-    def is_near(self, move: Move) -> Any:
+    def is_near(self, move: Move, is_whole: bool = False) -> Any:
+        growth = _BATCH_GROWTH_IF_WHOLE if is_whole else _BATCH_GROWTH
         ratios, cycle_steps = self._baseline.ratios, self._baseline.cycle_steps or 0.0
         most_cycle = max(_SHORT_CYCLE_STEPS / cycle_steps, 1) if cycle_steps else math.inf
         near = (
             (move.samples * SAME_FACTOR >= _LEAST_SAMPLES)
-            & _within(move.batch, 1 / 2, _MOST_BATCH_GROWTH)
-            & _within(move.updates, 1 / _MOST_BATCH_GROWTH, math.inf)
+            & _within(move.batch, 1 / 2, growth)
+            & _within(move.updates, 1 / growth, math.inf)
             & _within(move.cycle, 1 / 2 if cycle_steps > _SHORT_CYCLE_STEPS else 0, most_cycle)
             & (move.envs * self._envs <= self._most_envs)
         )

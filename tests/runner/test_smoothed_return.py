@@ -167,7 +167,7 @@ def test_the_lag_puts_a_rising_return_at_the_env_steps_at_which_it_was_earned(en
         run.now += STEP_SEC
         meter.step(envs)
         for env in range(envs) if step % length == 0 else ():
-            reporter.end(env, (step - length / 2) * envs)  # the env steps at its middle
+            reporter.episode(env, (step - length / 2) * envs)  # the env steps at its middle
     result = run.stop.result()
     _, steps, mean = result.curve[-1]
     assert steps - result.lag_steps == pytest.approx(mean, abs=envs * length / 2 + length)

@@ -35,7 +35,9 @@ def usual(steps):
 def search_against(later="rises"):
     def model(config):
         batch = config["batch"]
-        behaviour = Behaviour(RATES[batch], STEPS / 8, "rises", STEPS, updates_per_step=8 / batch)
+        behaviour = Behaviour(
+            RATES[batch], STEPS / 8, "rises", STEPS, updates_per_step=(2 / batch) ** 0.5
+        )
         return behaviour._replace(later=later) if batch == 1024 else behaviour
 
     learner, logs = Learner(model), read_logs(LOGS)

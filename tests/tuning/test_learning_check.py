@@ -25,7 +25,9 @@ def by_batch(**changes):
 
     def model(config):
         batch = config["batch"]
-        usual = Behaviour(RATES[batch], STEPS / 8, total_steps=STEPS, updates_per_step=8 / batch)
+        usual = Behaviour(
+            RATES[batch], STEPS / 8, total_steps=STEPS, updates_per_step=(2 / batch) ** 0.5
+        )
         return usual._replace(**changes.get(f"b{batch}", {}))
 
     return model
@@ -81,6 +83,23 @@ def test_a_slower_start_passes_only_while_the_end_is_unseen_and_the_headline_say
     outcome = search(model, **keys, budget={"time": seconds})
     assert outcome.best.config == {"batch": batch}
     assert outcome.answer.headline.endswith("after a slower start") == (batch == 128)
+
+
+@pytest.mark.parametrize(("seconds", "batch"), [(200, 64), (2400, 128)])
+def test_four_times_the_batch_is_passed_only_on_whole_runs(seconds, batch):
+    model = by_batch(b128={"updates_per_step": 1 / 16}, b1024={"rate": 1000})
+    assert search(model, **BATCHES, budget={"time": seconds}).best.config == {"batch": batch}
+
+
+def test_a_finalist_is_trained_although_the_baseline_proves_quicker_than_it_looked():
+    class SlowAtFirst(Learner):
+        def behaviour(self, task):
+            is_quick = isinstance(task, LearningTask) and task.config["batch"] == 32
+            return self.model(task.config)._replace(**{"rate": 2000} if is_quick else {})
+
+    learner = SlowAtFirst(by_batch(), startup_sec=8)
+    search(learner, **BATCHES)
+    assert trained(learner)[:2] == [32, 128]
 
 
 def test_a_bold_config_is_never_passed_on_the_start_of_a_run_however_it_leads():

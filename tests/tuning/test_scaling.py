@@ -13,6 +13,7 @@ from autotune.store.run import read_run
 pytestmark = pytest.mark.usefixtures("no_fsync")
 
 TWO = {"space": {"batch": [32, 128]}, "baseline": {"batch": 32}, "guard": False}
+WHOLE = {"budget": {"time": 2400}}  # enough for whole runs, and so for four times the batch
 
 
 def larger_batch(**changes):
@@ -26,14 +27,14 @@ def larger_batch(**changes):
 
 def finalists(model=None, **keys):
     learner = Learner(model or larger_batch())
-    search(learner, **TWO | keys)
+    search(learner, **TWO | WHOLE | keys)
     configs = [task.config for task in learner.trainings if task.config["batch"] == 128]
     return configs[:1]
 
 
 def test_a_scaled_config_is_recommended_in_every_output():
     command = ["true", "--batch={batch}", "--lr={lr}", "{seed}"]
-    search(larger_batch(), trainer=None, command=command, fixed={"lr": 0.001}, **TWO)
+    search(larger_batch(), trainer=None, command=command, fixed={"lr": 0.001}, **TWO, **WHOLE)
     outcome, config = written(), {"batch": 128, "lr": 0.002}
     facts, result = summary(FOLDER), autotune.load(FOLDER)
     pick = facts["picks"][facts["best_pick"]]
@@ -72,7 +73,7 @@ def test_the_rate_follows_the_measured_updates(updates, samples, rate):
 @pytest.mark.parametrize(
     "move",
     [
-        {"samples_per_step": 2},  # a quarter of the training
+        {"samples_per_step": 4},  # half of the training
         {"updates_per_step": 0.01},
         {"cycle_steps": 4096},  # far fewer rounds of updates
         {"cycle_steps": 16},
@@ -80,7 +81,7 @@ def test_the_rate_follows_the_measured_updates(updates, samples, rate):
     ids=str,
 )
 def test_a_far_move_is_not_checked_on_the_start_of_a_run(move):
-    assert finalists(larger_batch(**move)) == []
+    assert finalists(larger_batch(**{"updates_per_step": 0.125} | move), budget={"time": 200}) == []
 
 
 @pytest.mark.parametrize(
@@ -122,5 +123,5 @@ def test_a_knob_is_scaled_from_the_baselines_value():
 
 @pytest.mark.parametrize(("fixed", "rate"), [({}, 0.002), ({"learning_rate": 0.0005}, 0.001)])
 def test_a_built_ins_rate_is_scaled_even_onto_its_default(fixed, rate):
-    search(larger_batch(), trainer="ppo", space={"batch_size": [128, 512]}, fixed=fixed)
+    search(larger_batch(), trainer="ppo", space={"batch_size": [128, 512]}, fixed=fixed, **WHOLE)
     assert autotune.load(FOLDER).best == {"batch_size": 512, "learning_rate": rate}
