@@ -101,7 +101,7 @@ def search(
     against: str | os.PathLike[str] | None = None,
     **keys: Any,
 ) -> Result:
-    """Search, check the learning and write the report. Called again, it resumes, or returns at once.
+    """Search, check the learning and report. Called again, it resumes, or returns at once.
 
     Progress goes to the logger ``autotune``, at level INFO.
 

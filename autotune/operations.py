@@ -84,7 +84,7 @@ def search_command(
     listener: Listener,
     options: SearchOptions,
 ) -> tuple[Run, Outcome]:
-    """Finds the knobs of a bare command on this machine, and searches them. ``keys`` gave ``bare``."""
+    """Finds a bare command's knobs on this machine, and searches them. ``keys`` gave ``bare``."""
     logs = options.check(bare.request)
     with open_backend(None, options.jobs) as backend:
         loaded = space_for(bare, keys, folder, listener, backend)

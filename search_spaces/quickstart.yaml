@@ -11,5 +11,5 @@ space:
 derived: {rollout_length: 1024 // num_envs}   # as many env steps in each round of updates
 
 baseline: {num_envs: 1, batch_size: 64}   # what you run today
-verify: {steps: 60000}                    # and for how long
+verify: {steps: 100000}                   # and for how long
 budget: {time: 160s}                      # it usually stops by itself before

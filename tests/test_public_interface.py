@@ -21,9 +21,7 @@ from autotune.store.run import read_run
 
 NAMES = "AutotuneError Meter Result ResumeError SpaceError TrainerError load search verify"
 SIGNATURES = {
-    "autotune:search": lambda trainer=None, *, out=None, seed=None, ray=None, jobs=1, against=None, **keys: (
-        ...
-    ),
+    "autotune:search": lambda trainer=None, *, out=None, seed=None, ray=None, jobs=1, **keys: ...,
     "autotune:verify": lambda folder, *, ray=None, jobs=1: ...,
     "autotune:load": lambda folder: ...,
     "autotune:Meter": lambda steps=None, seed=0: ...,

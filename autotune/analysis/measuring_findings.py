@@ -172,7 +172,8 @@ _LEAST_SEC = 1.0  # over which speeds are compared
 # A trainer with a thread that only logs or reports takes a little more than its one core.
 _SPARE_CORES = 0.25
 _ADVICE = (
-    "So the times that the learning check gives are longer than a real run's, and may favour configs that need "
+    "So the times that the learning check gives are longer than a real run's, and may favour "
+    "configs that need "
     "less of the machine. Lower --jobs, and use a new --out."
 )
 

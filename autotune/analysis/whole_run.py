@@ -12,7 +12,7 @@ _SHORT_RUNS = 30
 
 
 def run_steps(run: Run) -> int | None:
-    """The env steps of the baseline's whole run: as stated, as seen to end, or as its loops show."""
+    """The env steps of the baseline's whole run: as stated, as seen, or as its loops show."""
     space = run.experiment.space
     baselines = [m for m in run.measurements if m.ok and space.is_baseline(m.config)]
     learnings = (m for m in baselines if isinstance(m, LearningMeasurement) and not m.is_imported)
@@ -34,6 +34,15 @@ def startup_sec(run: Run) -> float:
 def step_sec(speed: SpeedMeasurement) -> float:
     """The time of one env step in the steady state, with its share of evaluation."""
     return 1 / (speed.rate * (1 - speed.evaluation_share))
+
+
+def first_speed(run: Run) -> SpeedMeasurement:
+    """The median of the baseline's first run and discovery's runs of it, since one may be slow."""
+    bare = [m for m in run.discovery_runs if m.config == run.discovery_runs[0].config]
+    first = next(m for m in run.speed_runs if m.ok)
+    has_updates = "updates_per_step" in first.metrics
+    alike = [m for m in bare if m.ok and ("updates_per_step" in m.metrics) == has_updates]
+    return sorted([first, *alike], key=step_sec)[len(alike) // 2]
 
 
 def training_sec(run: LearningMeasurement, steps: int) -> float:

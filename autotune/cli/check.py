@@ -47,7 +47,7 @@ def check_space(file: Path) -> str:
         goal = request.verify.target_return
         configs = f", and at most {count}" if count else ""
         lines += [
-            f"Target return: {'that of the baseline at its end' if goal is None else literal(goal)}",
+            f"Target return: {'where the baseline ends' if goal is None else literal(goal)}",
             f"Budget: {budget.time or TARGET_BUDGET_SEC:g} s for all stages{configs}",
         ]
     else:

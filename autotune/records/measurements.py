@@ -286,7 +286,7 @@ class LearningResult:
     lag_steps: int = 0
     trained_sec: float | None = None  # in all, if it went on past the target
     has_finished: bool = False  # the trainer ended by itself
-    # A checksum of the first returns. Runs that share it had the same seed, whatever they were given.
+    # A checksum of the first returns. Runs that share it really had the same seed.
     fingerprint: int | None = None
 
 
@@ -395,7 +395,7 @@ class LearningMeasurement(Measurement):
 
     @property
     def is_whole_training(self) -> bool:
-        """True if it trained to the script's own end for the learning check, so its files matter."""
+        """True if it trained to the script's end for the learning check, so its files matter."""
         is_checked = self.stage is Stage.TEST or self.learning.goal.passes_target
         return self.ok and self.learning.has_finished and is_checked
 

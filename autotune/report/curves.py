@@ -50,7 +50,7 @@ def learning_figures(outcome: Outcome) -> dict[str, Figure]:
 
 
 def _curve(run: LearningMeasurement, curve: Curve, column: int, name: str, style: Figure) -> Figure:
-    """It ends in a dot if the run got to its target or its end, and in a cross if it was stopped."""
+    """It ends in a cross if the run was stopped short of its target or its end."""
     is_done = run.learning.ending is Ending.REACHED or run.learning.has_finished
     return {
         "x": [point[column] for point in curve],

@@ -1,4 +1,4 @@
-"""Everything that follows from a run folder's measurements: the result, its findings and its words."""
+"""All that follows from a run folder's measurements: the result, its findings and its words."""
 
 from dataclasses import dataclass, field, replace
 

@@ -369,7 +369,7 @@ class Request(Section):
     baseline: Annotated[dict[str, _Value], _Named] = {}
     """What you run today: a value for each knob. Speed-ups and the guard are relative to it."""
     roles: Annotated[dict[str, _Role], _Named] = {}
-    """What a knob or a fixed value does, as in {n: envs}. By default it is guessed from its name."""
+    """What a knob or a fixed value does, as in {n: envs}. By default its name decides."""
     derived: Annotated[dict[str, _Expression], _Named] = {}
     """Values computed from the knobs and given to the trainer: {rollout: 2048 // num_envs}."""
     rules: Annotated[list[_Expression], BeforeValidator(_rules)] = []

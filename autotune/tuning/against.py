@@ -32,8 +32,8 @@ def import_logs(state: RunState, logs: Sequence[LoggedRun]) -> None:
         )
     if others := [log for log in new if log not in fitting]:
         state.listener.notice(
-            f"{plural(len(others), 'logged run')} of {len(new)} do not fit the command, which runs for "
-            f"{longest:,} env steps, and are left out. {others[0].folder} ends at {others[0].steps:,}."
+            f"{plural(len(others), 'logged run')} of {len(new)} must be left out: the command "
+            f"runs for {longest:,} env steps, but {others[0].folder} ends at {others[0].steps:,}."
         )
 
 

@@ -7,7 +7,7 @@ from statistics import median
 from autotune.analysis.answer import Answer
 from autotune.analysis.measuring_findings import unguarded_ratios
 from autotune.analysis.trials import Trial
-from autotune.analysis.whole_run import run_steps, step_sec
+from autotune.analysis.whole_run import first_speed, run_steps, step_sec
 from autotune.records.measurements import Config, Ending, LearningMeasurement
 from autotune.records.text import duration, figure, percent, plural, sentences, settings, times
 from autotune.stats.intervals import Speedup
@@ -59,8 +59,8 @@ def _same_return(result: SearchResult, arm: Arm) -> Answer:
         return Answer(f"{gain}, with the same return over its first {part}", detail)
     return Answer(
         f"{gain}, after a slower start",
-        f"{detail} A move this small usually catches up, but that was not seen. A larger --time, or "
-        "--against the logs of a run, compares the final returns.",
+        f"{detail} A move this small usually catches up, but that was not seen. A larger --time, "
+        "or --against the logs of a run, compares the final returns.",
     )
 
 
@@ -89,7 +89,7 @@ def levels_words(arm: Arm, whole_steps: int | None) -> str:
     return (
         f"Learning was compared over {span}: it returned {figure(levels.finalist)} on "
         f"{plural(arm.seeds, 'seed')}, and the baseline {figure(levels.baseline)} on {theirs}"
-        f"{' (by evaluation)' * levels.by_evaluation}, from about {figure(levels.start)} at the start."
+        f"{' (by evaluation)' * levels.by_evaluation}, from about {figure(levels.start)} at first."
     )
 
 
@@ -151,7 +151,8 @@ def _past_target(arm: Arm) -> str:
     level = figure(Returns.of(learning).final.mean)
     if learning.has_finished:
         return f"Trained to the script's end, it returned {level}."
-    return f"Trained on for {duration(trained_sec(learning))}, short of the script's end, it returned {level}."
+    seconds = duration(trained_sec(learning))
+    return f"Trained on for {seconds}, short of the script's end, it returned {level}."
 
 
 def _by_speed(result: SearchResult, baseline: Trial) -> Answer:
@@ -299,7 +300,7 @@ def budget_words(run: Run, budget: Budget, goal: Goal) -> str:
         return f"{opening} The target is a return of {figure(goal.target)}."
     if run.experiment.request.seeks_target:
         opening += " The baseline's final return is unknown, so configs are held against its curve."
-    steps, first = run_steps(run), next(m for m in run.speed_runs if m.ok)
+    steps, first = run_steps(run), first_speed(run)
     if not budget.keeps_time_for_check:
         return opening
     if not steps:
@@ -312,8 +313,8 @@ def budget_words(run: Run, budget: Budget, goal: Goal) -> str:
         return opening
     return (
         f"{opening} That compares the learning over its first "
-        f"{percent(budget.end / WHOLE_CHECK_RUNS / whole_sec)} or so, which allows only small moves. "
-        f"To compare final returns, give --time {time_flag(WHOLE_CHECK_RUNS * whole_sec)}, or "
+        f"{percent(budget.end / WHOLE_CHECK_RUNS / whole_sec)} or so, which allows only small "
+        f"moves. To compare final returns, give --time {time_flag(WHOLE_CHECK_RUNS * whole_sec)}, or "
         "--against the logs of a run."
     )
 

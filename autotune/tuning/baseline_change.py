@@ -60,7 +60,7 @@ def current_trials(run: Run) -> list[Trial]:
 
 
 def current_learning_runs(run: Run) -> list[LearningMeasurement]:
-    """Those since the baseline's speed last changed, and the user's own, whose times are not used."""
+    """Those since the baseline's speed last changed, and those from the user's logs."""
     if not (start := last_change(run.experiment.space, run.speed_runs)):
         return run.learning_runs
     first = next(n for n, m in enumerate(run.measurements) if m is run.speed_runs[start])

@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 
 from autotune.analysis.trials import Trial
-from autotune.analysis.whole_run import budget_sec, read_steps
+from autotune.analysis.whole_run import budget_sec, first_speed, read_steps
 from autotune.launch.target import Counting
 from autotune.records.measurements import Ending, Stage
 from autotune.space.experiment import Experiment
@@ -36,9 +36,12 @@ class Budget:
 
     def __init__(self, run: Run) -> None:
         request = run.experiment.request
-        first = next(m for m in run.speed_runs if m.ok)
-        steps = request.verify.steps or read_steps(next(iter(run.discovery_runs), first))
-        self.total_sec = budget_sec(request, first, steps or read_steps(first))
+        first = first_speed(run)
+        steps = request.verify.steps or next(
+            filter(None, map(read_steps, [*run.discovery_runs[:1], *run.speed_runs[:1], first])),
+            None,
+        )
+        self.total_sec = budget_sec(request, first, steps)
         self.expects_check = can_check_learning(run)
         self.keeps_time_for_check = self.expects_check and sees_returns(run)
         self.is_written = request.budget.time is not None
@@ -72,7 +75,7 @@ class Budget:
 
     @property
     def check_end(self) -> float:
-        """The default budget grows so that the check gets its share, however long exploring took."""
+        """With no limit of time, the check gets its share however long exploring took."""
         if self.end is not None:
             return self.end
         explored = (m.spent_sec for m in self._run.budgeted_runs if m.stage is Stage.EXPLORE)

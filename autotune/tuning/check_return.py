@@ -67,7 +67,7 @@ class ReturnCheck(CheckPlan):
         return len(self.state.nodes) > 1
 
     def _baseline_is_useless(self) -> bool:
-        """True if its last run failed or showed no return, and the request has not changed since."""
+        """True if its last run failed or showed no return, with the request as it is now."""
         since = self.run.measurements[self.run.header.history[-1].first_measurement :]
         learned = (m for m in reversed(since) if isinstance(m, LearningMeasurement))
         last = next(filter(self._is_timed_baseline, learned), None)
@@ -109,7 +109,7 @@ class ReturnCheck(CheckPlan):
         return self.least_move(self.nearer_than(finalist, self._allowed))
 
     def _keep_payback(self, finalist: Trial) -> None:
-        """A default search ends before it has taken more time than one run with its answer saves."""
+        """A default search ends before it has taken more than one run with its answer saves."""
         if self.has_budget and not self.budget.is_written and self.steps and self.budget.end:
             saved_sec = self._whole_sec(self.baseline) - self._whole_sec(finalist)
             explored = (m.spent_sec for m in self.run.budgeted_runs if m.stage is Stage.EXPLORE)
@@ -182,7 +182,7 @@ class ReturnCheck(CheckPlan):
     def _further_seed(
         self, node: str, finalist: Trial, arm: Arm | None, steps: int, begun: set[int]
     ) -> Iterator[LearningTask]:
-        """``begun`` are the finalist's rounds. The baseline gets the same seeds, if it has no logs."""
+        """``begun`` are the finalist's rounds. Without logs, the baseline gets the same seeds."""
         most = self.experiment.request.verify.seeds
         has_passed = arm is not None and arm.verdict is Verdict.AS_GOOD
         if self.has_budget and (has_passed or self._successor(finalist)):

@@ -54,7 +54,7 @@ class TargetCheck(CheckPlan):
         return next((arm.runs[-1].test_size for arm in is_open), None)
 
     def _has_tested(self) -> bool:
-        """Each test is a chance of a false gain, so there is one for each version of the request."""
+        """Each test is a chance of a false gain, so each version of the request gets one."""
         since = self.run.measurements[self.run.header.history[-1].first_measurement :]
         tested = (arm for arm in self.comparison.arms if arm.runs and not arm.failure)
         return any(run is arm.runs[-1] for arm in tested for run in since)

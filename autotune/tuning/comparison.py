@@ -35,9 +35,9 @@ _SURELY_SOONER = 0.97  # a time ratio that is surely below this is a gain
 _MARGIN, _MOST_DOUBT = 0.05, 0.15
 _SEED_DEVIATION = 0.07  # the least that one run is taken to be off by, until repeats show more
 _FALLEN_SHARE = 0.1  # of the way to a target
-# Fewer, larger updates start more slowly, and usually catch up: on Hopper, such a config lagged by a
-# third after a fifth of the run, and ended as high. Those that ended low lagged by two thirds. So a
-# near finalist may lag by this further share at the very start, and by none at the end.
+# Fewer, larger updates start more slowly, and usually catch up: on Hopper, such a config lagged by
+# a third after a fifth of the run, and ended as high. Those that ended low lagged by two thirds. So
+# a near finalist may lag by this further share at the very start, and by none at the end.
 _SLOW_START = 0.35
 _UNKNOWN_SHARE = 0.5  # of a run of unknown length, which a comparison is taken to cover
 _LEARNED_ERRORS = 3  # the baseline's return must have risen by this many standard errors

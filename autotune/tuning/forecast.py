@@ -56,7 +56,7 @@ _SHORT_ROLLOUT = 6  # and at this many steps of each env in a rollout.
 
 
 class Forecast:
-    """Every array has a value for each of ``configs``, the first of which have these ``figures``."""
+    """An array has a value for each of ``configs``, the first of which have these ``figures``."""
 
     def __init__(
         self,

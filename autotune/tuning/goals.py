@@ -34,7 +34,7 @@ _EPISODES_FOR_TARGET, _EPISODES_FOR_LEVEL = 20, 5
 # A run that was stopped short of the target is scored by how far it got, within these bounds on its
 # time to the target, as multiples of the time that it had.
 _SHORT_FACTORS = 1.2, 4.0
-# A config that needs more of the script's run than this would end short of the target on some seeds.
+# A config that needs more of the script's run than this ends short of the target on some seeds.
 _SAFE_SHARE = 0.7
 _SCRIPT_SLACK = 1.1  # a script that ends at verify.steps must get to save its model
 _WHOLE_SHARE = 0.97  # a script rounds its length to whole cycles
@@ -73,7 +73,7 @@ class TimeToTarget:
         return max(trained_sec(learning), 0.001) * max(1 / max(share, 1 / most), least)
 
     def with_times(self, trial: Trial, runs: Sequence[LearningMeasurement]) -> Trial:
-        """The trial with its medians over these runs, which it lacks unless most reached the target."""
+        """The trial with its medians over these runs, if most of them reached the target."""
         arrivals = [arrival(self.target, m.learning) or (math.inf, math.inf) for m in runs]
         metrics = {name: value for name, value in trial.metrics.items() if TIME not in name}
         if trial.runs and arrivals and median(sec for sec, _ in arrivals) < math.inf:
@@ -112,7 +112,7 @@ Goal = Speed | TimeToTarget
 
 
 def goal_of(run: Run) -> Goal:
-    """An automatic target needs a whole run of the baseline. Without one, the search is the usual."""
+    """An automatic target needs a whole run of the baseline. Without one, the goal is speed."""
     target = target_of(run)
     return (
         TimeToTarget(target)

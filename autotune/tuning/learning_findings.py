@@ -92,8 +92,8 @@ def learning_findings(run: Run, result: SearchResult) -> Iterator[Finding]:
         logged, seen = comparison.logs_mismatch
         yield Finding(
             "logs_mismatch",
-            f"The logs of --against do not fit the command, and are not used. Early in the run they "
-            f"have a return of {figure(logged)}, where the command has {figure(seen)}.",
+            "The logs of --against do not fit the command, and are not used. Early in the run "
+            f"they have a return of {figure(logged)}, where the command has {figure(seen)}.",
             {"logged_return": logged, "return": seen},
         )
     if comparison.ignores_seed:

@@ -29,8 +29,8 @@ _BATCH_GROWTH, _BATCH_GROWTH_IF_WHOLE = 2, 4
 # A policy that is this many env steps out of date collects much the same data, so a cycle of
 # collecting and updating may grow to this length.
 _SHORT_CYCLE_STEPS = 64
-# An env's part of a rollout may be halved, or cut to this many steps: about the horizon of the usual
-# discount of 0.99. On Hopper, 64 steps often left PPO stuck at a third of its usual return.
+# An env's part of a rollout may be halved, or cut to this many steps: about the horizon of the
+# usual discount of 0.99. On Hopper, 64 steps often left PPO stuck at a third of its usual return.
 _LONG_ROLLOUT = 128
 # Beyond this many envs, one pass of a small network costs too little for more to gain much.
 _MANY_ENVS, _ENVS_GROWTH = 64, 4
@@ -117,7 +117,7 @@ class Moves:
             is_size = all(is_number(each) and each > 0 for each in (value, usual))
             weight = _ENVS_WEIGHT if role in (Role.ENVS, Role.ROLLOUT) else 1
             distance += weight * (abs(math.log2(value / usual)) if is_size else 1)
-        return distance
+        return round(distance, 1)  # or the noise of a measured cycle would settle ties
 
     def compensated(self, trial: Trial) -> Config:
         """The trial's config, with its learning rates and soft updates scaled to its updates.

@@ -1,4 +1,4 @@
-"""Findings about a search's progress, its lost trials, and the runs of the baseline and the pick."""
+"""Findings about a search's progress, its lost trials, and the baseline's and the pick's runs."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

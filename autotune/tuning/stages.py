@@ -340,7 +340,7 @@ class _Stage(Planner[Task, Measurement]):
         )
 
     def repeat_if_disturbed(self, node: str, end: float | None) -> SpeedTask | None:
-        """Repeats the node's last run if it was disturbed, unless a repeat has been disturbed too."""
+        """Repeats the node's last run if it was disturbed, unless a repeat was disturbed too."""
         here, space = self.search.runs_on(node), self.space
         if not here or not here[-1].disturbance:
             return None

@@ -1,7 +1,7 @@
 """The one Optuna study that hands out every config which a search explores.
 
-One trial of the study is one run, and its value is the log of the run's score. The journal stays the
-record: a resumed search tells a new study of the stored runs.
+One trial of the study is one run, and its value is the log of the run's score. The journal stays
+the record: a resumed search tells a new study of the stored runs.
 """
 
 import contextlib

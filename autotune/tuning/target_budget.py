@@ -28,7 +28,7 @@ _NEW_CAP, _KNOWN_CAP = 1.8, 3.5
 _LUCK = 1.3
 # With 3 runs of each, the weakest proof that there is has a chance of 5% by luck.
 LEAST_SEEDS = 3
-# With these, one seed of the finalist's may be stuck. Fewer are not worth whole runs of the baseline.
+# With these, one seed of the finalist's may be stuck. Fewer are not worth whole baseline runs.
 _FAIR_SEEDS = 7, 4
 
 

@@ -103,9 +103,9 @@ def test_limits_that_nothing_meets_give_status_1(tmp_path):
 def test_check_shows_the_knobs_the_count_and_the_baseline():
     done = cli("check", ROOT / "search_spaces" / "quickstart.yaml")
     assert done.returncode == 0
-    assert "num_envs: 1, 4, 16, 64, 256" in done.stdout
-    assert "Valid configs: 360 of 720" in done.stdout  # the guard allows 6 of the 12 schedules
-    assert "Baseline: batch_size=32 num_envs=1 update_every=4" in done.stdout
+    assert "num_envs: 1, 4, 16" in done.stdout
+    assert "Valid configs: 36 of 36" in done.stdout
+    assert "Baseline: num_envs=1 batch_size=64" in done.stdout
 
 
 def test_init_writes_a_valid_file_and_never_overwrites_one():

@@ -104,7 +104,7 @@ def starting(backend, machine=None, **keys):
     with open_journal(FOLDER, experiment, loaded.code, 0) as journal, contextlib.closing(backend):
 
         def start(slot, kind=LearningTask, deadline=None, limit_sec=60, **config):
-            goal = {"goal": StopRule(-50, limit_sec, 20)} if kind is LearningTask else {}
+            goal = {"rule": StopRule(-50, limit_sec, 20)} if kind is LearningTask else {}
             facts = {"seed": slot, "timing": experiment.timing, "log_name": "run", **goal}
             config = experiment.space.baseline | config
             task = kind(config=config, node=f"slot {slot}", deadline=deadline, **facts)

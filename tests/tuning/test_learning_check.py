@@ -11,6 +11,7 @@ from autotune.records.measurements import Ending, Status
 from autotune.report.outcome import assess
 from autotune.runner.tasks import LearningTask
 from autotune.store.run import read_run
+from autotune.tuning.budget import Budget
 from autotune.tuning.pipeline import plan_search, plan_verification
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
@@ -100,6 +101,16 @@ def test_a_finalist_is_trained_although_the_baseline_proves_quicker_than_it_look
     learner = SlowAtFirst(by_batch(), startup_sec=8)
     search(learner, **BATCHES)
     assert trained(learner)[:2] == [32, 128]
+
+
+def test_one_slow_run_of_the_baseline_does_not_stretch_the_budget():
+    search(by_batch(), **BATCHES)
+    run = read_run(FOLDER)
+    usual, *rest = run.measurements
+    slow = replace(usual, metrics=usual.metrics | {"env_steps_per_sec": 500})
+    run = replace(run, measurements=(slow, *rest))
+    assert Budget(run).total_sec == 400
+    assert Budget(replace(run, discovery_runs=(usual, usual))).total_sec == 200
 
 
 def test_a_bold_config_is_never_passed_on_the_start_of_a_run_however_it_leads():

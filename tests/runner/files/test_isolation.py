@@ -313,7 +313,7 @@ def test_the_import_of_a_trainer_for_verify_changes_no_file(project, monkeypatch
     monkeypatch.setattr(sys, "path", [*sys.path])
     Path("hasty.py").write_text("open('best.pt', 'w')")
     with pytest.raises(SpaceError, match=r"best\.pt.*import it yourself"):
-        reload_space({"trainer": "train"}, project, None, "hasty:train", None)
+        reload_space({"trainer": "train", "verify": {}}, project, None, "hasty:train", None)
     Path("notes.txt").write_text("still writable")
     assert Path("best.pt").read_text() == "mine"
 
