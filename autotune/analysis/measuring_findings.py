@@ -71,7 +71,7 @@ def repeat_noise(trials: Sequence[Trial]) -> float | None:
 
 def repeat_squares(trials: Sequence[Trial]) -> tuple[float, int]:
     runs = ((*trial.explored, *trial.rounds.values()) for trial in trials)
-    return pooled_squares([math.log(run.rate) for run in own] for own in runs)
+    return pooled_squares([math.log(run.rate) for run in repeats] for repeats in runs)
 
 
 def noisy_runs(trials: Sequence[Trial]) -> Iterator[Finding]:
@@ -181,12 +181,16 @@ _ADVICE = (
 def slowed_by_jobs(run: Run) -> Iterator[Finding]:
     key = run.experiment.space.key
     by_config: dict[str, list[LearningMeasurement]] = {}
-    for own in run.learning_runs:
-        if own.ok and own.learning.steps and not (own.disturbance or own.is_imported):
-            by_config.setdefault(key(own.config), []).append(own)
+    for learned in run.learning_runs:
+        if (
+            learned.ok
+            and learned.learning.steps
+            and not (learned.disturbance or learned.is_imported)
+        ):
+            by_config.setdefault(key(learned.config), []).append(learned)
     for config, runs in by_config.items():
-        if any(own.slot_cores for own in runs):
-            trials = [own for own in run.speed_runs if own.ok and key(own.config) == config]
+        if any(m.slot_cores for m in runs):
+            trials = [m for m in run.speed_runs if m.ok and key(m.config) == config]
             if finding := _slower_than_alone(runs) or _short_of_cores(runs, trials):
                 yield finding
                 return
@@ -199,7 +203,7 @@ def _slower_than_alone(runs: Sequence[LearningMeasurement]) -> Finding | None:
     if not alone or len(beside) < 2:
         return None
     steps = min(run.steps for run in alone + beside)
-    rates_alone, rates = ([_rate_until(run, steps) for run in own] for own in (alone, beside))
+    rates_alone, rates = ([_rate_until(run, steps) for run in side] for side in (alone, beside))
     rate_alone, rate = median(rates_alone), median(rates)
     is_clear = steps / rate >= _LEAST_SEC and max(rates) < min(rates_alone)
     if not is_clear or rate > (1 - _LEAST_LOSS) * rate_alone:

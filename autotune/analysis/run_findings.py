@@ -75,7 +75,7 @@ def file_findings(run: Run) -> Iterator[Finding]:
 def _matches(run: Run, name: str, pattern: str) -> bool:
     """A folder stands for all that it holds."""
     workdir = os.path.realpath(run.header.absolute_workdir or "")
-    path, folder = (os.path.realpath(os.path.join(workdir, own)) for own in (name, pattern))
+    path, folder = (os.path.realpath(os.path.join(workdir, entry)) for entry in (name, pattern))
     return fnmatch(name, pattern) or fnmatch(path, pattern) or Path(path).is_relative_to(folder)
 
 
@@ -141,8 +141,8 @@ def baseline_mismatch(run: Run) -> Iterator[Finding]:
     facts = next((m.script for m in own_runs), None)
     if request.flags is None or facts is None:
         return
-    seen = [(request.flags.get(own.key), own.value) for own in facts.settings]
-    seen += [(request.overrides.get(own.key), own.value) for own in facts.arguments]
+    seen = [(request.flags.get(setting.key), setting.value) for setting in facts.settings]
+    seen += [(request.overrides.get(argument.key), argument.value) for argument in facts.arguments]
     wrong = [
         f"{name} is {literal(value)}, where baseline says {literal(space.baseline[name])}"
         for template, value in seen

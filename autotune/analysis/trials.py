@@ -269,16 +269,16 @@ def _gather(
     experiment: Experiment,
     objective: Objective,
     number: int,
-    own: list[tuple[SpeedMeasurement, float]],
+    drifted_runs: list[tuple[SpeedMeasurement, float]],
 ) -> Trial:
-    space, config = experiment.space, own[0][0].config
+    space, config = experiment.space, drifted_runs[0][0].config
     is_baseline = space.is_baseline(config)
     config = space.baseline if is_baseline else space.with_new_knobs(config)
-    slots = {run.slot: (run, drift) for run, drift in own}.values()
-    last = own[-1][0]
+    slots = {run.slot: (run, drift) for run, drift in drifted_runs}.values()
+    last = drifted_runs[-1][0]
     failures = [run for run, _ in slots if not run.ok and (run is last or not met_full_disk(run))]
     if is_baseline:  # it is tried again after a failure, so only its latest runs count
-        latest = {run.node: run for run, _ in own}
+        latest = {run.node: run for run, _ in drifted_runs}
         failures = [] if any(run.ok for run in latest.values()) else [last]
     explored = [(run, drift) for run, drift in slots if run.ok and not run.round]
     return Trial(

@@ -72,7 +72,9 @@ def become_trainer(run: Run, pick: str | None, steps: int | None, arguments: lis
     shown = invocation.shell_line() if invocation.argv else json.dumps(as_written(given))
     show_on_stderr(f"Running {name}: {shown}")
     environ = {**os.environ, **with_library_pools(invocation).environ}
-    if overrides := {key: own for key, own in invocation.overrides.items() if own is not None}:
+    if overrides := {
+        key: value for key, value in invocation.overrides.items() if value is not None
+    }:
         show_on_stderr(f"With overrides: {settings(as_written(overrides))}")
         environ |= agent_environ(invocation, environ)
     if name in outcome.picks and not outcome.picks[name].is_baseline:

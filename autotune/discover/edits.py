@@ -107,17 +107,17 @@ def patched_files(found: Iterable[Patch], workdir: Path) -> dict[str, bytes]:
         splices[change.file].append((start, start + patch.replaced_lines, change.code))
         splices[change.file] += [(patch.imports_end, patch.imports_end, s) for s in patch.imports]
     files = {}
-    for name, own in splices.items():
+    for name, in_file in splices.items():
         with tokenize.open(workdir / name) as file:
             lines, encoding = file.read().split("\n"), file.encoding
-        for start, end, text in sorted(own, reverse=True):
+        for start, end, text in sorted(in_file, reverse=True):
             lines[start:end] = [text]
         files[name] = "\n".join(lines).encode(encoding, "backslashreplace")
     return files
 
 
 def _edited(source: str, edits: list[tuple[Edit, str]]) -> str:
-    for edit, code in sorted(edits, key=lambda own: own[0].start)[::-1]:
+    for edit, code in sorted(edits, key=lambda pair: pair[0].start)[::-1]:
         source = source[: edit.start] + edit.before + code + edit.after + source[edit.end :]
     return source
 
@@ -193,7 +193,9 @@ def _difference(
 
 def _has(run: SpeedMeasurement, key: str, value: Any) -> bool:
     call, name, _ = parts(key)
-    passed = {own.key: own.value for own in run.script.arguments} if run.script else {}
+    passed = (
+        {argument.key: argument.value for argument in run.script.arguments} if run.script else {}
+    )
     if key in SWITCHES:
         return training_of(run).switches.get(key) == bool(value)
     if name == CLASS:

@@ -65,13 +65,13 @@ def make_plan(
         candidates = [
             c for c in candidates if c.role not in SCHEDULES or c.role is Role.SOFT_UPDATE
         ]
-    no_gpu = [] if machine.gpus else [own for own in candidates if own.role is Role.GPUS]
+    no_gpu = [] if machine.gpus else [c for c in candidates if c.role is Role.GPUS]
     if "CUDA_VISIBLE_DEVICES" in variables:
-        candidates = [own for own in candidates if own.role is not Role.GPUS]
-    elif gpus_used and not any(own.role is Role.GPUS for own in candidates):
+        candidates = [c for c in candidates if c.role is not Role.GPUS]
+    elif gpus_used and not any(c.role is Role.GPUS for c in candidates):
         candidates.append(Candidate("tuner", "num_gpus", "num_gpus", gpus_used, Role.GPUS))
     checks = Checks(baseline, run, machine.cores)
-    checks.check_all([own for own in candidates if own not in no_gpu])
+    checks.check_all([c for c in candidates if c not in no_gpu])
     checks.dropped |= dict.fromkeys(no_gpu, "this machine has no usable GPU")
     checks.dropped |= dict.fromkeys(
         _rate_functions(baseline, checks), "it is a function, not a number"
@@ -86,15 +86,15 @@ def make_plan(
     is_free = machine.cores > 1 and not (training.sets_threads or has_thread_variable)
     if not any(knob.role is Role.THREADS for knob in found) and (is_free or not _tuned(found)):
         threads = training.threads or machine.cores
-        own = Candidate("tuner", "num_threads", "num_threads", threads, Role.THREADS)
-        found.append(Knob(own, Role.THREADS, {}))
+        thread_count = Candidate("tuner", "num_threads", "num_threads", threads, Role.THREADS)
+        found.append(Knob(thread_count, Role.THREADS, {}))
     knobs = _by_name(found)
     tuned = {name: knob for name, knob in knobs.items() if knob.role is not Role.SEED}
     ranges = {name: range_of(knob, machine, seeks_target) for name, knob in tuned.items()}
     names = {knob.candidate: name for name, knob in tuned.items()}
     rules = {product_rule(powers, names): f"it keeps {kept}" for powers, kept in products}
     rules |= Formulas(tuned, baseline, checks.tried).rules(machine.cores, seeks_target)
-    values = {name: knob_values(own) for name, own in ranges.items()}
+    values = {name: knob_values(span) for name, span in ranges.items()}
     couplings = learn_couplings(checks, tuned, values, list(rules))
     return Plan(
         knobs=knobs,
@@ -124,9 +124,11 @@ def _tuned(knobs: Sequence[Knob]) -> bool:
 
 def _rate_functions(baseline: SpeedMeasurement, checks: Checks) -> Iterator[Candidate]:
     if not any(knob.role is Role.LEARNING_RATE for knob in checks.knobs):
-        for own in baseline.script.arguments if baseline.script else ():
-            if own.is_schedule:
-                yield Candidate("overrides", own.key, "learning_rate", None, Role.LEARNING_RATE)
+        for argument in baseline.script.arguments if baseline.script else ():
+            if argument.is_schedule:
+                yield Candidate(
+                    "overrides", argument.key, "learning_rate", None, Role.LEARNING_RATE
+                )
 
 
 def _savings(checks: Checks) -> Iterator[tuple[Candidate, float]]:
@@ -144,7 +146,7 @@ def _savings(checks: Checks) -> Iterator[tuple[Candidate, float]]:
 def _by_name(knobs: Sequence[Knob]) -> dict[str, Knob]:
     named: dict[str, Knob] = {}
     for knob in sorted(knobs, key=_place):
-        name = next(own for own in _names(knob) if own not in named)
+        name = next(option for option in _names(knob) if option not in named)
         if knob.role is not Role.SEED or name == "seed":  # one seed is enough
             named[name] = knob
     return named
@@ -174,8 +176,8 @@ def entries(candidates: dict[str, Candidate], config: ConfigFile | None) -> dict
         "config_file": {},
         "tuner": {},
     }
-    for name, own in candidates.items():
-        sections[own.section][own.key] = own.spelling.format(f"{{{name}}}")
+    for name, candidate in candidates.items():
+        sections[candidate.section][candidate.key] = candidate.spelling.format(f"{{{name}}}")
     keys: dict[str, Any] = {"flags": sections["flags"], "overrides": sections["overrides"]}
     if config and sections["config_file"]:
         keys["config_file"] = {"path": config.path, "set": sections["config_file"]}

@@ -45,10 +45,14 @@ class Formulas:
         tried: Sequence[tuple[Changes, SpeedMeasurement]],
     ) -> None:
         self._all = knobs
-        self._knobs = {name: own for name, own in knobs.items() if own.role not in _WITHOUT_EFFECT}
+        self._knobs = {
+            name: knob for name, knob in knobs.items() if knob.role not in _WITHOUT_EFFECT
+        }
         self._seen, self._chores = quantities(baseline), chores_apart(baseline)
         self._task = task_of(baseline)
-        self._powers = {q: own for q in self._seen if (own := self._whole_powers(q)) is not None}
+        self._powers = {
+            q: found for q in self._seen if (found := self._whole_powers(q)) is not None
+        }
         for changes, run in tried:
             if all(
                 c.role is Role.SEED or self._is_knob(c) or c.role is Role.SWITCH for c in changes
@@ -170,8 +174,12 @@ class Formulas:
                 yield f"{name} <= {max(cores, knob.candidate.value)}", "each worker needs a core"
             elif knob.role is Role.ENVS and (choices or knob.starts_processes):
                 rule = f"{name} <= {max(_PROCESSES_PER_CORE * cores, knob.candidate.value)}"
-                for other, own in choices.items():
-                    word = own.value if runs_in_process(own.value) else own.other_choice
+                for other, its_values in choices.items():
+                    word = (
+                        its_values.value
+                        if runs_in_process(its_values.value)
+                        else its_values.other_choice
+                    )
                     rule += f" or {other} == {word!r}"
                 yield rule, "each env may have a process of its own"
 
@@ -197,13 +205,13 @@ def hold(
         for name, words in held.items():
             kept = (knob for knob in knobs if knob.candidate not in dropped)
             powers = {knob.candidate: _power(knob, name) for knob in kept}
-            powers = {own: power for own, power in powers.items() if abs(power) > _POWER_TOLERANCE}
-            odd = [own for own in powers if abs(abs(powers[own]) - 1) > _POWER_TOLERANCE]
+            powers = {c: power for c, power in powers.items() if abs(power) > _POWER_TOLERANCE}
+            odd = [c for c in powers if abs(abs(powers[c]) - 1) > _POWER_TOLERANCE]
             if unfit := list(powers) if len(powers) == 1 else odd:
                 dropped |= dict.fromkeys(unfit, f"it changes {words}")
                 break
             if powers:
-                products.append(({own: round(power) for own, power in powers.items()}, words))
+                products.append(({c: round(power) for c, power in powers.items()}, words))
         else:
             return dropped, products
 
@@ -216,8 +224,8 @@ def _power(knob: Knob, quantity: str) -> float:
 
 def product_rule(powers: Mapping[Candidate, int], names: Mapping[Candidate, str]) -> str:
     """As in ``num_envs * num_steps == 512``."""
-    above, below = ([own for own in powers if sign * powers[own] > 0] for sign in (1, -1))
+    above, below = ([c for c in powers if sign * powers[c] > 0] for sign in (1, -1))
     above, below = (above, below) if above else (below, above)
-    ours, theirs = (math.prod(own.value for own in side) for side in (above, below))
+    ours, theirs = (math.prod(c.value for c in side) for side in (above, below))
     left = [*([f"{theirs:.12g}"] if theirs != 1 else []), *map(names.__getitem__, above)]
     return f"{' * '.join(left)} == {' * '.join([f'{ours:.12g}', *map(names.__getitem__, below)])}"

@@ -117,11 +117,11 @@ class _Runs:
         if not changes:
             return self._bare
         names = {
-            own.key if own.section == "tuner" else f"value_{n}": own
-            for n, own in enumerate(changes)
+            candidate.key if candidate.section == "tuner" else f"value_{n}": candidate
+            for n, candidate in enumerate(changes)
         }
         keys = request.model_dump() | entries(names, self.config)
-        keys["fixed"] |= {name: changes[own] for name, own in names.items()}
+        keys["fixed"] |= {name: changes[candidate] for name, candidate in names.items()}
         if keys["config_file"]:
             keys["command"] = command_for(keys["command"], self.config)
         loaded = load_space(None, keys, Path(self._bare.code.workdir), needs_knobs=False)
@@ -134,10 +134,10 @@ def _config_files(bare: LoadedSpace, baseline: SpeedMeasurement) -> Iterator[Con
     facts, words = baseline.script, bare.request.command or []
     given = facts.settings if facts else ()
     # RL Zoo and Hydra read such files too, but take each value on the command line.
-    if facts and (facts.zoo or any(own.key.endswith("=") for own in given)):
+    if facts and (facts.zoo or any(setting.key.endswith("=") for setting in given)):
         return
     named: list[tuple[str, str | None]] = []
-    flags = {own.value: own.key for own in given if isinstance(own.value, str)}
+    flags = {setting.value: setting.key for setting in given if isinstance(setting.value, str)}
     for before, word in pairwise(words):
         flag, _, path = word.rpartition("=")
         # With no known parser, the word before a file is taken to be its flag.

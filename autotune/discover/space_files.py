@@ -45,7 +45,7 @@ def folder_for(bare: LoadedSpace) -> Path:
     """That of an earlier search of this command and this code, or else a new one."""
     stem = f"{_script_name(bare)}-target" if bare.request.seeks_target else _script_name(bare)
     folders = (Path("results", stem if n == 1 else f"{stem}-{n}") for n in count(1))
-    return next(own for own in folders if not own.exists() or _is_free_for(bare, own))
+    return next(folder for folder in folders if not folder.exists() or _is_free_for(bare, folder))
 
 
 def space_for(
@@ -142,7 +142,8 @@ def _is_of(bare: LoadedSpace, file: Path) -> bool:
     ours, theirs = bare.request, respelled(loaded.request, bare.request)
     config = theirs.config_file.path if theirs.config_file else ""
     return (
-        ours.command == [config if own == "{config_file}" else own for own in theirs.command or ()]
+        ours.command
+        == [config if word == "{config_file}" else word for word in theirs.command or ()]
         and (ours.environ, ours.fixed, ours.seeks_target)
         == (theirs.environ, theirs.fixed, theirs.seeks_target)
         and os.path.samefile(bare.code.workdir, loaded.code.workdir)

@@ -57,8 +57,8 @@ def range_words(values: Range) -> str:
 
 
 def _has_own_knobs(plan: Plan) -> bool:
-    own = (knob for knob in plan.knobs.values() if knob.candidate.section != "tuner")
-    return any(knob.role not in (Role.SEED, Role.SWITCH) for knob in own)
+    of_script = (knob for knob in plan.knobs.values() if knob.candidate.section != "tuner")
+    return any(knob.role not in (Role.SEED, Role.SWITCH) for knob in of_script)
 
 
 def _about(plan: Plan, knob: Knob) -> str:
@@ -132,11 +132,13 @@ def _gpu_switches(plan: Plan, line: str) -> list[str]:
     """They change the rounding, so they are only offered."""
     offered = {"tf32": TF32, "cudnn_benchmark": CUDNN_BENCHMARK} if plan.uses_gpu else {}
     lines = (line.format(name=name, key=key) for name, key in offered.items())
-    return [_commented(own, "changes the rounding on a GPU") for own in lines]
+    return [_commented(text, "changes the rounding on a GPU") for text in lines]
 
 
 def _mapping(templates: Mapping[str, str], indent: str) -> Iterator[str]:
-    return (f"{indent}{_scalar(key)}: {quoted_text(own)}" for key, own in templates.items())
+    return (
+        f"{indent}{_scalar(key)}: {quoted_text(template)}" for key, template in templates.items()
+    )
 
 
 def _scalar(text: str) -> str:
@@ -153,15 +155,20 @@ def _commented(line: str, comment: str) -> str:
 def _given(plan: Plan, request: Request) -> dict[str, Any]:
     """The keys, and the settings within them, that differ from their defaults."""
     plain = Request.model_validate({"command": ["any"], "objectives": request.objectives})
-    own, usual = request.model_dump(), plain.model_dump()
-    usual["objectives"], own["verify"]["enabled"] = None, True  # --no-verify is for one invocation
-    given = {key: own[key] for key in _GIVEN_KEYS if own[key] != usual[key]}
+    asked, usual = request.model_dump(), plain.model_dump()
+    usual["objectives"], asked["verify"]["enabled"] = (
+        None,
+        True,
+    )  # --no-verify is for one invocation
+    given = {key: asked[key] for key in _GIVEN_KEYS if asked[key] != usual[key]}
     for key in given.keys() & {"progress", "measure", "verify"}:
-        given[key] = {name: value for name, value in own[key].items() if value != usual[key][name]}
+        given[key] = {
+            name: value for name, value in asked[key].items() if value != usual[key][name]
+        }
     if plan.warmup_steps:
         given["measure"] = {"warmup_steps": plan.warmup_steps, **given.get("measure", {})}
     budget = {
-        name: value for name, value in own["budget"].items() if value != usual["budget"][name]
+        name: value for name, value in asked["budget"].items() if value != usual["budget"][name]
     }
     if request.sampler != usual["sampler"] and request.sampler in SAMPLERS:
         given["sampler"] = request.sampler

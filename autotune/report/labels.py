@@ -27,7 +27,7 @@ def counts(outcome: Outcome) -> dict[str, Any] | None:
 
 
 def _total(counted: list[Counts], name: str) -> float | None:
-    known = [value for own in counted if (value := getattr(own, name)) is not None]
+    known = [value for totals in counted if (value := getattr(totals, name)) is not None]
     return round(sum(known), 3) if known else None
 
 

@@ -42,7 +42,7 @@ def to_study(outcome: Outcome) -> optuna.Study:
         constraints = {constraint.name: constraint.excess for constraint in trial.constraints}
         constraints["in_space"] = float(bool(trial.exclusion))
         constraints["measured_in_full"] = float(bool(trial.why_stopped))
-        is_beaten = any(dominates(points[own], points[trial.number]) for own in outcome.front)
+        is_beaten = any(dominates(points[leader], points[trial.number]) for leader in outcome.front)
         is_tie = trial.eligible and trial.number not in outcome.front and not is_beaten
         constraints["beyond_noise"] = float(is_tie)
         measured = trial.with_gpu_zeros(trial.metrics)

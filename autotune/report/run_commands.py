@@ -44,20 +44,20 @@ def _run_command(run: Run, name: str, config: Config) -> RunCommand:
     invocation = run.experiment.invocation(config, run.header.seed, trial_dir, speed_trial=False)
     if run.gpu_ids == "index" and run.experiment.gpus(config):
         invocation = with_gpu_indices(invocation, run.experiment.machine.gpus)
-    if any(own.script and own.script.libraries for own in run.measurements):
+    if any(m.script and m.script.libraries for m in run.measurements):
         invocation = with_library_pools(invocation)
     by_tuner = shlex.join(["autotune", "run", str(folder), "--pick", name])
     # The run folder's copy of a config file has no secrets, so only the tuner can supply them.
     if not invocation.argv or any(map(has_secret, invocation.files.values())):
         return RunCommand(invocation, by_tuner)
-    own = f"cd {shlex.quote(str(run.workdir))} && {invocation.shell_line()}"
+    plain_line = f"cd {shlex.quote(str(run.workdir))} && {invocation.shell_line()}"
     if not (changed := changed_overrides(run.measurements, invocation.overrides)):
-        return RunCommand(invocation, own)
+        return RunCommand(invocation, plain_line)
     # Without its switches the script is a little slower, but trains alike.
-    line = own if all(argument.key in SWITCHES for argument, _ in changed) else by_tuner
+    line = plain_line if all(argument.key in SWITCHES for argument, _ in changed) else by_tuner
     tried = read_tried_edits(run.folder, config, run.workdir)
     changes, why = (tried.changes, tried.why_none) if tried else ((), _NOT_TRIED)
-    return RunCommand(invocation, line, by_tuner, own, changes, why)
+    return RunCommand(invocation, line, by_tuner, plain_line, changes, why)
 
 
 def how_to_train(command: RunCommand) -> list[str]:

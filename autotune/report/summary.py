@@ -106,16 +106,18 @@ def _gpu_syncs(baseline: Trial | None) -> list[dict[str, Any]] | None:
     if found is None or found.profile.gpu_syncs is None:
         return None
     return [
-        asdict(own.line)
-        | {"beneath": own.beneath or None, "per_sec": own.per_sec, "per_step": own.per_step}
-        for own in found.profile.gpu_syncs
+        asdict(sync.line)
+        | {"beneath": sync.beneath or None, "per_sec": sync.per_sec, "per_step": sync.per_step}
+        for sync in found.profile.gpu_syncs
     ]
 
 
 def _change(change: Change) -> dict[str, Any]:
     def moved(moves: list[Move]) -> list[dict[str, Any]]:
-        costs = ((own.name, significant(own.before_sec), significant(own.now_sec)) for own in moves)
-        return [dict(zip(("name", "before_sec", "now_sec"), own, strict=True)) for own in costs]
+        costs = (
+            (move.name, significant(move.before_sec), significant(move.now_sec)) for move in moves
+        )
+        return [dict(zip(("name", "before_sec", "now_sec"), cost, strict=True)) for cost in costs]
 
     return {
         "folder": change.folder,
@@ -221,7 +223,9 @@ def _how_to_run(command: RunCommand | None) -> dict[str, Any]:
         return {"environ": {}, "command": None}
     how = {"environ": as_written(command.invocation.environ), "command": command.line}
     if command.unedited_line:
-        overrides = {k: own for k, own in command.invocation.overrides.items() if own is not None}
+        overrides = {
+            k: value for k, value in command.invocation.overrides.items() if value is not None
+        }
         how |= {"overrides": as_written(overrides), "edits": list(map(asdict, command.changes))}
     return how
 

@@ -176,8 +176,8 @@ def verify_settings(file: Path) -> dict[str, Any]:
     """The sections of a space file that verify reads again. Raises SpaceError."""
     source = _Source(file, {})
     with source.locating_errors():
-        own = {name: value for name, value in source.read_keys().items() if name in _FOR_VERIFY}
-        return _validate({"command": ["any"], **own}).model_dump(include=_FOR_VERIFY)
+        written = {name: value for name, value in source.read_keys().items() if name in _FOR_VERIFY}
+        return _validate({"command": ["any"], **written}).model_dump(include=_FOR_VERIFY)
 
 
 def recall_secrets(stored: Request, workdir: Path, space_file: str | None) -> Request:

@@ -13,7 +13,9 @@ _OTHER_RATE = re.compile(r"(anneal|decay|min|final|end|schedule)[_-]")
 def learning_rate_names(names: Iterable[str]) -> list[str]:
     """Names such as lr, learning_rate and actor_lr."""
     folded = {name: name.lower() for name in names}
-    return [n for n, own in folded.items() if _NAME.fullmatch(own) and not _OTHER_RATE.search(own)]
+    return [
+        n for n, lower in folded.items() if _NAME.fullmatch(lower) and not _OTHER_RATE.search(lower)
+    ]
 
 
 class Role(StrEnum):
@@ -138,21 +140,25 @@ _HELP_CHARS = 100  # a long text goes on to speak of other settings
 
 
 def guess_role(name: str, about: str = "") -> Guess:
-    whole, own, about = words(name), words(name.rpartition(".")[2]), about[:_HELP_CHARS].lower()
+    whole, last_part, about = (
+        words(name),
+        words(name.rpartition(".")[2]),
+        about[:_HELP_CHARS].lower(),
+    )
     if _has_word(_BESIDE_TRAINING, whole):
         return Guess(is_forbidden=True)
-    if learning_rate_names([own]) and not _has_word("max|target", own):
+    if learning_rate_names([last_part]) and not _has_word("max|target", last_part):
         return Guess(Role.LEARNING_RATE, is_sure=True)
     if re.search(_TASKS_SEED, f"{whole} {about}"):
         return Guess(is_forbidden=True)
-    if role := _first(_SURE_NAMES, own, re.fullmatch):
+    if role := _first(_SURE_NAMES, last_part, re.fullmatch):
         is_doubted = role in _OFTEN_OF_OTHER_THINGS and bool(
             re.search(_NEVER_BY_HELP, about) or _has_word("target", whole)
         )
         return Guess(role, is_sure=not is_doubted, is_doubted=is_doubted)
-    if _has_word(_NEVER, own) or re.search(_NEVER_BY_HELP, about):
+    if _has_word(_NEVER, last_part) or re.search(_NEVER_BY_HELP, about):
         return Guess(is_forbidden=True)
-    return Guess(_first(_HELP, about, re.search) or _first(_LIKELY_NAMES, own, re.fullmatch))
+    return Guess(_first(_HELP, about, re.search) or _first(_LIKELY_NAMES, last_part, re.fullmatch))
 
 
 def is_schedule(role: Role, name: str, value: float) -> bool:

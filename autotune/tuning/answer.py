@@ -314,8 +314,8 @@ def budget_words(run: Run, budget: Budget, goal: Goal) -> str:
     return (
         f"{opening} That compares the learning over its first "
         f"{percent(budget.end / WHOLE_CHECK_RUNS / whole_sec)} or so, which allows only small "
-        f"moves. To compare final returns, give --time {time_flag(WHOLE_CHECK_RUNS * whole_sec)}, or "
-        "--against the logs of a run."
+        f"moves. To compare final returns, give --time {time_flag(WHOLE_CHECK_RUNS * whole_sec)}, "
+        "or --against the logs of a run."
     )
 
 

@@ -92,7 +92,7 @@ def _checks(runs: Sequence[SpeedMeasurement]) -> list[list[int]]:
     found = []
     for node in {run.node for run in runs if is_check(run)}:
         here = [index for index, run in enumerate(runs) if run.node == node and run.ok]
-        found += [list(own) for key, own in groupby(here, lambda n: is_check(runs[n])) if key]
+        found += [list(streak) for key, streak in groupby(here, lambda n: is_check(runs[n])) if key]
     return sorted(check for check in found if len(check) >= CHECK_RUNS)
 
 
@@ -110,7 +110,7 @@ def _shows_change(
         earlier.pop()
     if not earlier or not seem_to_differ(earlier, check):
         return False
-    others = [log_rates(own) for own in by_config.values()]
+    others = [log_rates(repeats) for repeats in by_config.values()]
     return means_differ(log_rates(earlier), log_rates(check), others, FALSE_ALARM_CHANCE)
 
 
@@ -121,9 +121,9 @@ class BaselineWatch:
         space, runs = run.experiment.space, run.speed_runs
         self._space, self._stored_runs = space, len(runs)
         self._earlier: dict[str, list[SpeedMeasurement]] = {}  # by node, until it has been checked
-        for own in runs[last_change(space, runs) :]:
-            if own.ok and space.is_baseline(own.config):
-                self._earlier.setdefault(own.node, []).append(own)
+        for m in runs[last_change(space, runs) :]:
+            if m.ok and space.is_baseline(m.config):
+                self._earlier.setdefault(m.node, []).append(m)
 
     def is_unchecked(self, node: str) -> bool:
         return node in self._earlier
@@ -132,8 +132,8 @@ class BaselineWatch:
         """True if the baseline's new runs differ from the stored ones, but are too few to tell."""
         if node not in self._earlier:
             return False
-        new = (own for own in run.speed_runs[self._stored_runs :] if own.ok and own.node == node)
-        later = [own for own in new if self._space.is_baseline(own.config)]
+        new = (m for m in run.speed_runs[self._stored_runs :] if m.ok and m.node == node)
+        later = [m for m in new if self._space.is_baseline(m.config)]
         if not later:
             return False
         if sum(map(is_check, later)) < CHECK_RUNS and seem_to_differ(self._earlier[node], later):

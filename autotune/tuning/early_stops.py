@@ -31,7 +31,7 @@ def cutoffs_for(
     share = _FAR_BEHIND * (min(here[-1] / baseline.explored_score, 1.0) if here else 1.0)
     behind = list(_behind(experiment, trials, share))
     if same := with_same_training(trials):  # such a trial is measured only against its like
-        others = [own for cutoff in behind for own in _if_training_differs(cutoff, baseline)]
+        others = [bound for cutoff in behind for bound in _if_training_differs(cutoff, baseline)]
         behind = [*_behind(experiment, same, share), *others]
     return (*_infeasible(experiment, baseline, share), *behind)
 
@@ -45,9 +45,9 @@ def worth_a_full_run(experiment: Experiment, trials: Sequence[Trial]) -> list[Tr
 
 
 def _if_training_differs(cutoff: Cutoff, baseline: Trial) -> Iterator[Cutoff]:
-    for name, own in baseline.ratios.items():
-        yield replace(cutoff, at_most=cutoff.at_most | {name: own / SAME_FACTOR})
-        yield replace(cutoff, at_least=cutoff.at_least | {name: own * SAME_FACTOR})
+    for name, usual in baseline.ratios.items():
+        yield replace(cutoff, at_most=cutoff.at_most | {name: usual / SAME_FACTOR})
+        yield replace(cutoff, at_least=cutoff.at_least | {name: usual * SAME_FACTOR})
 
 
 def _infeasible(experiment: Experiment, baseline: Trial, slow_share: float) -> Iterator[Cutoff]:
@@ -76,7 +76,9 @@ def _behind(experiment: Experiment, trials: Sequence[Trial], share: float) -> It
     known = [trial.with_gpu_zeros(trial.explored_metrics) for trial in eligible]
     leading = sorted(front([scores(metrics, axes) for metrics in known]))
     margins = {"max": 1 + _SAME_HARDWARE, "min": 1 - _SAME_HARDWARE}
-    measured = {name: way for name, way in axes.items() if any(name in own for own in known)}
+    measured = {
+        name: way for name, way in axes.items() if any(name in figures for figures in known)
+    }
     for index in sorted(leading, key=lambda index: -eligible[index].explored_score):
         trial, metrics = eligible[index], known[index]
         if measured.keys() - metrics.keys():  # another trial may beat it on the unknown objective

@@ -45,7 +45,7 @@ def that_may_fit(
         config
         for config, share in zip(candidates, least, strict=True)
         if share < _TOO_LARGE
-        or any(all(config[name] != own[name] for own in configs) for name in others)
+        or any(all(config[name] != other[name] for other in configs) for name in others)
     ]
 
 
@@ -55,7 +55,9 @@ def gpu_memory_limit(experiment: Experiment, trials: Sequence[Trial]) -> Iterato
         return
     known = [trial for trial in trials if not trial.exclusion]
     tried = {space.key(trial.config) for trial in known}
-    untried = [own for own in map(space.config, space.grid.points()) if space.key(own) not in tried]
+    untried = [
+        point for point in map(space.config, space.grid.points()) if space.key(point) not in tried
+    ]
     shares = [(trial.config, gpu_memory_share(experiment.machine, trial.runs)) for trial in known]
     if count := len(untried) - len(that_may_fit(experiment, shares, untried)):
         yield Finding(
@@ -72,7 +74,8 @@ def _sizes(experiment: Experiment) -> list[str]:
     return [
         name
         for name, values in space.knobs.items()
-        if name != "num_gpus" and all(type(own) is int for own in (*values, space.baseline[name]))
+        if name != "num_gpus"
+        and all(type(value) is int for value in (*values, space.baseline[name]))
     ]
 
 

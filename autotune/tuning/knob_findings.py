@@ -62,7 +62,11 @@ def _comparisons(
     if of_others:
         return of_others
     by_count = matched_groups(filter(_keeps_guard, pool), [knob])
-    tops = [max(own, key=lambda trial: trial.rate) for own in by_count if len(own) >= _LEAST_TRIALS]
+    tops = [
+        max(group, key=lambda trial: trial.rate)
+        for group in by_count
+        if len(group) >= _LEAST_TRIALS
+    ]
     compared = _compared(tops, knob, count, "the fastest of each kind")
     return [compared] if compared else []
 
@@ -168,7 +172,7 @@ def _effect_bound(
     groups = [{trial.number for trial in group} for group in matched_groups(pool, others)]
     matched = np.array([[trial.number in group for group in groups] for trial in pool], float)
     additive = np.hstack([np.ones((len(pool), 1)), *(_levels(pool, name) for name in others)])
-    own = _levels(pool, knob)[:, 1:]
+    knob_levels = _levels(pool, knob)[:, 1:]
     logs = np.log([trial.rate for trial in pool])
     sides = [
         np.log([max(metrics[name], _SIDE_FLOOR.get(name, 1e-9)) for metrics in known])
@@ -177,10 +181,12 @@ def _effect_bound(
     ]
     for rest in (matched, additive):
         # What the other knobs cannot explain, of this knob's values and of each metric.
-        x, *ys = (m - rest @ np.linalg.lstsq(rest, m, rcond=None)[0] for m in (own, logs, *sides))
-        if np.linalg.matrix_rank(x, tol=1e-6) < own.shape[1]:
+        x, *ys = (
+            m - rest @ np.linalg.lstsq(rest, m, rcond=None)[0] for m in (knob_levels, logs, *sides)
+        )
+        if np.linalg.matrix_rank(x, tol=1e-6) < knob_levels.shape[1]:
             continue
-        freedom = len(pool) - np.linalg.matrix_rank(rest) - own.shape[1]
+        freedom = len(pool) - np.linalg.matrix_rank(rest) - knob_levels.shape[1]
         bound = _largest_difference(x, ys[0], int(freedom), pool)
         moved = [np.ptp([0, *np.linalg.lstsq(x, y, rcond=None)[0]]) for y in ys[1:]]
         if max([bound, *moved]) <= math.log1p(NO_EFFECT_SHARE):

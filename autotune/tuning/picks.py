@@ -43,10 +43,12 @@ def front_of(trials: Sequence[Trial], axes: Mapping[str, str], picks: Sequence[T
     def is_as_good(trial: Trial, other: Trial) -> bool:
         spread = noise * math.sqrt(1 / len(calm[trial.number]) + 1 / len(calm[other.number]))
         speed_tie = min(max(_DEVIATIONS * spread, _SPEED_TIES[0]), _SPEED_TIES[1])
-        for name, own, theirs in zip(axes, points[trial.number], points[other.number], strict=True):
+        for name, score, theirs in zip(
+            axes, points[trial.number], points[other.number], strict=True
+        ):
             share = speed_tie if name == RATE else TIE_FACTOR - 1
-            tie = share * min(abs(own), abs(theirs)) + TIE_AMOUNTS.get(name, 0.0)
-            if own < theirs and theirs - own > tie:
+            tie = share * min(abs(score), abs(theirs)) + TIE_AMOUNTS.get(name, 0.0)
+            if score < theirs and theirs - score > tie:
                 return False
         return True
 
@@ -206,9 +208,9 @@ def _clearly_leaner(trial: Trial, baseline: Trial) -> bool:
     if trial.gpus != baseline.gpus:
         return trial.gpus < baseline.gpus
     for metric in _HARDWARE:
-        own, theirs = trial.metrics.get(metric), baseline.metrics.get(metric)
-        if own is None or theirs is None or own > TIE_FACTOR * theirs + TIE_AMOUNTS[metric]:
+        used, theirs = trial.metrics.get(metric), baseline.metrics.get(metric)
+        if used is None or theirs is None or used > TIE_FACTOR * theirs + TIE_AMOUNTS[metric]:
             return False
-        if own <= min(_LESS_SHARE * theirs, theirs - _LESS_AMOUNT):
+        if used <= min(_LESS_SHARE * theirs, theirs - _LESS_AMOUNT):
             return True
     return False

@@ -18,18 +18,18 @@ _PRECISE_GAIN, _PRECISE_TIE = 1.5, 1.05
 def next_confirmation(
     baseline: Trial,
     finalists: Sequence[Trial],
-    own: int | None,
+    open_round: int | None,
     elsewhere: Collection[int],
     latest: int,
 ) -> tuple[Trial, int] | None:
     """The trial for a node to measure and its round, or None when it has nothing to settle.
 
-    A round stays on one node. ``own`` is the round that this node may complete, ``elsewhere`` are
-    those that other nodes are running, and ``latest`` is the highest that has begun.
+    A round stays on one node. This node may complete ``open_round``, other nodes are running those
+    of ``elsewhere``, and ``latest`` is the highest that has begun.
     """
     waiting = unsettled(baseline, finalists)
     members = [baseline, *finalists]
-    for round_ in (latest + 1,) if own is None else (own, latest + 1):
+    for round_ in (latest + 1,) if open_round is None else (open_round, latest + 1):
         # Earlier rounds count as done, or several nodes would run past a check.
         ahead = {other for other in elsewhere if other < round_}
         due = {t.number for t in waiting if len(_paired(baseline, t) | ahead) < _next_check(t)}

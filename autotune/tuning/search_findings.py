@@ -61,7 +61,7 @@ def changed_midway(
 ) -> Finding | None:
     """``runs`` are the node and the rate of the baseline's runs, in the order they were made."""
     for node in sorted({node for node, _ in runs}):
-        rates = [rate for own, rate in runs if own == node]
+        rates = [rate for where, rate in runs if where == node]
         if cut := change_point(rates, least_runs):
             return _finding(rates[:cut], rates[cut:], advice)
     return None
@@ -92,7 +92,7 @@ def lost_trials(trials: Sequence[Trial]) -> list[Trial]:
 
 def loss_counts(lost: Sequence[Trial]) -> str:
     """As in "2 crashed, 1 timed out"."""
-    return ", ".join(f"{len(own)} {what}" for what, own in _by_cause(lost).items())
+    return ", ".join(f"{len(group)} {what}" for what, group in _by_cause(lost).items())
 
 
 def advice_on_retries(lost: Sequence[Trial]) -> str:
@@ -106,12 +106,12 @@ def trials_lost(trials: Sequence[Trial]) -> Iterator[Finding]:
     if not (lost := lost_trials(trials)):
         return
     parts = []
-    for what, own in _by_cause(lost).items():
-        first = own[0]
+    for what, group in _by_cause(lost).items():
+        first = group[0]
         assert first.failure
-        which = f", {first.name} with" if len(own) > 1 else ""
+        which = f", {first.name} with" if len(group) > 1 else ""
         log = f" (see {first.failure.log})" if first.failure.log else ""
-        names = trial_list([trial.number for trial in own]).capitalize()
+        names = trial_list([trial.number for trial in group]).capitalize()
         parts.append(f"{names} {what}{which}: {first.reason.rstrip('.')}{log}.")
     advice = advice_on_retries(lost) or "A failed config is not tried again in its folder."
     yield Finding("trials_lost", sentences(*parts, advice), {"trials": len(lost)})

@@ -105,7 +105,7 @@ class Timings:
 
     def run_sec(self, timing: Timing, cold: bool = False) -> float:
         """What such a run is likely to take in all. Whole cycles may outlast the duration."""
-        cycles = [own for run in self._runs if (own := _cycle_sec(run))]
+        cycles = [seconds for run in self._runs if (seconds := _cycle_sec(run))]
         cycle_sec = fmean(cycles or [0])
         measured_sec = max(timing.duration_sec + cycle_sec / 2, timing.least_cycles * cycle_sec)
         return self._start_sec(cold) + timing.warmup_sec + measured_sec
