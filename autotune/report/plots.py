@@ -46,7 +46,12 @@ def pareto_figure(outcome: Outcome) -> Figure:
         marker = _BASELINE if trial.is_baseline else _PICK
         drawn.append(series("", [trial], marker=marker, label=", ".join(names)))
     x_axis, y_axis = (axis(_axis_title(outcome, name)) for name in axes)
-    return {"series": [trace for trace in drawn if trace["x"]], "x": x_axis, "y": y_axis, "height": 440}
+    return {
+        "series": [trace for trace in drawn if trace["x"]],
+        "x": x_axis,
+        "y": y_axis,
+        "height": 440,
+    }
 
 
 def points(trials: Sequence[Trial]) -> Figure:

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from autotune.analysis.trials import Trial
@@ -92,15 +93,19 @@ class CheckPlan(ABC):
     def gain(self, trial: Trial) -> float:
         return self.trials[trial.number].rate / self.baseline.rate
 
+    @cached_property
+    def safe_gain(self) -> float:
+        """Of the fastest config that keeps the computation."""
+        safe = with_same_computation(self.experiment, self.trials)
+        return max(self.gain(trial) for trial in (self.baseline, *safe) if trial.runs)
+
     def candidates(self) -> list[Trial]:
         """The speed trials that are worth a check, given how the finalists so far have fared."""
         arms, winner = self.comparison.arms, self.comparison.winner
         if len(arms) >= _MOST_FINALISTS:
             return []
         safe = with_same_computation(self.experiment, self.trials)
-        least = LEAST_GAIN * max(self.gain(t) for t in (self.baseline, *safe) if t.runs)
-        if winner:
-            least = FURTHER_GAIN * self.gain(winner.trial)
+        least = FURTHER_GAIN * self.gain(winner.trial) if winner else LEAST_GAIN * self.safe_gain
         taken = {trial.number for trial in (*(arm.trial for arm in arms), *safe)}
         pool = [
             trial

@@ -18,6 +18,8 @@ from autotune.tuning.check_plan import CheckPlan
 from autotune.tuning.comparison import Arm, Verdict
 from autotune.tuning.goals import is_whole
 
+# A config whose end will not be seen is a risk, which takes this gain over the safe answer to repay.
+_UNSEEN_END_GAIN = 1.25
 _USUAL_SEEDS = 3  # a finalist that passes gets no more
 # A finalist trains for this many times the baseline's env steps: with more envs, its returns
 # show later.
@@ -79,7 +81,13 @@ class ReturnCheck(CheckPlan):
     def _allowed(self) -> list[Trial]:
         """The candidates that this check could pass."""
         candidates, moves = self.candidates(), self.moves
-        allowed = [t for t in candidates if moves.is_near(moves.of(t)) or self._can_train_whole(t)]
+        least_gain = _UNSEEN_END_GAIN * self.safe_gain if self.baseline.feasible else 0.0
+        allowed = [
+            trial
+            for trial in candidates
+            if self._can_train_whole(trial)
+            or (moves.is_near(moves.of(trial)) and self.gain(trial) >= least_gain)
+        ]
         return allowed or ([] if self.baseline.feasible else candidates)
 
     def _can_train_whole(self, trial: Trial) -> bool:

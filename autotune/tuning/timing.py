@@ -14,6 +14,7 @@ from autotune.tuning.baseline_change import LEAST_CHANGE, log_rates
 # A slowdown lasts a few seconds, so many short runs average it out better than a few long ones.
 _SHORT_SEC, _SHORT_WARMUP_SEC = 0.5, 0.2
 _SHORT_ON_GPU_SEC = 2.0  # NVML averages over up to a second
+_LONG_CYCLE_SEC = 1.0  # one such cycle is enough for a run of confirmation
 _RACE_SHARE = 0.25  # of measure.duration
 # A run of confirmation is measured for at most this many times measure.duration.
 _MOST_DURATIONS = 2.5
@@ -73,7 +74,7 @@ class Timings:
         seconds = max(self._start_sec(self.confirms_cold), least_sec)
         seconds = min(seconds, _MOST_DURATIONS * usual_sec)
         if self._is_short:
-            return self._short(seconds, cycles=2)
+            return self._short(seconds, cycles=2 if self._cycle_sec < _LONG_CYCLE_SEC else 1)
         return replace(self._usual, duration_sec=seconds)
 
     @property
@@ -105,10 +106,13 @@ class Timings:
 
     def run_sec(self, timing: Timing, cold: bool = False) -> float:
         """What such a run is likely to take in all. Whole cycles may outlast the duration."""
-        cycles = [seconds for run in self._runs if (seconds := _cycle_sec(run))]
-        cycle_sec = fmean(cycles or [0])
+        cycle_sec = self._cycle_sec
         measured_sec = max(timing.duration_sec + cycle_sec / 2, timing.least_cycles * cycle_sec)
         return self._start_sec(cold) + timing.warmup_sec + measured_sec
+
+    @cached_property
+    def _cycle_sec(self) -> float:
+        return fmean(list(filter(None, map(_cycle_sec, self._runs))) or [0])
 
     def _short(self, seconds: float, cycles: int) -> Timing:
         timing = replace(self._usual, warmup_sec=self._warmup_sec, least_cycles=cycles)

@@ -113,6 +113,13 @@ def test_one_slow_run_of_the_baseline_does_not_stretch_the_budget():
     assert Budget(replace(run, discovery_runs=(usual, usual))).total_sec == 200
 
 
+@pytest.mark.parametrize(("seconds", "batch"), [(200, 32), (3600, 64)])
+def test_a_small_gain_is_not_worth_an_end_that_is_unseen(seconds, batch):
+    learner, keys = Learner(by_batch(b64={"rate": 1200})), BATCHES | {"space": {"batch": [32, 64]}}
+    assert search(learner, **keys, budget={"time": seconds}).best.config == {"batch": batch}
+    assert bool(learner.trainings) == (batch == 64)
+
+
 def test_a_bold_config_is_never_passed_on_the_start_of_a_run_however_it_leads():
     learner = Learner(by_batch(b1024={"steps": STEPS / 40, "later": "levels off"}))
     assert search(learner, **BATCHES).best.config == {"batch": 128}
