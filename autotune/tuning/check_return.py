@@ -18,7 +18,7 @@ from autotune.tuning.check_plan import CheckPlan
 from autotune.tuning.comparison import Arm, Verdict
 from autotune.tuning.goals import is_whole
 
-# A config whose end will not be seen is a risk, which takes this gain over the safe answer to repay.
+# A config whose end will not be seen is a risk. It needs this gain over the safe answer.
 _UNSEEN_END_GAIN = 1.25
 _USUAL_SEEDS = 3  # a finalist that passes gets no more
 # A finalist trains for this many times the baseline's env steps: with more envs, its returns

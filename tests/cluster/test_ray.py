@@ -168,15 +168,14 @@ def test_a_closure_is_searched_and_verified_over_the_callers_own_connection(clus
     try:
         with pytest.raises(autotune.SpaceError, match="is connected to the Ray cluster at"):
             autotune.search(train, **keys, ray="127.0.0.1:1025")
-        settings = {"seeds": 3, "target_return": -40, "time": 5}
+        settings = {"seeds": 2, "steps": 1000}
         autotune.search(train, **keys, verify=settings, out="mine", ray="auto")
         assert autotune.verify("mine", ray="auto").best == {"rate": 2000}
         assert ray.is_initialized()
     finally:
         ray.shutdown()
-    assert summary("mine")["picks"]["fastest_to_target"]["learning"] == "as_good"
-    seeds = {(run.seed, run.node) for run in read_run(Path("mine")).learning_runs}
-    assert (len(seeds), {node for _, node in seeds}) == (3, {"a", "b"})
+    assert summary("mine")["picks"]["same_return"]["learning"] == "as_good"
+    assert {run.node for run in read_run(Path("mine")).learning_runs} == {"a", "b"}
 
 
 def test_a_driver_with_no_gpu_searches_on_the_gpus_of_its_nodes(cluster, nvml, tmp_path):

@@ -39,7 +39,8 @@ model.learn(0 if "AUTOTUNE_TRIAL" not in __import__("os").environ else 10**7)
 """
     Path("t.py").write_text(source)
     given = {"measure": {"warmup": 0.1, "duration": 0.3}, "budget": {"trials": 5}}
-    best = autotune.search(command=[sys.executable, "t.py"], **given).best
+    assert cli("init", "--", sys.executable, "t.py").returncode == 0
+    best = autotune.search("space.yaml", out="results/t", verify=False, **given).best
     facts = summary("results/t")
     assert facts["best_pick"] != "baseline"
     fused = best.get("fused_adam") or None
