@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 
 import numpy as np
 
@@ -34,6 +34,10 @@ class LoggedRun:
     evaluations: tuple[tuple[float, int, float], ...]
     lag_steps: int = 0  # as in LearningResult
 
+    @property
+    def is_tensorboard(self) -> bool:
+        return _EVENTS in Path(self.folder).name
+
 
 def read_logs(root: Path) -> list[LoggedRun]:
     """One run for each folder that holds returns. Raises SpaceError if there is none."""
@@ -43,12 +47,8 @@ def read_logs(root: Path) -> list[LoggedRun]:
     for file in _files(root):
         by_folder.setdefault(file.parent, []).append(file)
     runs = [run for folder, files in sorted(by_folder.items()) if (run := _of_sb3(folder, files))]
-    # A script that writes both kinds would otherwise have each of its runs counted twice.
-    if not any(run.training for run in runs):
-        events = sorted(
-            file for files in by_folder.values() for file in files if _EVENTS in file.name
-        )
-        runs = list(filter(None, map(_of_tensorboard, events))) or runs
+    events = sorted(file for files in by_folder.values() for file in files if _EVENTS in file.name)
+    runs += filter(None, map(_of_tensorboard, events))
     if not runs:
         raise SpaceError(
             f"--against {root} holds no returns. It takes a folder with TensorBoard's event files, "
@@ -122,9 +122,11 @@ def _of_tensorboard(file: Path) -> LoggedRun | None:
     lag_steps = None
     if training == _SB3_MEAN and (lengths := by_tag.get(_SB3_LENGTH)):
         lag_steps = round(min(_SB3_EPISODES * lengths[-1][2], last_step) / 2)
-    return _logged_run(
-        str(file), last_step, by_tag.get(training, []), by_tag.get(evaluation, []), lag_steps
-    )
+    evaluations = by_tag.get(evaluation, [])
+    if evaluations and [step for _, step, _ in evaluations] == list(range(len(evaluations))):
+        # These are the episodes of one final evaluation, by their numbers, as in CleanRL.
+        evaluations = [(evaluations[-1][0], last_step, fmean(p[2] for p in evaluations))]
+    return _logged_run(str(file), last_step, by_tag.get(training, []), evaluations, lag_steps)
 
 
 def _logged_run(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from autotune.analysis.whole_run import run_steps
 from autotune.records.measurements import Ending, LearningMeasurement, LearningResult, Stage, Status
-from autotune.records.text import plural
+from autotune.records.text import plural, sentences
 from autotune.runner.executor import RunState
 from autotune.store.baseline_logs import LoggedRun, noise_of
 from autotune.tuning.goals import stop_rule
@@ -17,23 +17,32 @@ _LEAST_SHARE, _MOST_SHARE = 0.85, 1.1
 def import_logs(state: RunState, logs: Sequence[LoggedRun]) -> None:
     """Stores each as a learning run of the baseline. The comparison checks their early returns."""
     run = state.run
-    stored = {m.log for m in run.learning_runs if m.is_imported}
-    if not (new := [log for log in logs if str(Path(log.folder).resolve()) not in stored]):
-        return
     steps = run_steps(run)
-    longest = steps or max(log.steps for log in logs)
-    fitting = [log for log in new if _LEAST_SHARE <= log.steps / max(longest, 1) <= _MOST_SHARE]
-    for log in fitting:
-        state.journal.append(_as_run(state, log))
-    if fitting:
-        unchecked = "" if steps else " The script's length is unknown, so theirs was not checked."
+    longest = steps or max((log.steps for log in logs), default=0)
+
+    def fits(log: LoggedRun) -> bool:
+        return _LEAST_SHARE <= log.steps / max(longest, 1) <= _MOST_SHARE
+
+    # A script that writes both kinds would have each of its runs counted twice. A monitor file is
+    # the more exact, but may count an emulator's frames.
+    of_monitors = any(fits(log) and log.training and not log.is_tensorboard for log in logs)
+    if of_monitors or any(fits(log) and log.is_tensorboard for log in logs):
+        logs = [log for log in logs if log.is_tensorboard != of_monitors]
+    stored = {m.log for m in run.learning_runs if m.is_imported}
+    new = [log for log in logs if str(Path(log.folder).resolve()) not in stored]
+    if fitting := list(filter(fits, new)):
+        for log in fitting:
+            state.journal.append(_as_run(state, log))
+        words = [f"The baseline's returns come from {plural(len(fitting), 'log')}."]
+        if not steps:
+            words.append("The script's length is unknown, so theirs was not checked.")
+        if not any(log.training for log in fitting):
+            words.append("They hold only evaluations, so a log of another task may go unnoticed.")
+        state.listener.notice(sentences(*words))
+    if others := [log for log in new if not fits(log)]:
         state.listener.notice(
-            f"The baseline's returns come from {plural(len(fitting), 'logged run')}.{unchecked}"
-        )
-    if others := [log for log in new if log not in fitting]:
-        state.listener.notice(
-            f"{plural(len(others), 'logged run')} of {len(new)} must be left out: the command "
-            f"runs for {longest:,} env steps, but {others[0].folder} ends at {others[0].steps:,}."
+            f"{plural(len(others), 'log')} of {len(new)} must be left out: the command runs for "
+            f"{longest:,} env steps, but {others[0].folder} ends at {others[0].steps:,}."
         )
 
 

@@ -13,7 +13,7 @@ from autotune.records.text import duration, figure, percent, plural, sentences, 
 from autotune.stats.intervals import Speedup
 from autotune.store.run import Run, written_folder
 from autotune.tuning.budget import CHECK_SHARE, Budget, time_flag
-from autotune.tuning.comparison import Arm, Comparison, Verdict
+from autotune.tuning.comparison import MARGIN, Arm, Comparison, Verdict
 from autotune.tuning.curves import Returns, trained_sec
 from autotune.tuning.goals import Goal, TimeToTarget
 from autotune.tuning.picks import BASELINE, SAME_COMPUTATION, SAME_TRAINING
@@ -50,18 +50,22 @@ def search_answer(result: SearchResult, baseline: Trial, is_unfinished: bool) ->
 def _same_return(result: SearchResult, arm: Arm) -> Answer:
     whole, levels = result.whole_run, arm.levels
     assert levels and arm.trial.speedup
-    gain = _your_run(result) or f"Your run: {times(arm.trial.speedup.ratio)} as quick"
+    gain = _your_run(result) or f"{times(arm.trial.speedup.ratio)} the env steps per second"
     detail = sentences(_search_time(result), levels_words(arm, whole.env_steps))
-    if levels.is_whole:
+    if levels.is_whole and levels.shortfall <= MARGIN:
         return Answer(f"{gain}, with the same final return", detail)
-    if levels.keeps_pace:
+    if levels.is_whole:
+        lower = f"a final return {percent(levels.shortfall)} lower, within the noise of seeds"
+        return Answer(f"{gain}, with {lower}", detail)
+    advice = "A larger --time, or --against the logs of a run, compares the final returns."
+    if not arm.is_near:
+        why = "No smaller move keeps your limits."
+        return Answer(f"{gain}, by a large move whose end was not seen", f"{detail} {why} {advice}")
+    if levels.shortfall <= 2 * MARGIN:
         part = _part(levels.steps, whole.env_steps)
         return Answer(f"{gain}, with the same return over its first {part}", detail)
-    return Answer(
-        f"{gain}, after a slower start",
-        f"{detail} A move this small usually catches up, but that was not seen. A larger --time, "
-        "or --against the logs of a run, compares the final returns.",
-    )
+    why = "A move this small usually catches up, but that was not seen."
+    return Answer(f"{gain}, after a slower start", f"{detail} {why} {advice}")
 
 
 def _your_run(result: SearchResult) -> str:
@@ -70,7 +74,8 @@ def _your_run(result: SearchResult) -> str:
 
 
 def _part(steps: int, whole_steps: int | None) -> str:
-    return percent(min(steps / whole_steps, 1)) if whole_steps else f"{steps:,} env steps"
+    share = steps / whole_steps if whole_steps else 0.0
+    return percent(min(share, 1)) if share >= 0.01 else f"{steps:,} env steps"
 
 
 def _search_time(result: SearchResult) -> str:
@@ -85,7 +90,7 @@ def levels_words(arm: Arm, whole_steps: int | None) -> str:
     span = "the whole run" if levels.is_whole else f"the first {_part(levels.steps, whole_steps)}"
     span += " of the run" if whole_steps and not levels.is_whole else ""
     logged = any(run.is_imported for run in arm.baseline_runs)
-    theirs = plural(len(arm.baseline_runs), "logged run" if logged else "seed")
+    theirs = plural(levels.baseline_runs, "logged run" if logged else "seed")
     return (
         f"Learning was compared over {span}: it returned {figure(levels.finalist)} on "
         f"{plural(arm.seeds, 'seed')}, and the baseline {figure(levels.baseline)} on {theirs}"
@@ -249,6 +254,8 @@ def verdict_words(arm: Arm, result: SearchResult) -> str:
             f"worse: it failed after {duration(arm.failure.learning.seconds)} of training "
             f"({arm.failure.reason.rstrip('.')}). See {arm.failure.log}."
         )
+    if arm.misses > 1:
+        return f"worse: it missed the target in {plural(arm.misses, 'longer run')}."
     if arm.has_fallen:
         return f"worse: it reached the target, and then fell below it. {_past_target(arm)}"
     name = {Verdict.AS_GOOD: "as good", Verdict.NOT_CHECKED: "not checked to the end"}

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from autotune.analysis.trials import Trial
 from autotune.analysis.whole_run import budget_sec, first_speed, read_steps
 from autotune.launch.target import Counting
-from autotune.records.measurements import Ending, Stage
+from autotune.records.measurements import Ending, LearningMeasurement, Stage
 from autotune.space.experiment import Experiment
 from autotune.stats.intervals import MIN_ROUNDS
 from autotune.store.run import Run
@@ -45,6 +45,10 @@ class Budget:
         self.expects_check = can_check_learning(run)
         self.keeps_time_for_check = self.expects_check and sees_returns(run)
         self.is_written = request.budget.time is not None
+        # Logs that are given to a search which has ended get a default budget of their own.
+        earlier_sec = 0.0 if self.is_written else _spent_before_logs(run)
+        self.total_sec += earlier_sec
+        self.must_pay = not (self.is_written or earlier_sec)  # in one run with its answer
         has_trial_count = isinstance(request.budget.trials, int) and not request.seeks_target
         # A search for speed alone ends by itself, and a written number of trials is always run.
         is_limited = self.is_written or (self.keeps_time_for_check and not has_trial_count)
@@ -80,6 +84,14 @@ class Budget:
             return self.end
         explored = (m.spent_sec for m in self._run.budgeted_runs if m.stage is Stage.EXPLORE)
         return max(self.total_sec, max(explored, default=0.0) + CHECK_SHARE * self.total_sec)
+
+
+def _spent_before_logs(run: Run) -> float:
+    spent_sec = before_sec = 0.0
+    for learned in (m for m in run.budgeted_runs if isinstance(m, LearningMeasurement)):
+        spent_sec = max(spent_sec, learned.spent_sec)
+        before_sec = spent_sec if learned.is_imported else before_sec
+    return before_sec
 
 
 def can_check_learning(run: Run) -> bool:

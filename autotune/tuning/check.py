@@ -54,7 +54,11 @@ class LearningCheck(Planner[Task, LearningMeasurement]):
         kind = ReturnCheck if comparison.target is None else TargetCheck
         plan = kind(state, trials, baseline, comparison, self._has_budget)
         started = [_identity(task) for task in self._started if task not in state.lost]
-        task = next((t for t in plan.wanted(node) if _identity(t) not in started), None)
+        # A run past the target that does not get there is made once more, on another seed.
+        wanted = (
+            t for t in plan.wanted(node) if started.count(_identity(t)) <= t.rule.passes_target
+        )
+        task = next(wanted, None)
         self._end_sec = plan.end
         if task is None:
             return None

@@ -46,6 +46,10 @@ class ReturnCheck(CheckPlan):
             if runs := list(self._runs(node, finalist, arm)):
                 yield from runs
                 return
+        if not (sees_returns(self.run) or self._timed) and self.candidates():
+            # Speed alone may decide only if a longer run shows no return either.
+            seconds = self._silent_sec(self.left_sec)
+            yield self.task(node, self.baseline, seconds, 1, returns_within_sec=seconds)
 
     @cached_property
     def _timed(self) -> list[LearningMeasurement]:
@@ -86,7 +90,7 @@ class ReturnCheck(CheckPlan):
             trial
             for trial in candidates
             if self._can_train_whole(trial)
-            or (moves.is_near(moves.of(trial)) and self.gain(trial) >= least_gain)
+            or (moves.allows(trial, is_whole=False) and self.gain(trial) >= least_gain)
         ]
         return allowed or ([] if self.baseline.feasible else candidates)
 
@@ -94,7 +98,7 @@ class ReturnCheck(CheckPlan):
         whole_runs = sum(is_whole(m, self.steps) for m in self.comparison.baseline_runs)
         needed_sec = _BOLD_RUNS * self._whole_sec(trial)
         longest_sec = self._whole_sec(trial)
-        if not self._has_logs and whole_runs < 2:
+        if not (self._has_logs and self._has_whole_baseline) and whole_runs < 2:
             longest_sec = self._whole_sec(self.baseline)
             needed_sec += (2 - whole_runs) * longest_sec
         at_once = max(len(self.state.nodes) // 2, 1)
@@ -118,7 +122,7 @@ class ReturnCheck(CheckPlan):
 
     def _keep_payback(self, finalist: Trial) -> None:
         """A default search ends before it has taken more than one run with its answer saves."""
-        if self.has_budget and not self.budget.is_written and self.steps and self.budget.end:
+        if self.has_budget and self.budget.must_pay and self.steps and self.budget.end:
             saved_sec = self._whole_sec(self.baseline) - self._whole_sec(finalist)
             explored = (m.spent_sec for m in self.run.budgeted_runs if m.stage is Stage.EXPLORE)
             began_sec = min(max(explored, default=0.0), (1 - CHECK_SHARE) * self.budget.end)
@@ -139,9 +143,9 @@ class ReturnCheck(CheckPlan):
         steps = min((m.learning.steps for m in references), default=0)
         baseline_sec = self._baseline_sec(finalist)
         reached_sec = max((m.learning.seconds for m in self._timed), default=0.0)
-        if not self._timed or (
-            baseline_sec >= _LONGER * reached_sec and not self._has_whole_baseline
-        ):
+        is_short = baseline_sec >= _LONGER * reached_sec and all(m.ok for m in self._timed[-1:])
+        is_short = is_short and not any(m.learning.has_finished for m in self._timed)
+        if not self._timed or (is_short and not self._has_whole_baseline):
             yield from self._opening_runs(node, finalist, baseline_sec, steps)
             return
         wanted_steps = min(steps, self._affordable_steps(finalist))
@@ -175,14 +179,15 @@ class ReturnCheck(CheckPlan):
         if limit_sec < self.start_sec:
             return
         round_ = min((task.round for task in self.running), default=self._new_round())
-        baseline_step_sec, silent_sec = self._step_sec(self.baseline), None
-        if not sees_returns(self.run):
-            silent_steps = _SILENT_STEPS * self.moves.env_count(self.baseline.config)
-            silent_sec = min(silent_steps * baseline_step_sec, limit_sec / 3)
+        silent_sec = None if sees_returns(self.run) else self._silent_sec(limit_sec)
         yield self.task(node, self.baseline, limit_sec, round_, returns_within_sec=silent_sec)
         if self._is_parallel and silent_sec is None:
-            steps = logged_steps if self._has_logs else limit_sec / baseline_step_sec
+            steps = logged_steps if self._has_logs else limit_sec / self._step_sec(self.baseline)
             yield from self._finalist_run(node, finalist, steps, round_)
+
+    def _silent_sec(self, limit_sec: float) -> float:
+        steps = _SILENT_STEPS * self.moves.env_count(self.baseline.config)
+        return min(steps * self._step_sec(self.baseline), limit_sec / 3, self.longest_sec)
 
     def _new_round(self) -> int:
         return 1 + max((m.round for m in self.comparison.runs), default=0)

@@ -35,7 +35,7 @@ class TargetCheck(CheckPlan):
             arm = next((arm for arm in arms if arm.trial.config == finalist.config), None)
             if not self.times.runs_of(self.baseline):
                 yield self.task(node, self.baseline, self.left_sec / 4, 0)
-            elif arm is None or arm.long_run is None:
+            elif arm is None or arm.long_run is None or arm.misses:
                 limit_sec = (
                     self.times.long_run_sec(finalist) if self.has_budget else self._whole_sec()
                 )

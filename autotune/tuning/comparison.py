@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from statistics import fmean, geometric_mean, median
+from statistics import fmean, median
 
 from autotune.analysis.measuring_findings import repeat_noise
 from autotune.analysis.trials import Trial, baseline_of, combined_metrics
@@ -25,29 +25,30 @@ from autotune.space.roles import Role
 from autotune.stats.intervals import Speedup, pooled_squares
 from autotune.stats.time_ratio import UNKNOWN_RATIO, Time, TimeRatio, time_ratio
 from autotune.store.run import Run
-from autotune.tuning.curves import Level, Returns, arrival
+from autotune.tuning.curves import Returns, arrival, error_of, mean_of
 from autotune.tuning.goals import TimeToTarget, is_whole, target_of, usable_runs
 from autotune.tuning.moves import WITHOUT_SPEED, Moves
 
 _SURELY_SOONER = 0.97  # a time ratio that is surely below this is a gain
 # All shares of a return are of what the baseline has learned. A finalist may fall short by the
 # first, and a near one also by the error of the comparison, up to the second.
-_MARGIN, _MOST_DOUBT = 0.05, 0.15
+MARGIN, _MOST_DOUBT = 0.05, 0.1
+_BOLD_DOUBT = 0.15  # any other must surely be short by less than this
 _SEED_DEVIATION = 0.07  # the least that one run is taken to be off by, until repeats show more
 _FALLEN_SHARE = 0.1  # of the way to a target
 # Fewer, larger updates start more slowly, and usually catch up: on Hopper, such a config lagged by
 # a third after a fifth of the run, and ended as high. Those that ended low lagged by two thirds. So
 # a near finalist may lag by this further share at the very start, and by none at the end.
-_SLOW_START = 0.35
+_SLOW_START = 0.4
 _UNKNOWN_SHARE = 0.5  # of a run of unknown length, which a comparison is taken to cover
 _LEARNED_ERRORS = 3  # the baseline's return must have risen by this many standard errors
 _LEAST_EVALUATIONS = 3  # in a part of the run
+_LATE_EVALUATION = 0.75  # of a whole run; an earlier one does not show its end
 _LONGEST_SHARE = 0.7  # a run counts if it has this share of the env steps of its config's longest
 # The speed of a long run varies less than that of a short one, but is taken to vary this much at
 # least. A gain needs this many deviations: a 1% chance for each finalist, of which there are few.
 _TIME_NOISE, _SHORT_NOISE_SHARE, _GAIN_DEVIATIONS, _INTERVAL_DEVIATIONS = 0.1, 0.75, 2.33, 1.645
 _SAME_LENGTH = 0.9
-_LOGS_APART = 0.35  # logs whose early return is this share off the baseline's are of another task
 
 
 class Verdict(StrEnum):
@@ -66,6 +67,7 @@ class Levels:
     start: float  # before any learning
     error: float  # of the difference
     steps: int  # of the baseline's run, over which they were compared
+    baseline_runs: int
     is_whole: bool
     by_evaluation: bool
     has_learned: bool  # the baseline has, so that the comparison could fail
@@ -77,10 +79,6 @@ class Levels:
     @property
     def doubt(self) -> float:
         return self.error / self.scale
-
-    @property
-    def keeps_pace(self) -> bool:
-        return self.shortfall <= _MARGIN + min(self.doubt, _MOST_DOUBT)
 
     @property
     def scale(self) -> float:
@@ -100,6 +98,8 @@ class Arm:
     failure: LearningMeasurement | None = None
     long_run: LearningMeasurement | None = None  # past a target
     has_fallen: bool = False  # below the target, at the end of that run
+    misses: int = 0  # its runs past the target, if none of them got there
+    is_near: bool = True
     awaits_speed: bool = False  # it keeps the return, but its gain in time may be noise
     is_over: bool = False  # its test for a target has had all of its runs
     whole_sec: tuple[float, float] | None = None  # the finalist's whole run, and the baseline's
@@ -115,7 +115,6 @@ class Comparison:
     runs: list[LearningMeasurement]  # every one that can be used
     baseline_runs: list[LearningMeasurement] = field(default_factory=list)  # its longest
     arms: list[Arm] = field(default_factory=list)
-    logs_mismatch: tuple[float, float] | None = None  # the early return in the logs, and here
 
     @property
     def winner(self) -> Arm | None:
@@ -218,6 +217,7 @@ def _target_arm(
         failure=failure,
         long_run=long_run or next(reversed(long_runs), None),
         has_fallen=has_fallen,
+        misses=0 if long_run else len(long_runs),
         is_over=is_over,
     )
 
@@ -226,7 +226,7 @@ def _is_ruled_out(arm: Arm) -> bool:
     missed = sum(m.learning.ending is not Ending.REACHED for m in arm.runs)
     baseline_reached = any(m.learning.ending is Ending.REACHED for m in arm.baseline_runs)
     misses_most = missed > 1 and 2 * missed > len(arm.runs) and baseline_reached
-    return bool(arm.failure) or arm.has_fallen or misses_most
+    return bool(arm.failure) or arm.has_fallen or misses_most or arm.misses > 1
 
 
 def _judged_by_time(arm: Arm, looks: int, baseline_is_feasible: bool) -> Arm:
@@ -280,8 +280,7 @@ class _ByReturn:
         self._trials = trials
         self._timed = _longest([m for m in baseline_runs if not m.is_imported])
         imported = [m for m in baseline_runs if m.is_imported]
-        self._mismatch = _mismatch(imported, self._timed)
-        self._references = _longest(self._timed + ([] if self._mismatch else imported))
+        self._references = _longest(self._timed + imported)
         self._noise = max(_SHORT_NOISE_SHARE * (repeat_noise(trials) or 0.0), _TIME_NOISE)
 
     def comparison(
@@ -290,7 +289,7 @@ class _ByReturn:
         finalists: list[tuple[Trial, list[LearningMeasurement]]],
     ) -> Comparison:
         arms = [_with_speedup(self._arm(trial, its)) for trial, its in finalists]
-        return Comparison(None, runs, self._references, arms, self._mismatch)
+        return Comparison(None, runs, self._references, arms)
 
     def _arm(self, trial: Trial, runs: list[LearningMeasurement]) -> Arm:
         source, reasons = self._trials[trial.number], {m.reason for m in self._timed if not m.ok}
@@ -304,20 +303,24 @@ class _ByReturn:
         levels = arm.levels
         if levels is None or not (levels.has_learned or levels.is_whole):
             return replace(arm, verdict=Verdict.INCONCLUSIVE)
-        shortfall, doubt, moves = levels.shortfall, levels.doubt, self._moves
-        is_near = bool(source.runs and moves.is_near(moves.of(source), levels.is_whole))
-        share = min(levels.steps / self._steps, 1) if self._steps else _UNKNOWN_SHARE
-        slow_start = _SLOW_START * (1 - share) if is_near and not levels.is_whole else 0.0
-        if shortfall - 2 * doubt > _MARGIN + slow_start:
+        arm = replace(arm, is_near=self._moves.allows(source, levels.is_whole))
+        shortfall, doubt, margin = levels.shortfall, levels.doubt, MARGIN
+        if arm.is_near and not levels.is_whole and self._moves.is_understood(source):
+            share = min(levels.steps / self._steps, 1) if self._steps else _UNKNOWN_SHARE
+            margin += _SLOW_START * (1 - share)
+        if shortfall - 2 * doubt > margin:
             return replace(arm, verdict=Verdict.WORSE)
-        if is_near or not self._baseline.feasible:
+        if arm.is_near or not self._baseline.feasible:
             # A config that shortens the script's run must show that it still ends as high.
-            is_shorter = (read_steps(usable[0]) or math.inf) < _SAME_LENGTH * (self._steps or 0)
-            keeps = levels.keeps_pace or shortfall <= _MARGIN + slow_start + min(doubt, _MARGIN)
+            ends = [m.learning.steps if m.learning.has_finished else read_steps(m) for m in usable]
+            is_shorter = min(filter(None, ends), default=math.inf) < _SAME_LENGTH * (
+                self._steps or 0
+            )
+            keeps = shortfall <= max(margin, MARGIN + min(doubt, _MOST_DOUBT))
             keeps = keeps and (levels.is_whole or not is_shorter)
         else:
             is_sure = levels.is_whole and arm.seeds > 1
-            keeps = is_sure and shortfall <= min(_MARGIN, _MOST_DOUBT - doubt)
+            keeps = is_sure and shortfall <= min(MARGIN, _BOLD_DOUBT - doubt)
         if keeps and (self._is_quicker(arm, source) or not self._baseline.feasible):
             return replace(arm, verdict=Verdict.AS_GOOD)
         awaits_speed = keeps and arm.ratio.estimate[1] < _SURELY_SOONER and not source.confirmed
@@ -381,66 +384,52 @@ def _levels(
     ours, theirs = (
         [Returns.of(m.learning, by_evaluation) for m in runs] for runs in (finalist, baseline)
     )
-    if not all(returns.steps for returns in (*ours, *theirs)):
+    theirs = [returns for returns in theirs if returns.steps]  # a log may hold only the other kind
+    if not theirs or not all(returns.steps for returns in ours):
         return None
     steps = min(returns.end for returns in (*ours, *theirs))
     if whole:
         steps = min(m.learning.steps for m in baseline)
-        finals, references = ([returns.final for returns in side] for side in (ours, theirs))
+        pairs = zip(finalist, ours, strict=True)
+        ends = [r.end / max(m.learning.steps, 1) for m, r in pairs] + [
+            r.end / max(steps, 1) for r in theirs
+        ]
+        if by_evaluation and min(ends) < _LATE_EVALUATION:
+            return None
+        window = max(returns.window_steps for returns in theirs)
+        finals, references = ([r.over_last(window) for r in side] for side in (ours, theirs))
     elif by_evaluation and min(r.count_until(steps) for r in (*ours, *theirs)) < _LEAST_EVALUATIONS:
         return None
     else:
         references = [returns.level(steps) for returns in theirs]
         # A run that has trained further must not have collapsed since.
         later = ([r.level(steps) for r in ours], [r.level(r.end) for r in ours])
-        finals = min(later, key=_mean)
+        finals = min(later, key=mean_of)
     # An evaluation may first come late, and an untrained policy may be far worse when it is greedy.
     start = fmean(starts or [returns.start for returns in theirs])
-    learned, noise = _mean(references) - start, _noise(references)
+    learned, noise = mean_of(references) - start, error_of(references)
     squares, freedom = pooled_squares(
         [[level.mean for level in side] for side in (finals, references)]
     )
     seed_variance = squares / freedom if freedom else (_SEED_DEVIATION * learned) ** 2
     seed_error = math.sqrt(seed_variance * (1 / len(finals) + 1 / len(references)))
-    episode_error = math.hypot(noise, _noise(finals))
+    episode_error = math.hypot(noise, error_of(finals))
     # The spread between seeds already holds the noise of their episodes.
     error = max(seed_error, episode_error) if freedom else math.hypot(seed_error, episode_error)
     # An untrained policy may also be far better when it is greedy, which is no learning.
-    rise = min(learned, _mean(references) - fmean(returns.start for returns in theirs))
+    rise = min(learned, mean_of(references) - fmean(returns.start for returns in theirs))
     has_learned = rise > _LEARNED_ERRORS * noise
     return Levels(
-        _mean(finals),
-        _mean(references),
+        mean_of(finals),
+        mean_of(references),
         start,
         error,
         round(steps),
+        len(theirs),
         whole,
         by_evaluation,
         has_learned,
     )
-
-
-def _mean(levels: list[Level]) -> float:
-    return fmean(level.mean for level in levels)
-
-
-def _noise(levels: list[Level]) -> float:
-    return math.hypot(*(level.error for level in levels)) / len(levels)
-
-
-def _mismatch(
-    imported: list[LearningMeasurement], timed: list[LearningMeasurement]
-) -> tuple[float, float] | None:
-    logs, here = (
-        [Returns.of(m.learning) for m in runs if m.learning.curve] for runs in (imported, timed)
-    )
-    if not (logs and here):
-        return None
-    steps = min(returns.end for returns in here)
-    logged, seen = ([returns.level(steps, share=1) for returns in side] for side in (logs, here))
-    learned = fmean(abs(returns.final.mean - returns.start) for returns in logs)
-    slack = _LOGS_APART * learned + _LEARNED_ERRORS * math.hypot(_noise(logged), _noise(seen))
-    return (_mean(logged), _mean(seen)) if abs(_mean(logged) - _mean(seen)) > slack else None
 
 
 def _longest(runs: list[LearningMeasurement]) -> list[LearningMeasurement]:

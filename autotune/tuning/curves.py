@@ -1,6 +1,7 @@
 """Reads levels and times off learning curves."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -10,6 +11,9 @@ from autotune.records.measurements import Ending, LearningResult
 # end of a whole run, where the return has usually stopped rising.
 _SHARE, _FINAL_SHARE = 0.3, 0.1
 _START_SHARE = 0.05
+# Two runs of one task may differ by a share of what they have learned so far, a share of what a
+# whole run learns, and a number of standard errors.
+_SEEDS_APART, _LEAST_APART, _ERRORS_APART = 0.5, 0.02, 3
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,12 @@ class Returns:
     def final(self) -> Level:
         return self.level(self.end, _FINAL_SHARE)
 
+    def over_last(self, steps: float) -> Level:
+        """At the end of a whole run, over at least so many env steps."""
+        return self.level(
+            self.end, max((steps - self.window_steps) / max(self.end, 1), _FINAL_SHARE)
+        )
+
     def count_until(self, steps: float) -> int:
         return sum(at <= steps for at in self.steps)
 
@@ -74,3 +84,31 @@ def trained_sec(run: LearningResult) -> float:
 
 def best_return(run: LearningResult) -> float | None:
     return max((mean for *_, mean in run.curve), default=None)
+
+
+def mean_of(levels: Sequence[Level]) -> float:
+    return fmean(level.mean for level in levels)
+
+
+def error_of(levels: Sequence[Level]) -> float:
+    """Of their mean."""
+    return math.hypot(*(level.error for level in levels)) / len(levels)
+
+
+def misfit(log: LearningResult, runs: Sequence[LearningResult]) -> tuple[float, float] | None:
+    """The early return in a log of the user's and in these runs, if they are not of one task."""
+    for by_evaluation in (False, True):
+        logged = Returns.of(log, by_evaluation)
+        here = [r for run in runs if (r := Returns.of(run, by_evaluation)).steps]
+        if not (logged.steps and here):
+            continue
+        steps = max(returns.end for returns in here)
+        if not logged.count_until(steps):
+            continue
+        here = [returns for returns in here if returns.end == steps]
+        level, seen = logged.level(steps, share=1), here[0].level(steps, share=1)
+        rise = max(abs(level.mean - logged.start), abs(seen.mean - here[0].start))
+        slack = _SEEDS_APART * rise + _LEAST_APART * abs(logged.final.mean - logged.start)
+        slack += _ERRORS_APART * math.hypot(level.error, seen.error)
+        return (level.mean, seen.mean) if abs(level.mean - seen.mean) > slack else None
+    return None

@@ -26,7 +26,7 @@ from autotune.space.experiment import Experiment
 from autotune.space.objectives import TIME_TO_TARGET
 from autotune.store.run import Run
 from autotune.tuning.baseline_change import current_learning_runs, current_trials
-from autotune.tuning.curves import Returns, arrival, best_return, trained_sec
+from autotune.tuning.curves import Returns, arrival, best_return, misfit, trained_sec
 
 # The episodes in one smoothed return. A target is met by one point, so that must not be luck. A
 # level is a mean of many points, which had better begin early.
@@ -36,6 +36,8 @@ _EPISODES_FOR_TARGET, _EPISODES_FOR_LEVEL = 20, 5
 _SHORT_FACTORS = 1.2, 4.0
 # A config that needs more of the script's run than this ends short of the target on some seeds.
 _SAFE_SHARE = 0.7
+# A log of running means over more of the run than this does not show where the run ended.
+_WIDEST_MEAN = 0.25
 _SCRIPT_SLACK = 1.1  # a script that ends at verify.steps must get to save its model
 _WHOLE_SHARE = 0.97  # a script rounds its length to whole cycles
 
@@ -135,12 +137,28 @@ def target_of(run: Run) -> float | None:
 def is_whole(run: LearningMeasurement, steps: int | None) -> bool:
     """True if it trained to the script's end, or for all of the whole run's ``steps``."""
     learning = run.learning
+    is_blurred = 2 * learning.lag_steps > _WIDEST_MEAN * learning.steps and not learning.evaluations
+    if run.is_imported and is_blurred:
+        return False
     trained = max([learning.steps, *(at for _, at, _ in learning.curve[-1:])])
     return run.ok and (learning.has_finished or trained >= _WHOLE_SHARE * (steps or math.inf))
 
 
 def usable_runs(run: Run) -> list[LearningMeasurement]:
     """The learning runs that went by today's returns, and say something about their configs."""
+    runs = _with_todays_returns(run)
+    foreign = foreign_logs(run) if any(m.is_imported for m in runs) else {}
+    return [m for m in runs if not (m.is_imported and m.log in foreign)]
+
+
+def foreign_logs(run: Run) -> dict[str, tuple[float, float]]:
+    """The user's logs that do not fit the command, each with its early return and the command's."""
+    runs = [m for m in _with_todays_returns(run) if run.experiment.space.is_baseline(m.config)]
+    here = [m.learning for m in runs if not m.is_imported]
+    return {m.log: apart for m in runs if m.is_imported and (apart := misfit(m.learning, here))}
+
+
+def _with_todays_returns(run: Run) -> list[LearningMeasurement]:
     rule = stop_rule(run.experiment, None, 0.0)
     return [
         m

@@ -15,7 +15,7 @@ from autotune.tuning.answer import WHOLE_CHECK_RUNS, reached_count
 from autotune.tuning.budget import TRIALS_BEFORE_CHECK, Budget, time_flag, trials_to_go
 from autotune.tuning.comparison import Verdict
 from autotune.tuning.curves import best_return, trained_sec
-from autotune.tuning.goals import TimeToTarget
+from autotune.tuning.goals import TimeToTarget, foreign_logs
 from autotune.tuning.moves import can_change_learning
 from autotune.tuning.result import SearchResult
 from autotune.tuning.target_budget import TargetBudget
@@ -88,13 +88,12 @@ def learning_findings(run: Run, result: SearchResult) -> Iterator[Finding]:
             "With many envs those are the shortest. Search with a new --out to measure them anew.",
             {"learning_runs": sum(m.is_biased for m in comparison.runs)},
         )
-    if comparison.logs_mismatch:
-        logged, seen = comparison.logs_mismatch
+    for log, (logged, seen) in list((foreign := foreign_logs(run)).items())[:1]:
         yield Finding(
             "logs_mismatch",
-            "The logs of --against do not fit the command, and are not used. Early in the run "
-            f"they have a return of {figure(logged)}, where the command has {figure(seen)}.",
-            {"logged_return": logged, "return": seen},
+            f"{plural(len(foreign), 'log')} of --against must be left out. Early in the run, {log} "
+            f"has a return of {figure(logged)}, where the command has {figure(seen)}.",
+            {"logs": len(foreign), "logged_return": logged, "return": seen},
         )
     if comparison.ignores_seed:
         yield Finding(

@@ -6,7 +6,7 @@ in which it gets it. Any other must be trained to the end.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from autotune.errors import ConfigError
 from autotune.records.measurements import TRAINING_RATIOS, Config
 from autotune.records.text import significant
 from autotune.space.experiment import Experiment
-from autotune.space.roles import KEEP_COMPUTATION, LEAST_ROLLOUT_STEPS, SCHEDULES, Role
+from autotune.space.roles import KEEP_COMPUTATION, LEAST_ROLLOUT_STEPS, SCHEDULES, Role, guess_role
 from autotune.space.values import is_number
 
 # Two figures within this factor are the same. A short run blurs them as much.
@@ -40,6 +40,7 @@ _LEAST_EPISODES_PER_ENV = 12
 _ENVS_WEIGHT = 0.25
 _LEAST_RATE_FACTOR = 1.3  # learning rates that are closer than this learn alike
 _MOST_SOFT_UPDATE = 0.1
+_OF_UPDATES = (Role.BATCH, Role.MINIBATCHES, Role.EPOCHS, Role.FREQUENCY, Role.UPDATES, Role.RATIO)
 # These change no speed, so a speed trial says nothing about their values.
 WITHOUT_SPEED = (Role.LEARNING_RATE, *SCHEDULES)
 
@@ -107,16 +108,39 @@ class Moves:
             near &= _within(move.cycle / move.envs, least_rollout, math.inf)
         return near
 
+    def allows(self, trial: Trial, is_whole: bool) -> bool:
+        """True if it is near, by its measured figures and by the knobs that it changes.
+
+        A part of the run says little about another network, or about a large move that the figures
+        do not show, as in a trainer that reports no updates.
+        """
+        if not (trial.runs and self.is_near(self.of(trial), is_whole)):
+            return False
+        is_measured = all(map(trial.ratios.get, TRAINING_RATIOS))
+        for name, role, doublings in () if is_whole else self._changes(trial):
+            if role is None and guess_role(name).is_forbidden:
+                return False
+            if role in _OF_UPDATES and not is_measured and 2**doublings > _BATCH_GROWTH:
+                return False
+        return True
+
+    def is_understood(self, trial: Trial) -> bool:
+        """True if the role of every knob that it changes is known."""
+        return all(role for _, role, _ in self._changes(trial))
+
+    def _changes(self, trial: Trial) -> Iterator[tuple[str, Role | None, float]]:
+        """Each knob that changes the learning, with its role and its number of doublings."""
+        for name, value in self._space.changes(trial.config).items():
+            role, usual = self._experiment.roles.get(name), self._space.baseline.get(name, 0)
+            if name in self._space.knobs and role not in (*KEEP_COMPUTATION, *WITHOUT_SPEED):
+                is_size = all(is_number(each) and each > 0 for each in (value, usual))
+                yield name, role, abs(math.log2(value / usual)) if is_size else 1
+
     def distance(self, trial: Trial) -> float:
         """About the number of doublings from the baseline, over the knobs that change learning."""
         distance = abs(math.log2(self.of(trial).cycle))
-        for name, value in self._space.changes(trial.config).items():
-            role, usual = self._experiment.roles.get(name), self._space.baseline.get(name, 0)
-            if name not in self._space.knobs or role in (*KEEP_COMPUTATION, *WITHOUT_SPEED):
-                continue
-            is_size = all(is_number(each) and each > 0 for each in (value, usual))
-            weight = _ENVS_WEIGHT if role in (Role.ENVS, Role.ROLLOUT) else 1
-            distance += weight * (abs(math.log2(value / usual)) if is_size else 1)
+        for _, role, doublings in self._changes(trial):
+            distance += doublings * (_ENVS_WEIGHT if role in (Role.ENVS, Role.ROLLOUT) else 1)
         return round(distance, 1)  # or the noise of a measured cycle would settle ties
 
     def compensated(self, trial: Trial) -> Config:

@@ -8,6 +8,7 @@ from simulated_learning import Behaviour, Learner, codes, level, search
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from autotune.errors import SpaceError
 from autotune.store.baseline_logs import read_logs
@@ -32,7 +33,7 @@ def usual(steps):
     return level(8 * steps / STEPS, "rises")
 
 
-def search_against(later="rises"):
+def model_with(later="rises"):
     def model(config):
         batch = config["batch"]
         behaviour = Behaviour(
@@ -40,7 +41,11 @@ def search_against(later="rises"):
         )
         return behaviour._replace(later=later) if batch == 1024 else behaviour
 
-    learner, logs = Learner(model), read_logs(LOGS)
+    return model
+
+
+def search_against(later="rises"):
+    learner, logs = Learner(model_with(later)), read_logs(LOGS)
     keys = {"space": {"batch": list(RATES)}, "baseline": {"batch": 32}, "guard": False}
     return search(learner, **keys, workflow=lambda state: plan_search(state, logs=logs)), learner
 
@@ -69,6 +74,58 @@ def test_logs_of_another_task_are_named_and_not_used():
     outcome, _ = search_against()
     assert "logs_mismatch" in codes(outcome)
     assert (outcome.best.config, "logged" in outcome.answer.detail) == ({"batch": 128}, False)
+
+
+def test_each_log_is_held_against_the_command_by_itself():
+    for name, scale in (("a", 1), ("b", 0.2), ("c", 1)):
+        write_events(
+            name,
+            {
+                "charts/episodic_return": lambda at, scale=scale: (
+                    scale * usual(at) - 20 * (scale < 1)
+                )
+            },
+        )
+    outcome, _ = search_against()
+    assert "logs_mismatch" in codes(outcome)
+    assert "the baseline 250 on 2 logged runs" in outcome.answer.detail
+
+
+def test_a_running_mean_over_most_of_the_run_is_not_taken_for_its_end():
+    def running_mean(steps):
+        return np.mean([usual(at) for at in range(2000, steps + 1, 2000)])
+
+    write_events("a", {"rollout/ep_rew_mean": running_mean, "rollout/ep_len_mean": lambda _: 4000})
+    outcome, _ = search_against()
+    assert outcome.best.config == {"batch": 128}
+    assert "final" not in outcome.answer.headline
+
+
+def test_logs_that_come_after_a_search_get_a_budget_of_their_own():
+    keys = {"space": {"batch": [32, 128]}, "baseline": {"batch": 32}}
+    assert search(model_with(), **keys).whole_run.checked_share < 0.5
+    write_events("a", {"charts/episodic_return": usual})
+    logs = read_logs(LOGS)
+    outcome = search(model_with(), **keys, workflow=lambda state: plan_search(state, logs=logs))
+    assert outcome.answer.headline.endswith("with the same final return")
+
+
+def test_a_monitor_file_goes_before_events_unless_it_counts_frames():
+    write_events("a", {"charts/episodic_return": usual})
+    rows = (f"{usual(at)},8000,{at}\n" for at in range(2000, STEPS + 1, 2000))
+    (LOGS / "monitor.csv").write_text("#\nr,l,t\n" + "".join(rows))
+    np.savez(LOGS / "a" / "evaluations.npz", timesteps=[STEPS], results=[[250]])
+    assert "the baseline 250 on 1 logged run" in search_against()[0].answer.detail
+
+
+def test_the_episodes_of_a_final_evaluation_are_one_point():
+    write_events("a", {"charts/episodic_return": usual})
+    (file,) = (LOGS / "a").iterdir()
+    with file.open("ab") as stream:
+        for number, value in enumerate([300, 200, 100]):
+            summary = Summary(value=[Summary.Value(tag="eval/episodic_return", simple_value=value)])
+            RecordWriter(stream).write(Event(step=number, summary=summary).SerializeToString())
+    assert [point[1:] for point in read_logs(LOGS)[0].evaluations] == [(STEPS, 200)]
 
 
 def test_logs_of_another_length_are_left_out_with_a_word():

@@ -120,6 +120,62 @@ def test_a_small_gain_is_not_worth_an_end_that_is_unseen(seconds, batch):
     assert bool(learner.trainings) == (batch == 64)
 
 
+@pytest.mark.parametrize(
+    ("knob", "values", "figures"),
+    [
+        ("batch", [32, 1024], {"updates_per_step": None, "samples_per_step": None}),
+        ("hidden_size", [256, 16], {}),
+    ],
+)
+def test_a_large_move_that_the_figures_do_not_show_is_not_near(knob, values, figures):
+    def model(config):
+        rate = 1000 if config[knob] == values[0] else 3000
+        return Behaviour(rate, STEPS / 8, total_steps=STEPS, **figures)
+
+    assert search(model, space={knob: values}, baseline={knob: values[0]}).best_pick == "baseline"
+
+
+def test_a_finalist_that_ends_early_has_not_saved_that_time():
+    outcome = search(by_batch(b128={"total_steps": 30_000}), **BATCHES)
+    assert outcome.best.config != {"batch": 128}
+
+
+def test_a_large_move_that_a_limit_forces_is_called_that():
+    outcome = search(by_batch(), **BATCHES, limits={"env_steps_per_sec": {"min": 7000}})
+    assert outcome.answer.headline.endswith("by a large move whose end was not seen")
+
+
+def test_a_baseline_that_fails_late_is_not_trained_again_and_again():
+    keys, model = BATCHES | {"verify": False}, by_batch(b32={"fails": (Status.CRASHED, "NaN")})
+    search(model, **keys)
+    outcome = search(Learner(model, stop_after=40), **keys, workflow=plan_verification)
+    assert "baseline_failed" in codes(outcome)
+
+
+def test_episodes_that_outlast_the_speed_trials_do_not_leave_a_bold_config_unchecked():
+    class LongEpisodes(Learner):
+        def measure(self, task):
+            run = super().measure(task)
+            if isinstance(task, LearningTask):
+                return run
+            return replace(run, counts=replace(run.counts, episodes=0))
+
+    outcome = search(LongEpisodes(by_batch()), **BATCHES | {"space": {"batch": [32, 1024]}})
+    assert (outcome.best_pick, codes(outcome)) == ("baseline", {"budget_too_small"})
+
+
+def test_an_evaluation_at_the_start_does_not_stand_for_the_end():
+    class Evaluating(Learner):
+        def measure(self, task):
+            run = super().measure(task)
+            if not isinstance(task, LearningTask):
+                return run
+            return replace(run, learning=replace(run.learning, evaluations=((0.1, 100, 3.0),)))
+
+    model = by_batch(b1024={"later": "collapses"})
+    assert search(Evaluating(model), **BATCHES, budget={"time": 2400}).best.config == {"batch": 128}
+
+
 def test_a_bold_config_is_never_passed_on_the_start_of_a_run_however_it_leads():
     learner = Learner(by_batch(b1024={"steps": STEPS / 40, "later": "levels off"}))
     assert search(learner, **BATCHES).best.config == {"batch": 128}

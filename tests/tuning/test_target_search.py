@@ -81,6 +81,17 @@ def test_a_config_that_has_fallen_below_the_target_by_the_end_gives_way_to_the_n
     assert (outcome.best.config, codes(outcome)) == ({"kind": "b"}, {"worse_past_target"})
 
 
+@pytest.mark.parametrize("later", ["rises", "collapses"])
+def test_a_long_run_that_never_gets_there_is_made_again(later):
+    class StuckOnce(Learner):
+        def behaviour(self, task):
+            tasks = (each for each in (*self.trainings, task) if isinstance(each, LearningTask))
+            is_first = [each for each in tasks if each.rule.passes_target] == [task]
+            return by_kind(c=taking(100.0 if is_first else 2.0, later=later))(task.config)
+
+    assert (search(StuckOnce(None)).best.config == {"kind": "c"}) == (later == "rises")
+
+
 def test_a_plateau_above_the_target_rules_nothing_out():
     assert search(by_kind(c=taking(2.0, later="levels off"))).best.config == {"kind": "c"}
 
