@@ -9,12 +9,19 @@ from typing import Any
 
 from autotune.analysis.trials import Trial
 from autotune.analysis.whole_run import run_steps
-from autotune.records.measurements import Config, StopRule
+from autotune.records.measurements import (
+    Config,
+    LearningMeasurement,
+    Measurement,
+    SpeedMeasurement,
+    StopRule,
+)
 from autotune.runner.executor import RunState
 from autotune.runner.tasks import LearningTask
 from autotune.store.run import Run
 from autotune.tuning.budget import Budget
 from autotune.tuning.comparison import Comparison
+from autotune.tuning.curves import trained_sec
 from autotune.tuning.goals import stop_rule, usable_runs
 from autotune.tuning.moves import Moves, with_same_computation
 
@@ -77,10 +84,8 @@ class CheckPlan(ABC):
         self.end = self.budget.check_end if has_budget else state.spent_sec + _NO_BUDGET_SEC
         usual_sec = math.inf if has_budget else _VERIFY_RUN_SEC
         self.longest_sec = self.experiment.request.verify.time or usual_sec
-        latest = [m for m in self.run.speed_runs if m.ok][-5:]
-        self.start_sec = min(
-            m.wall_sec - (m.counts.seconds if m.counts else m.measured_sec) for m in latest
-        )
+        latest = [m for m in self.run.measurements if m.ok and m.wall_sec][-5:]
+        self.start_sec = min(map(_start_sec, latest), default=0.0)
 
     @abstractmethod
     def wanted(self, node: str) -> Iterator[LearningTask]:
@@ -141,3 +146,11 @@ class CheckPlan(ABC):
         rule = replace(stop_rule(self.experiment, self.comparison.target, limit_sec), **changes)
         running = len(self.state.running)
         return learning_task(self.run, node, trial.config, rule, running, round_, trial.is_baseline)
+
+
+def _start_sec(run: Measurement) -> float:
+    """What it took besides its training."""
+    if isinstance(run, LearningMeasurement):
+        return run.wall_sec - trained_sec(run.learning)
+    counts = run.counts if isinstance(run, SpeedMeasurement) else None
+    return run.wall_sec - (counts.seconds if counts else run.measured_sec)

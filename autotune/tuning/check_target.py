@@ -11,11 +11,15 @@ from functools import cached_property
 from autotune.analysis.trials import Trial
 from autotune.records.measurements import Measurement, TestSize
 from autotune.runner.tasks import LearningTask, Task
+from autotune.space.request import Verify
 from autotune.tuning.check_plan import FURTHER_GAIN, LEAST_GAIN, CheckPlan
 from autotune.tuning.comparison import Verdict
 from autotune.tuning.goals import TimeToTarget
 from autotune.tuning.race import ranked
 from autotune.tuning.target_budget import TargetBudget
+
+_LATE_SHARE = 0.05
+_MOST_SEEDS = 15  # of the baseline, if the budget allows and verify.seeds is at its default
 
 
 class TargetCheck(CheckPlan):
@@ -101,7 +105,11 @@ class TargetCheck(CheckPlan):
         looks = 1 + sum(
             bool(arm.runs) and arm.verdict is not Verdict.WORSE for arm in self.comparison.arms
         )
-        return self.times.test_size(finalist, self.state.spent_sec + after_sec, self.end, looks)
+        seeds = self.experiment.request.verify.seeds
+        if seeds == Verify().seeds and self.has_budget and self.experiment.request.seeks_target:
+            seeds = _MOST_SEEDS
+        spent_sec = self.state.spent_sec + after_sec
+        return self.times.test_size(finalist, spent_sec, self.end, looks, seeds)
 
     def _tests(
         self, node: str, size: TestSize, running: list[LearningTask]
@@ -130,4 +138,8 @@ class TargetCheck(CheckPlan):
         limit_sec = (
             size.limit_sec if trial.is_baseline else self.times.finalist_limit_sec(trial, size)
         )
-        return replace(self.task(node, trial, limit_sec, round_), test_size=size)
+        task = self.task(node, trial, limit_sec, round_)
+        # A run that the budget cut short would count as a miss, so the last may end a little late.
+        late_sec = self.left_sec + _LATE_SHARE * self.budget.total_sec
+        limit_sec = round(max(min(limit_sec, self.longest_sec, late_sec), task.rule.limit_sec), 3)
+        return replace(task, rule=replace(task.rule, limit_sec=limit_sec), test_size=size)

@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from statistics import fmean, median
+from statistics import fmean, geometric_mean, median
 
 from autotune.analysis.measuring_findings import repeat_noise
 from autotune.analysis.trials import Trial, baseline_of, combined_metrics

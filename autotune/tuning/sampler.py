@@ -4,6 +4,7 @@ Optuna's samplers repeat configs, know nothing of rules, and start from no guess
 only an untried, valid config, learns where trials fail, and models only what a forecast misses.
 """
 
+import math
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,18 +23,20 @@ from autotune.analysis.trials import Trial
 from autotune.records.measurements import RATE, Config
 from autotune.space.experiment import Experiment
 from autotune.space.space import Space
-from autotune.space.values import identity
+from autotune.space.values import identity, is_number
 from autotune.stats.gaussian_process import GaussianProcess
 from autotune.stats.intervals import Floats, expected_excess, pooled_squares
 from autotune.stats.pareto import front
 from autotune.tuning.forecast import Forecast
 from autotune.tuning.gpu_memory import that_may_fit
-from autotune.tuning.moves import Moves, keeps_computation
+from autotune.tuning.moves import WITHOUT_SPEED, Moves, keeps_computation
 from autotune.tuning.parameters import Parameters
 
 # The model scores this many configs in one batch. Beyond it, a random sample stands for the space,
 # with every config that is one knob away from the few best.
 _MAX_CANDIDATES, _NEIGHBOURED, _MAX_NEIGHBOUR_VALUES = 1_000, 2, 30
+# A rate with more values than the first is tried once in each band of the second factor.
+_FINE, _BAND_FACTOR = 20, 1.4
 # A fit takes cubic time, so it sees at most this many configs: half the best, and half the latest.
 _MAX_MODELLED = 60
 # Where the knobs' roles tell nothing, the model needs this many random trials to beat chance.
@@ -111,13 +114,23 @@ def untried_points(
         for centre in feasible[:_NEIGHBOURED]:
             points += _neighbours(space, centre.config, rng)
 
+    fine = [
+        name for name in experiment.named(*WITHOUT_SPEED) if len(space.knobs.get(name, ())) > _FINE
+    ]
+
     def key(config: Config) -> tuple[str, ...]:
-        return tuple([identity(config[name]) for name in space.knobs])
+        return tuple([_band(config[n]) if n in fine else identity(config[n]) for n in space.knobs])
 
     seen = {key(each.config) for each in tried}
     fresh = [point for name, point in {key(p): p for p in points}.items() if name not in seen]
     rng.shuffle(fresh)  # which settles ties
     return that_may_fit(experiment, [(t.config, t.figures.get("gpu_share")) for t in tried], fresh)
+
+
+def _band(value: Any) -> str:
+    """Rates that are this close learn alike, so a run of one would only repeat a run of another."""
+    is_size = is_number(value) and value > 0
+    return str(round(math.log(value, _BAND_FACTOR))) if is_size else identity(value)
 
 
 def _neighbours(space: Space, config: Config, rng: random.Random) -> list[Config]:

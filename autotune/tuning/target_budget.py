@@ -28,8 +28,10 @@ _NEW_CAP, _KNOWN_CAP = 1.8, 3.5
 _LUCK = 1.3
 # With 3 runs of each, the weakest proof that there is has a chance of 5% by luck.
 LEAST_SEEDS = 3
-# With these, one seed of the finalist's may be stuck. Fewer are not worth whole baseline runs.
-_FAIR_SEEDS = 7, 4
+_FAIR_SEEDS = 4  # fewer are not worth whole runs of the baseline
+# A gain is harder to prove than to find, so time is kept for this many of the finalist's and the
+# baseline's seeds.
+_AMPLE_SEEDS = 15, 8
 
 
 class TargetBudget:
@@ -81,8 +83,8 @@ class TargetBudget:
         kept_sec = CHECK_SHARE * self._total_sec
         if leader is None or self.likely_sec(leader) > self.baseline_sec:
             return self._total_sec - kept_sec / 2
-        fair_sec = self._test_sec(leader, *_FAIR_SEEDS, math.inf)
-        return self._total_sec - min(self.long_run_sec(leader) + fair_sec, kept_sec)
+        needed_sec = self.long_run_sec(leader) + self._test_sec(leader, *_AMPLE_SEEDS, math.inf)
+        return self._total_sec - min(needed_sec, kept_sec)
 
     def tuning_run_sec(self, trial: Trial | None, spent_sec: float) -> float | None:
         """None if too little time is left for the run to show anything."""
@@ -106,15 +108,17 @@ class TargetBudget:
         )
 
     def test_size(
-        self, trial: Trial, spent_sec: float, end_sec: float, looks: int
+        self, trial: Trial, spent_sec: float, end_sec: float, looks: int, seeds: int
     ) -> TestSize | None:
         """The most telling test that fits. ``looks`` counts the tests so far, with this one."""
-        most = max(self._run.experiment.request.verify.seeds, LEAST_SEEDS + (looks > 1))
+        most = max(seeds, LEAST_SEEDS + (looks > 1))
         sizes = [(n, m) for m in range(LEAST_SEEDS, most + 1) for n in range(m, 2 * most)]
         least_sec = _KNOWN_CAP * self.likely_sec(trial)
         whole_sec = max(_KNOWN_CAP * self.baseline_sec, least_sec)
         # A run of the baseline that is cut short still shows that it takes longer than that.
-        for limit_sec, least in ((whole_sec, min(_FAIR_SEEDS[1], most)), (least_sec, LEAST_SEEDS)):
+        fair = min(_FAIR_SEEDS, most)
+        middle_sec = min(2 * least_sec, whole_sec)
+        for limit_sec, least in ((whole_sec, fair), (middle_sec, fair), (least_sec, LEAST_SEEDS)):
             fitting = [
                 (tolerance(n, m, looks), n * m, n, m)
                 for n, m in sizes

@@ -92,6 +92,28 @@ def test_a_long_run_that_never_gets_there_is_made_again(later):
     assert (search(StuckOnce(None)).best.config == {"kind": "c"}) == (later == "rises")
 
 
+@pytest.mark.parametrize(("budget", "asked", "given"), [(2000, 5, 15), (2000, 4, 4)])
+def test_an_ample_budget_buys_more_seeds_than_the_default(budget, asked, given):
+    outcome = search(by_kind(), budget, space={"kind": ["a", "b"]}, verify={"seeds": asked})
+    assert given - 1 <= len(outcome.comparison.winner.baseline_runs) <= given
+
+
+@pytest.mark.parametrize("budget", range(100, 125, 5))
+def test_no_run_of_the_test_is_cut_so_short_that_it_must_miss(budget):
+    class ColdAtFirst(Learner):
+        def measure(self, task):
+            self.startup_sec = 0.1 if self.tasks else 6
+            return super().measure(task)
+
+        def behaviour(self, task):
+            return by_kind(a=taking(9.0 if is_test(task) else 5.0))(task.config)
+
+    learner = ColdAtFirst(None)
+    assert search(learner, budget).best.config == {"kind": "c"}
+    assert min(task.rule.limit_sec for task in learner.trainings if is_test(task)) > 2
+    assert learner.now < 1.1 * budget
+
+
 def test_a_plateau_above_the_target_rules_nothing_out():
     assert search(by_kind(c=taking(2.0, later="levels off"))).best.config == {"kind": "c"}
 
@@ -288,7 +310,7 @@ def test_a_large_gain_is_proved_though_a_seed_never_gets_there(places):
 
 
 def test_a_config_that_is_stuck_on_half_of_its_seeds_is_not_recommended():
-    outcome = search(StuckInTheTest({1, 3, 5, 7}), 350)
+    outcome = search(StuckInTheTest(range(1, 40, 2)), 350)
     assert outcome.comparison.arms[0].trial.config == {"kind": "c"}
     assert outcome.best.config != {"kind": "c"}
 
