@@ -51,7 +51,7 @@ class TargetCheck(CheckPlan):
 
     def _whole_sec(self) -> float:
         """Without a budget, a finalist trains to the script's end, or well past the target."""
-        return math.inf if self.steps else 2 * self.times.baseline_sec
+        return self.longest_sec if self.steps else 2 * self.times.baseline_sec
 
     def _open_size(self) -> TestSize | None:
         is_open = (a for a in self.comparison.arms if a.runs and a.verdict is Verdict.NOT_CHECKED)

@@ -315,7 +315,8 @@ class _Stage(Planner[Task, Measurement]):
             timing = timings.confirming
         elif is_baseline and not repeat:  # it shows whether short runs will do
             timing = self.experiment.timing
-            if self.state.run.header.is_discovered:  # which has already seen whole cycles
+            # Discovery has already seen whole cycles, and a search for a target soon will.
+            if self.state.run.header.is_discovered or self.experiment.request.seeks_target:
                 timing = replace(timing, least_cycles=1)
         elif repeat and not is_baseline:
             timing = timings.racing

@@ -24,6 +24,7 @@ _WHOLE_RUN_SHARE, _PAST_TARGET = 0.2, 3.0
 # A new config is stopped at the first multiple of the best time so far. Seeds differ widely, so a
 # config that is known is stopped at the second multiple of its own.
 _NEW_CAP, _KNOWN_CAP = 1.8, 3.5
+_TIGHT_CAP = 2.0  # for the runs of a test, if nothing longer fits
 # The runs by which a leader was chosen were partly lucky, so its next take this many times as long.
 _LUCK = 1.3
 # With 3 runs of each, the weakest proof that there is has a chance of 5% by luck.
@@ -117,8 +118,9 @@ class TargetBudget:
         whole_sec = max(_KNOWN_CAP * self.baseline_sec, least_sec)
         # A run of the baseline that is cut short still shows that it takes longer than that.
         fair = min(_FAIR_SEEDS, most)
-        middle_sec = min(2 * least_sec, whole_sec)
-        for limit_sec, least in ((whole_sec, fair), (middle_sec, fair), (least_sec, LEAST_SEEDS)):
+        limits = {whole_sec: fair, min(2 * least_sec, whole_sec): fair, least_sec: LEAST_SEEDS}
+        limits[_TIGHT_CAP * self.likely_sec(trial)] = LEAST_SEEDS
+        for limit_sec, least in limits.items():
             fitting = [
                 (tolerance(n, m, looks), n * m, n, m)
                 for n, m in sizes

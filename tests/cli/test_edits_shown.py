@@ -21,7 +21,7 @@ main()
 
 def search(source):
     Path("t.py").write_text(source)
-    keys = {"command": [sys.executable, "t.py"], "flags": {}, "measure": QUICK}
+    keys = {"command": [sys.executable, "t.py"], "flags": {}, "measure": QUICK, "verify": False}
     keys |= {"overrides": {"gymnasium.make_vec.num_envs": "{n}"}}
     Path("s.yaml").write_text(json.dumps(keys | {"space": {"n": [16]}, "baseline": {"n": 1}}))
     return cli("search", "s.yaml").stdout.split("\n")

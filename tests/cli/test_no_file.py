@@ -35,29 +35,40 @@ while True:
     time.sleep(0.005)
     envs.step(numpy.zeros(args.num_envs, int))
 """
+# It takes 1,600 env steps, and balances the pole a little from the first quarter of them on.
+LEARNS = (
+    PACED[: PACED.index("envs.reset()")]
+    + """
+states, _ = envs.reset(seed=0)
+for steps in range(0, 1600, args.num_envs):
+    time.sleep(0.005)
+    states = envs.step((states[:, 2] > 0).astype(int) * (steps > 400))[0]
+"""
+)
 
 
 @pytest.mark.slow
 def test_a_search_of_a_bare_command_hands_back_that_command():
-    Path("t.py").write_text(PACED)
+    Path("t.py").write_text(LEARNS)
     Path("model.txt").write_text("mine")
     command = [*COMMAND, "--note", "a {b} #c: $d", "--api-key", "zq81kd72mxp04vn63wt5"]
     listed = [word.replace("{", "{{").replace("}", "}}") for word in command]
     given = {"command": listed, "measure": QUICK, "trial_args": ["--note", "trial"]}
-    result = autotune.search(**given, budget={"trials": 14})
+    given["verify"] = {"seeds": 1}
+    result = autotune.search(**given, budget={"trials": 4})
     facts, file = summary("results/t"), Path("results/t/space.yaml")
     typed = shlex.join(command[:-1]) + ' "${API_KEY:?export this secret first}"'
     assert facts["baseline"]["command"].endswith(f"&& {typed}")
     best = facts["picks"][facts["best_pick"]]
     assert best["command"].endswith(f"{typed} --num-envs {result.best['num_envs']}")
     assert result.speedup > 1
-    # The range ended at 64, and the best config lay there.
-    assert yaml.safe_load(file.read_text())["space"]["num_envs"][-1] > 64
+    assert (facts["best_pick"], facts["whole_run"]["env_steps"]) == ("same_return", 1600)
+    assert Path("results/t", facts["trained"]["files"], "model.txt").read_text() == "overwritten"
     assert Path("model.txt").read_text() == "mine"
     assert not [p for p in Path("results").rglob("*.*") if b"zq81kd72mxp04" in p.read_bytes()]
 
     stored = read_run(Path("results/t")).measurements
-    assert autotune.search(**given, budget={"trials": 14}).best == result.best
+    assert autotune.search(**given, budget={"trials": 4}).best == result.best
     assert cli("search", file, environ={"API_KEY": command[-1]}).returncode == 0
     assert read_run(Path("results/t")).measurements == stored
     assert [path.name for path in Path("results").iterdir()] == ["t"]
@@ -93,7 +104,7 @@ def test_the_keys_of_a_config_file_are_knobs(words, suffix):
     parse = "import sys, yaml; count = yaml.safe_load(open(sys.argv[-1]))['env']['copies']"
     loop = PACED[PACED.index("envs = ") :].replace("args.num_envs", "count")
     Path("t.py").write_text(f"import time, gymnasium, numpy\n{parse}\n{loop}")
-    given = {"measure": QUICK, "budget": {"trials": 3}}
+    given = {"measure": QUICK, "budget": {"trials": 3}, "verify": False}
     autotune.search(command=[*COMMAND, *words, f"c.{suffix}"], **given)
     keys = yaml.safe_load(Path("results/t/space.yaml").read_text())
     assert keys["config_file"] == {"path": f"c.{suffix}", "set": {"env.copies": "{copies}"}}
@@ -161,7 +172,7 @@ class Agent:
 
 def search_with(overrides):
     keys = {"space": {"n": [1, 16]}, "baseline": {"n": 1}, "measure": QUICK, "out": "run"}
-    return autotune.search(command=COMMAND, overrides=overrides, **keys)
+    return autotune.search(command=COMMAND, overrides=overrides, verify=False, **keys)
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ def described(**environ):
     program = f"""
 import os
 os.environ.update({environ})
-from autotune.runner.sensors.machine import describe_machine
+from autotune.runner.sensors.host import describe_machine
 print([[gpu.index, gpu.util_before_pct] for gpu in describe_machine().gpus])
 """
     return json.loads(subprocess.check_output([sys.executable, "-c", program]))

@@ -133,7 +133,7 @@ def test_a_time_budget_ends_a_hung_trial(tmp_path):
     keys = {"space": {"mode": ["hangs_at_start"]}, "baseline": {"mode": "fine"}}
     done = cli("search", write_space(tmp_path, "behave", **keys), "--time", "12s")
     assert done.returncode == 0
-    assert "budget.time ran out" in rows(FOLDER / "trials.csv")[1]["reason"]
+    assert "the budget ran out" in rows(FOLDER / "trials.csv")[1]["reason"]
 
 
 @pytest.mark.slow

@@ -18,7 +18,7 @@ KNOBS = {"space": {"rate": [100, 200, 2000]}, "baseline": {"rate": 200}}
 @pytest.mark.slow
 def test_the_flag_turns_a_speed_space_into_a_search_for_the_target():
     space = write_space(".", "learns", **KNOBS)
-    done = cli("search", space, "--target-return", "-40", "--time", "60s", "--out", "run")
+    done = cli("search", space, "--target-return", "-40", "--time", "30s", "--out", "run")
     assert done.returncode == 0, done.stderr
     assert "sooner to a return of -40" in done.stdout
     assert "Trained on for" in done.stdout
