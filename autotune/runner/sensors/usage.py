@@ -119,6 +119,7 @@ class HostSensor:
         self._read_cpu, self._read_pss = Throttled(self._sample_cpu), Throttled(self._sample_pss)
         self.pids: set[int] = set()  # every pid that has been seen
         self.most_processes = self.most_threads = 0
+        self._counts_lasting = False
         # RSS follows growth closely, and the rarer readings of PSS say how much of it is shared.
         self._rss, self._shared = TimeSeries(), TimeSeries()
 
@@ -140,8 +141,8 @@ class HostSensor:
             self._read_pss(force=True)
 
     def recount(self) -> None:
-        """Forgets the processes and threads that have ended."""
-        self.most_processes = self.most_threads = 0
+        """From here on, counts only the processes that last, and their threads."""
+        self.most_processes, self.most_threads, self._counts_lasting = 0, 0, True
         self._read_cpu(force=True)
         self._read_pss(force=True)
 
@@ -202,8 +203,12 @@ class HostSensor:
                 rss_bytes += process.memory_info().rss
                 threads += process.num_threads()
         self._shared.add(time.monotonic(), rss_bytes - total if rss_bytes else None)
-        self.most_threads = max(self.most_threads, threads)
-        self.most_processes = max(self.most_processes, len(self._processes))
+        count = len(self._processes)
+        if self._counts_lasting and count and not 0 < self.most_processes <= count:
+            self.most_processes, self.most_threads = count, threads
+        elif not self._counts_lasting or count == self.most_processes:
+            self.most_threads = max(self.most_threads, threads)
+            self.most_processes = max(self.most_processes, count)
 
 
 def _cpu_sec_with_children(process: psutil.Process) -> float:
