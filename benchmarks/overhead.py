@@ -1,4 +1,4 @@
-"""What the meter and the sensors cost the quickstart's baseline. Target: under 2%.
+"""What the meter and the sensors cost the built-in DQN on one CartPole.
 
 A shared machine's speed wanders by far more than that, so two whole runs cannot show it. Instead
 the DQN runs as a real trial, in short slices that alternate between the real meter with the tuner
