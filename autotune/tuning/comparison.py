@@ -30,6 +30,8 @@ from autotune.tuning.goals import TimeToTarget, is_whole, target_of, usable_runs
 from autotune.tuning.moves import WITHOUT_SPEED, Moves
 
 _SURELY_SOONER = 0.97  # a time ratio that is surely below this is a gain
+# Seeds' times to a target deviate by some 40%, so 5% of ratios of two lie beyond this factor.
+_SEED_LUCK = 2.5
 # All shares of a return are of what the baseline has learned. A finalist may fall short by the
 # first, and a near one also by the error of the comparison, up to the second.
 MARGIN, _MOST_DOUBT = 0.05, 0.1
@@ -234,9 +236,12 @@ def _judged_by_time(arm: Arm, looks: int, baseline_is_feasible: bool) -> Arm:
     ratio = UNKNOWN_RATIO
     if arm.runs and arm.baseline_runs:
         times = list(map(_time, arm.runs))
-        if _repeats_a_seed(arm.runs) or _repeats_a_seed(arm.baseline_runs):
-            times = _without_luck(arm, times)
+        has_one_seed = _repeats_a_seed(arm.runs) or _repeats_a_seed(arm.baseline_runs)
+        times = _without_luck(arm, times) if has_one_seed else times
         ratio = time_ratio(times, list(map(_time, arm.baseline_runs)), looks)
+        if has_one_seed:
+            low, high = ratio.interval
+            ratio = replace(ratio, interval=(low / _SEED_LUCK, high * _SEED_LUCK))
     verdict = Verdict.INCONCLUSIVE if arm.is_over else Verdict.NOT_CHECKED
     if _is_ruled_out(arm) or (arm.is_over and ratio.interval[0] > 1 and baseline_is_feasible):
         verdict = Verdict.WORSE

@@ -139,8 +139,8 @@ def test_a_config_that_gets_there_on_every_seed_beats_a_baseline_that_ends_short
     assert outcome.answer.headline == "It reaches a return of 100, which the baseline does not"
 
 
-@pytest.mark.parametrize(("rate", "kind"), [(1000, "a"), (3000, "c")])
-def test_where_the_seed_is_ignored_only_a_gain_in_speed_counts(rate, kind):
+@pytest.mark.parametrize(("rate", "kind"), [(1000, "a"), (2000, "a"), (3000, "c")])
+def test_where_the_seed_is_ignored_only_a_large_gain_in_speed_counts(rate, kind):
     learner = Learner(by_kind(c=Behaviour(rate, steps=5_000)), takes_seed=False)
     outcome = search(learner, space={"kind": ["a", "c"]})
     assert (outcome.best.config, codes(outcome)) == ({"kind": kind}, {"seed_not_passed"})
