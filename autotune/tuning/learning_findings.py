@@ -99,8 +99,8 @@ def learning_findings(run: Run, result: SearchResult) -> Iterator[Finding]:
         yield Finding(
             "seed_not_passed",
             "The trainer gave the very same returns on different seeds, so it ignores its seed, or "
-            "does not get it through {seed}. Only that one seed was compared, so only a gain beyond "
-            "a seed's usual luck can be recommended.",
+            "does not get it through {seed}. Only that one seed was compared, so only a gain "
+            "beyond a seed's usual luck can be recommended.",
         )
     if fallen := [arm.trial.number for arm in comparison.arms if arm.has_fallen]:
         yield Finding(
