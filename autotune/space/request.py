@@ -386,7 +386,7 @@ class Request(Section):
     budget: Budget = {}  # type: ignore[assignment]
     """When to stop: whichever of trials and time runs out first."""
     sampler: Annotated[str, BeforeValidator(_sampler, Literal[*SAMPLERS] | None)] = "auto"
-    """What chooses the trials: autotune's own model, or one of Optuna's."""
+    """What chooses the trials. auto is autotune's own model for speed, and TPE for a target."""
     measure: Measure = {}  # type: ignore[assignment]
     """How long each trial is measured, and waited for."""
     verify: Annotated[Verify, BeforeValidator(_verify, Verify | bool)] = {}  # type: ignore[assignment]

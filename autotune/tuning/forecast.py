@@ -45,15 +45,6 @@ _DOUBT_OF_POWER, _DOUBT_OF_CHOICE = {True: 0.3, False: 0.7}, 0.3
 # Knobs go in steps, so a ratio that is known within this log factor often hits a bound exactly.
 _STEP = 0.3
 
-# The guess at the env steps to a target comes from PPO and DQN on CartPole and Acrobot. It is a sum
-# of needs, each as a multiple of the need of data: of updates, of rounds of updates, of episodes in
-# each env, and of each schedule such as the length of exploration.
-_UPDATES_NEED, _ROUNDS_NEED, _EPISODES_NEED, _SCHEDULE_NEED = 1.2, 0.25, 0.04, 1.0
-_RATE_POWER = 0.75  # by which a higher learning rate saves updates
-# The steps double at this learning rate, or at this multiple of the baseline's if that is higher,
-_UNSTABLE_RATE, _LEAST_RATE_ROOM = 0.007, 3
-_SHORT_ROLLOUT = 6  # and at this many steps of each env in a rollout.
-
 
 class Forecast:
     """An array has a value for each of ``configs``, the first of which have these ``figures``."""
@@ -86,27 +77,6 @@ class Forecast:
         costs |= dict.fromkeys(_UPDATING, _FIXED_PART * updates + (1 - _FIXED_PART) * samples)
         cost = sum(share * costs.get(phase, np.ones_like(envs)) for phase, share in shares.items())
         return np.asarray(-np.log(cost / sum(shares.values())))
-
-    def log_steps(self, moves: Moves) -> Floats:
-        """Of the env steps to a target, up to a constant."""
-        move, space = self.move(moves), self._space
-        names = [n for n in self._experiment.named(Role.LEARNING_RATE) if n in space.knobs]
-        rate = np.exp(self._log_growth(Role.LEARNING_RATE) / max(len(names), 1))
-        needs = 1 + _UPDATES_NEED / (move.updates * rate**_RATE_POWER)
-        needs += _ROUNDS_NEED * move.cycle + _EPISODES_NEED * move.envs
-        for role in (Role.EXPLORATION, Role.TARGET_NETWORK, Role.SOFT_UPDATE):
-            if self._experiment.named(role):
-                length = np.exp(self._log_growth(role))
-                needs += _SCHEDULE_NEED * (
-                    1 / length / move.updates if role is Role.SOFT_UPDATE else length
-                )
-        usual_rate = min((space.baseline[name] for name in names), default=_UNSTABLE_RATE)
-        room = max(_UNSTABLE_RATE / usual_rate, _LEAST_RATE_ROOM) if usual_rate else math.inf
-        faults = 1 + (rate / room) ** 2 / np.sqrt(move.batch)
-        if self._experiment.named(Role.ROLLOUT) and self._usual["cycle_steps"]:
-            rollout = self._usual["cycle_steps"] / moves.env_count(space.baseline)
-            faults *= 1 + (_SHORT_ROLLOUT * move.envs / (rollout * move.cycle)) ** 2
-        return np.asarray(np.log(needs * faults))
 
     def chance_within(self, guard: Mapping[str, Bounds]) -> Floats:
         chance = np.ones(len(self._configs))

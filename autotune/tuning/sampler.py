@@ -1,10 +1,9 @@
-"""autotune's own Optuna sampler, which takes the config with the highest expected improvement.
+"""autotune's own Optuna sampler for speed, which takes the highest expected improvement.
 
 Optuna's samplers repeat configs, know nothing of rules, and start from no guess. This one proposes
 only an untried, valid config, learns where trials fail, and models only what a forecast misses.
 """
 
-import math
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,20 +22,18 @@ from autotune.analysis.trials import Trial
 from autotune.records.measurements import RATE, Config
 from autotune.space.experiment import Experiment
 from autotune.space.space import Space
-from autotune.space.values import identity, is_number
+from autotune.space.values import identity
 from autotune.stats.gaussian_process import GaussianProcess
 from autotune.stats.intervals import Floats, expected_excess, pooled_squares
 from autotune.stats.pareto import front
 from autotune.tuning.forecast import Forecast
 from autotune.tuning.gpu_memory import that_may_fit
-from autotune.tuning.moves import WITHOUT_SPEED, Moves, keeps_computation
+from autotune.tuning.moves import Moves, keeps_computation
 from autotune.tuning.parameters import Parameters
 
 # The model scores this many configs in one batch. Beyond it, a random sample stands for the space,
 # with every config that is one knob away from the few best.
 _MAX_CANDIDATES, _NEIGHBOURED, _MAX_NEIGHBOUR_VALUES = 1_000, 2, 30
-# A rate with more values than the first is tried once in each band of the second factor.
-_FINE, _BAND_FACTOR = 20, 1.4
 # A fit takes cubic time, so it sees at most this many configs: half the best, and half the latest.
 _MAX_MODELLED = 60
 # Where the knobs' roles tell nothing, the model needs this many random trials to beat chance.
@@ -44,7 +41,7 @@ _RANDOM_TRIALS = 2
 # After this many failures and no success, the next trials stay close to the baseline.
 _RETREAT_AFTER = 3
 # The deviation of the log score between runs of one config, until repeats have shown it.
-_SPEED_NOISE, _SEED_NOISE, _LEAST_FREEDOM = 0.12, 0.3, 3
+_SPEED_NOISE, _LEAST_FREEDOM = 0.12, 3
 # First guesses at the deviation of a figure that the model cannot explain.
 _OBJECTIVE_NOISE, _CONSTRAINT_NOISE = 0.1, 0.02
 # However well its neighbours are known, a config may differ from them by this much.
@@ -114,23 +111,13 @@ def untried_points(
         for centre in feasible[:_NEIGHBOURED]:
             points += _neighbours(space, centre.config, rng)
 
-    fine = [
-        name for name in experiment.named(*WITHOUT_SPEED) if len(space.knobs.get(name, ())) > _FINE
-    ]
-
     def key(config: Config) -> tuple[str, ...]:
-        return tuple([_band(config[n]) if n in fine else identity(config[n]) for n in space.knobs])
+        return tuple([identity(config[name]) for name in space.knobs])
 
     seen = {key(each.config) for each in tried}
     fresh = [point for name, point in {key(p): p for p in points}.items() if name not in seen]
     rng.shuffle(fresh)  # which settles ties
     return that_may_fit(experiment, [(t.config, t.figures.get("gpu_share")) for t in tried], fresh)
-
-
-def _band(value: Any) -> str:
-    """Rates that are this close learn alike, so a run of one would only repeat a run of another."""
-    is_size = is_number(value) and value > 0
-    return str(round(math.log(value, _BAND_FACTOR))) if is_size else identity(value)
 
 
 def _neighbours(space: Space, config: Config, rng: random.Random) -> list[Config]:
@@ -233,23 +220,14 @@ class _Model:
 
     @cached_property
     def _guesses(self) -> Floats:
-        """Of the log score of each measured config, and then of each point."""
-        rates = self._forecast.log_rates()
-        if self._brief.baseline.objective.metric == RATE:
-            return rates
-        # A time to the target is mostly the luck of a seed, but the speed is known from one run.
-        count, places = len(self._measured), self._known[self._is_measured]
-        seen = np.log([each.figures["metrics"][RATE] for each in self._measured])
-        missed = GaussianProcess.fit(places, seen - rates[:count], _OBJECTIVE_NOISE)
-        rates = rates + missed.predict(np.vstack([places, self._new]))[0]
-        return np.asarray(rates - self._forecast.log_steps(self._brief.moves))
+        """Of the log speed of each measured config, and then of each point."""
+        return self._forecast.log_rates()
 
     @cached_property
     def _score(self) -> GaussianProcess:
         """Of what the guesses miss."""
         squares, freedom = pooled_squares(each.scores for each in self._measured)
-        assumed = _SPEED_NOISE if self._brief.baseline.objective.metric == RATE else _SEED_NOISE
-        variance = squares / freedom if freedom >= _LEAST_FREEDOM else assumed**2
+        variance = squares / freedom if freedom >= _LEAST_FREEDOM else _SPEED_NOISE**2
         means = np.array([fmean(each.scores) for each in self._measured])
         return GaussianProcess.fit(
             self._known[self._is_measured],
@@ -286,7 +264,7 @@ class _Model:
             values = np.array(
                 [t.figures["metrics"].get(name, np.nan) for t in self._measured], float
             )
-            if name != self._brief.baseline.objective.metric and not np.isnan(values).all():
+            if name != RATE and not np.isnan(values).all():
                 values *= (1 if direction == "max" else -1) / (np.nanmax(values) or 1.0)
                 values[np.isnan(values)] = np.nanmin(values)
                 places = self._known[self._is_measured]

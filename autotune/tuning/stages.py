@@ -46,7 +46,15 @@ from autotune.tuning.check import raise_if_unusable
 from autotune.tuning.check_plan import learning_task
 from autotune.tuning.comparison import compare
 from autotune.tuning.early_stops import cutoffs_for, worth_a_full_run
-from autotune.tuning.goals import Goal, TimeToTarget, goal_of, stop_rule, target_of, usable_runs
+from autotune.tuning.goals import (
+    Goal,
+    Speed,
+    TimeToTarget,
+    goal_of,
+    stop_rule,
+    target_of,
+    usable_runs,
+)
 from autotune.tuning.moves import Moves, keeps_computation, with_same_training
 from autotune.tuning.picks import finalists, same_computation_rival
 from autotune.tuning.race import leader_is_known, most_race_runs, next_to_race, ranked
@@ -126,8 +134,8 @@ class Search:
     def study(self) -> "Study":
         from autotune.tuning.study import Study  # a finished search returns without loading Optuna
 
-        seed = self.state.run.header.seed
-        return Study(self.experiment, seed, self._sampler, self.earlier_trials)
+        seed, is_for_speed = self.state.run.header.seed, isinstance(self.goal, Speed)
+        return Study(self.experiment, seed, self._sampler, self.earlier_trials, is_for_speed)
 
     @property
     def baseline(self) -> Trial | None:
@@ -549,8 +557,6 @@ class Exploration(_Stage):
 
     def _aims(self) -> list[str]:
         search = self.search
-        if isinstance(search.goal, TimeToTarget):
-            return ["BEST"]
         turns = _TURNS_BEFORE_CHECK if search.budget.keeps_time_for_check else _TURNS_FOR_SPEED
         is_safe = [keeps_computation(self.experiment, trial.config) for trial in search.trials]
         turn = (is_safe.count(False) + self._first_runs()) % len(turns)

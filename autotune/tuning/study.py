@@ -29,13 +29,20 @@ _MAX_EXCESS = 5.0
 
 class Study:
     def __init__(
-        self, experiment: Experiment, seed: int, sampler: Any, earlier_trials: int
+        self,
+        experiment: Experiment,
+        seed: int,
+        sampler: Any,
+        earlier_trials: int,
+        is_for_speed: bool,
     ) -> None:
         """``sampler`` is the user's own, or None for the one that the request names."""
         self._experiment, self._space, self._seed = experiment, experiment.space, seed
         self._parameters = Parameters(experiment.space)
         # A resumed search must not draw the same numbers again.
-        self._sampler = sampler or self._named_sampler((seed + 1000 * earlier_trials) % 2**31)
+        name = experiment.request.sampler
+        name = "tpe" if name == "auto" and not is_for_speed else name  # no forecast has beaten it
+        self._sampler = sampler or self._named_sampler(name, (seed + 1000 * earlier_trials) % 2**31)
         self._study = new_study({"score": "max"}, self._sampler)
         self._asked: dict[str, optuna.Trial] = {}  # by the key of a config that has no result yet
         self._told: set[tuple[str, Any]] = set()
@@ -138,8 +145,8 @@ class Study:
         with contextlib.suppress(RuntimeError):  # a sampler at the end of its grid asks to stop
             self._study.tell(asked, **result)
 
-    def _named_sampler(self, seed: int) -> optuna.samplers.BaseSampler:
-        name, samplers = self._experiment.request.sampler, optuna.samplers
+    def _named_sampler(self, name: str, seed: int) -> optuna.samplers.BaseSampler:
+        samplers = optuna.samplers
         with warnings.catch_warnings(
             action="ignore", category=optuna.exceptions.ExperimentalWarning
         ):

@@ -20,8 +20,7 @@ from table import print_tables
 
 import autotune
 
-SAMPLERS = {"autotune": "auto", "autotune-tpe": "tpe"}
-TUNERS = [*SAMPLERS, *PEERS]
+TUNERS = ["autotune", *PEERS]
 FIRST_FRESH_SEED, SEED_GAP = 7_000_001, 1000  # a script gives its envs consecutive seeds
 PICK_CAP_FACTOR = 3  # times the baseline's median
 
@@ -34,9 +33,8 @@ def tune(case: Case, tuner: str, repeat: int, budget_sec: float, results: Result
         # A new folder, since a resumed search would have had more time than is recorded here.
         results.file.parent.mkdir(parents=True, exist_ok=True)
         details = tempfile.mkdtemp(prefix=f"{case.name}-{tuner}-{repeat}-", dir=results.file.parent)
-        keys = {"budget": {"time": budget_sec}, "sampler": SAMPLERS[tuner]}
         search, began = autotune.search, time.monotonic()
-        best = search(case.file, out=details, seed=repeat, **keys).best
+        best = search(case.file, out=details, seed=repeat, budget={"time": budget_sec}).best
         pick, spent_sec = case.point(best or case.baseline), time.monotonic() - began
     results.add(
         Tuning(

@@ -19,9 +19,8 @@ _LEAST_SEEDS = 3  # for an interval
 _SHARED_CORE = 0.8  # a run with less CPU time than this share of its time was held up
 BEST_PEER = "the best peer"
 COMPARISONS = [
-    *((tuner, "baseline") for tuner in ("autotune", "autotune-tpe", *PEERS)),
+    *((tuner, "baseline") for tuner in ("autotune", *PEERS)),
     ("autotune", BEST_PEER),
-    ("autotune", "autotune-tpe"),
 ]
 
 
