@@ -389,7 +389,7 @@ class Request(Section):
     """What chooses the trials. auto is autotune's own model for speed, and TPE for a target."""
     measure: Measure = {}  # type: ignore[assignment]
     """How long each trial is measured, and waited for."""
-    verify: Annotated[Verify, BeforeValidator(_verify, Verify | bool)] = {}  # type: ignore[assignment]
+    verify: Annotated[Verify, BeforeValidator(_verify)] = {}  # type: ignore[assignment]
     """The learning check, which is part of every search. false turns it off."""
 
     @model_validator(mode="before")

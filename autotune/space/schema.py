@@ -15,7 +15,7 @@ from autotune.records.measurements import METRICS, TIME, TRAINING_RATIOS
 from autotune.records.settings import TUNER_KNOBS, Setting, SettingsTable
 from autotune.records.text import text
 from autotune.space.command_keys import FormatName, Word
-from autotune.space.request import DIRECTIONS, Bounds, Progress, Request, Section
+from autotune.space.request import DIRECTIONS, Bounds, Progress, Request, Section, Verify
 from autotune.space.unquoted import NUMBER
 from autotune.space.values import LIST_KEYS, RANGE_ALIASES, UNQUOTED_BOOLEANS, any_case
 
@@ -114,6 +114,7 @@ def _file_model() -> Any:
         "flags": dict[str, Word],
         "overrides": dict[str, Any],
         "progress": Progress | FormatName,
+        "verify": Verify | _Switch,
         "space": dict[str, _knob()],  # type: ignore[misc]
         "rules": list[str | float | bool] | str | None,
         "objectives": _model("Objectives", dict.fromkeys((*METRICS, TIME), Literal[*DIRECTIONS])),
