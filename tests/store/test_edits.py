@@ -6,7 +6,6 @@ import os
 import pickle
 import shutil
 import sys
-import time
 from pathlib import Path
 from types import ModuleType
 
@@ -268,7 +267,7 @@ def defined(source, n):
         "A = types.ModuleType('made')\nA.k = %d\ntrain = lambda c, m: A.k",
         "A = argparse.Namespace(k=%d)\ntrain = lambda c, m: dict(**vars(A))",
         "train = functools.partial(lambda a, c, m: print(a), argparse.Namespace(k=%d))",
-        f"A = {time.time():.0f}.0 + %d\ntrain = lambda c, m: A",
+        "A = 1800000000.0 + %d\ntrain = lambda c, m: A",  # it looks like a timestamp
     ],
 )
 def test_any_difference_in_a_function_is_refused_and_the_same_one_resumes(source):
