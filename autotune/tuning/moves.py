@@ -30,8 +30,11 @@ _BATCH_GROWTH, _BATCH_GROWTH_IF_WHOLE = 2, 4
 # collecting and updating may grow to this length.
 _SHORT_CYCLE_STEPS = 64
 # An env's part of a rollout may be halved, or cut to this many steps: about the horizon of the
-# usual discount of 0.99. On Hopper, 64 steps often left PPO stuck at a third of its usual return.
+# usual discount of 0.99.
 _LONG_ROLLOUT = 128
+# Unless whole runs are compared, it keeps this share too, which already saves most of the time of
+# acting. With a sixteenth, PPO on Hopper started well and then ended at less than half the return.
+_LEAST_ROLLOUT_SHARE = 1 / 4
 # Beyond this many envs, one pass of a small network costs too little for more to gain much.
 _MANY_ENVS, _ENVS_GROWTH = 64, 4
 # Envs that start together see the same part of an episode, until each has played some.
@@ -102,10 +105,9 @@ class Moves:
         updates, samples = (ratios.get(name) for name in TRAINING_RATIOS)
         if updates and samples and samples / updates <= SAME_FACTOR * cycle_steps:  # no replay
             rollout = cycle_steps / self._envs
-            least_rollout = (
-                min(_LONG_ROLLOUT / rollout, 1 / 2) if rollout > LEAST_ROLLOUT_STEPS else 1
-            )
-            near &= _within(move.cycle / move.envs, least_rollout, math.inf)
+            least = min(_LONG_ROLLOUT / rollout, 1 / 2) if rollout > LEAST_ROLLOUT_STEPS else 1
+            least = least if is_whole else max(least, _LEAST_ROLLOUT_SHARE)
+            near &= _within(move.cycle / move.envs, least, math.inf)
         return near
 
     def allows(self, trial: Trial, is_whole: bool) -> bool:
