@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from autotune.agent.meter import Meter
+    from autotune.agent.speedups import speed_up
     from autotune.api import Result, load, search, verify
     from autotune.errors import AutotuneError, ResumeError, SpaceError, TrainerError
 
@@ -21,6 +22,7 @@ __all__ = [
     "TrainerError",
     "load",
     "search",
+    "speed_up",
     "verify",
 ]
 
@@ -34,6 +36,7 @@ _HOMES = {
     "TrainerError": "errors",
     "load": "api",
     "search": "api",
+    "speed_up": "agent.speedups",
     "verify": "api",
 }
 

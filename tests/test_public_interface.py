@@ -19,7 +19,7 @@ from autotune.records.measurements import Status
 from autotune.space.schema import schema_text
 from autotune.store.run import read_run
 
-NAMES = "AutotuneError Meter Result ResumeError SpaceError TrainerError load search verify"
+NAMES = "AutotuneError Meter Result ResumeError SpaceError TrainerError load search speed_up verify"
 SIGNATURES = {
     "autotune:search": lambda trainer=None, *, out=None, seed=None, ray=None, jobs=1, **keys: ...,
     "autotune:verify": lambda folder, *, ray=None, jobs=1: ...,

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from autotune.agent.overrides.known import FUSED_ADAM
+from autotune.agent.overrides.known import SPEED_UP
+from autotune.agent.speedups import REPLACEMENTS
 from autotune.discover.candidates import Candidate, runs_in_process
 from autotune.discover.quantities import (
     BATCH,
@@ -33,7 +34,7 @@ Changes = dict[Candidate, Any]
 # Runs the script with these changes. It gives None once the time for checks is used up.
 Runner = Callable[[Changes], SpeedMeasurement | None]
 
-FUSING = Candidate("overrides", FUSED_ADAM, "fused_adam", False, Role.SWITCH)
+SPEEDUPS = Candidate("overrides", SPEED_UP, "speedups", None, Role.SWITCH)
 
 # A setting has an effect if a quantity moves with at least this power of it.
 _LEAST_POWER = 0.4
@@ -66,12 +67,12 @@ class Checks:
     tried: list[tuple[Changes, SpeedMeasurement]] = field(default_factory=list)
     # Changes that make a run quicker. Later checks start from them, and compare with their run.
     shortcut: Changes = field(default_factory=dict)
-    fused: SpeedMeasurement | None = None  # a run with fused Adam
+    sped_up: SpeedMeasurement | None = None  # a run that checked and timed the speed-ups
 
     def __post_init__(self) -> None:
         self._reference, self._unnamed_checks = self.baseline, 0
         self._followers: set[str] = set()  # the keys of call arguments that a knob has changed
-        self._must_fuse = bool(training_of(self.baseline).adam_sec)
+        self._must_time = bool(training_of(self.baseline).shares)
         self._held = must_hold(self.baseline)
 
     def check_all(self, candidates: Sequence[Candidate]) -> None:
@@ -94,8 +95,8 @@ class Checks:
         for candidate in candidates:
             if candidate.role is Role.VECTOR_ENV and self._is_open(candidate):
                 self._check_vector_env(candidate)
-        if self._must_fuse:
-            self._check_by_reading([FUSING])
+        if self._must_time:
+            self._check_by_reading([SPEEDUPS])
 
     def attempt(self, changes: Changes) -> SpeedMeasurement | None:
         changes = self.shortcut | changes
@@ -286,7 +287,7 @@ class Checks:
         run = self.attempt(changes) if changes else None
         if run and run.ok and not (self._task_change(changes, run) or self._held_change(run)):
             return self._read(changes, run)
-        self._must_fuse = self._must_fuse and not changes
+        self._must_time = self._must_time and not changes
         for candidate, value in changes.items():
             if run and len(changes) > 1:
                 self._check_by_reading([candidate])
@@ -296,21 +297,19 @@ class Checks:
                 self._drop_if_harmful(candidate, value, run)
             elif candidate.role is Role.SEED and not run:
                 self._check_unseen([candidate] if candidate.is_named else [])
-            elif candidate is not FUSING:
+            elif candidate is not SPEEDUPS:
                 self._drop(candidate, _refusal(value, run) if run else _NO_TIME)
         return None
 
     def _changes_to_read(self, candidates: Sequence[Candidate]) -> Changes:
         """Scales each learning rate by a different factor, so that one run can tell them apart."""
-        every = [*candidates, FUSING] if self._must_fuse else candidates
+        every = [*candidates, SPEEDUPS] if self._must_time else candidates
         return {candidate: _changed(candidate, 0.7 ** (n + 1)) for n, candidate in enumerate(every)}
 
     def _read(self, changes: Changes, run: SpeedMeasurement) -> None:
         for candidate, value in changes.items():
-            if candidate is FUSING:
-                self._must_fuse = False
-                if training_of(run).switches.get(FUSED_ADAM):
-                    self.fused = run
+            if candidate is SPEEDUPS:
+                self._must_time, self.sped_up = False, run
             else:
                 self._judge_by_reading(candidate, value, run)
 
@@ -354,7 +353,9 @@ class Checks:
 def _changed(candidate: Candidate, factor: float) -> Any:
     if candidate.role is Role.SEED:
         return 1234 + int(100 * factor)
-    return True if candidate is FUSING else float(f"{candidate.value * factor:.3g}")
+    if candidate is SPEEDUPS:
+        return ",".join(REPLACEMENTS)
+    return float(f"{candidate.value * factor:.3g}")
 
 
 def _is_same(one: Candidate, other: Candidate) -> bool:

@@ -16,9 +16,12 @@ from autotune.agent.overrides.known import (
     MAKE_VEC_ENV,
     N_ENVS,
     SB3_AGENTS,
+    SPEED_UP,
     SWITCHES,
     VECTOR_ENVS,
     parts,
+    speedup_names,
+    switch_line,
 )
 from autotune.discover.quantities import (
     BATCH,
@@ -66,8 +69,15 @@ def changed_overrides(runs: Iterable[Measurement], overrides: Mapping[str, Any])
     return [(argument, value) for argument, value in known if value not in (None, argument.value)]
 
 
+def editable(changed: Changed) -> Changed:
+    """Leaves out a switch whose line would import autotune, where the script's Python lacks it."""
+    return [pair for pair in changed if pair[0].file or pair[0].key not in SWITCHES]
+
+
 def why_no_edit(changed: Changed, workdir: Path) -> str:
-    for argument, _ in changed:
+    if not editable(changed):
+        return "the line for the speed-ups needs autotune installed beside the script's libraries"
+    for argument, _ in editable(changed):
         if not argument.file or is_installed(str(workdir / argument.file)):
             return "the lines to change are in an installed package"
         if not (argument.edit or argument.key in SWITCHES):
@@ -79,9 +89,9 @@ def patches(changed: Changed) -> list[Patch]:
     """In the order of their lines. ``why_no_edit`` must have found no reason."""
     by_call: dict[tuple[str, int, str, int], list[tuple[Edit, str]]] = defaultdict(list)
     switches: dict[tuple[str, int], list[str]] = defaultdict(list)
-    for argument, value in changed:
+    for argument, value in editable(changed):
         if argument.key in SWITCHES:
-            switches[argument.file, argument.imports_end].append(SWITCHES[argument.key][1])
+            switches[argument.file, argument.imports_end].append(switch_line(argument.key, value))
         elif edit := argument.edit:
             code = str(value) if parts(argument.key)[1] == CLASS else repr(value)
             call = argument.file, edit.first_line, edit.source, argument.imports_end
@@ -141,7 +151,7 @@ def plan_edit_check(state: RunState, config: Config) -> Iterator[Planner[Any, An
     changed = changed_overrides(run.measurements, overrides)
     if not changed or read_tried_edits(run.folder, config, run.workdir):
         return
-    digests = byte_digests({argument.file for argument, _ in changed}, run.workdir)
+    digests = byte_digests({argument.file for argument, _ in editable(changed)}, run.workdir)
     began = state.clock()
 
     def conclude(why_none: str) -> None:
@@ -187,7 +197,9 @@ def _difference(
     for name in (ENVS, BATCH, CYCLE) if is_regular and CYCLE in ours else (ENVS,):
         if not math.isclose(ours.get(name, 0), theirs.get(name, 0), rel_tol=_SAME_SHARE):
             return "the edited script did not train with the measured config"
-    missed = (argument.key for argument, value in changed if not _has(got, argument.key, value))
+    missed = (
+        argument.key for argument, value in editable(changed) if not _has(got, argument.key, value)
+    )
     return next((f"the edit did not set {key}" for key in missed), "")
 
 
@@ -196,6 +208,8 @@ def _has(run: SpeedMeasurement, key: str, value: Any) -> bool:
     passed = (
         {argument.key: argument.value for argument in run.script.arguments} if run.script else {}
     )
+    if key == SPEED_UP:
+        return all(map(training_of(run).switches.get, speedup_names(value)))
     if key in SWITCHES:
         return training_of(run).switches.get(key) == bool(value)
     if name == CLASS:

@@ -3,17 +3,17 @@
 import keyword
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from autotune.agent.overrides.known import FREEZE_GC, VALIDATE_ARGS
+from autotune.agent.speedups import REPLACEMENTS, SWITCHES
 from autotune.discover.candidates import (
     Candidate,
     ConfigFile,
     counts_env_steps,
     find_candidates,
 )
-from autotune.discover.checks import FUSING, Checks, Knob, Runner
+from autotune.discover.checks import SPEEDUPS, Checks, Knob, Runner
 from autotune.discover.couplings import learn_couplings
 from autotune.discover.quantities import training_of
 from autotune.discover.ranges import Range, range_of
@@ -26,9 +26,10 @@ from autotune.space.expressions import CONSTANTS
 from autotune.space.roles import SCHEDULES, Role, words
 from autotune.space.values import knob_values
 
-# A switch that saves less of the time is not worth an edit of the script.
-_LEAST_SAVING = 0.02
-_CLEARLY_QUICKER = 0.8  # a step of fused Adam must take at most this share of the usual time
+# The shares of the time that a speed-up must save, and all of them together.
+_LEAST_SAVING, _LEAST_SAVINGS = 0.005, 0.02
+# A trainer spends some time in the kernel whatever its allocator does.
+_LEAST_SYSTEM_SHARE = 0.05
 _LATE_UPDATE_SEC = 5.0
 _TUNER_NAMES = {Role.THREADS: "num_threads", Role.GPUS: "num_gpus", Role.SEED: "seed"}
 _RESERVED = {*TUNER_KNOBS, *RUN_PLACEHOLDERS, *TRAINING_RATIOS, *CONSTANTS}
@@ -42,7 +43,7 @@ class Plan:
     ranges: dict[str, Range]
     derived: dict[str, str]
     rules: dict[str, str]  # with the reason for each
-    savings: dict[str, float]  # of each switch that was timed, as a share of the time, by its key
+    savings: dict[str, float]  # of each speed-up that is used, as a share of the time
     dropped: dict[Candidate, str]  # with the reason
     config: ConfigFile | None
     uses_gpu: bool
@@ -79,8 +80,13 @@ def make_plan(
     unfit, products = hold(checks.knobs, baseline, counts_env_steps(baseline, config))
     checks.knobs = [knob for knob in checks.knobs if knob.candidate not in unfit]
     checks.dropped |= unfit
-    savings = dict(_savings(checks))
-    found = [*checks.knobs, *(Knob(c, c.role, {}) for c in savings if savings[c] >= _LEAST_SAVING)]
+    savings, found = _savings(checks), list(checks.knobs)
+    # On a GPU, where the step of `adam` is left to torch, only the search can time the fused one.
+    speedups = [*savings, *(["fused_adam"] if gpus_used and checks.sped_up else [])]
+    if speedups:
+        found.append(Knob(replace(SPEEDUPS, other_choice=",".join(speedups)), Role.SWITCH, {}))
+    for name, reason in training_of(checks.sped_up).failures.items() if checks.sped_up else ():
+        checks.dropped[Candidate("tuner", f"the speed-up {name}", name, None, Role.SWITCH)] = reason
     training = training_of(baseline)
     has_thread_variable = any(name in variables for name in THREAD_VARIABLES)
     is_free = machine.cores > 1 and not (training.sets_threads or has_thread_variable)
@@ -101,7 +107,7 @@ def make_plan(
         ranges=ranges,
         derived={} if seeks_target else Formulas(tuned, baseline, checks.tried).training_ratios(),
         rules=rules | dict.fromkeys(couplings, "a run that broke this failed"),
-        savings={candidate.key: share for candidate, share in savings.items()},
+        savings=savings,
         dropped=checks.dropped,
         config=config if any(knob.candidate.section == "config_file" for knob in found) else None,
         uses_gpu=gpus_used > 0,
@@ -131,16 +137,19 @@ def _rate_functions(baseline: SpeedMeasurement, checks: Checks) -> Iterator[Cand
                 )
 
 
-def _savings(checks: Checks) -> Iterator[tuple[Candidate, float]]:
+def _savings(checks: Checks) -> dict[str, float]:
     """Each is timed inside the trainer, since the noise between two runs would hide it."""
     usual = training_of(checks.baseline)
-    if share := usual.shares.get("checks"):
-        yield Candidate("overrides", VALIDATE_ARGS, "validate_args", True, Role.SWITCH), share
-    if checks.fused and usual.adam_sec and (fused_sec := training_of(checks.fused).adam_sec):
-        ratio = fused_sec / usual.adam_sec
-        yield FUSING, usual.shares["adam"] * (1 - ratio) if ratio < _CLEARLY_QUICKER else 0.0
-    if "gc" in usual.shares:
-        yield Candidate("overrides", FREEZE_GC, "freeze_gc", False, Role.SWITCH), usual.shares["gc"]
+    timed = training_of(checks.sped_up).shares if checks.sped_up else {}
+    shares = {name: usual.shares.get(name, 0.0) for name in SWITCHES}
+    shares |= {name: timed.get(name, 0.0) for name in REPLACEMENTS}
+    savings = {
+        name: share
+        for name, share in shares.items()
+        if share >= (_LEAST_SYSTEM_SHARE if name == "kept_memory" else _LEAST_SAVING)
+        if not usual.switches.get(name)  # the script already has it
+    }
+    return savings if sum(savings.values()) >= _LEAST_SAVINGS else {}
 
 
 def _by_name(knobs: Sequence[Knob]) -> dict[str, Knob]:

@@ -36,7 +36,7 @@ _HIGH_SOFT_UPDATE = 0.1
 def range_of(knob: Knob, machine: Machine, seeks_target: bool) -> Range:
     value, role = knob.candidate.value, knob.role
     if role is Role.SWITCH:
-        return [not value]
+        return [knob.candidate.other_choice]
     if role is Role.VECTOR_ENV:
         return [value, knob.candidate.other_choice]
     if role is Role.LEARNING_RATE:

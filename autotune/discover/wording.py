@@ -63,7 +63,8 @@ def _has_own_knobs(plan: Plan) -> bool:
 
 def _about(plan: Plan, knob: Knob) -> str:
     if knob.role is Role.SWITCH:
-        return f"a switch that saves {percent(plan.savings[knob.candidate.key])} of the time"
+        saved = percent(sum(plan.savings.values()))
+        return "the same computation" + (f" in about {saved} less time" if plan.savings else "")
     is_held = knob.role in (Role.LEARNING_RATE, Role.SOFT_UPDATE) and knob in _single_valued(plan)
     about = f"{knob.role}, scaled with the updates" if is_held else str(knob.role)
     if knob.powers is not None:

@@ -62,13 +62,13 @@ class TrainingFacts:
     learning_rates: tuple[float, ...] = ()
     weights: int | None = None
     shapes: int | None = None  # a checksum of the shapes of those weights
-    switches: dict[str, bool] = field(default_factory=dict)  # by their keys under `overrides`
+    switches: dict[str, bool] = field(default_factory=dict)  # with the speed-ups that are on
     seed: int | None = None  # torch's
     threads: int | None = None  # torch's
     sets_threads: bool = False
-    # The shares of the CPU time that go to argument checks, Adam and full garbage collections.
+    # The share of the CPU time that each speed-up has saved or could save, by its name.
     shares: dict[str, float] = field(default_factory=dict)
-    adam_sec: float | None = None  # for one step
+    failures: dict[str, str] = field(default_factory=dict)  # of speed-ups, with the reasons
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.agent.overrides.known import SWITCHES
-from autotune.discover.edits import changed_overrides
+from autotune.discover.edits import changed_overrides, editable
 from autotune.records.invocation import Invocation, has_secret, with_gpu_indices
 from autotune.records.measurements import Config
 from autotune.report.outcome import Outcome
@@ -29,6 +29,7 @@ class RunCommand:
     own_line: str = ""
     changes: tuple[LineChange, ...] = ()
     why_no_changes: str = ""
+    has_all_gain: bool = True  # False if the edits leave out the speed-ups
 
 
 def run_commands(run: Run, outcome: Outcome) -> dict[str, RunCommand]:
@@ -57,7 +58,9 @@ def _run_command(run: Run, name: str, config: Config) -> RunCommand:
     line = plain_line if all(argument.key in SWITCHES for argument, _ in changed) else by_tuner
     tried = read_tried_edits(run.folder, config, run.workdir)
     changes, why = (tried.changes, tried.why_none) if tried else ((), _NOT_TRIED)
-    return RunCommand(invocation, line, by_tuner, plain_line, changes, why)
+    return RunCommand(
+        invocation, line, by_tuner, plain_line, changes, why, editable(changed) == changed
+    )
 
 
 def how_to_train(command: RunCommand) -> list[str]:
@@ -72,6 +75,13 @@ def how_to_train(command: RunCommand) -> list[str]:
             *([] if is_needed else [f"Or, without the switches' gain: {command.own_line}"]),
         ]
     changes = [f"  {line}" for change in command.changes for line in str(change).split("\n")]
+    if not command.has_all_gain:
+        return [
+            f"To train: {command.unedited_line}",
+            f"Or, without the speed-ups: {command.own_line}",
+            "For that, first change these lines:",
+            *changes,
+        ]
     return [
         f"To train: {command.own_line}",
         "First change these lines:" if is_needed else "For all of the gain, also change these:",

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from autotune.agent.overrides.known import SPEED_UP
 from autotune.errors import ConfigError, shown, suggest
 from autotune.launch import flags as command_flags
 from autotune.launch.output_formats import FORMATS
@@ -64,7 +65,10 @@ def flags(given: Any) -> dict[str, Any] | None:
 
 def overrides(given: Any) -> dict[str, Any]:
     for key in (entries := named(given)):
-        if not re.fullmatch(r"[^\W\d]\w*(\.[^\W\d]\w*){2,}(@[1-9]\d?)?|gc\.freeze", key):
+        if (
+            not re.fullmatch(r"[^\W\d]\w*(\.[^\W\d]\w*){2,}(@[1-9]\d?)?|gc\.freeze", key)
+            and key != SPEED_UP
+        ):
             example = "stable_baselines3.PPO.batch_size"
             raise ConfigError(f"must name a module, its call and an argument: {example}.", key)
     return entries

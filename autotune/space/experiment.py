@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from autotune.agent.overrides.known import FREEZE_GC, FUSED_ADAM, VALIDATE_ARGS
+from autotune.agent.overrides.known import FREEZE_GC, FUSED_ADAM, SPEED_UP, VALIDATE_ARGS
 from autotune.errors import ConfigError
 from autotune.launch import make_target
 from autotune.launch.output_formats import output_format
@@ -124,7 +124,8 @@ class Experiment:
     def _roles(self) -> dict[str, Role | None]:
         """As the file states them, which discovery does from its measurements, or else by name."""
         request, space, defaults = self.request, self.space, self.target.settings.defaults
-        switches = [request.overrides.get(key) for key in (VALIDATE_ARGS, FUSED_ADAM, FREEZE_GC)]
+        keys = SPEED_UP, VALIDATE_ARGS, FUSED_ADAM, FREEZE_GC
+        switches = [request.overrides.get(key) for key in keys]
 
         def role_of(name: str) -> Role | None:
             if name in request.roles:

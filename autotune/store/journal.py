@@ -286,7 +286,7 @@ def _refuse_edits(stored: Run, new: Header) -> None:
     changed = _changed_values(stored.header, new)
     values = [f"the value of {name}" for name in changed if name != EVERYTHING]
     edits += values
-    is_sent = new.captured and not (new.import_name or new.request.command)
+    is_sent = new.captured and not (new.import_name or new.request.get("command"))
     if is_sent and not edits and EVERYTHING not in (stored.header.captured or {}):
         raise ResumeError(
             f"{stored.folder} cannot be resumed: the release that wrote it did not record all the "

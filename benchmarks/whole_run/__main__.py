@@ -18,11 +18,10 @@ from pathlib import Path
 
 from cases import CASES, Case
 from table import print_table
-from timing import environment, train
+from timing import PYTHON, environment, train
 
 HERE = Path(__file__).resolve().parent
 RESULTS = HERE / "results.jsonl"
-PYTHON = str(HERE.parents[1] / ".venv-trainers" / "bin" / "python")
 AUTOTUNE = [sys.executable, "-m", "autotune"]
 
 
@@ -63,7 +62,7 @@ def main() -> None:
     parser.add_argument("step", choices=["search", "baseline", "autotune", "rule", "table"])
     parser.add_argument("checkouts", nargs="?", type=lambda path: Path(path).resolve())
     parser.add_argument("cases", nargs="*", default=list(CASES))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3, 4, 5])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[6, 7, 8, 9, 10])
     args = parser.parse_args()
     if args.step == "table":
         print_table(list(map(json.loads, RESULTS.read_text().splitlines())))
@@ -75,7 +74,7 @@ def main() -> None:
             continue
         command = command_of(args.step, case, args.checkouts, folder)
         for seed in args.seeds:
-            result = train(case, args.checkouts, [*command, "--seed", str(seed)], PYTHON)
+            result = train(case, args.checkouts, [*command, "--seed", str(seed)])
             record(case=name, tuner=args.step, seed=seed, **result)
 
 

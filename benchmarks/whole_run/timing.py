@@ -10,6 +10,7 @@ from statistics import fmean
 
 from cases import Case
 
+PYTHON = str(Path(__file__).resolve().parents[2] / ".venv-trainers" / "bin" / "python")
 POINTS = 20  # of a recorded curve
 FINAL_SHARE = 0.1
 
@@ -21,18 +22,20 @@ def environment(case: Case, checkouts: Path) -> dict[str, str]:
     return os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": ":".join(map(str, folders))}
 
 
-def train(case: Case, checkouts: Path, command: list[str], python: str) -> dict:
+def with_clock(case: Case, checkouts: Path, log: Path) -> dict[str, str]:
+    variables = environment(case, checkouts) | {"WHOLE_RUN_LOG": str(log)}
+    variables["PYTHONPATH"] += f":{Path(__file__).parent / 'clock'}"
+    return variables | {"WHOLE_RUN_PYTHON": PYTHON, "WHOLE_RUN_SB3": "1" * case.is_sb3}
+
+
+def train(case: Case, checkouts: Path, command: list[str]) -> dict:
     """The run's seconds, its final return, and its mean return in each twentieth of its steps.
 
     The final return is an evaluation of the final policy for Stable-Baselines3. For the others, it
-    is the mean of the episodes that ended in the last tenth of the env steps. ``python`` is the
-    interpreter that trains, which the command may start through another.
+    is the mean of the episodes that ended in the last tenth of the env steps.
     """
     with tempfile.NamedTemporaryFile("r") as log, tempfile.TemporaryFile("w+") as output:
-        variables = environment(case, checkouts) | {"WHOLE_RUN_LOG": log.name}
-        variables["WHOLE_RUN_PYTHON"] = python
-        variables["PYTHONPATH"] += f":{Path(__file__).parent / 'clock'}"
-        variables["WHOLE_RUN_SB3"] = "1" * case.is_sb3
+        variables = with_clock(case, checkouts, Path(log.name))
         began, cpu_began = time.time(), sum(os.times()[2:4])
         ended = subprocess.run(
             command, cwd=checkouts / case.folder, env=variables, stdout=output, stderr=output

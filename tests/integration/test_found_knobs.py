@@ -20,7 +20,7 @@ def found(*command, before=(), starts_cold=False):
     if not starts_cold:  # with a start-up for each check, a slow machine has no time for them all
         assert "not checked" not in plan
     keys = yaml.safe_load(Path("space.yaml").read_text())
-    for name in ("num_threads", "validate_args", "fused_adam", "freeze_gc", "vec_env"):
+    for name in ("num_threads", "speedups", "vec_env"):
         keys["baseline"].pop(name, None)  # these depend on the machine, or on what was timed
     return keys
 
@@ -34,7 +34,8 @@ def test_ten_lines_of_sb3_are_tuned_and_the_edit_does_the_same():
 from stable_baselines3 import PPO
 
 model = PPO("MlpPolicy", gymnasium.make("CartPole-v1"), {PPO})
-print(model.n_envs, model.n_steps, model.batch_size, model.policy.optimizer.defaults["fused"])
+speedups = vars(__import__("torch")).get("_autotune_speedups", ())
+print(model.n_envs, model.n_steps, model.batch_size, *sorted(speedups))
 model.learn(0 if "AUTOTUNE_TRIAL" not in __import__("os").environ else 10**7)
 """
     Path("t.py").write_text(source)
@@ -43,8 +44,9 @@ model.learn(0 if "AUTOTUNE_TRIAL" not in __import__("os").environ else 10**7)
     best = autotune.search("space.yaml", out="results/t", verify=False, **given).best
     facts = summary("results/t")
     assert facts["best_pick"] != "baseline"
-    fused = best.get("fused_adam") or None
-    expected = f"{best['n_envs']} {best['n_steps']} {best['batch_size']} {fused}\n"
+    speedups = sorted(best["speedups"].split(","))
+    assert "adam" in speedups
+    expected = f"{best['n_envs']} {best['n_steps']} {best['batch_size']} {' '.join(speedups)}\n"
     assert cli("run", "results/t").stdout == expected
     lines = ["from stable_baselines3.common.env_util import make_vec_env", *source.splitlines()]
     for edit in reversed(facts["picks"][facts["best_pick"]]["edits"]):

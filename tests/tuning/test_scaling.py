@@ -86,7 +86,7 @@ def test_a_far_move_is_not_checked_on_the_start_of_a_run(move):
 
 @pytest.mark.parametrize(
     ("cycle", "envs", "is_near"),
-    [(2048, 16, True), (2048, 32, False), (128, 2, True), (128, 4, False)],
+    [(2048, 4, True), (2048, 8, False), (256, 4, False), (128, 2, True), (128, 4, False)],
 )
 def test_each_env_keeps_a_long_enough_part_of_the_rollout(cycle, envs, is_near):
     def model(config):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import os
 import zlib
 from collections.abc import Callable
 from importlib import import_module
@@ -13,6 +14,7 @@ from typing import Any
 
 from .. import notes
 from ..overrides.switches import switch_values
+from ..speedups.checked import Check, checks
 from .parsers import note_final_values
 
 _NOTE_EVERY_SEC = 0.2
@@ -25,9 +27,13 @@ class _Training:
         self.optimisers: set[int] = set()
         self.sets_threads = False
         self.last_steps: int | None = None  # the env steps at the last update
-        self.cycles = self.adam_steps = 0
-        self.began = self.noted = self.step_began = self.collection_began = 0.0
-        self.cpu_sec = {"checks": 0.0, "adam": 0.0, "gc": 0.0}
+        self.cycles = 0
+        self.began = self.noted = self.collection_began = self.system_began = 0.0
+        self.cpu_sec = {
+            "no_argument_checks": 0.0,
+            "frozen_gc": 0.0,
+        }  # by the speed-up that saves it
+        self.counts_before: dict[str, tuple[int, ...]] = {}
 
     def before_step(self, optimiser: Any) -> None:
         probe = notes.loaded_probe()
@@ -37,21 +43,19 @@ class _Training:
             self._note_optimiser(optimiser, steps)
         if self.last_steps is not None and steps > self.last_steps:
             self._note_cycle(steps - self.last_steps)
-        self.last_steps, self.step_began = steps, thread_time()
+        self.last_steps = steps
 
     def after_step(self, optimiser: Any) -> None:
         if not self.began:  # the first step also allocates
-            self.began = thread_time()
-        elif type(optimiser) is self.torch.optim.Adam:
-            self.cpu_sec["adam"] += thread_time() - self.step_began
-            self.adam_steps += 1
+            self.began, self.system_began = thread_time() - Check.cpu_sec, os.times().system
+            self.counts_before = {c.name: tuple(each.count for each in c.calls) for c in checks}
 
     def on_collection(self, phase: str, facts: dict[str, int]) -> None:
         """Freezing shortens only the full collections."""
         if phase == "start":
             self.collection_began = thread_time()
         elif self.began and facts["generation"] == 2:
-            self.cpu_sec["gc"] += thread_time() - self.collection_began
+            self.cpu_sec["frozen_gc"] += thread_time() - self.collection_began
 
     def timed_check(self, check: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(check)
@@ -59,7 +63,7 @@ class _Training:
             began = thread_time()
             result = check(*arguments, **keywords)
             if self.began and arguments[0]._validate_args:
-                self.cpu_sec["checks"] += thread_time() - began
+                self.cpu_sec["no_argument_checks"] += thread_time() - began
             return result
 
         return timed
@@ -73,7 +77,7 @@ class _Training:
             rates=[float(group["lr"]) for group in groups if "lr" in group],
             weights=sum(weight.numel() for weight in weights),
             shapes=zlib.crc32(repr([tuple(weight.shape) for weight in weights]).encode()),
-            switches=switch_values(self.torch, optimiser, notes.frozen_at_fork),
+            switches=switch_values(self.torch, notes.frozen_at_fork),
             steps=steps,
             seed=self.torch.initial_seed(),
             threads=self.torch.get_num_threads(),
@@ -84,9 +88,16 @@ class _Training:
         self.cycles, now = self.cycles + 1, thread_time()
         if self.cycles <= _FIRST_CYCLES or now > self.noted + _NOTE_EVERY_SEC:
             self.noted = now
-            shares = {name: sec / max(now - self.began, 1e-6) for name, sec in self.cpu_sec.items()}
-            each_sec = self.cpu_sec["adam"] / self.adam_steps if self.adam_steps else None
-            notes.note("cycle", steps=steps, shares=shares, adam_sec=each_sec)
+            failures = {check.name: check.failure for check in checks if check.failure}
+            shares = self._savings(now) if self.began else {}
+            notes.note("cycle", steps=steps, shares=shares, failures=failures)
+
+    def _savings(self, now: float) -> dict[str, float]:
+        """What each speed-up has saved or could save, as a share of the time without any."""
+        saved = {c.name: c.saved_sec(self.counts_before[c.name]) for c in checks if not c.failure}
+        usual_sec = max(now - Check.cpu_sec - self.began + sum(saved.values()), 1e-6)
+        saved.update(self.cpu_sec, kept_memory=os.times().system - self.system_began)
+        return {name: seconds / usual_sec for name, seconds in saved.items()}
 
 
 def attach(torch: ModuleType) -> None:

@@ -84,26 +84,34 @@ VECTOR_ENVS = {
     "tianshou.env.SubprocVectorEnv": "DummyVectorEnv",
 }
 
+SPEED_UP = "autotune.speed_up"  # its value is the names of speed-ups, with commas between them
 VALIDATE_ARGS = "torch.distributions.validate_args"
 FUSED_ADAM = "torch.optim.Adam.fused"
 FREEZE_GC = "gc.freeze"
 TF32 = "torch.backends.cuda.matmul.allow_tf32"
 CUDNN_BENCHMARK = "torch.backends.cudnn.benchmark"
 # Each switch with the script's own value, and the line that changes it.
-SWITCHES = {
+SWITCHES: dict[str, tuple[bool | None, str]] = {
+    SPEED_UP: (None, f"import autotune; {SPEED_UP}({{names}})"),
     VALIDATE_ARGS: (
         True,
         "import torch; torch.distributions.Distribution.set_default_validate_args(False)",
     ),
-    FUSED_ADAM: (
-        False,
-        "import functools, torch; torch.optim.Adam.__init__ = "
-        "functools.partialmethod(torch.optim.Adam.__init__, fused=True)",
-    ),
+    FUSED_ADAM: (False, f'import autotune; {SPEED_UP}("fused_adam")'),
     FREEZE_GC: (False, "import gc, torch._dynamo; gc.freeze()"),
     TF32: (False, f"import torch; {TF32} = True"),
     CUDNN_BENCHMARK: (False, f"import torch; {CUDNN_BENCHMARK} = True"),
 }
+
+
+def speedup_names(value: Any) -> list[str]:
+    """From the value of ``SPEED_UP``, which may also be a list."""
+    words = map(str, value) if isinstance(value, list) else [str(value or "")]
+    return " ".join(words).replace(",", " ").split()
+
+
+def switch_line(key: str, value: Any) -> str:
+    return SWITCHES[key][1].format(names=", ".join(map(json.dumps, speedup_names(value))))
 
 
 def given() -> dict[str, Any]:

@@ -94,7 +94,7 @@ def _training(notes: dict[str, list[_Note]]) -> TrainingFacts:
         threads=first.get("threads"),
         sets_threads=first.get("sets_threads", False),
         shares=last.get("shares", {}),
-        adam_sec=last.get("adam_sec"),
+        failures=last.get("failures", {}),
     )
 
 

@@ -2,8 +2,11 @@
 
 It shares no code with autotune. Python runs it at start-up, because its folder is on PYTHONPATH.
 Each line of the file `$WHOLE_RUN_LOG` is `episode TIME LENGTH RETURN` or `final SECONDS RETURN`.
+With `$WHOLE_RUN_SPAN`, it logs the CPU time between two env steps as `span SECONDS`, and exits.
 """
 
+import itertools
+import json
 import os
 import sys
 import time
@@ -36,6 +39,20 @@ def _watch_episodes(wrapper):
     wrapper.step, wrapper.reset = watched_step, watched_reset
 
 
+def _time_span(wrapper, first, last):
+    step, counter, times = wrapper.step, itertools.count(1), []
+
+    def timed_step(self, action):
+        if (count := next(counter)) in (first, last):
+            times.append(time.process_time())
+        if count == last:
+            _log("span", times[1] - times[0])
+            os._exit(0)
+        return step(self, action)
+
+    wrapper.step = timed_step
+
+
 def _evaluate_after_learning(algorithm):
     learn = algorithm.learn
 
@@ -58,6 +75,8 @@ if sys.executable == os.environ["WHOLE_RUN_PYTHON"]:
     import gymnasium
 
     _watch_episodes(gymnasium.wrappers.OrderEnforcing)
+    if span := os.environ.get("WHOLE_RUN_SPAN"):
+        _time_span(gymnasium.wrappers.OrderEnforcing, *json.loads(span))
     if os.environ.get("WHOLE_RUN_SB3"):
         from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
         from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm

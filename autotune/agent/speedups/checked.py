@@ -1,0 +1,167 @@
+"""Puts a quick function in the place of a library's, for as long as both give the same.
+
+Whole curves cannot be compared, since rounding grows. So single calls are: now and then, both
+functions are rehearsed from the same state. That goes on for the whole run, as the weights and the
+learning rate change. After a difference, the library's own function is used.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from statistics import fmean
+from time import thread_time
+from typing import Any
+
+from .. import notes
+
+# The gap between checks grows as this multiple of the calls so far, up to a prime number of calls.
+_GAP, _GAP_WHILE_TIMING, _LONGEST_GAP = 2.0, 0.5, 10_007
+# As a share of a tensor's norm. Rounding can flip a ReLU, which moves a gradient by far more.
+_TOLERANCE, _TOLERANCES = 1e-4, {"backward pass": 0.02}
+_TIMED_REHEARSALS, _LONG_REHEARSAL_SEC = 3, 0.02  # a long one is timed once, and more rarely
+
+
+class Unsupported(Exception):
+    """Leaves a call to the library. It must be raised before anything has been changed."""
+
+
+@dataclass
+class _Calls:
+    """Those that the quick function has taken."""
+
+    count: int = 0
+    unchecked_until: int = 0
+    savings_sec: list[float] = field(default_factory=list)  # of each one that was timed
+
+
+class Check:
+    is_running = False  # replacements may call each other, and only the outermost is checked
+    cpu_sec = 0.0  # of all checks
+
+    def __init__(
+        self,
+        torch: Any,
+        name: str,
+        original: Callable[..., Any],
+        quick: Callable[..., Any],
+        rehearse: Callable[..., dict[str, list[Any]]],
+    ) -> None:
+        self._torch, self._rehearse, self._functions = torch, rehearse, (quick, original)
+        self.name, self.failure = name, ""
+        # Calls without and with gradients count apart, or acting would take every check.
+        self.calls = _Calls(), _Calls()
+
+    def saved_sec(self, counts_before: tuple[int, ...]) -> float:
+        """Since the calls had these counts. It is known only in a run that examines the script."""
+        timed = (pair for pair in zip(self.calls, counts_before) if pair[0].savings_sec)
+        return sum((calls.count - before) * fmean(calls.savings_sec) for calls, before in timed)
+
+    def require(self, calls: _Calls, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        """Raises Unsupported unless both functions give the same for this call."""
+        if Check.is_running or _is_recording(self._torch):
+            raise Unsupported
+        quick, original = (
+            functools.partial(self._rehearse, function, *arguments, **keywords)
+            for function in self._functions
+        )
+        Check.is_running, began, gap = True, thread_time(), _GAP
+        try:
+            self.failure = _difference(self._torch, quick, original)
+            if notes.is_examining() and not self.failure:
+                is_long = thread_time() - began > _LONG_REHEARSAL_SEC
+                repeats, gap = (1, _GAP) if is_long else (_TIMED_REHEARSALS, _GAP_WHILE_TIMING)
+                usual, ours = zip(*((_timed(original), _timed(quick)) for _ in range(repeats)))
+                calls.savings_sec.append(min(usual) - min(ours))
+        finally:
+            Check.is_running = False
+            Check.cpu_sec += thread_time() - began
+        if self.failure:
+            sys.stderr.write(f"[autotune: the speed-up {self.name} is left out: {self.failure}]\n")
+            raise Unsupported
+        calls.unchecked_until = calls.count + min(int(gap * (calls.count + 1)) + 1, _LONGEST_GAP)
+
+
+checks: list[Check] = []
+
+
+def checked(
+    torch: Any,
+    name: str,
+    original: Callable[..., Any],
+    quick: Callable[..., Any],
+    rehearse: Callable[..., dict[str, list[Any]]],
+) -> Callable[..., Any]:
+    """The function to put in the place of ``original``.
+
+    ``rehearse`` takes either function, and then a call's arguments. It makes that call without
+    harm to the script's state, and returns what came of it, in parts such as ``weights``.
+    """
+    checks.append(check := Check(torch, name, original, quick, rehearse))
+    is_compiling, has_gradients = torch.compiler.is_compiling, torch.is_grad_enabled
+
+    @functools.wraps(original)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if is_compiling() or check.failure:
+            return original(*arguments, **keywords)
+        calls = check.calls[has_gradients()]
+        try:
+            if calls.count >= calls.unchecked_until:
+                check.require(calls, arguments, keywords)
+            result = quick(*arguments, **keywords)
+        except Unsupported:
+            pass
+        else:
+            calls.count += not Check.is_running
+            return result
+        return original(*arguments, **keywords)
+
+    return call
+
+
+def _is_recording(torch: Any) -> bool:
+    """True while a rehearsal would become a part of a trace, a transform or a CUDA graph."""
+    return bool(
+        torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+    )
+
+
+def _difference(torch: Any, quick: Callable[[], Any], original: Callable[[], Any]) -> str:
+    """Empty if there is none."""
+    got: Any
+    try:
+        got = quick()
+    except Unsupported:
+        raise
+    except Exception as error:
+        got = error
+    try:
+        wanted = original()
+    except Exception:  # the script is about to see this error, with its own traceback
+        raise Unsupported from None
+    if isinstance(got, Exception):
+        return f"it raised {got!r}"
+    for part, values in wanted.items():
+        is_same = functools.partial(_is_same, torch, _TOLERANCES.get(part, _TOLERANCE))
+        if len(got[part]) != len(values) or not all(map(is_same, got[part], values)):
+            return f"its {part} differed from the library's"
+    return ""
+
+
+def _is_same(torch: Any, tolerance: float, got: Any, wanted: Any) -> bool:
+    if not (isinstance(got, torch.Tensor) and isinstance(wanted, torch.Tensor)):
+        return type(got) is type(wanted) and bool(got == wanted)
+    if (got.shape, got.dtype) != (wanted.shape, wanted.dtype):
+        return False
+    size, error = wanted.detach().norm(), (got.detach() - wanted.detach()).norm()
+    return bool(error <= tolerance * size or not size.isfinite())
+
+
+def _timed(function: Callable[[], Any]) -> float:
+    began = thread_time()
+    function()
+    return thread_time() - began

@@ -1,0 +1,75 @@
+"""How much quicker do the speed-ups make a trainer, with nothing else changed?
+
+    python benchmarks/whole_run/same_computation.py CHECKOUTS [CASE ...]
+
+`autotune init` chooses the speed-ups. The script then runs as it is, with torch's public switches
+alone, and with those speed-ups. The three share one core at the same time, so that they meet the
+same noise. A clock that is not the product's takes each one's CPU time over the same env steps,
+with no probe. Give it one core.
+"""
+
+import argparse
+import json
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from statistics import geometric_mean
+
+from cases import CASES, SPEED_CASES, Case
+from ruamel.yaml import YAML
+from timing import PYTHON, environment, with_clock
+
+from autotune.records.invocation import Invocation
+from autotune.runner.local.launcher import agent_environ
+
+SWITCHES = "no_argument_checks,fused_adam,frozen_gc"
+
+
+def chosen_speedups(case: Case, checkouts: Path) -> str:
+    folder, words = checkouts / case.folder, shlex.split(case.arguments)
+    command = [sys.executable, "-m", "autotune", "init", "--", PYTHON, *words]
+    subprocess.run(
+        command, check=True, stdout=sys.stderr, cwd=folder, env=environment(case, checkouts)
+    )
+    space = YAML().load(folder / "space.yaml")["space"]
+    for name in ("space.yaml", "autotune.schema.json"):
+        (folder / name).unlink()
+    return space.get("speedups", [""])[0]
+
+
+def cpu_seconds(case: Case, checkouts: Path, variants: list[str]) -> list[float]:
+    with tempfile.TemporaryDirectory() as folder:
+        logs, runs = [Path(folder, str(number)) for number in range(len(variants))], []
+        for log, names in zip(logs, variants, strict=True):
+            variables = with_clock(case, checkouts, log)
+            variables["WHOLE_RUN_SPAN"] = json.dumps(case.timed_steps)
+            if names:  # as `autotune run` sets them
+                overrides = Invocation(overrides={"autotune.speed_up": names})
+                variables |= agent_environ(overrides, variables)
+            command = [PYTHON, *shlex.split(case.arguments), "--seed", "1"]
+            place = {"cwd": checkouts / case.folder, "env": variables}
+            runs.append(subprocess.Popen(command, stdout=subprocess.DEVNULL, **place))
+        if {run.wait() for run in runs} != {0}:
+            raise RuntimeError(f"{case.arguments} failed")
+        return [float(log.read_text().rpartition("span")[2]) for log in logs]
+
+
+def main() -> None:
+    cases = CASES | SPEED_CASES
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("checkouts", type=lambda path: Path(path).resolve())
+    parser.add_argument("cases", nargs="*", default=list(cases))
+    args, gains = parser.parse_args(), []
+    for name in args.cases:
+        names = chosen_speedups(cases[name], args.checkouts)
+        usual, *others = cpu_seconds(cases[name], args.checkouts, ["", SWITCHES, names])
+        gains.append([usual / seconds for seconds in others])
+        print(f"| {name} | {gains[-1][0]:.2f}x | {gains[-1][1]:.2f}x | {names} |", flush=True)
+    switches, speedups = map(geometric_mean, zip(*gains, strict=True))
+    print(f"| geometric mean | {switches:.2f}x | {speedups:.2f}x | |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,194 @@
+"""The speed-ups compute what torch does, and their check can fail.
+
+Each script has a process of its own, since a speed-up changes torch's classes.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import autotune
+from autotune.agent.speedups import REPLACEMENTS, SWITCHES
+
+pytestmark = pytest.mark.slow
+
+EVERY = [name for name in (*SWITCHES, *REPLACEMENTS) if name != "fused_adam"]
+OPENING = """
+import json, sys, torch, autotune
+from torch import nn
+from autotune.agent.speedups.checked import checked, checks
+torch.manual_seed(0), torch.set_num_threads(1)
+if sys.argv[1:]:
+    autotune.speed_up(*sys.argv[1:])
+def taken():
+    return {check.name: sum(calls.count for calls in check.calls) for check in checks}
+"""
+
+
+def run(source, *names):
+    """What the script printed last, and the lines that autotune wrote."""
+    Path("t.py").write_text(OPENING + source)
+    python = os.environ.get("TORCH_PYTHON", sys.executable)  # to try another release of torch
+    environ = os.environ | {"PYTHONPATH": str(Path(autotune.__file__).parents[1])}
+    done = subprocess.run([python, "t.py", *names], env=environ, capture_output=True, text=True)
+    assert not done.returncode, done.stderr
+    words = [line for line in done.stderr.splitlines() if line.startswith("[autotune")]
+    return json.loads(done.stdout.splitlines()[-1]), words
+
+
+TRAINING = """
+net = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Tanh(), nn.Flatten(), nn.Linear(64, 8), nn.ELU())
+head = nn.Sequential(nn.Dropout(0.2), nn.Linear(8, 8), nn.BatchNorm1d(8))
+model = nn.ModuleList([net, head, net])
+groups = [{"params": net.parameters(), "weight_decay": 0.1}, {"params": [head[1].weight]}]
+optimisers = [torch.optim.AdamW([head[2].weight], 0.01), torch.optim.Adam(groups, 0.01, eps=1e-5)]
+schedule = torch.optim.lr_scheduler.ExponentialLR(optimisers[1], 0.8)
+steps = []
+optimisers[1].register_step_post_hook(lambda *_: steps.append(1))
+for step in range(20):
+    model.train(step % 3 > 0)
+    loss = (head(net(torch.randn(32, 3, 6, 6))) - torch.randn(32, 8)).square().mean()
+    model.zero_grad() if step % 2 else [each.zero_grad() for each in optimisers]
+    loss.backward()
+    nn.utils.clip_grad_norm_(model.parameters(), 0.1 if step % 2 else 100)
+    [each.step() for each in optimisers], schedule.step()
+torch.save([model, optimisers[1].state_dict()], "saved.pt")
+weights = torch.cat([tensor.flatten() for tensor in model.state_dict().values()])
+print(json.dumps([weights.tolist(), torch.rand(1).item(), len(steps), taken()]))
+"""
+
+
+def test_training_ends_with_the_same_weights_and_random_numbers_and_loads_without_autotune():
+    (usual, noise, *_), _ = run(TRAINING)
+    (weights, next_noise, hook_calls, taken), words = run(TRAINING, *EVERY)
+    assert (weights, next_noise, hook_calls) == (pytest.approx(usual, abs=2e-5), noise, 20)
+    assert words == []
+    assert set(taken) == REPLACEMENTS.keys() - {"target_updates"}
+    assert min(taken.values()) >= 10
+    assert b"autotune" not in Path("saved.pt").read_bytes()
+
+
+def test_stable_baselines_moves_its_targets_as_before():
+    source = """
+from stable_baselines3 import SAC
+model = SAC("MlpPolicy", "Pendulum-v1", seed=0, tau=0.2, policy_kwargs={"net_arch": [8]}).learn(110)
+print(json.dumps([model.critic_target.qf0[0].weight.flatten().tolist(), taken()]))
+"""
+    (usual, _), _ = run(source)
+    (weights, taken), words = run(source, *EVERY)
+    assert (weights, words) == (pytest.approx(usual, abs=1e-5), [])
+    assert taken["target_updates"] == 10
+
+
+def test_hooks_exports_transforms_and_the_compiler_see_the_usual_network():
+    source = """
+from torch.utils.checkpoint import checkpoint
+net = nn.Sequential(nn.Linear(3, 4), nn.ReLU(inplace=True), nn.Linear(4, 2, bias=False))
+adam, x = torch.optim.Adam(net.parameters(), 0.1), torch.randn(5, 3)
+checkpoint(net, x, use_reentrant=False).sum().backward()
+weights = {name: 2 * weight for name, weight in net.named_parameters()}
+others = [
+    torch.jit.trace(net, x), torch.jit.script(net), torch.fx.symbolic_trace(net), torch.vmap(net),
+    torch.export.export(net, (x,)).module(), torch.compile(net, backend="eager", fullgraph=True),
+    torch.compile(lambda x: net(x), backend="eager", fullgraph=True),
+    lambda x: torch.func.functional_call(net, weights, x),
+]
+sums = [other(x).sum().item() for other in others]
+@torch.compile(backend="eager")
+def update():
+    adam.zero_grad(), net.train(), net(x).sum().backward()
+    nn.utils.clip_grad_norm_(net.parameters(), 0.5), adam.step()
+update(), update(), sums.append(net(x).sum().item())
+hook = net[0].register_forward_hook(lambda *call: call[2] + 1)
+sums.append(net(x).sum().item()), hook.remove()
+net[2].weight = nn.Parameter(torch.ones(2, 4))
+sums.append(net(x).sum().item())
+net[1].forward = torch.cos
+print(json.dumps([*sums, net(x).sum().item()]))
+"""
+    assert run(source, *EVERY) == (pytest.approx(run(source)[0], abs=1e-4), [])
+
+
+def test_adam_leaves_a_gradient_with_other_strides_to_torch():
+    source = """
+weight, x = nn.Parameter(torch.randn(3, 5, 7)), torch.randn(16, 5)
+adam = torch.optim.Adam([weight], 0.1)
+for step in range(12):
+    loss = torch.einsum("bi,eio->ebo", x, weight).square().mean()
+    gradient = torch.autograd.grad(loss, weight)[0]
+    weight.grad = gradient.mT.contiguous().mT if step % 2 else gradient.contiguous()
+    adam.step()
+print(json.dumps(weight.flatten().tolist()))
+"""
+    assert run(source, "adam") == (pytest.approx(run(source)[0], abs=1e-5), [])
+
+
+def test_planted_faults_are_left_out_with_a_word_and_the_right_value_is_used():
+    source = """
+import functools
+weight, noise, step = torch.ones(4), torch.randn(4), 0
+def rehearse(function):
+    return {"outputs": [function()]}
+def crash():
+    raise KeyError("lost")
+faults = {
+    "stale": (lambda: weight * 2, functools.lru_cache(None)(lambda: weight * 2)),
+    "noise": (lambda: torch.randn(4), lambda: noise),
+    "crash": (lambda: weight, crash),
+    "sound": (lambda: weight * 3, lambda: weight + weight + weight),
+}
+calls = {name: checked(torch, name, *pair, rehearse) for name, pair in faults.items()}
+for step in range(8):
+    weight += 0.1
+    last = {name: call() for name, call in calls.items()}
+is_fresh = not torch.equal(last["noise"], noise)
+print(json.dumps([torch.equal(last["stale"], weight * 2), is_fresh, taken()["sound"]]))
+"""
+    assert run(source) == (
+        [True, True, 8],
+        [
+            "[autotune: the speed-up noise is left out: its outputs differed from the library's]",
+            "[autotune: the speed-up crash is left out: it raised KeyError('lost')]",
+            "[autotune: the speed-up stale is left out: its outputs differed from the library's]",
+        ],
+    )
+
+
+@pytest.mark.parametrize(
+    ("fault", "part"),
+    [
+        ("options['lr'] = 3e-4", "weights"),  # a frozen learning rate
+        ("tensors[1] = [each.T.contiguous() for each in tensors[1]]", "weights"),  # other strides
+    ],
+)
+def test_a_faulty_kernel_never_takes_a_step(fault, part):
+    source = f"""
+kernel = torch._fused_adam_
+def faulty(*tensors, **options):
+    tensors = list(tensors)
+    {fault}
+    kernel(*tensors, **options)
+torch._fused_adam_ = faulty
+weight = nn.Parameter(torch.randn(4, 4))
+adam = torch.optim.Adam([weight], 3e-4)
+for _ in range(4):
+    weight.grad = torch.randn(4, 4)
+    adam.step()
+print(json.dumps(weight.tolist()))
+"""
+    word = f"[autotune: the speed-up adam is left out: its {part} differed from the library's]"
+    assert run(source, "adam") == (run(source)[0], [word])
+
+
+def test_a_torch_that_has_not_been_tested_gets_only_the_public_switches():
+    source = """
+torch.__version__ = "3.0.0"
+torch.optim.SGD([nn.Parameter(torch.ones(1))], 0.1)
+print(json.dumps([taken(), torch.distributions.Distribution._validate_args]))
+"""
+    words = ["[autotune: adam left out: untested on torch 3.0.0]"]
+    assert run(source, "adam", "no_argument_checks") == ([{}, False], words)
