@@ -26,7 +26,7 @@ _NOTHING_FOUND = (
     "No setting to tune was found in the script. autotune sees the flags of argparse, tyro, Hydra, "
     "absl, jsonargparse, click and RL Zoo, a config file that the command names, and the calls of "
     "Stable-Baselines3, Tianshou and RLlib. Give the script flags for its constants, and "
-    "search again. Until then only threads, GPUs and switches are tuned."
+    "search again. Until then only threads, GPUs and speed-ups are tuned."
 )
 
 

@@ -72,7 +72,7 @@ def how_to_train(command: RunCommand) -> list[str]:
         return [
             f"To train: {command.unedited_line}",
             f"No edit of the script is given in its place, since {command.why_no_changes}.",
-            *([] if is_needed else [f"Or, without the switches' gain: {command.own_line}"]),
+            *([] if is_needed else [f"Or, without the speed-ups: {command.own_line}"]),
         ]
     changes = [f"  {line}" for change in command.changes for line in str(change).split("\n")]
     if not command.has_all_gain:
