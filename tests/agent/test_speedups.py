@@ -42,9 +42,9 @@ def run(source, *names):
 
 TRAINING = """
 net = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Tanh(), nn.Flatten(), nn.Linear(64, 8), nn.ELU())
-head = nn.Sequential(nn.Dropout(0.2), nn.Linear(8, 8), nn.BatchNorm1d(8))
+head = nn.Sequential(nn.Dropout(0.2), nn.Sequential(nn.Linear(8, 8), nn.Tanh()), nn.BatchNorm1d(8))
 model = nn.ModuleList([net, head, net])
-groups = [{"params": net.parameters(), "weight_decay": 0.1}, {"params": [head[1].weight]}]
+groups = [{"params": net.parameters(), "weight_decay": 0.1}, {"params": [head[1][0].weight]}]
 optimisers = [torch.optim.AdamW([head[2].weight], 0.01), torch.optim.Adam(groups, 0.01, eps=1e-5)]
 schedule = torch.optim.lr_scheduler.ExponentialLR(optimisers[1], 0.8)
 steps = []
@@ -125,6 +125,62 @@ for step in range(12):
 print(json.dumps(weight.flatten().tolist()))
 """
     assert run(source, "adam") == (pytest.approx(run(source)[0], abs=1e-5), [])
+
+
+UNUSUAL = """
+import copy, functools, pickle
+results = []
+def train(adam, weights, scaler=None):
+    for _ in range(5):
+        adam.zero_grad()
+        loss = sum((weight * torch.randn(weight.shape)).square().sum() for weight in weights)
+        (scaler.scale(loss) if scaler else loss).backward()
+        if is_copy:
+            weights[0].grad = weights[0].grad.T.contiguous().T
+        (scaler.step(adam), scaler.update()) if scaler else adam.step()
+    results.extend(weights[0].flatten().tolist())
+
+# A weight that is listed twice, a copy of an optimiser, one that is reset, and one that is resumed.
+weight, is_copy = nn.Parameter(torch.randn(3, 4)), False
+train(torch.optim.Adam([weight, weight], 0.1), [weight])
+adam, is_copy = copy.deepcopy(torch.optim.Adam([weight], 0.1)), True
+train(adam, adam.param_groups[0]["params"])
+adam, is_copy = torch.optim.Adam([weight], 0.1, foreach=False), False
+train(adam, [weight])
+saved = copy.deepcopy(adam.state_dict())
+adam.state[weight]["step"] = torch.tensor(0)
+train(adam, [weight])
+adam = torch.optim.Adam([weight], 0.1)
+adam.load_state_dict(saved), train(adam, [weight], torch.amp.GradScaler("cpu"))
+
+# TRPO views its gradients as flat.
+cnn = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Sequential(nn.Tanh(), nn.Conv2d(4, 2, 3)), nn.Flatten())
+for images in torch.randn(16, 3, 6, 6), torch.randn(16, 3, 6, 6, requires_grad=True):
+    inputs = [*cnn.parameters(), *[images] * images.requires_grad]
+    results += [each.view(-1)[0].item() for each in torch.autograd.grad(cnn(images).mean(), inputs)]
+
+class Noisy(nn.Module):
+    def train(self, mode=True):
+        results.append(torch.rand(1).item())
+nn.Sequential(Noisy()).train()
+
+with torch.no_grad():
+    nn.Sequential(nn.Linear(2, 2, device="meta"))(torch.ones(2, device="meta"))
+    results += nn.Sequential(nn.Flatten())(torch.ones(1, 2, dtype=torch.uint8))[0].tolist()
+dropped = nn.Linear(2, 1)
+dropped.raw = dropped.weight
+del dropped.weight
+dropped.weight = dropped.raw / 2
+results.append(nn.Sequential(dropped)(torch.ones(2)).item())
+clip = pickle.loads(pickle.dumps(functools.partial(nn.utils.clip_grad_norm_, max_norm="1e9")))
+print(json.dumps([*results, clip([weight]).item()]))
+"""
+
+
+def test_unusual_uses_of_torch_give_what_they_give_without_speedups():
+    usual = pytest.approx(run(UNUSUAL)[0], rel=1e-4, abs=1e-5)
+    assert run(UNUSUAL, *EVERY) == (usual, [])
+    assert run(UNUSUAL, "fused_adam") == (usual, [])
 
 
 def test_planted_faults_are_left_out_with_a_word_and_the_right_value_is_used():

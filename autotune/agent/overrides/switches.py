@@ -47,8 +47,13 @@ def _switch(torch: ModuleType) -> None:
     speedups.apply(torch, names)
     for key in filter(SWITCHES.__contains__, given()):
         own_value, line = SWITCHES[key]
-        has_line = SPEED_UP not in line or find_spec("autotune")
+        has_line = SPEED_UP not in line or _has_autotune()
         note("argument", key=key, value=own_value, **(_script_line() if has_line else {}))
+
+
+def _has_autotune() -> bool:
+    folders = getattr(find_spec("autotune"), "submodule_search_locations", None) or ()
+    return any(os.path.isdir(os.path.join(folder, "agent", "speedups")) for folder in folders)
 
 
 def _script_line() -> dict[str, Any]:

@@ -18,7 +18,7 @@ FUSED_ADAM = "fused_adam"
 # These only set a public switch.
 SWITCHES: dict[str, Callable[[Any], None]] = {
     "no_argument_checks": switches.skip_argument_checks,
-    FUSED_ADAM: lambda torch: None,  # it acts as each Adam is made
+    FUSED_ADAM: switches.match_fused_strides,  # and each Adam is then made by construct_fused
     "frozen_gc": switches.freeze_imports,
     "kept_memory": switches.keep_freed_memory,
 }
@@ -28,7 +28,6 @@ REPLACEMENTS: dict[str, Callable[[Any], None]] = {
     "clipping": clipping.replace_clipping,
     "zero_grad": bookkeeping.replace_zero_grad,
     "train_mode": bookkeeping.replace_train,
-    "parameters": bookkeeping.replace_parameters,
     "target_updates": target_updates.replace_polyak_update,
     "layers": layers.call_layers_directly,
     "channels_last": layers.convolve_channels_last,

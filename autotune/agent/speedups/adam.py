@@ -29,7 +29,9 @@ def replace_step(torch: Any) -> None:
             is_plain = type(weight) in plain_types and weight.is_cpu and weight.dtype is float32
             if not (state and is_plain and gradient.layout is strided):
                 raise Unsupported
-            mean, square = state["exp_avg"], state["exp_avg_sq"]
+            mean, square, step = state["exp_avg"], state["exp_avg_sq"], state["step"]
+            if getattr(step, "dtype", None) is not float32:
+                raise Unsupported
             # The kernel reads each tensor by its memory, whatever its strides are.
             if not (
                 weight.is_contiguous()
@@ -42,7 +44,9 @@ def replace_step(torch: Any) -> None:
             gradients.append(gradient)
             means.append(mean)
             squares.append(square)
-            steps.append(state["step"])
+            steps.append(step)
+        if len({*map(id, weights)}) < len(weights):  # the kernel steps a repeated one differently
+            raise Unsupported
         return [weights, gradients, means, squares, [], steps]
 
     def groups_of(optimiser: Any, closure: Any) -> list[tuple[dict[str, Any], list[list[Any]]]]:

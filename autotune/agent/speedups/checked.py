@@ -21,6 +21,7 @@ from .. import notes
 _GAP, _GAP_WHILE_TIMING, _LONGEST_GAP = 2.0, 0.5, 10_007
 # As a share of a tensor's norm. Rounding can flip a ReLU, which moves a gradient by far more.
 _TOLERANCE, _TOLERANCES = 1e-4, {"backward pass": 0.02}
+_ATTEMPTS = 3  # another thread may change the weights between two rehearsals
 _TIMED_REHEARSALS, _LONG_REHEARSAL_SEC = 3, 0.02  # a long one is timed once, and more rarely
 
 
@@ -69,7 +70,10 @@ class Check:
         )
         Check.is_running, began, gap = True, thread_time(), _GAP
         try:
-            self.failure = _difference(self._torch, quick, original)
+            for _ in range(_ATTEMPTS):
+                if not (difference := _difference(self._torch, quick, original)):
+                    break
+            self.failure = difference
             if notes.is_examining() and not self.failure:
                 is_long = thread_time() - began > _LONG_REHEARSAL_SEC
                 repeats, gap = (1, _GAP) if is_long else (_TIMED_REHEARSALS, _GAP_WHILE_TIMING)
@@ -155,8 +159,12 @@ def _difference(torch: Any, quick: Callable[[], Any], original: Callable[[], Any
 def _is_same(torch: Any, tolerance: float, got: Any, wanted: Any) -> bool:
     if not (isinstance(got, torch.Tensor) and isinstance(wanted, torch.Tensor)):
         return type(got) is type(wanted) and bool(got == wanted)
-    if (got.shape, got.dtype) != (wanted.shape, wanted.dtype):
+    if len({(each.shape, each.dtype, each.is_contiguous()) for each in (got, wanted)}) > 1:
         return False
+    if wanted.is_meta:
+        raise Unsupported
+    if not wanted.is_floating_point():
+        return bool(torch.equal(got, wanted))
     size, error = wanted.detach().norm(), (got.detach() - wanted.detach()).norm()
     return bool(error <= tolerance * size or not size.isfinite())
 

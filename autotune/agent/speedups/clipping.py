@@ -29,7 +29,7 @@ def replace_clipping(torch: Any) -> None:
         with torch.no_grad():
             norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
             if not norm.item() + _EPSILON <= max_norm:  # a NaN spreads, as it does in torch's
-                torch._foreach_mul_(gradients, float(max_norm) / (norm + _EPSILON))
+                torch._foreach_mul_(gradients, max_norm / (norm + _EPSILON))
         return norm
 
     def rehearse(function: Callable[..., Any], weights: list[Any], most: float) -> dict[str, Any]:
@@ -45,6 +45,6 @@ def replace_clipping(torch: Any) -> None:
     def clip_grad_norm_(parameters: Any, max_norm: float, *others: Any, **options: Any) -> Any:
         if others or options or isinstance(parameters, torch.Tensor):
             return original(parameters, max_norm, *others, **options)
-        return call(list(parameters), max_norm)
+        return call(list(parameters), float(max_norm))
 
-    torch.nn.utils.clip_grad_norm_ = clip_grad_norm_
+    torch.nn.utils.clip_grad_norm_ = torch.nn.utils.clip_grad.clip_grad_norm_ = clip_grad_norm_

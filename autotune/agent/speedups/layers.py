@@ -26,7 +26,7 @@ def call_layers_directly(torch: Any) -> None:
         layers, values = layers_of(self, arguments, keywords), arguments[0]
         for layer in layers:
             kind = type(layer)
-            if kind is dense and len(weights := layer._parameters) == 2:
+            if kind is dense and "weight" in (weights := layer._parameters) and "bias" in weights:
                 values = linear(values, weights["weight"], weights["bias"])
             elif kind is tanh:
                 values = values.tanh()
@@ -41,7 +41,7 @@ def call_layers_directly(torch: Any) -> None:
 
 def convolve_channels_last(torch: Any) -> None:
     """Only the images are converted, and back again, so the weights and the script see nothing."""
-    layers_of, usual, convolution = _plain_layers(torch), _usual_call(torch), torch.nn.Conv2d
+    layers_of, convolution = _plain_layers(torch), torch.nn.Conv2d
 
     def require(network: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         if type(next(iter(network._modules.values()), None)) is not convolution:
@@ -49,12 +49,24 @@ def convolve_channels_last(torch: Any) -> None:
         layers_of(network, arguments, keywords)
         images = arguments[0]
         is_plain = images.is_cpu and images.dtype is torch.float32 and images.is_contiguous()
-        if not (is_plain and images.ndim == 4 and len(images) >= _LEAST_IMAGES):
+        if not is_plain or images.requires_grad or images.ndim != 4 or len(images) < _LEAST_IMAGES:
             raise Unsupported
+
+    def forward(layer: Any, values: Any) -> Any:
+        if type(layer) is convolution:
+            # The way back through these views gives the gradient its usual layout.
+            weight = layer.weight.flatten().view_as(layer.weight)
+            return layer._conv_forward(values, weight, layer.bias)
+        if type(layer) is not torch.nn.Sequential:
+            return layer.forward(values)
+        for each in layer:
+            values = forward(each, values)
+        return values
 
     def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
         require(self, arguments, keywords)
-        return usual(self, arguments[0].contiguous(memory_format=torch.channels_last)).contiguous()
+        images = arguments[0].contiguous(memory_format=torch.channels_last)
+        return forward(self, images).contiguous()
 
     _replace_call(torch, "channels_last", call, require, checks_backward=True)
 

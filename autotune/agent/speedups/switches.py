@@ -6,6 +6,7 @@ import ctypes
 import gc
 import platform
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 # The numbers of two options of glibc's mallopt. The second's value is the most that it takes.
@@ -37,11 +38,28 @@ def construct_fused(
     has_chosen = any(options.get(name) is not None for name in ("fused", "foreach"))
     if not has_chosen and not options.get("differentiable"):
         params = _listed(torch, params)
-        if all(weight.is_floating_point() for weight in _weights(params)):
+        weights, has_cpu_kernel = _weights(params), torch.__version__ >= "2.4"
+        fits = all(w.is_floating_point() and (w.is_cuda or has_cpu_kernel) for w in weights)
+        if fits and len({*map(id, weights)}) == len(weights):  # a repeated one steps differently
             construct(adam, params, *rest, **{**options, "fused": True})
-            adam.register_step_pre_hook(_match_strides)
+            adam.register_load_state_dict_post_hook(_follow_checkpoint)
             return
     construct(adam, params, *rest, **options)
+
+
+def match_fused_strides(torch: Any) -> None:
+    """The hook is global, since a copy of an optimiser loses its own."""
+
+    def hook(optimiser: Any, *_: Any) -> None:
+        if isinstance(optimiser, torch.optim.Adam):
+            _match_strides(optimiser)
+
+    import_module("torch.optim.optimizer").register_optimizer_step_pre_hook(hook)
+
+
+def _follow_checkpoint(adam: Any) -> None:
+    """A checkpoint brings its own choice of ``fused``, and a GradScaler must be told."""
+    adam._step_supports_amp_scaling = all(group.get("fused") for group in adam.param_groups)
 
 
 def _listed(torch: Any, params: Any) -> list[Any]:
@@ -62,7 +80,7 @@ def _weights(params: list[Any]) -> list[Any]:
     return [item[1] if isinstance(item, tuple) else item for item in items]  # it may have a name
 
 
-def _match_strides(optimiser: Any, *_: Any) -> None:
+def _match_strides(optimiser: Any) -> None:
     """The fused kernel reads each tensor by its memory, as if it were laid out as its weight is."""
     for group in optimiser.param_groups:
         for weight in group["params"] if group.get("fused") else ():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -15,9 +16,12 @@ def replace_polyak_update(torch: Any) -> None:
     if original is None:
         return
 
-    def update(weights: list[Any], targets: list[Any], tau: float) -> None:
-        if len(weights) != len(targets):
+    def require(weights: list[Any], targets: list[Any]) -> None:
+        if len(weights) != len(targets) or any(map(operator.is_, weights, targets)):
             raise Unsupported
+
+    def update(weights: list[Any], targets: list[Any], tau: float) -> None:
+        require(weights, targets)
         if targets:
             with torch.no_grad():
                 torch._foreach_lerp_([target.data for target in targets], weights, tau)
@@ -25,6 +29,7 @@ def replace_polyak_update(torch: Any) -> None:
     def rehearse(
         function: Callable[..., Any], weights: list[Any], targets: list[Any], tau: float
     ) -> dict[str, Any]:
+        require(weights, targets)
         # A target that is close to its weights would hide a wrong step.
         copies = [target.detach() * 0.01 for target in targets]
         function(weights, copies, tau)
