@@ -57,15 +57,12 @@ def _same_return(result: SearchResult, arm: Arm) -> Answer:
     if levels.is_whole:
         lower = f"a final return {percent(levels.shortfall)} lower, within the noise of seeds"
         return Answer(f"{gain}, with {lower}", detail)
-    advice = "A larger --time, or --against the logs of a run, compares the final returns."
     if not arm.is_near:
+        advice = "A larger --time, or --against the logs of a run, compares the final returns."
         why = "No smaller move keeps your limits."
         return Answer(f"{gain}, by a large move whose end was not seen", f"{detail} {why} {advice}")
-    if levels.shortfall <= 2 * MARGIN:
-        part = _part(levels.steps, whole.env_steps)
-        return Answer(f"{gain}, with the same return over its first {part}", detail)
-    why = "A move this small usually catches up, but that was not seen."
-    return Answer(f"{gain}, after a slower start", f"{detail} {why} {advice}")
+    part = _part(levels.steps, whole.env_steps)
+    return Answer(f"{gain}, with the same return over its first {part}", detail)
 
 
 def _your_run(result: SearchResult) -> str:

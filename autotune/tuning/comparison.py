@@ -33,16 +33,12 @@ _SURELY_SOONER = 0.97  # a time ratio that is surely below this is a gain
 # Seeds' times to a target deviate by some 40%, so 5% of ratios of two lie beyond this factor.
 _SEED_LUCK = 2.5
 # All shares of a return are of what the baseline has learned. A finalist may fall short by the
-# first, and a near one also by the error of the comparison, up to the second.
-MARGIN, _MOST_DOUBT = 0.05, 0.1
+# first, and a near one also by the error of the comparison: up to the second over whole runs, and
+# up to the third over a part, since picks that started more slowly have also ended lower.
+MARGIN, _MOST_DOUBT, _MOST_EARLY_DOUBT = 0.05, 0.1, 0.05
 _BOLD_DOUBT = 0.15  # any other must surely be short by less than this
 _SEED_DEVIATION = 0.07  # the least that one run is taken to be off by, until repeats show more
 _FALLEN_SHARE = 0.1  # of the way to a target
-# Fewer, larger updates start more slowly, and usually catch up: on Hopper, such a config lagged by
-# a third after a fifth of the run, and ended as high. Those that ended low lagged by two thirds. So
-# a near finalist may lag by this further share at the very start, and by none at the end.
-_SLOW_START = 0.4
-_UNKNOWN_SHARE = 0.5  # of a run of unknown length, which a comparison is taken to cover
 _LEARNED_ERRORS = 3  # the baseline's return must have risen by this many standard errors
 _LEAST_EVALUATIONS = 3  # in a part of the run
 _LATE_EVALUATION = 0.75  # of a whole run; an earlier one does not show its end
@@ -309,11 +305,8 @@ class _ByReturn:
         if levels is None or not (levels.has_learned or levels.is_whole):
             return replace(arm, verdict=Verdict.INCONCLUSIVE)
         arm = replace(arm, is_near=self._moves.allows(source, levels.is_whole))
-        shortfall, doubt, margin = levels.shortfall, levels.doubt, MARGIN
-        if arm.is_near and not levels.is_whole and self._moves.is_understood(source):
-            share = min(levels.steps / self._steps, 1) if self._steps else _UNKNOWN_SHARE
-            margin += _SLOW_START * (1 - share)
-        if shortfall - 2 * doubt > margin:
+        shortfall, doubt = levels.shortfall, levels.doubt
+        if shortfall - 2 * doubt > MARGIN:
             return replace(arm, verdict=Verdict.WORSE)
         if arm.is_near or not self._baseline.feasible:
             # A config that shortens the script's run must show that it still ends as high.
@@ -321,7 +314,8 @@ class _ByReturn:
             is_shorter = min(filter(None, ends), default=math.inf) < _SAME_LENGTH * (
                 self._steps or 0
             )
-            keeps = shortfall <= max(margin, MARGIN + min(doubt, _MOST_DOUBT))
+            most_doubt = _MOST_DOUBT if levels.is_whole else _MOST_EARLY_DOUBT
+            keeps = shortfall <= MARGIN + min(doubt, most_doubt)
             keeps = keeps and (levels.is_whole or not is_shorter)
         else:
             is_sure = levels.is_whole and arm.seeds > 1

@@ -43,7 +43,8 @@ _LEAST_EPISODES_PER_ENV = 12
 _ENVS_WEIGHT = 0.25
 _LEAST_RATE_FACTOR = 1.3  # learning rates that are closer than this learn alike
 _MOST_SOFT_UPDATE = 0.1
-_OF_UPDATES = (Role.BATCH, Role.MINIBATCHES, Role.EPOCHS, Role.FREQUENCY, Role.UPDATES, Role.RATIO)
+_OF_BATCH = (Role.BATCH, Role.MINIBATCHES)
+_OF_UPDATES = (*_OF_BATCH, Role.EPOCHS, Role.FREQUENCY, Role.UPDATES, Role.RATIO)
 # These change no speed, so a speed trial says nothing about their values.
 WITHOUT_SPEED = (Role.LEARNING_RATE, *SCHEDULES)
 
@@ -110,29 +111,31 @@ class Moves:
             near &= _within(move.cycle / move.envs, least, math.inf)
         return near
 
-    def allows(self, trial: Trial, is_whole: bool) -> bool:
-        """True if it is near, by its measured figures and by the knobs that it changes.
+    def has_near_knobs(self, config: Config, is_whole: bool = False) -> bool:
+        """False for a large move that the figures may not show.
 
-        A part of the run says little about another network, or about a large move that the figures
-        do not show, as in a trainer that reports no updates.
+        A trainer may report no updates. Its figures are also sums over its networks, so an actor's
+        eightfold batch beside an unchanged critic's reads as twofold. And a part of the run says
+        little about another network.
         """
-        if not (trial.runs and self.is_near(self.of(trial), is_whole)):
-            return False
-        is_measured = all(map(trial.ratios.get, TRAINING_RATIOS))
-        for name, role, doublings in () if is_whole else self._changes(trial):
-            if role is None and guess_role(name).is_forbidden:
+        is_measured = all(map(self._baseline.ratios.get, TRAINING_RATIOS))
+        limited = _OF_BATCH if is_measured else _OF_UPDATES
+        growth = _BATCH_GROWTH_IF_WHOLE if is_whole else _BATCH_GROWTH
+        for name, role, doublings in self._changes(config):
+            if role is None and guess_role(name).is_forbidden and not is_whole:
                 return False
-            if role in _OF_UPDATES and not is_measured and 2**doublings > _BATCH_GROWTH:
+            if role in limited and 2**doublings > growth * SAME_FACTOR:
                 return False
         return True
 
-    def is_understood(self, trial: Trial) -> bool:
-        """True if the role of every knob that it changes is known."""
-        return all(role for _, role, _ in self._changes(trial))
+    def allows(self, trial: Trial, is_whole: bool) -> bool:
+        """True if it is near, by its measured figures and by the knobs that it changes."""
+        is_near = bool(trial.runs and self.is_near(self.of(trial), is_whole))
+        return is_near and self.has_near_knobs(trial.config, is_whole)
 
-    def _changes(self, trial: Trial) -> Iterator[tuple[str, Role | None, float]]:
+    def _changes(self, config: Config) -> Iterator[tuple[str, Role | None, float]]:
         """Each knob that changes the learning, with its role and its number of doublings."""
-        for name, value in self._space.changes(trial.config).items():
+        for name, value in self._space.changes(config).items():
             role, usual = self._experiment.roles.get(name), self._space.baseline.get(name, 0)
             if name in self._space.knobs and role not in (*KEEP_COMPUTATION, *WITHOUT_SPEED):
                 is_size = all(is_number(each) and each > 0 for each in (value, usual))
@@ -141,7 +144,7 @@ class Moves:
     def distance(self, trial: Trial) -> float:
         """About the number of doublings from the baseline, over the knobs that change learning."""
         distance = abs(math.log2(self.of(trial).cycle))
-        for _, role, doublings in self._changes(trial):
+        for _, role, doublings in self._changes(trial.config):
             distance += doublings * (_ENVS_WEIGHT if role in (Role.ENVS, Role.ROLLOUT) else 1)
         return round(distance, 1)  # or the noise of a measured cycle would settle ties
 

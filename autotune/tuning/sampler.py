@@ -205,7 +205,9 @@ class _Model:
         count, move = len(self._measured), self._forecast.move(self._brief.moves)
         serves = chance = np.ones(len(self._configs))
         if aim is Aim.NEAR:
-            serves = chance = self._brief.moves.is_near(move)
+            moves = self._brief.moves
+            by_knobs = np.array([moves.has_near_knobs(config) for config in self._configs])
+            serves = chance = moves.is_near(move) & by_knobs
         elif aim is Aim.SAME_TRAINING:
             serves, chance = move.keeps_training, self._forecast.chance_of_same_training()
         elif aim is Aim.SAME_COMPUTATION:

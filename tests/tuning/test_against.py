@@ -17,7 +17,7 @@ from autotune.tuning.pipeline import plan_search
 pytestmark = pytest.mark.usefixtures("no_fsync")
 
 STEPS, LOGS = 400_000, Path("logs")
-RATES = {32: 1000, 128: 3000, 1024: 12_000}
+RATES = {32: 1000, 64: 3000, 192: 12_000}
 
 
 def write_events(name, tags, steps=STEPS):
@@ -36,10 +36,8 @@ def usual(steps):
 def model_with(later="rises"):
     def model(config):
         batch = config["batch"]
-        behaviour = Behaviour(
-            RATES[batch], STEPS / 8, "rises", STEPS, updates_per_step=(2 / batch) ** 0.5
-        )
-        return behaviour._replace(later=later) if batch == 1024 else behaviour
+        behaviour = Behaviour(RATES[batch], STEPS / 8, "rises", STEPS, updates_per_step=8 / batch)
+        return behaviour._replace(later=later) if batch == 192 else behaviour
 
     return model
 
@@ -54,7 +52,7 @@ def test_the_budget_goes_to_candidates_which_train_to_the_end():
     for name in "ab":
         write_events(name, {"charts/episodic_return": usual, "charts/episodic_length": float})
     outcome, learner = search_against()
-    assert outcome.best.config == {"batch": 1024}
+    assert outcome.best.config == {"batch": 192}
     assert outcome.answer.headline.endswith("with the same final return")
     assert "the baseline 250 on 2 logged runs" in outcome.answer.detail
     (timing,) = (task for task in learner.trainings if task.config == {"batch": 32})
@@ -66,14 +64,14 @@ def test_a_candidate_that_ends_below_the_logs_is_not_recommended():
     write_events("a", {"charts/episodic_return": usual})
     outcome, _ = search_against(later="levels off")
     assert outcome.comparison.arms[0].verdict == "worse"
-    assert outcome.best.config != {"batch": 1024}
+    assert outcome.best.config != {"batch": 192}
 
 
 def test_logs_of_another_task_are_named_and_not_used():
     write_events("a", {"charts/episodic_return": lambda steps: usual(steps) - 900})
     outcome, _ = search_against()
     assert "logs_mismatch" in codes(outcome)
-    assert (outcome.best.config, "logged" in outcome.answer.detail) == ({"batch": 128}, False)
+    assert (outcome.best.config, "logged" in outcome.answer.detail) == ({"batch": 64}, False)
 
 
 def test_each_log_is_held_against_the_command_by_itself():
@@ -97,12 +95,12 @@ def test_a_running_mean_over_most_of_the_run_is_not_taken_for_its_end():
 
     write_events("a", {"rollout/ep_rew_mean": running_mean, "rollout/ep_len_mean": lambda _: 4000})
     outcome, _ = search_against()
-    assert outcome.best.config == {"batch": 128}
+    assert outcome.best.config == {"batch": 64}
     assert "final" not in outcome.answer.headline
 
 
 def test_logs_that_come_after_a_search_get_a_budget_of_their_own():
-    keys = {"space": {"batch": [32, 128]}, "baseline": {"batch": 32}}
+    keys = {"space": {"batch": [32, 64]}, "baseline": {"batch": 32}}
     assert search(model_with(), **keys).whole_run.checked_share < 0.5
     write_events("a", {"charts/episodic_return": usual})
     logs = read_logs(LOGS)

@@ -17,18 +17,16 @@ from autotune.tuning.pipeline import plan_search, plan_verification
 pytestmark = pytest.mark.usefixtures("no_fsync")
 
 STEPS = 400_000  # the baseline's whole run takes 400 s
-BATCHES = {"space": {"batch": [32, 64, 128, 1024]}, "baseline": {"batch": 32}, "guard": False}
-RATES = {32: 1000, 64: 1800, 128: 3000, 1024: 8000}
+BATCHES = {"space": {"batch": [32, 48, 64, 192]}, "baseline": {"batch": 32}, "guard": False}
+RATES = {32: 1000, 48: 1800, 64: 3000, 128: 4000, 192: 8000}
 
 
 def by_batch(**changes):
-    """A larger batch is faster, and learns as much from each env step unless ``b128`` says not."""
+    """A larger batch is faster, and learns as much from each env step unless ``b64`` says not."""
 
     def model(config):
         batch = config["batch"]
-        usual = Behaviour(
-            RATES[batch], STEPS / 8, total_steps=STEPS, updates_per_step=(2 / batch) ** 0.5
-        )
+        usual = Behaviour(RATES[batch], STEPS / 8, total_steps=STEPS, updates_per_step=8 / batch)
         return usual._replace(**changes.get(f"b{batch}", {}))
 
     return model
@@ -41,7 +39,7 @@ def trained(learner):
 def test_the_answer_is_about_the_whole_run_and_says_what_was_compared():
     learner = Learner(by_batch())
     outcome = search(learner, **BATCHES)
-    assert (outcome.best_pick, outcome.best.config) == ("same_return", {"batch": 128})
+    assert (outcome.best_pick, outcome.best.config) == ("same_return", {"batch": 64})
     assert outcome.answer.headline.startswith("Your run: 6.7 min -> 2.2 min, with the same return")
     assert "The search took" in outcome.answer.detail
     assert "on 1 seed, and the baseline" in outcome.answer.detail
@@ -50,7 +48,7 @@ def test_the_answer_is_about_the_whole_run_and_says_what_was_compared():
     written()
     facts = summary(FOLDER)
     whole = facts["whole_run"]
-    assert (whole["env_steps"], facts["picks"]["fastest"]["config"]) == (STEPS, {"batch": 1024})
+    assert (whole["env_steps"], facts["picks"]["fastest"]["config"]) == (STEPS, {"batch": 192})
     assert whole["baseline_sec"] == pytest.approx(400, rel=0.01)
     assert whole["recommended_sec"] == pytest.approx(400 / 3, rel=0.01)
     assert whole["search_sec"] == pytest.approx(learner.now, rel=0.01)
@@ -75,21 +73,27 @@ def test_the_default_budget_is_half_a_run_within_bounds(steps, budget_sec):
     assert 0.4 * budget_sec < learner.now < 1.02 * budget_sec
 
 
-@pytest.mark.parametrize(("seconds", "batch"), [(200, 128), (2400, 64)])
-def test_a_slower_start_passes_only_while_the_end_is_unseen_and_the_headline_says_so(
-    seconds, batch
-):
-    model = by_batch(b128={"steps": STEPS / 6.5, "later": "levels off" if batch == 64 else "rises"})
-    keys = BATCHES | {"space": {"batch": [32, 64, 128]}}
-    outcome = search(model, **keys, budget={"time": seconds})
+@pytest.mark.parametrize(("seconds", "batch"), [(200, 48), (2400, 64)])
+def test_a_slower_start_passes_only_if_it_is_seen_to_catch_up(seconds, batch):
+    keys = BATCHES | {"space": {"batch": [32, 48, 64]}}
+    outcome = search(by_batch(b64={"steps": STEPS / 6.5}), **keys, budget={"time": seconds})
     assert outcome.best.config == {"batch": batch}
-    assert outcome.answer.headline.endswith("after a slower start") == (batch == 128)
 
 
-@pytest.mark.parametrize(("seconds", "batch"), [(200, 64), (2400, 128)])
+def test_one_networks_large_batch_does_not_hide_behind_anothers_small_one():
+    def model(config):
+        updates = 4 / config["actor_batch"] + 4 / 32
+        return Behaviour(250 / updates, STEPS / 8, total_steps=STEPS, updates_per_step=updates)
+
+    keys = {"space": {"actor_batch": [32, 64, 256]}, "baseline": {"actor_batch": 32}}
+    outcome = search(model, **keys, roles={"actor_batch": "batch"})
+    assert outcome.best.config == {"actor_batch": 64}
+
+
+@pytest.mark.parametrize(("seconds", "batch"), [(200, 48), (2400, 128)])
 def test_four_times_the_batch_is_passed_only_on_whole_runs(seconds, batch):
-    model = by_batch(b128={"updates_per_step": 1 / 16}, b1024={"rate": 1000})
-    assert search(model, **BATCHES, budget={"time": seconds}).best.config == {"batch": batch}
+    keys = BATCHES | {"space": {"batch": [32, 48, 128]}, "budget": {"time": seconds}}
+    assert search(by_batch(), **keys).best.config == {"batch": batch}
 
 
 def test_a_finalist_is_trained_although_the_baseline_proves_quicker_than_it_looked():
@@ -100,7 +104,7 @@ def test_a_finalist_is_trained_although_the_baseline_proves_quicker_than_it_look
 
     learner = SlowAtFirst(by_batch(), startup_sec=8)
     search(learner, **BATCHES)
-    assert trained(learner)[:2] == [32, 128]
+    assert trained(learner)[:2] == [32, 64]
 
 
 def test_one_slow_run_of_the_baseline_does_not_stretch_the_budget():
@@ -113,17 +117,17 @@ def test_one_slow_run_of_the_baseline_does_not_stretch_the_budget():
     assert Budget(replace(run, discovery_runs=(usual, usual))).total_sec == 200
 
 
-@pytest.mark.parametrize(("seconds", "batch"), [(200, 32), (3600, 64)])
+@pytest.mark.parametrize(("seconds", "batch"), [(200, 32), (3600, 48)])
 def test_a_small_gain_is_not_worth_an_end_that_is_unseen(seconds, batch):
-    learner, keys = Learner(by_batch(b64={"rate": 1200})), BATCHES | {"space": {"batch": [32, 64]}}
+    learner, keys = Learner(by_batch(b48={"rate": 1200})), BATCHES | {"space": {"batch": [32, 48]}}
     assert search(learner, **keys, budget={"time": seconds}).best.config == {"batch": batch}
-    assert bool(learner.trainings) == (batch == 64)
+    assert bool(learner.trainings) == (batch == 48)
 
 
 @pytest.mark.parametrize(
     ("knob", "values", "figures"),
     [
-        ("batch", [32, 1024], {"updates_per_step": None, "samples_per_step": None}),
+        ("batch", [32, 192], {"updates_per_step": None, "samples_per_step": None}),
         ("hidden_size", [256, 16], {}),
     ],
 )
@@ -136,8 +140,8 @@ def test_a_large_move_that_the_figures_do_not_show_is_not_near(knob, values, fig
 
 
 def test_a_finalist_that_ends_early_has_not_saved_that_time():
-    outcome = search(by_batch(b128={"total_steps": 30_000}), **BATCHES)
-    assert outcome.best.config != {"batch": 128}
+    outcome = search(by_batch(b64={"total_steps": 30_000}), **BATCHES)
+    assert outcome.best.config != {"batch": 64}
 
 
 def test_a_large_move_that_a_limit_forces_is_called_that():
@@ -160,7 +164,7 @@ def test_episodes_that_outlast_the_speed_trials_do_not_leave_a_bold_config_unche
                 return run
             return replace(run, counts=replace(run.counts, episodes=0))
 
-    outcome = search(LongEpisodes(by_batch()), **BATCHES | {"space": {"batch": [32, 1024]}})
+    outcome = search(LongEpisodes(by_batch()), **BATCHES | {"space": {"batch": [32, 192]}})
     assert (outcome.best_pick, codes(outcome)) == ("baseline", {"budget_too_small"})
 
 
@@ -172,19 +176,19 @@ def test_an_evaluation_at_the_start_does_not_stand_for_the_end():
                 return run
             return replace(run, learning=replace(run.learning, evaluations=((0.1, 100, 3.0),)))
 
-    model = by_batch(b1024={"later": "collapses"})
-    assert search(Evaluating(model), **BATCHES, budget={"time": 2400}).best.config == {"batch": 128}
+    model = by_batch(b192={"later": "collapses"})
+    assert search(Evaluating(model), **BATCHES, budget={"time": 2400}).best.config == {"batch": 64}
 
 
 def test_a_bold_config_is_never_passed_on_the_start_of_a_run_however_it_leads():
-    learner = Learner(by_batch(b1024={"steps": STEPS / 40, "later": "levels off"}))
-    assert search(learner, **BATCHES).best.config == {"batch": 128}
-    assert 1024 not in trained(learner)
+    learner = Learner(by_batch(b192={"steps": STEPS / 40, "later": "levels off"}))
+    assert search(learner, **BATCHES).best.config == {"batch": 64}
+    assert 192 not in trained(learner)
 
 
-@pytest.mark.parametrize(("later", "batch"), [("rises", 1024), ("levels off", 128)])
+@pytest.mark.parametrize(("later", "batch"), [("rises", 192), ("levels off", 64)])
 def test_a_larger_budget_trains_a_bold_config_to_the_end(later, batch):
-    outcome = search(by_batch(b1024={"later": later}), budget={"time": 2400}, **BATCHES)
+    outcome = search(by_batch(b192={"later": later}), budget={"time": 2400}, **BATCHES)
     assert outcome.best.config == {"batch": batch}
     assert outcome.answer.headline.endswith("with the same final return")
     assert outcome.whole_run.checked_share == 1
@@ -194,14 +198,14 @@ def test_a_larger_budget_trains_a_bold_config_to_the_end(later, batch):
     "fault", [{"steps": STEPS / 2}, {"fails": (Status.CRASHED, "a return was NaN")}], ids=str
 )
 def test_after_a_finalist_that_is_worse_it_steps_back_towards_the_baseline(fault):
-    outcome = search(by_batch(b128=fault), **BATCHES)
+    outcome = search(by_batch(b64=fault), **BATCHES)
     assert [arm.verdict for arm in outcome.comparison.arms] == ["worse", "as_good"]
-    assert outcome.best.config == {"batch": 64}
+    assert outcome.best.config == {"batch": 48}
 
 
 def test_where_every_change_of_the_learning_is_worse_only_the_same_computation_is_recommended():
     def model(config):
-        slow = by_batch(b64={"steps": STEPS}, b128={"steps": STEPS})(config)
+        slow = by_batch(b48={"steps": STEPS}, b64={"steps": STEPS})(config)
         return slow._replace(rate=slow.rate * (1.3 if config["num_threads"] == 1 else 1))
 
     space = {"space": BATCHES["space"] | {"num_threads": [1, 4]}}
@@ -237,7 +241,7 @@ def test_a_baseline_that_has_not_learned_yet_passes_nothing():
 def test_speed_alone_is_measured_on_request_and_the_headline_says_so():
     learner = Learner(by_batch())
     outcome = search(learner, **BATCHES, verify=False)
-    assert (outcome.best.config, learner.trainings) == ({"batch": 1024}, [])
+    assert (outcome.best.config, learner.trainings) == ({"batch": 192}, [])
     assert outcome.answer.headline.endswith("only speed was measured")
 
 
@@ -262,12 +266,12 @@ def test_the_scripts_evaluations_show_a_loss_that_its_training_returns_hide():
             run = super().measure(task)
             if not isinstance(task, LearningTask):
                 return run
-            share = 0.3 if task.config["batch"] == 128 else 1
+            share = 0.3 if task.config["batch"] == 64 else 1
             points = tuple((sec, at, share * mean) for sec, at, mean in run.learning.curve[3::4])
             return replace(run, learning=replace(run.learning, evaluations=points))
 
     outcome = search(Evaluating(by_batch()), **BATCHES)
-    assert outcome.best.config == {"batch": 64}
+    assert outcome.best.config == {"batch": 48}
     assert "(by evaluation)" in outcome.answer.detail
 
 
@@ -282,8 +286,8 @@ def test_evaluations_that_are_high_from_the_start_do_not_hide_a_loss():
                 run, learning=replace(run.learning, evaluations=points, evaluation_noise=1)
             )
 
-    assert search(Evaluating(by_batch(b128={"steps": STEPS})), **BATCHES).best.config == {
-        "batch": 64
+    assert search(Evaluating(by_batch(b64={"steps": STEPS})), **BATCHES).best.config == {
+        "batch": 48
     }
 
 
@@ -320,16 +324,16 @@ def test_the_time_is_the_whole_budget_over_all_invocations():
 
 def test_verify_checks_a_search_that_measured_only_speed():
     keys = BATCHES | {"verify": False}
-    assert search(by_batch(), **keys).best.config == {"batch": 1024}
-    outcome = search(by_batch(b1024={"steps": STEPS}), **keys, workflow=plan_verification)
-    assert (outcome.best_pick, outcome.best.config) == ("same_return", {"batch": 128})
-    assert search(by_batch(), **keys).best.config == {"batch": 128}
+    assert search(by_batch(), **keys).best.config == {"batch": 192}
+    outcome = search(by_batch(b192={"steps": STEPS}), **keys, workflow=plan_verification)
+    assert (outcome.best_pick, outcome.best.config) == ("same_return", {"batch": 64})
+    assert search(by_batch(), **keys).best.config == {"batch": 64}
 
 
 @pytest.mark.parametrize("nodes", [["a", "b"], [f"slot {n}" for n in range(1, 7)]])
 def test_runs_go_side_by_side_and_none_is_made_twice(nodes):
     learner = Learner(by_batch())
-    assert search(learner, nodes=nodes, **BATCHES).best.config == {"batch": 128}
+    assert search(learner, nodes=nodes, **BATCHES).best.config == {"batch": 64}
     runs = [(str(task.config), task.round) for task in learner.trainings]
     assert len(set(runs)) == len(runs)
     assert len({task.node for task in learner.trainings}) > 1
@@ -340,7 +344,7 @@ def test_a_learning_run_that_is_lost_with_its_node_is_made_again():
         return task.node == "b" and isinstance(task, LearningTask)
 
     outcome = search(by_batch(), nodes=["a", "b"], dies=dies, **BATCHES)
-    assert (outcome.best_pick, outcome.best.config) == ("same_return", {"batch": 128})
+    assert (outcome.best_pick, outcome.best.config) == ("same_return", {"batch": 64})
 
 
 @pytest.mark.parametrize(
@@ -353,8 +357,8 @@ def test_a_learning_run_that_is_lost_with_its_node_is_made_again():
 def test_a_failure_that_is_not_the_configs_gives_no_verdict_and_is_run_again(failure, code):
     keys = BATCHES | {"budget": {"time": 300}}
     if code:
-        assert code in codes(search(by_batch(b128={"fails": failure}), **keys))
+        assert code in codes(search(by_batch(b64={"fails": failure}), **keys))
     else:
         with pytest.raises(autotune.AutotuneError, match="met a full disk"):
-            search(by_batch(b128={"fails": failure}), **keys)
-    assert search(by_batch(), **keys).best.config == {"batch": 128}
+            search(by_batch(b64={"fails": failure}), **keys)
+    assert search(by_batch(), **keys).best.config == {"batch": 64}
