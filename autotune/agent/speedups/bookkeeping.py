@@ -34,10 +34,11 @@ def replace_train(torch: Any) -> None:
     """torch's own takes the slow path for setting an attribute, in each layer."""
     module = torch.nn.Module
 
-    @functools.lru_cache(maxsize=1024)
-    def is_plain(kind: type) -> bool:
+    def has_usual_methods(kind: type) -> bool:
         methods = "__setattr__", "children", "named_children"
         return all(getattr(kind, name) is getattr(module, name) for name in methods)
+
+    is_plain: Callable[[type], bool] = functools.lru_cache(maxsize=1024)(has_usual_methods)
 
     def train(self: Any, mode: bool = True) -> Any:
         if not (isinstance(mode, bool) and is_plain(type(self))):
