@@ -154,5 +154,6 @@ def test_wrong_arguments_raise_a_space_error(train, keys, words):
 
 def test_the_public_names_are_these():
     errors = {"AutotuneError", "SpaceError", "TrainerError", "ResumeError"}
-    assert set(autotune.__all__) == {"search", "verify", "load", "Meter", "Result", *errors}
+    calls = {"search", "verify", "load", "speed_up"}
+    assert set(autotune.__all__) == {*calls, "Meter", "Result", *errors}
     assert all(issubclass(getattr(autotune, name), autotune.AutotuneError) for name in errors)

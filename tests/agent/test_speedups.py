@@ -68,6 +68,7 @@ def test_training_ends_with_the_same_weights_and_random_numbers_and_loads_withou
     assert (weights, next_noise, hook_calls) == (pytest.approx(usual, abs=2e-5), noise, 20)
     assert words == []
     assert set(taken) == REPLACEMENTS.keys() - {"target_updates"}
+    del taken["products"]  # these layers are too small for it
     assert min(taken.values()) >= 10
     assert b"autotune" not in Path("saved.pt").read_bytes()
 
@@ -248,3 +249,54 @@ print(json.dumps([taken(), torch.distributions.Distribution._validate_args]))
 """
     words = ["[autotune: adam left out: untested on torch 3.0.0]"]
     assert run(source, "adam", "no_argument_checks") == ([{}, False], words)
+
+
+LARGE_LAYERS = """
+from torch.autograd import forward_ad
+from torch.utils.checkpoint import checkpoint
+def new():
+    return nn.Sequential(nn.Linear(256, 256), nn.ReLU(True), nn.Linear(256, 200, bias=False))
+net, frozen, x = new(), new().requires_grad_(False), torch.randn(64, 256)
+sgd, results = torch.optim.SGD(net.parameters(), 0.1), []
+def note(*tensors):
+    results.extend(value for tensor in tensors for value in tensor.view(-1)[:3].tolist())
+
+# Rows, sequences and strided inputs, which pass through a frozen network too.
+for values in [x, x.view(8, 8, 256), x.T.contiguous().T, x[:1].expand(64, -1)] * 3:
+    sgd.zero_grad()
+    (net(values).square().mean() + frozen(net[0](values)).mean()).backward()
+    sgd.step(), note(*(weight.grad for weight in net.parameters()))
+    with torch.inference_mode():
+        note(net(values))
+plain_calls = taken().get("products")
+
+# A weight that no gradient needs may change before the backward pass.
+outputs = net[0](x).sum()
+sgd.step(), outputs.backward()
+
+first = torch.autograd.grad(net(x).square().mean(), [*net.parameters()], create_graph=True)
+note(*torch.autograd.grad(sum(each.square().sum() for each in first), [*net.parameters()]))
+x.requires_grad_()
+note(*torch.autograd.grad(net(x), x, torch.ones(2, 64, 200), is_grads_batched=True))
+note(*torch.autograd.grad(checkpoint(net, x, use_reentrant=False).sum(), x))
+note(torch.vmap(net)(x.expand(2, -1, -1)), torch.func.grad(lambda x: net(x).sum())(x))
+with forward_ad.dual_level():
+    note(forward_ad.unpack_dual(net(forward_ad.make_dual(x, x))).tangent)
+with torch.autocast("cpu"):
+    results.append(net(x).element_size())
+note(torch.jit.script(net)(x), torch.jit.trace(net, x)(x), torch.fx.symbolic_trace(net)(x))
+note(torch.compile(net, backend="eager", fullgraph=True)(x), net(x.detach().to_sparse()))
+note(new().double()(x.double()), net[0](input=x))
+try:
+    net(torch.ones(640, 255))
+except RuntimeError as error:
+    assert "cannot be multiplied" in str(error)
+print(json.dumps([results, plain_calls]))
+"""
+
+
+@pytest.mark.parametrize("names", [["products"], EVERY], ids=["alone", "with the others"])
+def test_large_products_give_the_same_gradients_and_leave_transforms_to_torch(names):
+    (results, plain_calls), words = run(LARGE_LAYERS, *names)
+    assert (results, words) == (pytest.approx(run(LARGE_LAYERS)[0][0], rel=1e-3, abs=1e-5), [])
+    assert plain_calls > 60

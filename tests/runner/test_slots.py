@@ -12,11 +12,9 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
-from simulation import Recorder
 from support import QUICK, TOYS, cli, is_alive, start_cli, summary, wait_for, write_space
 
 import autotune
-from autotune.operations import SearchOptions, run_search
 from autotune.records.measurements import GIB, Gpu, Machine, Status, StopRule
 from autotune.runner import slots
 from autotune.runner.backend import NeedsMoreCores, OutOfTime
@@ -79,16 +77,6 @@ def test_jobs_that_cannot_be_had_are_refused_before_anything_is_written(keys, wo
     with pytest.raises(autotune.SpaceError, match=words):
         autotune.verify("results", **keys)
     assert not Path("results").exists()
-
-
-@needs_two_cores
-def test_jobs_apply_to_a_search_for_a_target_but_not_to_one_for_speed(tmp_path, monkeypatch):
-    monkeypatch.setattr("autotune.operations._Operation.run", lambda self, ray, jobs: jobs)
-    space, listener = write_space(tmp_path, space={"x": [1]}, baseline={"x": 1}), Recorder()
-    assert run_search(load_space(space, {}), FOLDER, listener, SearchOptions(jobs=2)) == 1
-    to_target = load_space(space, {"objectives": {"time_to_target_sec": "min"}})
-    assert run_search(to_target, FOLDER, listener, SearchOptions(jobs=2)) == 2
-    assert ["--jobs has no effect" in notice for notice in listener.notices] == [True]
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection
 from importlib import import_module
 from typing import Any
 
-from . import adam, bookkeeping, clipping, layers, switches, target_updates
+from . import adam, bookkeeping, clipping, layers, products, switches, target_updates
 
 FUSED_ADAM = "fused_adam"
 # These only set a public switch.
@@ -31,6 +31,7 @@ REPLACEMENTS: dict[str, Callable[[Any], None]] = {
     "target_updates": target_updates.replace_polyak_update,
     "layers": layers.call_layers_directly,
     "channels_last": layers.convolve_channels_last,
+    "products": products.multiply_with_onednn,
 }
 _OLDEST_TORCH, _NEWEST_TORCH = (2, 4), (2, 13)  # with which the replacements are tested
 

@@ -97,11 +97,13 @@ def checked(
     original: Callable[..., Any],
     quick: Callable[..., Any],
     rehearse: Callable[..., dict[str, list[Any]]],
+    require: Callable[..., None] | None = None,
 ) -> Callable[..., Any]:
     """The function to put in the place of ``original``.
 
     ``rehearse`` takes either function, and then a call's arguments. It makes that call without
     harm to the script's state, and returns what came of it, in parts such as ``weights``.
+    ``require`` takes a call's arguments first, and raises Unsupported to leave it to the library.
     """
     checks.append(check := Check(torch, name, original, quick, rehearse))
     is_compiling, has_gradients = torch.compiler.is_compiling, torch.is_grad_enabled
@@ -112,6 +114,8 @@ def checked(
             return original(*arguments, **keywords)
         calls = check.calls[has_gradients()]
         try:
+            if require:
+                require(*arguments, **keywords)
             if calls.count >= calls.unchecked_until:
                 check.require(calls, arguments, keywords)
             result = quick(*arguments, **keywords)

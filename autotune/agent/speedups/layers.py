@@ -15,18 +15,21 @@ _PLAIN_LAYERS = (
     *("Linear", "Conv2d", "LayerNorm", "MaxPool2d", "Flatten", "Identity"),
     *("ReLU", "Tanh", "ELU", "LeakyReLU", "SiLU", "GELU", "Mish", "Sigmoid", "Softmax"),
 )
+LEAST_MULTIPLICATIONS = 2**21  # in a smaller product, the cost of a call hides that of its kernel
 _LEAST_IMAGES = 16  # converting the weights costs more than fewer gain
 
 
 def call_layers_directly(torch: Any) -> None:
-    layers_of, dense, linear = _plain_layers(torch), torch.nn.Linear, torch.nn.functional.linear
+    layers_of, dense, linear = plain_layers(torch), torch.nn.Linear, torch.nn.functional.linear
     tanh, relu = torch.nn.Tanh, torch.nn.ReLU
 
     def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
         layers, values = layers_of(self, arguments, keywords), arguments[0]
         for layer in layers:
             kind = type(layer)
-            if kind is dense and "weight" in (weights := layer._parameters) and "bias" in weights:
+            if kind is dense and values.numel() * layer.out_features >= LEAST_MULTIPLICATIONS:
+                values = layer(values)  # another speed-up may have replaced this call
+            elif kind is dense and "weight" in (weights := layer._parameters) and "bias" in weights:
                 values = linear(values, weights["weight"], weights["bias"])
             elif kind is tanh:
                 values = values.tanh()
@@ -36,14 +39,14 @@ def call_layers_directly(torch: Any) -> None:
                 values = layer.forward(values)
         return values
 
-    _replace_call(torch, "layers", call, layers_of, checks_backward=False)
+    replace_call(torch, torch.nn.Sequential, "layers", call)
 
 
 def convolve_channels_last(torch: Any) -> None:
     """Only the images are converted, and back again, so the weights and the script see nothing."""
-    layers_of, convolution = _plain_layers(torch), torch.nn.Conv2d
+    layers_of, convolution = plain_layers(torch), torch.nn.Conv2d
 
-    def require(network: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    def require(network: Any, *arguments: Any, **keywords: Any) -> None:
         if type(next(iter(network._modules.values()), None)) is not convolution:
             raise Unsupported
         layers_of(network, arguments, keywords)
@@ -58,30 +61,18 @@ def convolve_channels_last(torch: Any) -> None:
             weight = layer.weight.flatten().view_as(layer.weight)
             return layer._conv_forward(values, weight, layer.bias)
         if type(layer) is not torch.nn.Sequential:
-            return layer.forward(values)
+            return layer(values)
         for each in layer:
             values = forward(each, values)
         return values
 
-    def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        require(self, arguments, keywords)
-        images = arguments[0].contiguous(memory_format=torch.channels_last)
-        return forward(self, images).contiguous()
+    def call(self: Any, images: Any) -> Any:
+        return forward(self, images.contiguous(memory_format=torch.channels_last)).contiguous()
 
-    _replace_call(torch, "channels_last", call, require, checks_backward=True)
+    replace_call(torch, torch.nn.Sequential, "channels_last", call, require)
 
 
-def _usual_call(torch: Any) -> Callable[..., Any]:
-    """It looks up the base class's call each time, since tracers replace that for a while."""
-
-    def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        return super(torch.nn.Sequential, self).__call__(*arguments, **keywords)
-
-    usual: Callable[..., Any] = vars(torch.nn.Sequential).get("__call__", call)
-    return usual
-
-
-def _plain_layers(torch: Any) -> Callable[..., Any]:
+def plain_layers(torch: Any) -> Callable[..., Any]:
     """Makes the function that gives the layers of a call, or else leaves it to torch."""
     kinds = {getattr(torch.nn, name) for name in (*_PLAIN_LAYERS, "Sequential")}
     sequential, tensor, shared = torch.nn.Sequential, torch.Tensor, torch.nn.modules.module
@@ -90,8 +81,8 @@ def _plain_layers(torch: Any) -> Callable[..., Any]:
     is_tracing = torch._C._get_tracing_state  # a trace records each layer's own call
 
     def layers_of(network: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        is_plain = type(network) is sequential and len(arguments) == 1 and not keywords
-        if not (is_plain and type(arguments[0]) is tensor) or any(global_hooks) or is_tracing():
+        is_plain = len(arguments) == 1 and not keywords and type(arguments[0]) is tensor
+        if not is_plain or any(global_hooks) or is_tracing():
             raise Unsupported
         layers = network._modules.values()
         for layer in (network, *layers):
@@ -113,24 +104,37 @@ def _plain_layers(torch: Any) -> Callable[..., Any]:
     return layers_of
 
 
-def _replace_call(
+def replace_call(
     torch: Any,
+    kind: Any,
     name: str,
     quick: Callable[..., Any],
-    require: Callable[..., Any],
-    checks_backward: bool,
+    require: Callable[..., None] | None = None,
 ) -> None:
-    """``require`` raises Unsupported for the calls that ``quick`` does not take."""
+    """Replaces the calls of this kind of module.
+
+    ``require`` raises Unsupported for those that ``quick`` must not get. Without it, ``quick`` does
+    so itself, and makes torch's own calls, so that its backward pass needs no check.
+    """
+    layers_of = plain_layers(torch)
+
+    def inherited(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        # It is looked up each time, since tracers replace it for a while.
+        return super(kind, self).__call__(*arguments, **keywords)
 
     def rehearse(function: Callable[..., Any], self: Any, *arguments: Any, **keywords: Any) -> Any:
-        require(self, arguments, keywords)
+        layers_of(self, arguments, keywords)
+        values = arguments[0].detach().clone()
+        values.requires_grad_(bool(require) and arguments[0].requires_grad)
         # These hooks hide the rehearsal from the script's own, as under activation checkpointing.
         with torch.autograd.graph.saved_tensors_hooks(torch.detach, lambda saved: saved):
-            outputs = function(self, arguments[0].detach().clone())
-            if not (checks_backward and outputs.requires_grad):
+            outputs = function(self, values)
+            if not (require and outputs.requires_grad):
                 return {"outputs": [outputs]}
-            weights = [w for w in self.parameters() if w.requires_grad and not w._backward_hooks]
-            gradients = torch.autograd.grad(outputs, weights, outputs.detach()) if weights else ()
+            inputs = (values, *self.parameters())
+            leaves = [each for each in inputs if each.requires_grad and not each._backward_hooks]
+            gradients = torch.autograd.grad(outputs, leaves, outputs.detach()) if leaves else ()
         return {"outputs": [outputs], "backward pass": list(gradients)}
 
-    torch.nn.Sequential.__call__ = checked(torch, name, _usual_call(torch), quick, rehearse)
+    usual = vars(kind).get("__call__", inherited)
+    kind.__call__ = checked(torch, name, usual, quick, rehearse, require)
