@@ -3,9 +3,9 @@
     python benchmarks/whole_run/same_computation.py CHECKOUTS [CASE ...]
 
 `autotune init` chooses the speed-ups. The script then runs as it is, with torch's public switches
-alone, and with those speed-ups. The three share one core at the same time, so that they meet the
-same noise. A clock that is not the product's takes each one's CPU time over the same env steps,
-with no probe. Give it one core.
+alone, with those and `torch.compile`, and with the speed-ups. The four share one core at the same
+time, so that they meet the same noise. A clock that is not the product's takes each one's CPU time
+over the same env steps, with no probe, and after the first update has compiled. Give it one core.
 """
 
 import argparse
@@ -39,12 +39,14 @@ def chosen_speedups(case: Case, checkouts: Path) -> str:
     return space.get("speedups", [""])[0]
 
 
-def cpu_seconds(case: Case, checkouts: Path, variants: list[str]) -> list[float]:
+def cpu_seconds(case: Case, checkouts: Path, variants: list[tuple[str, bool]]) -> list[float]:
+    """A variant has the names of its speed-ups, and says whether it is compiled."""
     with tempfile.TemporaryDirectory() as folder:
         logs, runs = [Path(folder, str(number)) for number in range(len(variants))], []
-        for log, names in zip(logs, variants, strict=True):
+        for log, (names, is_compiled) in zip(logs, variants, strict=True):
             variables = with_clock(case, checkouts, log)
             variables["WHOLE_RUN_SPAN"] = json.dumps(case.timed_steps)
+            variables["WHOLE_RUN_COMPILE"] = "1" * is_compiled
             if names:  # as `autotune run` sets them
                 overrides = Invocation(overrides={"autotune.speed_up": names})
                 variables |= agent_environ(overrides, variables)
@@ -56,6 +58,10 @@ def cpu_seconds(case: Case, checkouts: Path, variants: list[str]) -> list[float]
         return [float(log.read_text().rpartition("span")[2]) for log in logs]
 
 
+def print_row(label: str, gains: list[float], names: str) -> None:
+    print("|", label, *(f"| {gain:.2f}x" for gain in gains), "|", names, "|", flush=True)
+
+
 def main() -> None:
     cases = CASES | SPEED_CASES
     parser = argparse.ArgumentParser(usage=__doc__)
@@ -64,11 +70,11 @@ def main() -> None:
     args, gains = parser.parse_args(), []
     for name in args.cases:
         names = chosen_speedups(cases[name], args.checkouts)
-        usual, *others = cpu_seconds(cases[name], args.checkouts, ["", SWITCHES, names])
+        variants = [("", False), (SWITCHES, False), (SWITCHES, True), (names, False)]
+        usual, *others = cpu_seconds(cases[name], args.checkouts, variants)
         gains.append([usual / seconds for seconds in others])
-        print(f"| {name} | {gains[-1][0]:.2f}x | {gains[-1][1]:.2f}x | {names} |", flush=True)
-    switches, speedups = map(geometric_mean, zip(*gains, strict=True))
-    print(f"| geometric mean | {switches:.2f}x | {speedups:.2f}x | |")
+        print_row(name, gains[-1], names)
+    print_row("geometric mean", list(map(geometric_mean, zip(*gains, strict=True))), "")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 It shares no code with autotune. Python runs it at start-up, because its folder is on PYTHONPATH.
 Each line of the file `$WHOLE_RUN_LOG` is `episode TIME LENGTH RETURN` or `final SECONDS RETURN`.
 With `$WHOLE_RUN_SPAN`, it logs the CPU time between two env steps as `span SECONDS`, and exits.
+With `$WHOLE_RUN_COMPILE`, it applies `torch.compile` to the script's networks, as a peer.
 """
 
 import itertools
@@ -71,12 +72,31 @@ def _evaluate_after_learning(algorithm):
     algorithm.learn = learn_and_evaluate
 
 
+def _compile_networks(torch):
+    """A network is a module with layers that is called from outside any compiled one."""
+    call, compiled = torch.nn.Module.__call__, {}
+    torch._dynamo.config.recompile_limit = 64  # several networks may share one class
+
+    def call_compiled(self, *args, **options):
+        if torch.compiler.is_compiling() or not self._modules:
+            return call(self, *args, **options)
+        if self not in compiled:
+            compiled[self] = torch.compile(self.forward, dynamic=False)
+        return compiled[self](*args, **options)
+
+    torch.nn.Module.__call__ = call_compiled
+
+
 if sys.executable == os.environ["WHOLE_RUN_PYTHON"]:
     import gymnasium
 
     _watch_episodes(gymnasium.wrappers.OrderEnforcing)
     if span := os.environ.get("WHOLE_RUN_SPAN"):
         _time_span(gymnasium.wrappers.OrderEnforcing, *json.loads(span))
+    if os.environ.get("WHOLE_RUN_COMPILE"):
+        import torch._dynamo
+
+        _compile_networks(torch)
     if os.environ.get("WHOLE_RUN_SB3"):
         from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
         from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
