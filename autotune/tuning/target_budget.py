@@ -81,7 +81,10 @@ class TargetBudget:
     @property
     def exploration_end(self) -> float:
         leader = next((trial for trial in ranked(self._trials) if not trial.is_baseline), None)
-        kept_sec = CHECK_SHARE * self._total_sec
+        # A budget that has been raised is divided from where the earlier test ended.
+        earlier = self._run.measurements[: self._run.header.history[-1].first_measurement]
+        tests = (m for m in self._run.budgeted_runs if m.stage is Stage.TEST and m in earlier)
+        kept_sec = CHECK_SHARE * (self._total_sec - max((m.spent_sec for m in tests), default=0))
         if leader is None or self.likely_sec(leader) > self.baseline_sec:
             return self._total_sec - kept_sec / 2
         needed_sec = self.long_run_sec(leader) + self._test_sec(leader, *_AMPLE_SEEDS, math.inf)

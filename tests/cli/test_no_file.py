@@ -88,6 +88,7 @@ def test_init_finds_settings_with_names_of_their_own():
     assert "Left out --batch-size: the script ignores it" in done.stderr
     keys = yaml.safe_load(Path("project/space.yaml").read_text())
     keys["baseline"].pop("num_threads", None)
+    keys["baseline"].pop("speedups", None)  # which depends on what they save on this machine
     assert keys["baseline"] == {"games": 4, "chunk": 32, "bite": 16, "passes": 3, "alpha": 0.003}
     assert keys["roles"]["alpha"] == "learning_rate"
     assert keys["flags"]["--luck"] == "{seed}"

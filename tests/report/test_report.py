@@ -182,10 +182,10 @@ def test_the_page_answers_first_then_plots_sorts_and_lists_failures(page):
 @pytest.mark.slow
 def test_the_page_leads_with_the_learning_curves_and_then_has_the_front(tmp_path):
     def model(config):
-        steps = 200_000 if config["batch"] == 128 else 50_000
-        return Behaviour(30 * config["batch"], steps, total_steps=400_000)
+        steps = 200_000 if config["batch"] == 64 else 50_000
+        return Behaviour(60 * config["batch"] - 960, steps, total_steps=400_000)
 
-    search(model, space={"batch": [32, 64, 128]}, baseline={"batch": 32})
+    search(model, space={"batch": [32, 48, 64]}, baseline={"batch": 32})
     curves = len(written().comparison.runs)
     with opened(tmp_path / FOLDER) as page:
         expect(page.locator("h1")).to_contain_text("Your run: 7.0 min -> 3.5 min")
@@ -194,7 +194,7 @@ def test_the_page_leads_with_the_learning_curves_and_then_has_the_front(tmp_path
         for plot, title in (("time", "seconds of training"), ("steps", "env steps")):
             assert drawn(page, f"learning-{plot}")["glyphs"] == ["Line", "Scatter"] * curves
             assert page.get_attribute(f"#learning-{plot}", "aria-label").endswith(title)
-        expect(page.locator("#verdicts tr", has_text="worse")).to_contain_text("batch=128")
+        expect(page.locator("#verdicts tr", has_text="worse")).to_contain_text("batch=64")
         expect(page.locator("body")).not_to_contain_text("Learning was not checked")
 
 

@@ -301,7 +301,7 @@ def test_runs_side_by_side_are_paused_ended_and_resumed_with_the_tuner(tmp_path)
     Path("waits.py").write_text(WAITS.format(tests=str(TOYS.parent)))
     Path("pids").mkdir()
     keys = {"space": {"rate": [500, 2000]}, "baseline": {"rate": 500}, "trainer": "waits.py:train"}
-    space = write_space(tmp_path, verify={"target_return": -50}, isolate=False, **keys)
+    space = write_space(tmp_path, verify={"steps": 2000}, isolate=False, **keys)
 
     def two_trainers():
         files = wait_for(lambda: len(found := list(Path("pids").iterdir())) == 2 and found)

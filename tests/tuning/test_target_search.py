@@ -367,8 +367,8 @@ def test_verify_tests_the_speed_finalists_for_a_stated_target():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seconds", [10, 12])
-def test_verify_seldom_recommends_a_faster_config_that_is_no_sooner(seconds):
+@pytest.mark.parametrize(("seconds", "searches"), [(10, 300), (12, 60)])
+def test_verify_seldom_recommends_a_faster_config_that_is_no_sooner(seconds, searches):
     model = by_kind(**dict.fromkeys("bcd", Behaviour(3000, 3000 * seconds)))
-    picks = [verify_to_target(model, 0.4, seed, f"run{seed}").best_pick for seed in range(60)]
-    assert picks.count("baseline") >= 57
+    picks = [verify_to_target(model, 0.4, seed, f"run{seed}").best_pick for seed in range(searches)]
+    assert picks.count("baseline") >= 0.95 * searches
