@@ -20,7 +20,7 @@ class Case:
     is_sb3: bool = False  # the clock can then evaluate the final policy
     is_held_out: bool = False
     needs_old_gymnasium: bool = False
-    timed_steps: tuple[int, int] = (3000, 3000 + 3 * 2048)  # whole cycles, after the first update
+    timed_steps: tuple[int, int] | None = (3000, 3000 + 3 * 2048)  # whole cycles, from the second
 
 
 CASES = {
@@ -81,7 +81,7 @@ CASES = {
         "tianshou/examples/mujoco",
         "mujoco_ppo.py --task Walker2d-v4 --epoch 5",
         "--num_training_envs 16 --batch_size 256 --lr 6e-4",
-        timed_steps=(4000, 4000 + 3 * 2048),
+        timed_steps=None,  # its envs are in other processes than its learner
         is_held_out=True,
     ),
 }

@@ -45,7 +45,7 @@ def cpu_seconds(case: Case, checkouts: Path, variants: list[tuple[str, bool]]) -
         logs, runs = [Path(folder, str(number)) for number in range(len(variants))], []
         for log, (names, is_compiled) in zip(logs, variants, strict=True):
             variables = with_clock(case, checkouts, log)
-            variables["WHOLE_RUN_SPAN"] = json.dumps(case.timed_steps)
+            variables["WHOLE_RUN_SPAN"] = json.dumps([*case.timed_steps, len(variants)])
             variables["WHOLE_RUN_COMPILE"] = "1" * is_compiled
             if names:  # as `autotune run` sets them
                 overrides = Invocation(overrides={"autotune.speed_up": names})
@@ -63,7 +63,7 @@ def print_row(label: str, gains: list[float], names: str) -> None:
 
 
 def main() -> None:
-    cases = CASES | SPEED_CASES
+    cases = {name: case for name, case in (CASES | SPEED_CASES).items() if case.timed_steps}
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("checkouts", type=lambda path: Path(path).resolve())
     parser.add_argument("cases", nargs="*", default=list(cases))

@@ -40,11 +40,16 @@ def _watch_episodes(wrapper):
     wrapper.step, wrapper.reset = watched_step, watched_reset
 
 
-def _time_span(wrapper, first, last):
+def _time_span(wrapper, first, last, runs):
+    """The runs whose logs are in one folder wait for each other, since some must compile first."""
     step, counter, times = wrapper.step, itertools.count(1), []
 
     def timed_step(self, action):
-        if (count := next(counter)) in (first, last):
+        if (count := next(counter)) == first:
+            _log("ready")
+            while len(os.listdir(os.path.dirname(os.environ["WHOLE_RUN_LOG"]))) < runs:
+                time.sleep(0.05)
+        if count in (first, last):
             times.append(time.process_time())
         if count == last:
             _log("span", times[1] - times[0])
@@ -90,9 +95,10 @@ def _compile_networks(torch):
 if sys.executable == os.environ["WHOLE_RUN_PYTHON"]:
     import gymnasium
 
-    _watch_episodes(gymnasium.wrappers.OrderEnforcing)
     if span := os.environ.get("WHOLE_RUN_SPAN"):
         _time_span(gymnasium.wrappers.OrderEnforcing, *json.loads(span))
+    else:
+        _watch_episodes(gymnasium.wrappers.OrderEnforcing)
     if os.environ.get("WHOLE_RUN_COMPILE"):
         import torch._dynamo
 
