@@ -163,11 +163,13 @@ def _by_speed(result: SearchResult, baseline: Trial) -> Answer:
     if (speedup := best.speedup) is None:
         headline = "The fastest config within the limits, not confirmed yet"
         return Answer(headline, "Run the search again to confirm.")
-    headline = f"{times(speedup.ratio)} the env steps per second"
+    headline = f"{times(speedup.likely_ratio)} the env steps per second"
     detail = (
         f"{figure(best.rate)} env steps/s, against {figure(baseline.rate)}: {times(speedup.ratio)} "
         f"{interval_words(speedup)}, over {speedup.rounds} rounds of new runs."
     )
+    if speedup.timed_ratio:
+        detail += f" Timed call by call, the speed-ups give {times(speedup.timed_ratio)}."
     if result.best_pick == "efficient":
         headline = "The same speed on less hardware"
         detail += f" It takes {_hardware(best)}, against {_hardware(baseline)}."

@@ -22,9 +22,10 @@ from autotune.tuning.moves import can_change_learning
 CHECK_SHARE = 0.5
 # Confirmation gets what it needs, up to the first share, or the second beside a learning check.
 _CONFIRMATION_SHARE, _SHARE_BESIDE_CHECK = 0.6, 0.15
+_SAFE_ANSWER_SEC = 60.0
 _CONFIRMED_CONFIGS = 3  # usually the baseline and two finalists
 # Until there are this many trials to choose from, exploration may take half of the check's time.
-TRIALS_BEFORE_CHECK = 4
+TRIALS_BEFORE_CHECK = 6
 
 # If this many trials fail in the same way and none succeeds, the cause is unlikely to be a knob.
 SAME_FAILURES = 5
@@ -61,9 +62,9 @@ class Budget:
 
     @property
     def safe_answer_end(self) -> float | None:
-        """The safe answer gets half of the time that was left for speed after the first run."""
-        began = next((m.spent_sec for m in self._run.budgeted_runs), 0.0)
-        return self.speed_end and (began + self.speed_end) / 2
+        """It gets half of the time for speed that the first run has left, or the first minute."""
+        began, end = next((m.spent_sec for m in self._run.budgeted_runs), 0.0), self.speed_end
+        return end and max((began + end) / 2, min(end, _SAFE_ANSWER_SEC))
 
     def exploration_end(self, confirming_run_sec: float, trials: int) -> float | None:
         if self.end is None or self.speed_end is None:

@@ -180,9 +180,16 @@ class ReturnCheck(CheckPlan):
             return
         round_ = min((task.round for task in self.running), default=self._new_round())
         silent_sec = None if sees_returns(self.run) else self._silent_sec(limit_sec)
-        yield self.task(node, self.baseline, limit_sec, round_, returns_within_sec=silent_sec)
+        steps = logged_steps if self._has_logs else limit_sec / self._step_sec(self.baseline)
+        # If it is quicker than it looked, it must not go further than two finalists can follow.
+        is_partial = not self._has_logs and _LONGER * steps < (self.steps or math.inf)
+        limit = (
+            {"limit_steps": math.ceil(steps)} if is_partial and self._successor(finalist) else {}
+        )
+        yield self.task(
+            node, self.baseline, limit_sec, round_, returns_within_sec=silent_sec, **limit
+        )
         if self._is_parallel and silent_sec is None:
-            steps = logged_steps if self._has_logs else limit_sec / self._step_sec(self.baseline)
             yield from self._finalist_run(node, finalist, steps, round_)
 
     def _silent_sec(self, limit_sec: float) -> float:

@@ -138,7 +138,12 @@ def picks(experiment: Experiment, trials: Sequence[Trial], needs_rounds: bool) -
 
 
 def same_computation_rival(experiment: Experiment, trials: Sequence[Trial]) -> Trial | None:
-    return _rival_among(with_same_computation(experiment, trials), ranked(trials))
+    """Speed-ups that have been timed go before any config that only ties with them."""
+    alike, pool = with_same_computation(experiment, trials), ranked(trials)
+    leader = _rival_among(alike, pool)
+    timed = next((trial for trial in pool if trial.timed_ratio), None)
+    is_ahead = timed and leader and leader.explored_score > TIE_FACTOR * timed.explored_score
+    return leader if is_ahead else timed or leader
 
 
 def _rival_among(alike: Sequence[Trial], pool: Sequence[Trial]) -> Trial | None:

@@ -174,5 +174,5 @@ def _whole_run(run: Run, result: SearchResult) -> WholeRun:
         return replace(known, recommended_sec=known.baseline_sec if best.is_baseline else None)
     speeds = [m.speed for m in trained if m.speed] or baseline.runs
     evaluation = fmean(speed.evaluation_share for speed in speeds)
-    factor = evaluation + (1 - evaluation) / best.speedup.ratio
+    factor = evaluation + (1 - evaluation) / best.speedup.likely_ratio
     return replace(known, recommended_sec=start_sec + factor * train_sec)

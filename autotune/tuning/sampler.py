@@ -56,6 +56,7 @@ _LEAST_CHANCE, _LAST_RESORT = 0.4, -1e6
 class Aim(Enum):
     BEST = "the best score"
     NEAR = "the fastest config that a short learning check may pass"
+    FALLBACK = "the fastest such config with the baseline's training, for when that one fails"
     SAME_TRAINING = "the fastest config that trains as the baseline does"
     SAME_COMPUTATION = "the fastest config that computes what the baseline does"
     FRONT = "the rest of the Pareto front"
@@ -204,17 +205,18 @@ class _Model:
         """The chance that each point runs and serves the aim, times its expected improvement."""
         count, move = len(self._measured), self._forecast.move(self._brief.moves)
         serves = chance = np.ones(len(self._configs))
-        if aim is Aim.NEAR:
+        if aim in (Aim.NEAR, Aim.FALLBACK):
             moves = self._brief.moves
             by_knobs = np.array([moves.has_near_knobs(config) for config in self._configs])
             serves = chance = moves.is_near(move) & by_knobs
-        elif aim is Aim.SAME_TRAINING:
-            serves, chance = move.keeps_training, self._forecast.chance_of_same_training()
         elif aim is Aim.SAME_COMPUTATION:
             serves = chance = np.array(
                 [keeps_computation(self._experiment, c) for c in self._configs]
             )
-        if aim is not Aim.SAME_TRAINING:
+        if aim in (Aim.SAME_TRAINING, Aim.FALLBACK):
+            serves = serves * move.keeps_training
+            chance = chance * self._forecast.chance_of_same_training()
+        else:
             chance = chance * self._forecast.chance_within(self._experiment.request.guard)
         rivals = np.array([each.is_feasible for each in self._measured]) & (serves[:count] > 0)
         gains = self._improvement(rivals, aim is Aim.FRONT) if rivals.any() else 1.0

@@ -80,10 +80,11 @@ _WHOLE_PILOT_SHARE = 1 / 3
 # The aims take turns, from the trial after the baseline. A trial is worth its time if it is
 # expected to raise the score of its aim by the given share.
 _TURNS_FOR_SPEED = ("BEST", "SAME_TRAINING", "BEST", "FRONT")
-_TURNS_BEFORE_CHECK = ("NEAR", "NEAR", "SAME_TRAINING", "NEAR", "BEST", "FRONT")
+_TURNS_BEFORE_CHECK = ("NEAR", "FALLBACK", "NEAR", "BEST", "SAME_TRAINING", "FRONT")
 _LEAST_GAINS = {
     "BEST": 0.003,
     "NEAR": 0.01,
+    "FALLBACK": 0.04,
     "SAME_TRAINING": 0.04,
     "SAME_COMPUTATION": 0.04,
     "FRONT": 0.05,
@@ -560,7 +561,7 @@ class Exploration(_Stage):
         turns = _TURNS_BEFORE_CHECK if search.budget.keeps_time_for_check else _TURNS_FOR_SPEED
         is_safe = [keeps_computation(self.experiment, trial.config) for trial in search.trials]
         turn = (is_safe.count(False) + self._first_runs()) % len(turns)
-        useless = {"SAME_TRAINING"} if not with_same_training(search.trials) else set()
+        useless = {"SAME_TRAINING", "FALLBACK"} if not with_same_training(search.trials) else set()
         useless |= {"FRONT"} if len(self.experiment.front_objectives) == 1 else set()
         return [aim for aim in (*turns[turn:], *turns, "SAME_COMPUTATION") if aim not in useless]
 

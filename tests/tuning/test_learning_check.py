@@ -8,6 +8,7 @@ from support import rows, summary
 
 import autotune
 from autotune.records.measurements import Ending, Status
+from autotune.records.script_facts import ScriptFacts, TrainingFacts
 from autotune.report.outcome import assess
 from autotune.runner.tasks import LearningTask
 from autotune.store.run import read_run
@@ -96,15 +97,35 @@ def test_four_times_the_batch_is_passed_only_on_whole_runs(seconds, batch):
     assert search(by_batch(), **keys).best.config == {"batch": batch}
 
 
-def test_a_finalist_is_trained_although_the_baseline_proves_quicker_than_it_looked():
+def test_both_finalists_are_trained_although_the_baseline_proves_quicker_than_it_looked():
     class SlowAtFirst(Learner):
         def behaviour(self, task):
             is_quick = isinstance(task, LearningTask) and task.config["batch"] == 32
-            return self.model(task.config)._replace(**{"rate": 2000} if is_quick else {})
+            return self.model(task.config)._replace(**{"rate": 1500} if is_quick else {})
 
-    learner = SlowAtFirst(by_batch(), startup_sec=8)
-    search(learner, **BATCHES)
-    assert trained(learner)[:2] == [32, 64]
+    learner = SlowAtFirst(by_batch(b64={"steps": STEPS}), startup_sec=4)
+    search(learner, **BATCHES, budget={"time": 200})
+    assert trained(learner)[:3] == [32, 64, 48]
+
+
+@pytest.mark.parametrize(
+    ("saving", "gains", "seconds"),
+    [(0.2, [1.1, 1.9, 1.2], 320), (0.2, [1.1, 0.6, 1.2], 400), (0.03, [1.1, 1.9, 1.2], 400)],
+)
+def test_noisy_rounds_confirm_speedups_only_as_far_as_they_were_timed(saving, gains, seconds):
+    class Noisy(Learner):
+        def behaviour(self, task):
+            gain = (gains * 3)[task.round] if task.config["speedups"] else 1
+            return Behaviour(1000 * gain, total_steps=STEPS)
+
+    keys = {"space": {"speedups": ["adam"]}, "baseline": {"speedups": None}, "trainer": None}
+    keys |= {"command": f"python {__file__}", "overrides": {"autotune.speed_up": "{speedups}"}}
+    search(Noisy(None, startup_sec=0), **keys)
+    run = read_run(FOLDER)
+    first, *_ = three_rounds = [m for m in run.measurements if m.round <= 3]
+    timed = replace(first, script=ScriptFacts(training=TrainingFacts(shares={"adam": saving})))
+    outcome = assess(replace(run, measurements=three_rounds, discovery_runs=(timed,)))
+    assert outcome.whole_run.recommended_sec == pytest.approx(seconds, rel=0.01)
 
 
 def test_one_slow_run_of_the_baseline_does_not_stretch_the_budget():
