@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean, median
 
-from autotune.agent.overrides.known import SPEED_UP, speedup_names
 from autotune.records.measurements import (
     GPU_METRICS,
     METRICS,
@@ -32,7 +31,6 @@ GUARD_TOLERANCE = 0.02
 _UNKNOWN_EXCESS = 1.0
 # A long run needs more GPU memory than a short trial, as its allocator's blocks fragment.
 MOST_GPU_MEMORY_SHARE = 0.9
-_LEAST_TIMED_SAVING = 0.05  # of the time; a smaller one must be proved by whole runs
 
 
 @dataclass(frozen=True)
@@ -125,8 +123,9 @@ class Trial:
     deserves_retry: bool = False  # its failure was not the config's fault
     constraints: tuple[Constraint, ...] = ()
     speedup: Speedup | None = None
-    timed_ratio: float | None = None  # of a config that only turns on speed-ups that were timed
-    rate_factor: float | None = None  # by which the learning check has scaled the learning rate
+    rate_factor: float | None = (
+        None  # by which the learning check has scaled the baseline's learning rate
+    )
 
     @property
     def rate(self) -> float:
@@ -233,23 +232,6 @@ def build_trials(
     reference = trials[baseline.number].metrics if baseline else {}
     share = gpu_memory_share(experiment.machine, trials[baseline.number].runs if baseline else ())
     return [_with_constraints(experiment, t, reference, share) if t.runs else t for t in trials]
-
-
-def with_timed_ratio(run: Run, trial: Trial) -> Trial:
-    """Discovery times the speed-ups call by call, where the noise between runs hides nothing."""
-    changes, template = run.experiment.space.changes(trial.config), run.experiment.request.overrides
-    if [f"{{{name}}}" for name in changes] != [template.get(SPEED_UP)]:
-        return trial
-    shares: dict[str, float] = {}
-    for discovery in run.discovery_runs:
-        shares = (discovery.script.training.shares if discovery.script else {}) | shares
-    shares.pop("kept_memory", None)  # its share is only a bound
-    saved = sum(shares.get(name, 0.0) for name in speedup_names(*changes.values()))
-    if not _LEAST_TIMED_SAVING <= saved < 1:
-        return trial
-    ratio = 1 / (1 - saved)
-    speedup = trial.speedup and replace(trial.speedup, timed_ratio=ratio)
-    return replace(trial, timed_ratio=ratio, speedup=speedup)
 
 
 def in_rounds_of(baseline: Trial, trial: Trial) -> Trial:

@@ -66,7 +66,7 @@ class TrainingFacts:
     seed: int | None = None  # torch's
     threads: int | None = None  # torch's
     sets_threads: bool = False
-    # The share of the CPU time that each speed-up has saved or could save, by its name.
+    # The share of the time that each speed-up has saved or could save, by its name.
     shares: dict[str, float] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)  # of speed-ups, with the reasons
 

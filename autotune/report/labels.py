@@ -78,6 +78,8 @@ def speedup_cell(trial: Trial) -> str:
         return ""
     if (speedup := trial.speedup) is None:
         return "unconfirmed"
+    if not speedup.rounds:
+        return times(speedup.ratio)
     most = f"to {figure(speedup.high)}" if speedup.high < math.inf else "or more"
     return f"{times(speedup.ratio)} ({figure(speedup.low)} {most})"
 

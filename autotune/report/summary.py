@@ -130,6 +130,7 @@ def _change(change: Change) -> dict[str, Any]:
 
 def _pick(outcome: Outcome, trial: Trial, command: RunCommand) -> dict[str, Any]:
     speedup = trial.speedup
+    interval = [_finite(speedup.low), _finite(speedup.high)] if speedup and speedup.rounds else None
     return {
         "trial": trial.number,
         "learning_rate_factor": trial.rate_factor,
@@ -137,7 +138,7 @@ def _pick(outcome: Outcome, trial: Trial, command: RunCommand) -> dict[str, Any]
         **_how_to_run(command),
         "metrics": rounded(trial.metrics),
         "speedup": round(speedup.ratio, 4) if speedup else None,
-        "speedup_interval": [_finite(speedup.low), _finite(speedup.high)] if speedup else None,
+        "speedup_interval": interval,
         "learning": outcome.verdict(trial).value,
     }
 

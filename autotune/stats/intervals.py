@@ -25,18 +25,11 @@ class Speedup:
     ratio: float
     low: float
     high: float
-    rounds: int
-    timed_ratio: float | None = None  # by a timing of single calls, which these rounds test
+    rounds: int  # 0 for one that was timed call by call, which has no interval
 
     @property
     def is_gain(self) -> bool:
-        return (self.low > 1 or bool(self.timed_ratio)) and self.ratio >= _LEAST_GAIN
-
-    @property
-    def likely_ratio(self) -> float:
-        """Rounds that leave a gain open are not believed beyond the timing of single calls."""
-        is_open = self.timed_ratio and self.low <= 1
-        return min(self.ratio, self.timed_ratio or math.inf) if is_open else self.ratio
+        return self.low > 1 and self.ratio >= _LEAST_GAIN
 
 
 def geometric_mean(values: Sequence[float]) -> tuple[float, tuple[float, float] | None]:

@@ -62,7 +62,10 @@ def _same_return(result: SearchResult, arm: Arm) -> Answer:
         why = "No smaller move keeps your limits."
         return Answer(f"{gain}, by a large move whose end was not seen", f"{detail} {why} {advice}")
     part = _part(levels.steps, whole.env_steps)
-    return Answer(f"{gain}, with the same return over its first {part}", detail)
+    if levels.shortfall <= 2 * MARGIN:
+        return Answer(f"{gain}, with the same return over its first {part}", detail)
+    lower = f"Its return was {percent(levels.shortfall)} lower, within the noise of seeds."
+    return Answer(f"{gain}, with the same training for each env step", sentences(detail, lower))
 
 
 def _your_run(result: SearchResult) -> str:
@@ -163,13 +166,13 @@ def _by_speed(result: SearchResult, baseline: Trial) -> Answer:
     if (speedup := best.speedup) is None:
         headline = "The fastest config within the limits, not confirmed yet"
         return Answer(headline, "Run the search again to confirm.")
-    headline = f"{times(speedup.likely_ratio)} the env steps per second"
+    headline = f"{times(speedup.ratio)} the env steps per second"
     detail = (
         f"{figure(best.rate)} env steps/s, against {figure(baseline.rate)}: {times(speedup.ratio)} "
         f"{interval_words(speedup)}, over {speedup.rounds} rounds of new runs."
     )
-    if speedup.timed_ratio:
-        detail += f" Timed call by call, the speed-ups give {times(speedup.timed_ratio)}."
+    if not speedup.rounds:
+        detail = f"Timed call by call in your trainer, the speed-ups give {times(speedup.ratio)}."
     if result.best_pick == "efficient":
         headline = "The same speed on less hardware"
         detail += f" It takes {_hardware(best)}, against {_hardware(baseline)}."

@@ -11,7 +11,7 @@ from dataclasses import replace
 from itertools import groupby
 from statistics import fmean
 
-from autotune.analysis.trials import Trial, build_trials, with_timed_ratio
+from autotune.analysis.trials import Trial, build_trials
 from autotune.records.measurements import LearningMeasurement, SpeedMeasurement, Status
 from autotune.runner.tasks import SpeedTask
 from autotune.space.space import Space
@@ -56,8 +56,7 @@ def change_point(rates: Sequence[float], least_runs: int) -> int | None:
 
 def current_trials(run: Run) -> list[Trial]:
     runs = run.speed_runs
-    trials = build_trials(run.experiment, runs, last_change(run.experiment.space, runs))
-    return [with_timed_ratio(run, trial) for trial in trials] if run.discovery_runs else trials
+    return build_trials(run.experiment, runs, last_change(run.experiment.space, runs))
 
 
 def current_learning_runs(run: Run) -> list[LearningMeasurement]:

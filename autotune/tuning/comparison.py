@@ -315,7 +315,10 @@ class _ByReturn:
                 self._steps or 0
             )
             most_doubt = _MOST_DOUBT if levels.is_whole else _MOST_EARLY_DOUBT
-            keeps = shortfall <= MARGIN + min(doubt, most_doubt)
+            allowed = min(doubt, most_doubt)
+            if not levels.is_whole and self._moves.only_regroups(source):
+                allowed = 2 * min(doubt, _MOST_DOUBT)  # a lag is then most likely the seed's
+            keeps = shortfall <= MARGIN + allowed
             keeps = keeps and (levels.is_whole or not is_shorter)
         else:
             is_sure = levels.is_whole and arm.seeds > 1

@@ -133,6 +133,12 @@ class Moves:
         is_near = bool(trial.runs and self.is_near(self.of(trial), is_whole))
         return is_near and self.has_near_knobs(trial.config, is_whole)
 
+    def only_regroups(self, trial: Trial) -> bool:
+        """True if it gives each env step the baseline's training, as more envs can."""
+        is_understood = all(role for _, role, _ in self._changes(trial.config))
+        is_measured = all(map(trial.ratios.get, TRAINING_RATIOS))
+        return is_understood and is_measured and bool(self.of(trial).keeps_training)
+
     def _changes(self, config: Config) -> Iterator[tuple[str, Role | None, float]]:
         """Each knob that changes the learning, with its role and its number of doublings."""
         for name, value in self._space.changes(config).items():

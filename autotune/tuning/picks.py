@@ -2,12 +2,17 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
+from autotune.agent.overrides.known import SPEED_UP, speedup_names
 from autotune.analysis.measuring_findings import repeat_noise
-from autotune.analysis.trials import Trial, combined_metrics
+from autotune.analysis.trials import Trial, baseline_of, combined_metrics
+from autotune.discover.quantities import training_of
 from autotune.records.measurements import RATE
 from autotune.space.experiment import Experiment
+from autotune.stats.intervals import Speedup
 from autotune.stats.pareto import dominates, scores
+from autotune.store.run import Run
 from autotune.tuning.moves import with_same_computation, with_same_training
 from autotune.tuning.race import ranked
 
@@ -78,6 +83,8 @@ _RUNNER_UP_SHARE = 0.9
 _PROMOTION_FACTOR, _MAX_PROMOTIONS = 1.25, 3
 # "Clearly less hardware" is at most this share, and at least this many cores or GiB less.
 _LESS_SHARE, _LESS_AMOUNT = 0.75, 0.25
+_LEAST_TIMED_SAVING = 0.05  # of the time; a smaller one must show in rounds of runs
+_NOISE_FACTOR = 1.5  # two short runs of one config seldom differ by more
 _HARDWARE = ("cpu_cores", "ram_gib")
 
 _Figures = Callable[[Trial], Mapping[str, float]]
@@ -138,12 +145,31 @@ def picks(experiment: Experiment, trials: Sequence[Trial], needs_rounds: bool) -
 
 
 def same_computation_rival(experiment: Experiment, trials: Sequence[Trial]) -> Trial | None:
-    """Speed-ups that have been timed go before any config that only ties with them."""
-    alike, pool = with_same_computation(experiment, trials), ranked(trials)
-    leader = _rival_among(alike, pool)
-    timed = next((trial for trial in pool if trial.timed_ratio), None)
-    is_ahead = timed and leader and leader.explored_score > TIE_FACTOR * timed.explored_score
-    return leader if is_ahead else timed or leader
+    return _rival_among(with_same_computation(experiment, trials), ranked(trials))
+
+
+def timed_speedups(run: Run, trials: Sequence[Trial]) -> Trial | None:
+    """The trial that only turns on the speed-ups, with the gain that discovery has timed.
+
+    That gain is often less than the noise between runs, which can then only refute it. It does not
+    hold where a GPU or a learner at its own pace may hide the time that a call saves.
+    """
+    space, template = run.experiment.space, run.experiment.request.overrides.get(SPEED_UP)
+    shares: dict[str, float] = {}
+    for discovery in run.discovery_runs:
+        shares = training_of(discovery).shares | shares
+    shares.pop("kept_memory", None)  # its share is only a bound
+    baseline = baseline_of(trials)
+    for trial in with_same_training(trials):
+        changes = space.changes(trial.config)
+        if [f"{{{name}}}" for name in changes] != [template] or trial.gpus or not trial.eligible:
+            continue
+        saved = sum(shares.get(name, 0.0) for name in speedup_names(*changes.values()))
+        assert baseline
+        most = trial.speedup.high if trial.speedup else _NOISE_FACTOR * trial.rate / baseline.rate
+        if saved >= _LEAST_TIMED_SAVING and (1 - saved) * most >= 1:
+            return replace(trial, speedup=Speedup(1 / (1 - saved), 0.0, math.inf, rounds=0))
+    return None
 
 
 def _rival_among(alike: Sequence[Trial], pool: Sequence[Trial]) -> Trial | None:

@@ -23,6 +23,7 @@ from autotune.tuning.picks import (
     best_by_speed,
     front_of,
     picks,
+    timed_speedups,
 )
 
 _SAME_RATIO = 0.01
@@ -95,6 +96,8 @@ def _for_speed(run: Run, trials: list[Trial], comparison: Comparison) -> SearchR
         by_speed = (safe, SAME_COMPUTATION) if keeps_learning else (chosen, "fastest")
         best = best_by_speed(by_speed[0], baseline, by_speed[1])
         trials = _with_paired_baseline(trials, baseline, chosen.get(best or "", chosen["fastest"]))
+        if best == BASELINE and (timed := timed_speedups(run, trials)):
+            chosen[best := SAME_COMPUTATION] = timed
     # An automatic target that could not be set leaves a search for speed.
     axes = {
         RATE if name == TIME else name: "max" if name == TIME else direction
@@ -174,5 +177,5 @@ def _whole_run(run: Run, result: SearchResult) -> WholeRun:
         return replace(known, recommended_sec=known.baseline_sec if best.is_baseline else None)
     speeds = [m.speed for m in trained if m.speed] or baseline.runs
     evaluation = fmean(speed.evaluation_share for speed in speeds)
-    factor = evaluation + (1 - evaluation) / best.speedup.likely_ratio
+    factor = evaluation + (1 - evaluation) / best.speedup.ratio
     return replace(known, recommended_sec=start_sec + factor * train_sec)

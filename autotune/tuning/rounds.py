@@ -74,7 +74,7 @@ def _is_settled(trial: Trial, bar: float) -> bool:
         return False
     if speedup.rounds not in CHECK_ROUNDS[:-1]:
         return speedup.rounds >= CHECK_ROUNDS[-1]
-    if speedup.is_gain and (speedup.rounds > MIN_ROUNDS or speedup.timed_ratio):
-        return True  # more would only narrow its interval
+    if speedup.is_gain and speedup.rounds > MIN_ROUNDS:  # more would only narrow its interval
+        return True
     precision = _PRECISE_GAIN if speedup.low > 1 else _PRECISE_TIE
     return speedup.high < bar or speedup.high / speedup.ratio <= precision

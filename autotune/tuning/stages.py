@@ -56,7 +56,7 @@ from autotune.tuning.goals import (
     usable_runs,
 )
 from autotune.tuning.moves import Moves, keeps_computation, with_same_training
-from autotune.tuning.picks import finalists, same_computation_rival
+from autotune.tuning.picks import TIE_FACTOR, finalists, same_computation_rival, timed_speedups
 from autotune.tuning.race import leader_is_known, most_race_runs, next_to_race, ranked
 from autotune.tuning.rounds import next_confirmation, runs_to_go
 from autotune.tuning.target_budget import TargetBudget
@@ -169,7 +169,13 @@ class Search:
         return list({trial.number: trial for trial in chosen}.values())
 
     def safe_finalists(self) -> list[Trial]:
-        return list(filter(None, [same_computation_rival(self.experiment, self.trials)]))
+        """A default search spends no rounds on speed-ups that are timed, or on a tie with them."""
+        rival = same_computation_rival(self.experiment, self.trials)
+        if rival and self.budget.must_pay and self.budget.keeps_time_for_check:
+            timed = timed_speedups(self.state.run, self.trials)
+            if timed and rival.explored_score <= TIE_FACTOR * timed.explored_score:
+                return []
+        return list(filter(None, [rival]))
 
     def last_finalists(self) -> list[Trial]:
         """Those for the time that the learning check has left."""
@@ -458,7 +464,8 @@ class SameComputation(_Stage):
             if space.why_invalid(wanted) or search.trial_of(space.config(wanted)):
                 continue
             if keeps_computation(self.experiment, space.config(wanted)):
-                task = self.speed_task(node, space.config(wanted), end)
+                is_timed = not change and self.state.run.header.is_discovered  # by discovery
+                task = self.speed_task(node, space.config(wanted), None if is_timed else end)
                 search.study.enqueue(wanted)
                 return task
         return None

@@ -10,6 +10,7 @@ over the same env steps, with no probe, and after the first update has compiled.
 
 import argparse
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -27,16 +28,19 @@ from autotune.runner.local.launcher import agent_environ
 SWITCHES = "no_argument_checks,fused_adam,frozen_gc"
 
 
-def chosen_speedups(case: Case, checkouts: Path) -> str:
+def chosen_speedups(case: Case, checkouts: Path) -> tuple[str, float]:
+    """Their names, and the gain that the plan expects of them."""
     folder, words = checkouts / case.folder, shlex.split(case.arguments)
     command = [sys.executable, "-m", "autotune", "init", "--", PYTHON, *words]
     subprocess.run(
         command, check=True, stdout=sys.stderr, cwd=folder, env=environment(case, checkouts)
     )
-    space = YAML().load(folder / "space.yaml")["space"]
+    text = (folder / "space.yaml").read_text()
+    saving = re.search(r"in about ([\d.]+)% less time", text)
     for name in ("space.yaml", "autotune.schema.json"):
         (folder / name).unlink()
-    return space.get("speedups", [""])[0]
+    names = YAML().load(text)["space"].get("speedups", [""])[0]
+    return names, 100 / (100 - float(saving[1])) if saving else 1.0
 
 
 def cpu_seconds(case: Case, checkouts: Path, variants: list[tuple[str, bool]]) -> list[float]:
@@ -69,10 +73,10 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=list(cases))
     args, gains = parser.parse_args(), []
     for name in args.cases:
-        names = chosen_speedups(cases[name], args.checkouts)
+        names, expected = chosen_speedups(cases[name], args.checkouts)
         variants = [("", False), (SWITCHES, False), (SWITCHES, True), (names, False)]
         usual, *others = cpu_seconds(cases[name], args.checkouts, variants)
-        gains.append([usual / seconds for seconds in others])
+        gains.append([*(usual / seconds for seconds in others), expected])
         print_row(name, gains[-1], names)
     print_row("geometric mean", list(map(geometric_mean, zip(*gains, strict=True))), "")
 

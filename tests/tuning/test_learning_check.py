@@ -7,8 +7,9 @@ from simulated_learning import FOLDER, Behaviour, Learner, codes, search, writte
 from support import rows, summary
 
 import autotune
+from autotune.operations import rebuild_outputs
 from autotune.records.measurements import Ending, Status
-from autotune.records.script_facts import ScriptFacts, TrainingFacts
+from autotune.records.script_facts import CallArgument, ScriptFacts, TrainingFacts
 from autotune.report.outcome import assess
 from autotune.runner.tasks import LearningTask
 from autotune.store.run import read_run
@@ -110,22 +111,48 @@ def test_both_finalists_are_trained_although_the_baseline_proves_quicker_than_it
 
 @pytest.mark.parametrize(
     ("saving", "gains", "seconds"),
-    [(0.2, [1.1, 1.9, 1.2], 320), (0.2, [1.1, 0.6, 1.2], 400), (0.03, [1.1, 1.9, 1.2], 400)],
+    [
+        (0.2, [0.9], 320),
+        (0.2, [0.9, 1.9, 0.7, 1.2], 320),  # noisy rounds leave it open
+        (0.2, [1.6, 1.6, 1.6, 1.6], 250),  # steady ones settle it
+        (0.2, [1.1, 1.0, 1.0, 1.0], 400),
+        (0.2, [0.7], 400),
+        (0.03, [1.1], 400),
+    ],
 )
-def test_noisy_rounds_confirm_speedups_only_as_far_as_they_were_timed(saving, gains, seconds):
+def test_timed_speedups_are_recommended_unless_runs_refute_their_gain(saving, gains, seconds):
     class Noisy(Learner):
         def behaviour(self, task):
-            gain = (gains * 3)[task.round] if task.config["speedups"] else 1
+            gain = gains[task.round % len(gains)] if task.config["speedups"] else 1
             return Behaviour(1000 * gain, total_steps=STEPS)
+
+        def measure(self, task):
+            applied = (CallArgument("autotune.speed_up", None),)
+            return replace(super().measure(task), script=ScriptFacts(applied, run_steps=STEPS))
 
     keys = {"space": {"speedups": ["adam"]}, "baseline": {"speedups": None}, "trainer": None}
     keys |= {"command": f"python {__file__}", "overrides": {"autotune.speed_up": "{speedups}"}}
     search(Noisy(None, startup_sec=0), **keys)
     run = read_run(FOLDER)
-    first, *_ = three_rounds = [m for m in run.measurements if m.round <= 3]
+    first, *_ = runs = [m for m in run.measurements if m.round < len(gains)]
     timed = replace(first, script=ScriptFacts(training=TrainingFacts(shares={"adam": saving})))
-    outcome = assess(replace(run, measurements=three_rounds, discovery_runs=(timed,)))
+    outcome = rebuild_outputs(replace(run, measurements=runs, discovery_runs=(timed,)))
     assert outcome.whole_run.recommended_sec == pytest.approx(seconds, rel=0.01)
+    if seconds == 320:
+        assert outcome.answer.detail.startswith("Timed call by call")
+        pick = summary(FOLDER)["picks"]["same_computation"]
+        assert (pick["speedup"], pick["speedup_interval"]) == (1.25, None)
+
+
+@pytest.mark.parametrize(("later_by", "envs"), [(1.2, 4), (2.0, 1)])
+def test_more_envs_with_the_same_training_may_lag_by_the_noise_of_a_seed(later_by, envs):
+    def model(config):
+        rate, steps = (1000, STEPS / 8) if config["num_envs"] == 1 else (2000, later_by * STEPS / 8)
+        return Behaviour(rate, steps, total_steps=STEPS, cycle_steps=2048)
+
+    outcome = search(model, space={"num_envs": [1, 4]}, baseline={"num_envs": 1})
+    assert outcome.best.config == {"num_envs": envs}
+    assert outcome.answer.headline.endswith("the same training for each env step") == (envs == 4)
 
 
 def test_one_slow_run_of_the_baseline_does_not_stretch_the_budget():

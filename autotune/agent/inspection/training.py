@@ -8,7 +8,7 @@ import os
 import zlib
 from collections.abc import Callable
 from importlib import import_module
-from time import thread_time
+from time import perf_counter, thread_time
 from types import ModuleType
 from typing import Any
 
@@ -47,7 +47,7 @@ class _Training:
 
     def after_step(self, optimiser: Any) -> None:
         if not self.began:  # the first step also allocates
-            self.began, self.system_began = thread_time() - Check.cpu_sec, os.times().system
+            self.began, self.system_began = perf_counter() - Check.cpu_sec, os.times().system
             self.counts_before = {c.name: tuple(each.count for each in c.calls) for c in checks}
 
     def on_collection(self, phase: str, facts: dict[str, int]) -> None:
@@ -85,7 +85,7 @@ class _Training:
         )
 
     def _note_cycle(self, steps: int) -> None:
-        self.cycles, now = self.cycles + 1, thread_time()
+        self.cycles, now = self.cycles + 1, perf_counter()
         if self.cycles <= _FIRST_CYCLES or now > self.noted + _NOTE_EVERY_SEC:
             self.noted = now
             failures = {check.name: check.failure for check in checks if check.failure}
@@ -93,7 +93,7 @@ class _Training:
             notes.note("cycle", steps=steps, shares=shares, failures=failures)
 
     def _savings(self, now: float) -> dict[str, float]:
-        """What each speed-up has saved or could save, as a share of the time without any."""
+        """What each speed-up has saved or could save, as a share of the wall time without any."""
         saved = {c.name: c.saved_sec(self.counts_before[c.name]) for c in checks if not c.failure}
         usual_sec = max(now - Check.cpu_sec - self.began + sum(saved.values()), 1e-6)
         saved.update(self.cpu_sec, kept_memory=os.times().system - self.system_began)
