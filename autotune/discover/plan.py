@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from autotune.agent.speedups import REPLACEMENTS, SWITCHES
+from autotune.agent.speedups import KEPT_MEMORY, REPLACEMENTS, SWITCHES
 from autotune.discover.candidates import (
     Candidate,
     ConfigFile,
@@ -146,7 +146,7 @@ def _savings(checks: Checks) -> dict[str, float]:
     savings = {
         name: share
         for name, share in shares.items()
-        if share >= (_LEAST_SYSTEM_SHARE if name == "kept_memory" else _LEAST_SAVING)
+        if share >= (_LEAST_SYSTEM_SHARE if name == KEPT_MEMORY else _LEAST_SAVING)
         if not usual.switches.get(name)  # the script already has it
     }
     return savings if sum(savings.values()) >= _LEAST_SAVINGS else {}

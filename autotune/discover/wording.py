@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from autotune.agent.overrides.known import CUDNN_BENCHMARK, TF32
+from autotune.agent.speedups import KEPT_MEMORY
 from autotune.discover.checks import Knob
 from autotune.discover.plan import Plan, command_for, entries
 from autotune.discover.ranges import Range
@@ -63,8 +64,8 @@ def _has_own_knobs(plan: Plan) -> bool:
 
 def _about(plan: Plan, knob: Knob) -> str:
     if knob.role is Role.SWITCH:
-        saved = percent(sum(plan.savings.values()))
-        return "the same computation" + (f" in about {saved} less time" if plan.savings else "")
+        saved = sum(share for name, share in plan.savings.items() if name != KEPT_MEMORY)
+        return "the same computation" + (f" in about {percent(saved)} less time" if saved else "")
     is_held = knob.role in (Role.LEARNING_RATE, Role.SOFT_UPDATE) and knob in _single_valued(plan)
     about = f"{knob.role}, scaled with the updates" if is_held else str(knob.role)
     if knob.powers is not None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from autotune.agent.overrides.known import SPEED_UP, speedup_names
+from autotune.agent.speedups import KEPT_MEMORY
 from autotune.analysis.measuring_findings import repeat_noise
 from autotune.analysis.trials import Trial, baseline_of, combined_metrics
 from autotune.discover.quantities import training_of
@@ -158,7 +159,7 @@ def timed_speedups(run: Run, trials: Sequence[Trial]) -> Trial | None:
     shares: dict[str, float] = {}
     for discovery in run.discovery_runs:
         shares = training_of(discovery).shares | shares
-    shares.pop("kept_memory", None)  # its share is only a bound
+    shares.pop(KEPT_MEMORY, None)
     baseline = baseline_of(trials)
     for trial in with_same_training(trials):
         changes = space.changes(trial.config)

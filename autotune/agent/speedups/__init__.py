@@ -15,12 +15,13 @@ from typing import Any
 from . import adam, bookkeeping, clipping, layers, products, switches, target_updates
 
 FUSED_ADAM = "fused_adam"
+KEPT_MEMORY = "kept_memory"  # what it saves cannot be timed, but only bounded
 # These only set a public switch.
 SWITCHES: dict[str, Callable[[Any], None]] = {
     "no_argument_checks": switches.skip_argument_checks,
     FUSED_ADAM: switches.match_fused_strides,  # and each Adam is then made by construct_fused
     "frozen_gc": switches.freeze_imports,
-    "kept_memory": switches.keep_freed_memory,
+    KEPT_MEMORY: switches.keep_freed_memory,
 }
 # These replace a function of a library's, and are checked against it as the script runs.
 REPLACEMENTS: dict[str, Callable[[Any], None]] = {
