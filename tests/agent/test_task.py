@@ -161,3 +161,23 @@ def test_envs_that_an_override_moves_to_subprocesses_draw_their_own_numbers():
     assert len({replay.digests["states"][-1] for replay in moved.script.task.replays}) == 1
     assert task_change(in_process, moved, lambda: None) is None
     assert "random numbers" in task_change(in_process, by_hand, lambda: None)
+
+
+def test_a_wrapper_that_keeps_a_reset_to_itself_does_not_make_the_seed_a_part_of_the_task():
+    source = """
+class Lives(gymnasium.Wrapper):
+    is_over = True
+    def step(self, action):
+        result = self.env.step(action)
+        self.is_over = any(result[2:4])
+        return result
+    def reset(self, **keys):
+        return self.env.reset(**keys) if self.is_over else (self.step(0)[0], {})
+env = Lives(env)
+env.reset(seed=SEED)
+env.is_over = False
+for _ in range(99): step()
+"""
+    one, other = (run(source.replace("SEED", seed)) for seed in "12")
+    assert one.script.task.replays
+    assert task_change(one, other, lambda: one) is None

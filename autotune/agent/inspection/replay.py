@@ -174,11 +174,10 @@ def _play(env: Any) -> dict[str, Any]:
     inner.step = step_and_note
     actions = copy.deepcopy(env.action_space)
     actions.seed(_SEED)
-    try:
-        env.reset(seed=_SEED)
-    except TypeError:  # gym before 0.22
-        env.seed(_SEED)
-        env.reset()
+    if inner is not env:  # a wrapper may not pass a reset on, as Atari's does not while lives last
+        with contextlib.suppress(Exception):
+            _reset(inner)
+    _reset(env)
     settings = _numbers(env)
     rows, deadline = getattr(env, "num_envs", 0) if not _is_lone(env) else 0, time.time() + _SECONDS
     with contextlib.suppress(Exception):  # a game may refuse a move, and the steps before it count
@@ -195,6 +194,14 @@ def _play(env: Any) -> dict[str, Any]:
                 env.reset()
     draws = _global_generator() != seeded
     return {"rows": rows, "digests": digests, "numbers": settings, "generator": draws and generator}
+
+
+def _reset(env: Any) -> None:
+    try:
+        env.reset(seed=_SEED)
+    except TypeError:  # gym before 0.22
+        env.seed(_SEED)
+        env.reset()
 
 
 def _seed_everything(env: Any) -> None:
