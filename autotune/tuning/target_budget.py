@@ -123,13 +123,17 @@ class TargetBudget:
         fair = min(_FAIR_SEEDS, most)
         limits = {whole_sec: fair, min(2 * least_sec, whole_sec): fair, least_sec: LEAST_SEEDS}
         limits[_TIGHT_CAP * self.likely_sec(trial)] = LEAST_SEEDS
-        for limit_sec, least in limits.items():
+        # Quick configs get stuck now and then, so the first choice is a test that allows one miss.
+        choices = [(whole_sec, LEAST_SEEDS, 1), (least_sec, LEAST_SEEDS, 1)]
+        choices += [(limit_sec, least, 0) for limit_sec, least in limits.items()]
+        for limit_sec, least, misses in choices:
             fitting = [
                 (tolerance(n, m, looks), n * m, n, m)
                 for n, m in sizes
-                if m >= least and spent_sec + self._test_sec(trial, n, m, limit_sec) <= end_sec
+                if m >= least and tolerance(n, m, looks) > misses / n
+                if spent_sec + self._test_sec(trial, n, m, limit_sec) <= end_sec
             ]
-            if fitting and max(fitting)[0] > 0:
+            if fitting:
                 return TestSize(*max(fitting)[2:], round(limit_sec, 3), round(end_sec, 3))
         return None
 

@@ -372,3 +372,13 @@ def test_verify_seldom_recommends_a_faster_config_that_is_no_sooner(seconds, sea
     model = by_kind(**dict.fromkeys("bcd", Behaviour(3000, 3000 * seconds)))
     picks = [verify_to_target(model, 0.4, seed, f"run{seed}").best_pick for seed in range(searches)]
     assert picks.count("baseline") >= 0.95 * searches
+
+
+def test_one_stuck_seed_does_not_hide_a_large_gain():
+    class SometimesStuck(Learner):
+        def behaviour(self, task):
+            is_stuck = task.round == 2 and task.config["kind"] == "c"
+            return taking(1000) if is_stuck else self.model(task.config)
+
+    outcome = search(SometimesStuck(by_kind()), 85, space={"kind": ["a", "c"]})
+    assert outcome.best.config == {"kind": "c"}
