@@ -45,7 +45,7 @@ model.learn(0 if "AUTOTUNE_TRIAL" not in __import__("os").environ else 10**7)
     facts = summary("results/t")
     assert facts["best_pick"] != "baseline"
     speedups = sorted(best["speedups"].split(","))
-    assert "adam" in speedups
+    assert "no_argument_checks" in speedups  # with so few updates, it saves the most by far
     expected = f"{best['n_envs']} {best['n_steps']} {best['batch_size']} {' '.join(speedups)}\n"
     assert cli("run", "results/t").stdout == expected
     lines = ["from stable_baselines3.common.env_util import make_vec_env", *source.splitlines()]
