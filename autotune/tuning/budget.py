@@ -22,7 +22,7 @@ from autotune.tuning.moves import can_change_learning
 CHECK_SHARE = 0.5
 # Confirmation gets what it needs, up to the first share, or the second beside a learning check.
 _CONFIRMATION_SHARE, _SHARE_BESIDE_CHECK = 0.6, 0.15
-_SAFE_ANSWER_SEC = 60.0
+_SAFE_ANSWER_SEC = 60.0  # confirming the safe answer may go on until then, in a short budget too
 _CONFIRMED_CONFIGS = 3  # usually the baseline and two finalists
 # Until there are this many trials to choose from, exploration may take half of the check's time.
 TRIALS_BEFORE_CHECK = 6

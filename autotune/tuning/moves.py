@@ -118,8 +118,7 @@ class Moves:
         eightfold batch beside an unchanged critic's reads as twofold. And a part of the run says
         little about another network.
         """
-        is_measured = all(map(self._baseline.ratios.get, TRAINING_RATIOS))
-        limited = _OF_BATCH if is_measured else _OF_UPDATES
+        limited = _OF_BATCH if _has_ratios(self._baseline) else _OF_UPDATES
         growth = _BATCH_GROWTH_IF_WHOLE if is_whole else _BATCH_GROWTH
         for name, role, doublings in self._changes(config):
             if role is None and guess_role(name).is_forbidden and not is_whole:
@@ -133,11 +132,10 @@ class Moves:
         is_near = bool(trial.runs and self.is_near(self.of(trial), is_whole))
         return is_near and self.has_near_knobs(trial.config, is_whole)
 
-    def only_regroups(self, trial: Trial) -> bool:
-        """True if it gives each env step the baseline's training, as more envs can."""
-        is_understood = all(role for _, role, _ in self._changes(trial.config))
-        is_measured = all(map(trial.ratios.get, TRAINING_RATIOS))
-        return is_understood and is_measured and bool(self.of(trial).keeps_training)
+    def surely_keeps_training(self, trial: Trial) -> bool:
+        """True if its figures show the baseline's training, and each changed knob has a role."""
+        has_roles = all(role for _, role, _ in self._changes(trial.config))
+        return has_roles and _has_ratios(trial) and bool(self.of(trial).keeps_training)
 
     def _changes(self, config: Config) -> Iterator[tuple[str, Role | None, float]]:
         """Each knob that changes the learning, with its role and its number of doublings."""
@@ -212,7 +210,7 @@ def with_same_training(trials: Sequence[Trial]) -> list[Trial]:
     There are none if the updates or the samples are unknown.
     """
     baseline = baseline_of(trials)
-    known = [trial for trial in trials if all(map(trial.ratios.get, TRAINING_RATIOS))]
+    known = list(filter(_has_ratios, trials))
     if baseline is None or not any(trial is baseline for trial in known):
         return []
     return [trial for trial in known if Move(*multiples(trial, baseline), 1).keeps_training]
@@ -243,6 +241,11 @@ def can_change_learning(experiment: Experiment) -> bool:
 def with_same_computation(experiment: Experiment, trials: Sequence[Trial]) -> list[Trial]:
     """The baseline is among them."""
     return [trial for trial in trials if keeps_computation(experiment, trial.config)]
+
+
+def _has_ratios(trial: Trial) -> bool:
+    """True if its updates and its samples per env step are known."""
+    return all(map(trial.ratios.get, TRAINING_RATIOS))
 
 
 def _within(multiple: Any, least: float, most: float) -> Any:

@@ -97,7 +97,8 @@ def _for_speed(run: Run, trials: list[Trial], comparison: Comparison) -> SearchR
         best = best_by_speed(by_speed[0], baseline, by_speed[1])
         trials = _with_paired_baseline(trials, baseline, chosen.get(best or "", chosen["fastest"]))
         if best == BASELINE and (timed := timed_speedups(run, trials)):
-            chosen[best := SAME_COMPUTATION] = timed
+            best = SAME_COMPUTATION
+            chosen[best] = timed
     # An automatic target that could not be set leaves a search for speed.
     axes = {
         RATE if name == TIME else name: "max" if name == TIME else direction

@@ -464,8 +464,9 @@ class SameComputation(_Stage):
             if space.why_invalid(wanted) or search.trial_of(space.config(wanted)):
                 continue
             if keeps_computation(self.experiment, space.config(wanted)):
-                is_timed = not change and self.state.run.header.is_discovered  # by discovery
-                task = self.speed_task(node, space.config(wanted), None if is_timed else end)
+                # Speed-ups that discovery has timed need no time for rounds, but only this one run.
+                needs_rounds = bool(change) or not self.state.run.header.is_discovered
+                task = self.speed_task(node, space.config(wanted), end if needs_rounds else None)
                 search.study.enqueue(wanted)
                 return task
         return None

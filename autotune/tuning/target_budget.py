@@ -82,8 +82,9 @@ class TargetBudget:
     def exploration_end(self) -> float:
         leader = next((trial for trial in ranked(self._trials) if not trial.is_baseline), None)
         # A budget that has been raised is divided from where the earlier test ended.
-        earlier = self._run.measurements[: self._run.header.history[-1].first_measurement]
-        tests = (m for m in self._run.budgeted_runs if m.stage is Stage.TEST and m in earlier)
+        budgeted = self._run.budgeted_runs
+        since_edit = len(self._run.measurements) - self._run.header.history[-1].first_measurement
+        tests = (m for m in budgeted[: len(budgeted) - since_edit] if m.stage is Stage.TEST)
         kept_sec = CHECK_SHARE * (self._total_sec - max((m.spent_sec for m in tests), default=0))
         if leader is None or self.likely_sec(leader) > self.baseline_sec:
             return self._total_sec - kept_sec / 2
